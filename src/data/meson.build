@@ -1,6 +1,7 @@
 # Data sets and file formats. They need neither MPI nor a back end.
 data_dependencies = [dependency('zlib'), dependency('libjpeg', include_type: 'system'),
-                     dependency('libpng', include_type: 'system'), fmt, threads]
+                     dependency('libpng', include_type: 'system'),
+                     dependency('libutf8proc', include_type: 'system'), fmt, threads]
 
 data_sources = files(
   'cifar.cpp',
@@ -32,6 +33,7 @@ data_sources = files(
   'vocabulary.cpp',
   'webdataset.cpp',
   'words.cpp',
+  'printable.cpp',
 )
 
 roundel_data_dep = declare_dependency(

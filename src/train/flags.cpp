@@ -86,7 +86,9 @@ class Parser {
   void path(const std::string& flag, const char* kind, std::optional<std::string>& target,
             const std::string& help) {
     add(flag, kind, help, [flag, &target](const std::string& text) {
-      if (text.empty()) throw InputError(flag, "the path is empty");
+      if (text.empty())
+        throw InputError(flag,
+                         kind == std::string("NAME") ? "the name is empty" : "the path is empty");
       target = text;
     });
   }
@@ -172,13 +174,17 @@ constexpr int billion = 1'000'000'000;
 void add_model_flags(Parser& parser, Flags& flags) {
   parser.group("Model");
   parser.choice("--model", model_names(), "Default: " + default_model().name,
-                [&](std::size_t index) { flags.model = &offered_models()[index]; });
+                [&](std::size_t index) {
+                  flags.model = &offered_models()[index];
+                  flags.model_given = true;
+                });
   parser.whole("--num-classes", flags.num_classes, 2, data::most_classes,
                "Outputs of the model. Default: as many classes as the data names or needs");
   parser.real("--dropout", flags.dropout, fraction,
               "Share dropped after each hidden dense layer, or before the last layer");
   parser.toggle("--sync-bn", flags.sync_bn, "Batch norm takes its statistics over all ranks");
-  parser.path("--init-from", "FILE", flags.init_from, "Start from a safetensors file's weights");
+  parser.path("--init-from", "PATH", flags.init_from,
+              "Start from the weights in a safetensors file or a run's folder");
 }
 
 void add_data_flags(Parser& parser, Flags& flags) {
@@ -191,6 +197,8 @@ void add_data_flags(Parser& parser, Flags& flags) {
               "Default: the validation part of --data, if it has one");
   parser.whole("--image-size", flags.image_size, 1, 4096,
                "Side of the model's input. IDX and safetensors must already have it");
+  parser.path("--encoding", "NAME", flags.encoding,
+              "Of the text files given. Default: UTF-8, or what a byte order mark says");
   parser.toggle("--no-shuffle", flags.no_shuffle, "Take the samples in file order");
   parser.toggle("--no-augment", flags.no_augment,
                 "No random crops or flips of JPEG, PNG and CIFAR images");

@@ -27,7 +27,8 @@ struct Flags {
   std::vector<std::string> arguments;
 
   const models::Model* model = &default_model();
-  std::optional<std::string> data, val_data, init_from, out, timeline;
+  bool model_given = false;
+  std::optional<std::string> data, val_data, init_from, out, timeline, encoding;
   std::optional<std::int64_t> batch_size, global_batch, epochs, steps;
   std::optional<int> accumulate, threads, num_classes, image_size;
   std::optional<nn::OptimizerKind> optimizer;
@@ -52,7 +53,7 @@ struct Flags {
   bool resume = false;
   std::optional<std::int64_t> checkpoint_every;
   std::optional<int> keep_checkpoints;
-  std::optional<double> time_limit;  ///< In seconds.
+  std::optional<double> checkpoint_interval, time_limit;  ///< In seconds.
 };
 
 /// `arguments` excludes the program's name. Throws data::InputError.

@@ -80,6 +80,8 @@ roundel_train = static_library(
     'time_limit.cpp',
     'training_loop.cpp',
     'weights_file.cpp',
+    'banner.cpp',
+    'console.cpp',
   ),
   # Nothing here is hot, and CLI11 and JSON are slow to optimise.
   override_options: light_optimization,

@@ -10,8 +10,10 @@
 #include "nn/cuda_back_end.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/agreement.hpp"
+#include "train/console.hpp"
 #include "train/earlier_run.hpp"
 #include "train/file_deadline.hpp"
+#include "train/model_description.hpp"
 #include "train/resumption.hpp"
 #include "train/thread_count.hpp"
 #include "train/weights_file.hpp"
@@ -21,7 +23,8 @@ namespace {
 
 /// Flags that are legal but may not do what their user expects.
 void print_notes(const Context& context, const Flags& flags, const PreparedRun& run) {
-  for (const std::string& note : run.inputs.notes) context.log(LogLevel::warning, note);
+  for (const std::string& note : run.inputs.notes) warn(context, note);
+  for (const std::string& note : run.settings.notes) warn(context, note);
   if (flags.momentum && nn::is_adam(run.settings.optimizer.kind)) {
     context.log(LogLevel::warning, fmt::format("--momentum has no effect with --optimizer {}",
                                                name_of(run.settings.optimizer.kind)));
@@ -177,6 +180,7 @@ class Preparation {
           file_deadline("at start-up for the data to be opened and indexed");
       run_.inputs = open_inputs(flags_, stored);
       run_.settings = resolve_settings(flags_, run_.inputs, context_.size(), global_batch);
+      run_.description = describe_model(run_.settings.model, run_.inputs);
       record_settings(run_.start, flags_, run_.settings, run_.inputs);
     });
   }
@@ -249,7 +253,7 @@ class Preparation {
   const Flags& given_;
   Flags flags_;  ///< With what a checkpoint adds to those.
   CheckpointFolder::Warn warn_ = [&context = context_](const std::string& message) {
-    context.log(LogLevel::warning, message);
+    warn(context, message);
   };
   std::optional<EarlierRun> earlier_;
   bool resuming_ = false;

@@ -30,6 +30,7 @@ struct PreparedRun {
   Inputs inputs;
   Settings settings;
   RunState start;
+  data::Metadata description;  ///< Every file of weights that the run writes holds this.
   int threads = 1;
   bool tf32 = false;
   bool nondeterministic = false;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdio>
 
+#include "train/banner.hpp"
 #include "train/counts.hpp"
 
 namespace roundel::train {
@@ -45,37 +46,7 @@ Progress::Progress(const Settings& settings, int ranks, int columns)
 
 void Progress::start(const Inputs& inputs, const Summary& job, double seconds) {
   next_update_ = seconds + interval();
-  std::int64_t learned = 0;
-  for (const nn::Parameter& parameter : settings_.graph.parameters()) {
-    if (parameter.role != nn::Role::statistic)
-      learned += static_cast<std::int64_t>(parameter.count());
-  }
-  print_line(fmt::format("model   {}, {}, {} {}", settings_.model, counted(learned, "parameter"),
-                         inputs.classes, job.of_dialogues ? "words" : "classes"));
-  print_line(fmt::format("data    {}: {} of {}, {} for validation", inputs.training->source(),
-                         counted(inputs.training->size(), "sample"),
-                         describe(inputs.training->extent()),
-                         inputs.validation ? grouped(inputs.validation->size()) : "none"));
-  if (inputs.unigram_perplexity > 0) {
-    print_line(fmt::format("        word counts alone give a perplexity of {:.1f} on those",
-                           inputs.unigram_perplexity));
-  }
-  std::string detail = job.tf32 ? "TF32 allowed" : "full fp32";
-  if (settings_.precision != nn::Precision::fp32) detail = job.precision;
-  if (job.gpu_path.empty()) {
-    detail =
-        counted(job.threads, "thread") + " a rank" +
-        (settings_.precision == nn::Precision::fp32 ? "" : ", convolutions in " + job.precision);
-  }
-  print_line(fmt::format("job     {} on {}, device {}, {}", counted(job.ranks, "rank"),
-                         counted(job.nodes, "node"), job.device, detail));
-  if (!job.exchange.empty()) print_line("        exchanging with " + job.exchange);
-  print_line(fmt::format("recipe  {}, global batch {}, {}, rate {:g}, {} schedule, {} of warm-up",
-                         counted(settings_.steps, "step"), grouped(settings_.batching.global_batch),
-                         name_of(settings_.optimizer.kind), settings_.schedule.peak_rate,
-                         name_of(settings_.schedule.kind),
-                         counted(settings_.schedule.warmup_steps, "step")));
-  if (job.first_step > 0) print_line(fmt::format("resume  from step {}", job.first_step));
+  for (const std::string& line : banner_lines(settings_, inputs, job)) print_line(line);
 }
 
 void Progress::update(const Report& report) {

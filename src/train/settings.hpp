@@ -37,6 +37,8 @@ struct Settings {
   int patience = 0;                   ///< Epochs; 0 never stops early.
   std::int64_t checkpoint_every = 0;  ///< Steps; 0 for the ends of epochs only.
 
+  std::vector<std::string> notes;  ///< Warnings for one rank to print.
+
   /// The last may be cut short.
   std::int64_t epochs() const { return steps == 0 ? 0 : batching.epoch_of(steps - 1) + 1; }
 };

@@ -8,7 +8,6 @@
 
 #include "train/agreement.hpp"
 #include "train/file_deadline.hpp"
-#include "train/model_description.hpp"
 #include "train/stop_signals.hpp"
 #include "train/weights_file.hpp"
 
@@ -227,7 +226,7 @@ void TrainingLoop::finish() {
     const CallDeadline deadline = file_deadline("for the model to be written to --out");
     // The summary comes last, so that its presence means a finished run.
     save_weights(folder.model_path(), run_.settings.graph, weights, state_.optimizer.updates,
-                 describe_model(run_.settings.model, run_.inputs));
+                 run_.description);
     folder.write_summary(summary, profile);
     if (progress_) progress_->finish(summary, profile, folder.path());
   }

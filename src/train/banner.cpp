@@ -1,0 +1,47 @@
+#include "train/banner.hpp"
+
+#include <fmt/core.h>
+
+#include "train/counts.hpp"
+
+namespace roundel::train {
+
+std::vector<std::string> banner_lines(const Settings& settings, const Inputs& inputs,
+                                      const Summary& job) {
+  std::vector<std::string> lines;
+  std::int64_t learned = 0;
+  for (const nn::Parameter& parameter : settings.graph.parameters()) {
+    if (parameter.role != nn::Role::statistic)
+      learned += static_cast<std::int64_t>(parameter.count());
+  }
+  lines.push_back(fmt::format("model   {}, {}, {} {}", settings.model,
+                              counted(learned, "parameter"), inputs.classes,
+                              job.of_dialogues ? "words" : "classes"));
+  lines.push_back(fmt::format("data    {}: {} of {}, {} for validation", inputs.training->source(),
+                              counted(inputs.training->size(), "sample"),
+                              describe(inputs.training->extent()),
+                              inputs.validation ? grouped(inputs.validation->size()) : "none"));
+  if (inputs.unigram_perplexity > 0) {
+    lines.push_back(fmt::format("        word counts alone give a perplexity of {:.1f} on those",
+                                inputs.unigram_perplexity));
+  }
+  std::string detail = job.tf32 ? "TF32 allowed" : "full fp32";
+  if (settings.precision != nn::Precision::fp32) detail = job.precision;
+  if (job.gpu_path.empty()) {
+    detail =
+        counted(job.threads, "thread") + " a rank" +
+        (settings.precision == nn::Precision::fp32 ? "" : ", convolutions in " + job.precision);
+  }
+  lines.push_back(fmt::format("job     {} on {}, device {}, {}", counted(job.ranks, "rank"),
+                              counted(job.nodes, "node"), job.device, detail));
+  if (!job.exchange.empty()) lines.push_back("        exchanging with " + job.exchange);
+  lines.push_back(fmt::format(
+      "recipe  {}, global batch {}, {}, rate {:g}, {} schedule, {} of warm-up",
+      counted(settings.steps, "step"), grouped(settings.batching.global_batch),
+      name_of(settings.optimizer.kind), settings.schedule.peak_rate,
+      name_of(settings.schedule.kind), counted(settings.schedule.warmup_steps, "step")));
+  if (job.first_step > 0) lines.push_back(fmt::format("resume  from step {}", job.first_step));
+  return lines;
+}
+
+}  // namespace roundel::train
