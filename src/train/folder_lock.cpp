@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <sys/stat.h>
 #include <array>
 #include <cerrno>
 #include <cstdlib>
@@ -26,7 +27,8 @@ std::string describe_this_process() {
 
 }  // namespace
 
-FolderLock::FolderLock(const std::string& folder, std::chrono::milliseconds patience) {
+FolderLock::FolderLock(const std::string& folder, std::chrono::milliseconds patience)
+    : folder_(folder) {
   const std::string subject = "--out " + folder;
   const std::string path = folder + "/" + file_name;
   // NFS grants an exclusive lock only on a file that is open for writing.
@@ -57,6 +59,17 @@ FolderLock::FolderLock(const std::string& folder, std::chrono::milliseconds pati
   [[maybe_unused]] const bool signed_by_holder =
       ::ftruncate(file_.number(), 0) == 0 &&
       ::write(file_.number(), holder.data(), holder.size()) > 0;
+}
+
+void FolderLock::check() const {
+  struct stat locked {};
+  struct stat present {};
+  if (::fstat(file_.number(), &locked) != 0 ||
+      ::stat((folder_ + "/" + file_name).c_str(), &present) != 0 ||
+      locked.st_dev != present.st_dev || locked.st_ino != present.st_ino) {
+    throw data::SystemError("--out " + folder_,
+                            "was deleted or replaced, or another job has taken it over");
+  }
 }
 
 }  // namespace roundel::train

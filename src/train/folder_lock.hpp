@@ -19,7 +19,12 @@ class FolderLock {
   /// Empty, unless the file system has no locks and the folder is therefore unguarded.
   const std::string& warning() const { return warning_; }
 
+  /// Throws SystemError if the lock file is no longer the one that this process locked, because
+  /// the folder was deleted or replaced, or the lock was taken over. Call it before each save.
+  void check() const;
+
  private:
+  std::string folder_;
   data::Descriptor file_;
   std::string warning_;
 };
