@@ -54,7 +54,8 @@ class ROUNDEL_API Context {
   /// A context that has been moved from may only be destroyed.
   Context(Context&& other) noexcept = default;
   Context& operator=(Context&&) = delete;
-  /// Closes. If an exception is unwinding the stack it aborts instead, and waits for no one.
+  /// Closes. If an exception is unwinding the stack it aborts instead, and waits for no one. An
+  /// engine that is stuck inside MPI is left behind once the watchdog has reported it.
   ~Context();
 
   int rank() const;
@@ -161,7 +162,8 @@ class ROUNDEL_API Context {
   /// until that is done. It involves no other rank, and works after the context has failed.
   void copy(const ConstTensor& source, const Tensor& target);
 
-  /// Writes a line to this context's log on standard error, marked with the rank.
+  /// Writes a line to this context's log on standard error, marked with the rank. Control
+  /// characters are escaped, and lines are dropped while standard error is blocked.
   void log(LogLevel level, const std::string& message) const;
 
   static constexpr const char* default_track = "program";
@@ -178,7 +180,7 @@ class ROUNDEL_API Context {
   /// Finishes the operations in flight and waits until every rank has closed. May be repeated.
   void close();
   /// Fails the context here and on every other rank, whose errors quote `reason`. Does not block
-  /// on other ranks.
+  /// on other ranks. Aborting a process set leaves the context that it came from working.
   void abort(const std::string& reason) noexcept;
 
  private:

@@ -14,6 +14,9 @@ namespace roundel {
 
 /// MPI_Init_thread at MPI_THREAD_MULTIPLE, under a CallDeadline. The program finalises MPI.
 /// Throws SettingError if srun started this process as one of several that cannot find each other.
+///
+/// Every rank of the program calls it, because it then makes the first contact between the hosts.
+/// If they cannot reach each other it throws CommunicationError, and MPI must not be finalised.
 ROUNDEL_API void start_mpi(const Options& options = {});
 
 /// Watches the program's own blocking calls while it exists. It warns after `stall_warning` (10 s

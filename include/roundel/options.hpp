@@ -74,6 +74,7 @@ struct Options {
   /// Called once if the context fails other than by this rank's own abort, whatever the program is
   /// doing, and even if the engine is stuck inside MPI or NCCL. It runs on any thread, and of the
   /// context may call only the const methods. To end the process use std::_Exit or MPI_Abort.
+  /// docs/troubleshooting.md says which blocked calls throw when the engine is stuck.
   std::function<void(const Failure&)> on_failure;
 
   /// A file for a Chrome trace of all ranks; empty for none. Rank 0's value counts, as for the
@@ -85,8 +86,11 @@ struct Options {
   /// Equal on all ranks, like the next.
   Algorithm algorithm = Algorithm::direct;
   /// Each Gradients times its first steps with several fusion thresholds and algorithms, keeps the
-  /// quickest, and logs them.
+  /// quickest, and logs them. A threshold that a variable sets is kept, and not tuned.
   bool autotune = false;
+  /// Lets NCCL use algorithms, such as NVLS, whose sums do not repeat bit for bit. Equal on all
+  /// ranks.
+  bool nondeterministic = false;
 };
 
 }  // namespace roundel
