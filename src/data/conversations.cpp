@@ -186,6 +186,7 @@ Conversations read_pairs(const std::string& path, std::size_t most) {
 }  // namespace
 
 Conversations read_conversations(const std::string& path, std::int64_t most) {
+  check_retry_setting();
   if (is_folder(path)) return read_cornell(path, most);
   const std::string_view name = name_in_folder(path);
   if (name != cornell_lines && name != cornell_conversations) return read_pairs(path, most);

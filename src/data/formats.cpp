@@ -152,7 +152,7 @@ Splits splits_of_subfolders(const std::string& folder, const FolderListing& list
       others.push_back(path);
       continue;
     }
-    const FolderListing inside = list_folder(path);
+    const FolderListing inside = list_folder(path, is_system_fault_or_missing);
     Splits splits = splits_of_packed_files(path, inside);
     if (splits.empty()) splits = splits_of_tree_or_shards(path, inside);
     if (splits.empty()) unlabelled = path;
@@ -179,7 +179,7 @@ Splits splits_of(const std::string& path) {
     const auto paths = path_exists(path) ? std::vector{path} : expand_braces(path);
     return {Location{format_of_file(paths[0]), paths}, {}};
   }
-  const FolderListing listing = list_folder(path);
+  const FolderListing listing = list_folder(path, is_system_fault_or_missing);
   Splits splits = splits_of_packed_files(path, listing);
   if (splits.empty()) splits = splits_of_subfolders(path, listing);
   if (splits.empty()) splits = splits_of_tree_or_shards(path, listing);
@@ -190,6 +190,7 @@ Splits splits_of(const std::string& path) {
 }  // namespace
 
 Location locate(const std::string& path, Split split) {
+  check_retry_setting();
   const Splits splits = splits_of(path);
   if (split == Split::validation && splits.validation) return *splits.validation;
   if (splits.training) return *splits.training;

@@ -7,6 +7,9 @@
 
 namespace roundel::data {
 
+/// Images of one size are thumbnails if neither side is longer than this.
+inline constexpr int longest_thumbnail = 128;
+
 struct Framing {
   enum class Style : std::uint8_t {
     /// The middle 87.5%. In training, a random resized crop and a flip, as for ImageNet.

@@ -1,8 +1,6 @@
 // IDX folders, as MNIST and Fashion-MNIST come. The pixels are held in memory, as bytes.
 #include <fmt/core.h>
-#include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +8,7 @@
 #include <optional>
 
 #include "data/formats.hpp"
+#include "data/gzip.hpp"
 #include "data/safetensors.hpp"
 #include "roundel/train/input_error.hpp"
 
@@ -23,10 +22,7 @@ constexpr std::int64_t block_bytes = 1 << 20;
 /// An IDX file of unsigned bytes, gzipped or not.
 class IdxFile {
  public:
-  explicit IdxFile(const std::string& path) : file_(path) {
-    stream_.reset(gzdopen(::dup(file_.descriptor()), "rb"));
-    if (!stream_) throw InputError(path, system_message());
-    gzbuffer(stream_.get(), 128 << 10);
+  explicit IdxFile(const std::string& path) : file_(path), stream_(file_) {
     std::array<std::uint8_t, 4> word{};
     read(word.data(), word.size());
     if (word[0] != 0 || word[1] != 0) throw InputError(path, "is not an IDX file");
@@ -48,7 +44,7 @@ class IdxFile {
   /// Refuses at once a claim that the file, or this machine, is too small for.
   void expect(std::int64_t bytes) const {
     constexpr std::uint64_t best_compression = 1032;
-    const std::uint64_t most = file_.size() * (gzdirect(stream_.get()) != 0 ? 1 : best_compression);
+    const std::uint64_t most = file_.size() * (stream_.is_gzipped() ? best_compression : 1);
     if (static_cast<std::uint64_t>(bytes) > most) {
       throw InputError(path(),
                        fmt::format("is truncated: it has {} bytes, too few for the shape {}",
@@ -62,34 +58,24 @@ class IdxFile {
   }
 
   void read(std::uint8_t* target, std::size_t bytes) {
-    if (read_some(target, bytes) < bytes) {
-      throw InputError(path(), fmt::format("is truncated: its contents end after {} bytes",
-                                           gztell(stream_.get())));
+    if (stream_.read(target, bytes) < bytes) {
+      throw InputError(
+          path(), fmt::format("is truncated: its contents end after {} bytes", stream_.position()));
     }
   }
 
   /// Reading to the end is also what makes zlib compare the checksum.
   void expect_end() {
     std::uint8_t extra = 0;
-    if (read_some(&extra, 1) != 0) {
+    if (stream_.read(&extra, 1) != 0) {
       throw InputError(path(),
                        "holds more data than its shape " + describe(shape_) + " has room for");
     }
   }
 
  private:
-  std::size_t read_some(std::uint8_t* target, std::size_t bytes) {
-    const int count = gzread(stream_.get(), target, static_cast<unsigned>(bytes));
-    int code = Z_OK;
-    gzerror(stream_.get(), &code);
-    if (code == Z_ERRNO) throw InputError(path(), system_message());
-    if (code == Z_BUF_ERROR) throw InputError(path(), "is truncated: its gzip data ends early");
-    if (code != Z_OK || count < 0) throw InputError(path(), "its gzip data is corrupt");
-    return static_cast<std::size_t>(count);
-  }
-
   InputFile file_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile)> stream_{nullptr, gzclose};
+  GzipReader stream_;
   std::vector<std::int64_t> shape_;
 };
 
@@ -113,7 +99,7 @@ Blocks read_blocks(IdxFile& file, std::int64_t item_bytes) {
 
 class IdxDataset final : public Dataset {
  public:
-  static std::unique_ptr<Dataset> load(IdxFile images, IdxFile labels) {
+  static std::unique_ptr<Dataset> load(IdxFile& images, IdxFile& labels) {
     const nn::Extent extent = sample_extent(images.path(), images.shape());
     const std::int64_t count = images.shape()[0];
     if (labels.shape().size() != 1) {
@@ -163,8 +149,7 @@ std::optional<std::string> find_file(const std::string& folder, Split split, Rol
       std::string path =
           folder + (folder.ends_with('/') ? "" : "/") + file_name(split, role, separator) + ending;
       // Some archives unpack each file into a folder of its name.
-      struct stat status {};
-      if (::lstat(path.c_str(), &status) == 0 && !S_ISDIR(status.st_mode)) return path;
+      if (const auto status = link_status(path); status && !S_ISDIR(status->st_mode)) return path;
     }
   }
   return std::nullopt;
@@ -183,7 +168,8 @@ std::unique_ptr<Dataset> open_idx(const std::string& folder, Split split) {
     return IdxFile(*path);
   };
   IdxFile images = open(images_role);
-  return IdxDataset::load(std::move(images), open(labels_role));
+  IdxFile labels = open(labels_role);
+  return IdxDataset::load(images, labels);
 }
 
 }  // namespace roundel::data

@@ -86,9 +86,9 @@ void Catalogue::number_classes_like(const std::vector<std::string>& names,
   class_names = names;
 }
 
-Bytes read_image_file(const std::string& path) {
+Bytes read_image_file(const std::string& path, FaultTest is_fault) {
   try {
-    const InputFile file(path);
+    const InputFile file(path, is_fault);
     if (file.size() > most_image_bytes) {
       throw BadImage(fmt::format("has {} bytes, but the limit for an image is {}", file.size(),
                                  most_image_bytes));
@@ -102,7 +102,6 @@ Bytes read_image_file(const std::string& path) {
 }
 
 Framing suggest_framing(const ImageSet& images, int photograph_side) {
-  constexpr int longest_thumbnail = 128;
   const std::int64_t probes = std::min<std::int64_t>(images.size(), 64);
   std::vector<ImageSize> sizes;
   std::string first_fault;

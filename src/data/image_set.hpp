@@ -9,6 +9,7 @@
 #include "data/dataset.hpp"
 #include "data/framing.hpp"
 #include "data/image.hpp"
+#include "data/retry.hpp"
 
 namespace roundel::data {
 
@@ -38,14 +39,16 @@ class ImageSet {
 
   /// The file of an image and its place there, for messages.
   virtual std::string position(std::int64_t index) const = 0;
-  /// Throws BadImage if only this image is at fault, and InputError if its whole file is.
+  /// Throws BadImage if only this image is at fault, InputError if its whole file is, and
+  /// SystemError if the file cannot be reached.
   virtual Bytes fetch(std::int64_t index) const = 0;
   /// A reader for what fetch() gave.
   virtual std::unique_ptr<ImageReader> open(ByteView bytes) const { return open_image(bytes); }
 };
 
-/// A file that is one image. Throws BadImage.
-Bytes read_image_file(const std::string& path);
+/// A file that is one image. Throws BadImage, or SystemError after retrying what `is_fault`
+/// accepts.
+Bytes read_image_file(const std::string& path, FaultTest is_fault = is_system_fault);
 
 /// The framing that suits a set, judged by a few of its images: thumbnails at their own size if
 /// they are small and of one size, or else photographs of `photograph_side`. Throws InputError if

@@ -1,6 +1,12 @@
 // A folder for each class, numbered in the order of their names as torchvision's ImageFolder does.
 #include <fmt/core.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
+#include <ctime>
+
+#include "data/files.hpp"
 #include "data/formats.hpp"
 #include "data/paths.hpp"
 #include "data/text_file.hpp"
@@ -22,7 +28,7 @@ class TreeImages final : public ImageSet {
  public:
   explicit TreeImages(const std::string& folder) : root_(join_path(folder, "")) {
     catalogue.source = folder;
-    const FolderListing top = list_folder(folder);
+    const FolderListing top = list_folder(folder, is_system_fault_or_missing);
     Tally left_out;
     Tally empty_classes;
     for (const std::string& name : top.files) {
@@ -35,16 +41,20 @@ class TreeImages final : public ImageSet {
       }
       catalogue.class_names.push_back(to_utf8(name));
       const std::int64_t before = size();
-      walk_files(root_ + name, [&](const std::string& path) {
-        if (is_named_like_image(path)) {
-          add(path, label);
-        } else {
-          left_out.add(path);
-        }
-        return true;
-      });
+      walk_files(
+          root_ + name,
+          [&](const std::string& path) {
+            if (is_named_like_image(path)) {
+              add(path, label);
+            } else {
+              left_out.add(path);
+            }
+            return true;
+          },
+          &broken_links_);
       if (size() == before) empty_classes.add(root_ + name);
     }
+    std::sort(broken_links_.begin(), broken_links_.end());
     if (size() == 0) throw InputError(folder, "has no JPEG or PNG files in its class folders");
     note(left_out, "left out files that are not .jpg, .jpeg or .png in a class folder");
     note(empty_classes, "some folders hold no images, but count as classes");
@@ -59,9 +69,26 @@ class TreeImages final : public ImageSet {
     return root_ + (names_.c_str() + name_starts_[index]);
   }
 
-  Bytes fetch(std::int64_t index) const override { return read_image_file(position(index)); }
+  Bytes fetch(std::int64_t index) const override {
+    const std::string path = position(index);
+    try {
+      return read_image_file(path);
+    } catch (const BadImage&) {
+      if (was_never_readable(path)) throw;
+    }
+    // The file was there at start-up, so its folder may be away only for a moment.
+    return read_image_file(path, is_any_error);
+  }
 
  private:
+  /// Whether a file that cannot be opened was so from the start, which no restart would mend.
+  bool was_never_readable(const std::string& path) const {
+    if (std::binary_search(broken_links_.begin(), broken_links_.end(), path)) return true;
+    const std::optional<FileStatus> status = file_status(path);
+    return status && status->st_ctim.tv_sec <= indexed_at_ && ::access(path.c_str(), R_OK) != 0 &&
+           errno == EACCES;
+  }
+
   void add(const std::string& path, std::int32_t label) {
     name_starts_.push_back(names_.size());
     names_ += path.substr(root_.size()) + '\0';
@@ -78,6 +105,8 @@ class TreeImages final : public ImageSet {
   std::string root_;
   std::string names_;  ///< Paths below the root, end to end, each with a zero after it.
   std::vector<std::size_t> name_starts_;
+  std::vector<std::string> broken_links_;
+  std::time_t indexed_at_ = std::time(nullptr);
 };
 
 }  // namespace

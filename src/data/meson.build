@@ -34,6 +34,9 @@ data_sources = files(
   'webdataset.cpp',
   'words.cpp',
   'printable.cpp',
+  'gzip.cpp',
+  'retry.cpp',
+  'shard_files.cpp',
 )
 
 roundel_data_dep = declare_dependency(

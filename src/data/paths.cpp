@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <memory>
 #include <optional>
+#include <system_error>
 
 #include "data/files.hpp"
 #include "data/text_file.hpp"
@@ -21,22 +22,57 @@ constexpr std::size_t most_expansions = 100'000;
 using FolderIdentities = std::vector<std::pair<dev_t, ino_t>>;
 
 bool walk_below(const std::string& folder, const std::function<bool(const std::string&)>& visit,
-                FolderIdentities above) {
-  struct stat status {};
-  if (::stat(folder.c_str(), &status) != 0) throw InputError(folder, system_message());
+                std::vector<std::string>* broken_links, FolderIdentities above) {
+  FileStatus status{};
+  const auto inspect = [&] { return ::stat(folder.c_str(), &status) == 0 ? 0 : errno; };
+  if (const int code = retry(folder, inspect, is_system_fault_or_missing); code != 0) {
+    throw InputError(folder, std::generic_category().message(code));
+  }
   const std::pair identity(status.st_dev, status.st_ino);
   if (std::find(above.begin(), above.end(), identity) != above.end()) {
     throw InputError(folder, "is a link to a folder that holds it; remove the link");
   }
   above.push_back(identity);
-  const FolderListing listing = list_folder(folder);
+  const FolderListing listing = list_folder(folder, is_system_fault_or_missing);
+  if (broken_links != nullptr) {
+    for (const std::string& name : listing.broken_links) {
+      broken_links->push_back(join_path(folder, name));
+    }
+  }
   for (const std::string& name : listing.files) {
     if (!visit(join_path(folder, name))) return false;
   }
   for (const std::string& name : listing.folders) {
-    if (!walk_below(join_path(folder, name), visit, above)) return false;
+    if (!walk_below(join_path(folder, name), visit, broken_links, above)) return false;
   }
   return true;
+}
+
+/// Returns 0 or an errno.
+int try_to_list(const std::string& folder, FolderListing& listing) {
+  listing = {};
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(folder.c_str()), ::closedir);
+  if (!stream) return errno;
+  while (true) {
+    errno = 0;
+    const dirent* entry = ::readdir(stream.get());
+    if (entry == nullptr) return errno;
+    if (is_litter(entry->d_name)) continue;
+    // The entry's own type saves a million calls to stat in a set of ImageNet's size.
+    bool holds_files = entry->d_type == DT_DIR;
+    if (entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN) {
+      const std::string path = join_path(folder, entry->d_name);
+      const std::optional<FileStatus> status = file_status(path);
+      if (!status) {
+        FileStatus link{};
+        if (::lstat(path.c_str(), &link) != 0) return errno;
+        if (!S_ISLNK(link.st_mode)) return ESTALE;  // The folder was away for a moment.
+        listing.broken_links.emplace_back(entry->d_name);
+      }
+      holds_files = status && S_ISDIR(status->st_mode);
+    }
+    (holds_files ? listing.folders : listing.files).emplace_back(entry->d_name);
+  }
 }
 
 /// What the text between two braces stands for, cut off just over the limit.
@@ -64,14 +100,11 @@ std::vector<std::string> alternatives_of(std::string_view text) {
 
 }  // namespace
 
-bool path_exists(const std::string& path) {
-  struct stat status {};
-  return ::lstat(path.c_str(), &status) == 0;
-}
+bool path_exists(const std::string& path) { return link_status(path).has_value(); }
 
 bool is_folder(const std::string& path) {
-  struct stat status {};
-  return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+  const std::optional<FileStatus> status = file_status(path);
+  return status && S_ISDIR(status->st_mode);
 }
 
 std::string join_path(const std::string& folder, std::string_view name) {
@@ -100,27 +133,20 @@ bool is_litter(std::string_view name) {
          std::find(std::begin(names), std::end(names), name) != std::end(names);
 }
 
-FolderListing list_folder(const std::string& folder) {
-  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(folder.c_str()), ::closedir);
-  if (!stream) throw InputError(folder, system_message());
+FolderListing list_folder(const std::string& folder, FaultTest is_fault) {
   FolderListing listing;
-  while (true) {
-    errno = 0;
-    const dirent* entry = ::readdir(stream.get());
-    if (entry == nullptr && errno != 0) throw InputError(folder, system_message());
-    if (entry == nullptr) break;
-    if (is_litter(entry->d_name)) continue;
-    // The entry's own type saves a million calls to stat in a set of ImageNet's size.
-    const bool holds_files = entry->d_type != DT_REG && is_folder(join_path(folder, entry->d_name));
-    (holds_files ? listing.folders : listing.files).emplace_back(entry->d_name);
+  const auto list = [&] { return try_to_list(folder, listing); };
+  if (const int code = retry(folder, list, is_fault); code != 0) {
+    throw OpenError(folder, std::generic_category().message(code));
   }
   std::sort(listing.files.begin(), listing.files.end());
   std::sort(listing.folders.begin(), listing.folders.end());
   return listing;
 }
 
-bool walk_files(const std::string& folder, const std::function<bool(const std::string&)>& visit) {
-  return walk_below(folder, visit, {});
+bool walk_files(const std::string& folder, const std::function<bool(const std::string&)>& visit,
+                std::vector<std::string>* broken_links) {
+  return walk_below(folder, visit, broken_links, {});
 }
 
 std::vector<std::string> expand_braces(const std::string& pattern) {

@@ -1,10 +1,13 @@
-// Finding the files of a data set among whatever else lies around. Failures are InputErrors.
+// Finding the files of a data set among whatever else lies around. Failures are InputErrors, or
+// SystemErrors if the system goes on failing; those never pass for a missing file.
 #pragma once
 
 #include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "data/retry.hpp"
 
 namespace roundel::data {
 
@@ -27,12 +30,14 @@ bool is_litter(std::string_view name);
 struct FolderListing {
   std::vector<std::string> files;
   std::vector<std::string> folders;
+  std::vector<std::string> broken_links;  ///< These are among the files too.
 };
-FolderListing list_folder(const std::string& folder);
+FolderListing list_folder(const std::string& folder, FaultTest is_fault = is_system_fault);
 
 /// Visits the paths of the files in a folder and then of those below it, until `visit` says false.
-/// Returns whether it never did.
-bool walk_files(const std::string& folder, const std::function<bool(const std::string&)>& visit);
+/// Returns whether it never did. The caller has seen the folder, so its absence is a SystemError.
+bool walk_files(const std::string& folder, const std::function<bool(const std::string&)>& visit,
+                std::vector<std::string>* broken_links = nullptr);
 
 /// Expands {a,b} and {08..11} as a shell does. Other text, other braces included, stays.
 std::vector<std::string> expand_braces(const std::string& pattern);

@@ -13,18 +13,22 @@
 namespace roundel::data {
 namespace {
 
-void expect_written(bool succeeded, const std::string& path) {
-  const int code = errno;
-  if (!succeeded) throw std::system_error(code, std::generic_category(), path + ": cannot write");
+void expect_written(int code, const std::string& path) {
+  if (code != 0) throw std::system_error(code, std::generic_category(), path + ": cannot write");
 }
 
 }  // namespace
 
 RecordWriter::RecordWriter(std::string path)
-    : path_(std::move(path)),
-      partial_path_(path_ + ".partial"),
-      partial_(::open(partial_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
-  expect_written(partial_.number() >= 0, path_);
+    : path_(std::move(path)), partial_path_(path_ + ".partial") {
+  const int code = retry(path_, [&] {
+    const int number =
+        ::open(partial_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (number < 0) return errno;
+    partial_ = Descriptor(number);
+    return 0;
+  });
+  expect_written(code, path_);
 }
 
 RecordWriter::~RecordWriter() { ::unlink(partial_path_.c_str()); }
@@ -47,18 +51,26 @@ void RecordWriter::add(std::int32_t label, ByteView image) {
 }
 
 void RecordWriter::flush() {
-  write_all(partial_, path_, unwritten_);
+  write_at(partial_, path_, bytes_ - unwritten_.size(), unwritten_);
   unwritten_.clear();
 }
 
 void RecordWriter::finish(const std::vector<std::string>& class_names) {
   flush();
-  expect_written(::fsync(partial_.number()) == 0, path_);
+  // A second fsync() would report success for pages that the first one dropped.
+  expect_written(::fsync(partial_.number()) == 0 ? partial_.close() : errno, path_);
   const std::vector<std::string> files = files_of(path_);
   // Records can be read without the other two, but not with those of earlier records.
-  ::unlink(files[1].c_str());
-  ::unlink(files[2].c_str());
-  expect_written(std::rename(partial_path_.c_str(), path_.c_str()) == 0, path_);
+  for (const std::string& earlier : {files[1], files[2]}) {
+    const auto remove = [&] {
+      return ::unlink(earlier.c_str()) == 0 || errno == ENOENT ? 0 : errno;
+    };
+    expect_written(retry(earlier, remove), earlier);
+  }
+  const auto rename = [&] {
+    return std::rename(partial_path_.c_str(), path_.c_str()) == 0 ? 0 : errno;
+  };
+  expect_written(retry(path_, rename), path_);
   write_atomically(files[1], {index_});
   if (!class_names.empty()) write_atomically(files[2], {class_list_text(class_names)});
 }

@@ -10,7 +10,7 @@
 
 namespace roundel::data {
 
-/// No file appears or changes before finish(). Failures are std::system_errors.
+/// No file appears or changes before finish(). Failures are SystemErrors or std::system_errors.
 class RecordWriter {
  public:
   /// `path` ends in .rec.

@@ -7,6 +7,7 @@
 
 #include "data/formats.hpp"
 #include "data/safetensors.hpp"
+#include "data/shard_files.hpp"
 #include "roundel/train/input_error.hpp"
 
 namespace roundel::data {
@@ -40,7 +41,10 @@ std::vector<std::int32_t> read_labels(const SafetensorsFile& file, std::int64_t 
 class SafetensorsDataset final : public Dataset {
  public:
   explicit SafetensorsDataset(SafetensorsFile file)
-      : Dataset(contents_of(file)), file_(std::move(file)), inputs_(file_.tensor("inputs")) {}
+      : Dataset(contents_of(file)),
+        file_(std::move(file)),
+        inputs_(file_.tensor("inputs")),
+        watched_(std::vector{file_.path()}) {}
 
   void read(std::int64_t index, std::byte* target) const override {
     const std::int64_t count = extent().count();
@@ -59,6 +63,7 @@ class SafetensorsDataset final : public Dataset {
 
   SafetensorsFile file_;
   StoredTensor inputs_;
+  ShardFiles watched_;  ///< Makes check_files_unchanged() cover the file.
 };
 
 }  // namespace

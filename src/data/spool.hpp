@@ -11,7 +11,7 @@
 namespace roundel::data {
 
 /// It has no name, so it goes when the process does. Any thread may read once writing is over.
-/// Failures are std::system_errors.
+/// Failures are SystemErrors, or std::system_errors if the folder is full or forbidden.
 class Spool {
  public:
   Spool();
@@ -24,6 +24,7 @@ class Spool {
   Bytes read(std::uint64_t offset, std::size_t bytes) const;
 
  private:
+  std::string folder_;
   Descriptor file_;
   std::uint64_t size_ = 0;
 };

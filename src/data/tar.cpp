@@ -3,8 +3,6 @@
 #include "data/tar.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <numeric>
@@ -84,15 +82,6 @@ struct TarOverrides {
 
 }  // namespace
 
-TarReader::TarReader(const InputFile& file) : file_(file), zipped_(nullptr, gzclose) {
-  std::string start(2, '\0');
-  read_at(0, start.data(), start.size());
-  if (start != "\x1F\x8B") return;
-  zipped_.reset(gzopen(file.path().c_str(), "rbe"));
-  if (!zipped_) throw InputError(file.path(), system_message());
-  gzbuffer(zipped_.get(), 128 << 10);
-}
-
 std::optional<TarMember> TarReader::next() {
   TarOverrides overrides;
   std::string block(tar_block, '\0');
@@ -127,7 +116,7 @@ std::optional<TarMember> TarReader::next() {
                      has_contents ? *size : 0};
     last_name_ = member.name;
     next_header_ += (member.bytes + tar_block - 1) / tar_block * tar_block;
-    if (!zipped_ && next_header_ > file_.size()) {
+    if (!is_gzipped() && next_header_ > file_.size()) {
       fail(at, fmt::format("claims {} bytes for {}, but the file is truncated after {} of them",
                            member.bytes, quoted_excerpt(member.name),
                            std::min(member.bytes, file_.size() - member.offset)));
@@ -158,29 +147,13 @@ std::string TarReader::contents(const TarMember& member) {
 }
 
 std::size_t TarReader::read_at(std::uint64_t offset, char* target, std::size_t bytes) {
-  if (!zipped_) {
-    bytes = std::min<std::uint64_t>(bytes, file_.size() - std::min(offset, file_.size()));
-    file_.read(offset, target, bytes);
-    return bytes;
-  }
-  gzseek(zipped_.get(), static_cast<z_off_t>(offset), SEEK_SET);
-  const int count = gzread(zipped_.get(), target, static_cast<unsigned>(bytes));
-  int code = Z_OK;
-  gzerror(zipped_.get(), &code);
-  if (code == Z_ERRNO) throw InputError(file_.path(), system_message());
-  if (code != Z_OK || count < 0) {
-    throw InputError(file_.path(),
-                     fmt::format("{} near byte {}",
-                                 code == Z_BUF_ERROR ? "is truncated: its gzip data ends early,"
-                                                     : "its gzip data is corrupt",
-                                 gzoffset(zipped_.get())));
-  }
-  return static_cast<std::size_t>(count);
+  stream_.skip_to(offset);
+  return stream_.read(target, bytes);
 }
 
 void TarReader::fail(std::uint64_t offset, const std::string& cause) const {
   throw InputError(file_.path(), fmt::format("the tar header at byte {}{} {}", offset,
-                                             zipped_ ? " of its unzipped data" : "", cause));
+                                             is_gzipped() ? " of its unzipped data" : "", cause));
 }
 
 }  // namespace roundel::data

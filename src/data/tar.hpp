@@ -2,13 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 
 #include "data/files.hpp"
-
-struct gzFile_s;
+#include "data/gzip.hpp"
 
 namespace roundel::data {
 
@@ -21,9 +19,9 @@ struct TarMember {
 /// Reads ustar, GNU and pax archives. The file must outlive it. Failures are InputErrors.
 class TarReader {
  public:
-  explicit TarReader(const InputFile& file);
+  explicit TarReader(const InputFile& file) : file_(file), stream_(file) {}
 
-  bool is_gzipped() const { return zipped_ != nullptr; }
+  bool is_gzipped() const { return stream_.is_gzipped(); }
   std::optional<TarMember> next();
   /// The contents of the member that next() gave last. May be called once.
   std::string contents(const TarMember& member);
@@ -34,7 +32,7 @@ class TarReader {
   [[noreturn]] void fail(std::uint64_t offset, const std::string& cause) const;
 
   const InputFile& file_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> zipped_;
+  GzipReader stream_;
   std::uint64_t next_header_ = 0;
   std::string last_name_;
 };

@@ -110,6 +110,7 @@ class TarImages final : public ImageSet {
         add_image(entry->second, tar, *member, dot == name.rfind('.'));
       }
     }
+    if (tar.is_gzipped()) files_.release(shard);
   }
 
   InputError member_error(const Sample& sample, const TarMember& member,

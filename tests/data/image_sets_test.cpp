@@ -53,8 +53,8 @@ TEST(ImageTree, ReadsFilesAsPeopleHaveThem) {
   write_file(root + "/bus/2.webp", "");
   std::filesystem::create_directory(root + "/empty");
   EXPECT_TRUE(mentions(notes_on(root), {"left out", "bus/2.webp", "no images", "/empty"}));
-  std::filesystem::remove(root + "/Train/1.png");
-  EXPECT_EQ(corruption_of(*dataset, 0), root + "/Train/1.png: No such file or directory");
+  write_file(root + "/Train/1.png", "");
+  EXPECT_EQ(corruption_of(*dataset, 0), root + "/Train/1.png: is empty");
   std::filesystem::create_directory_symlink(root + "/zèbre", root + "/zèbre/loop");
   EXPECT_TRUE(mentions(refusal_of(root), {"zèbre/loop", "link"}));
 }

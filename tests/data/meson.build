@@ -30,3 +30,14 @@ test('image data from other projects', find_program('sh'),
      args: ['-c', 'test -d "$ROUNDEL_TEST_SHARED_DATA" || exit 77; exec "$0" "$1"', image_tests,
             '--gtest_filter=Shared*'],
      kwargs: image_test_settings)
+
+wrapped_calls = []
+foreach call : ['open64', 'close', 'pread64', 'write', 'fsync', 'rename', 'stat64', 'lstat64',
+                'fstat64', 'opendir', 'readdir64', 'mkostemp64']
+  wrapped_calls += '-Wl,--wrap=' + call
+endforeach
+test('data files on a failing system',
+     executable('file_fault_tests', '../train/fixtures.cpp', 'file_faults_test.cpp',
+                'image_fixtures.cpp', dependencies: [roundel_data_dep, launch_dep, gtest_main],
+                link_args: wrapped_calls, override_options: test_options),
+     suite: 'data', timeout: 120)

@@ -160,8 +160,10 @@ class SplitPacker {
 void make_folder(const std::string& path) {
   if (path.empty() || data::is_folder(path)) return;
   make_folder(data::folder_of(path.substr(0, path.find_last_not_of('/') + 1)));
-  if (::mkdir(path.c_str(), 0777) != 0) {
-    throw data::InputError(path, "cannot be made a folder: " + data::system_message());
+  const int code = data::retry(path, [&] { return ::mkdir(path.c_str(), 0777) == 0 ? 0 : errno; });
+  if (code != 0) {
+    throw data::InputError(path,
+                           "cannot be made a folder: " + std::generic_category().message(code));
   }
 }
 
