@@ -85,7 +85,7 @@ class Parser {
 
   void path(const std::string& flag, const char* kind, std::optional<std::string>& target,
             const std::string& help) {
-    add(flag, kind, help, [flag, &target](const std::string& text) {
+    add(flag, kind, help, [flag, kind, &target](const std::string& text) {
       if (text.empty())
         throw InputError(flag,
                          kind == std::string("NAME") ? "the name is empty" : "the path is empty");
