@@ -47,6 +47,13 @@ void Prefetcher::stop() {
   for (std::thread& thread : threads_) thread.join();
 }
 
+bool Prefetcher::stop_within(std::chrono::milliseconds limit) {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  freed_.notify_one();
+  return filled_.wait_for(lock, limit, [&] { return ended_threads_ == options_.threads; });
+}
+
 bool Prefetcher::ready_within(std::chrono::milliseconds limit) {
   std::unique_lock lock(mutex_);
   return filled_.wait_for(lock, limit,
@@ -79,6 +86,7 @@ void Prefetcher::work() {
     }
     std::unique_lock lock(mutex_);
     if (!slot.error) slot.error = error;
+    has_failed_ = has_failed_ || slot.error;
     if (--slot.unfinished_parts > 0) continue;
     lock.unlock();
     leave_out_corrupt(slot);
@@ -86,6 +94,9 @@ void Prefetcher::work() {
     slot.ready = true;
     filled_.notify_one();
   }
+  const std::lock_guard lock(mutex_);
+  ++ended_threads_;
+  filled_.notify_one();
 }
 
 std::optional<Prefetcher::Part> Prefetcher::claim() {
@@ -98,7 +109,7 @@ std::optional<Prefetcher::Part> Prefetcher::claim() {
       // The batch taken last is still in use.
       std::unique_lock lock(mutex_);
       freed_.wait(lock, [&] { return number - taken_ < depth - 1 || stopping_; });
-      if (stopping_) return std::nullopt;
+      if (stopping_ || has_failed_) return std::nullopt;
       ++planned_;
     }
     plan(number, *part.slot);
@@ -126,7 +137,8 @@ void Prefetcher::read(const Part& part) const {
   Slot& slot = *part.slot;
   const std::size_t count = slot.batch.indices.size();
   const std::size_t end = count * (part.number + 1) / options_.threads;
-  for (std::size_t place = count * part.number / options_.threads; place < end; ++place) {
+  for (std::size_t place = count * part.number / options_.threads; place < end && !stopping_;
+       ++place) {
     const std::int64_t index = slot.batch.indices[place];
     std::byte* target = slot.batch.samples.data() + place * sample_bytes_;
     try {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
@@ -56,6 +57,10 @@ class Prefetcher {
   /// Whether next() would then return at once.
   bool ready_within(std::chrono::milliseconds limit);
 
+  /// Ends the reading, after which next() must not be called. Returns false if a thread is still
+  /// inside a read after `limit`; the destructor would wait for it.
+  bool stop_within(std::chrono::milliseconds limit);
+
  private:
   static constexpr std::int64_t depth = 6;
 
@@ -95,7 +100,9 @@ class Prefetcher {
   std::condition_variable freed_;
   std::int64_t planned_ = 0;
   std::int64_t taken_ = 0;
-  bool stopping_ = false;
+  std::atomic<bool> stopping_{false};
+  bool has_failed_ = false;  ///< No batch after one that failed is ever taken, so none is read.
+  int ended_threads_ = 0;
   std::vector<std::thread> threads_;
 };
 

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cstdio>
 #include <thread>
 
 #include "roundel/train/input_error.hpp"
@@ -19,38 +18,41 @@ struct World {
   int size = 0;
 };
 
-/// The first rank on which the condition holds, or the rank count.
-int vote(Context* context, bool condition) {
-  const World world;
-  int first = condition ? world.rank : world.size;
+int least_of_all_ranks(Context* context, int own, const char* name) {
+  int least = own;
   if (context != nullptr) {
-    context->allreduce(Tensor(&first, {1}), Reduction::min, "start-up");
-    return first;
+    context->allreduce(Tensor(&least, {1}), Reduction::min, name);
+    return least;
   }
   // A blocking call would spin on a core that a slower rank may need.
   MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Iallreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &request);
+  MPI_Iallreduce(MPI_IN_PLACE, &least, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &request);
   for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;) {
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
-  return first;
+  return least;
 }
 
 }  // namespace
 
-void print_error(const std::string& message) {
-  std::fputs(("error: " + message + "\n").c_str(), stderr);
-}
-
-void on_all_ranks(Context* context, const std::function<void()>& work) {
+void on_all_ranks(Context* context, const std::function<void()>& work, const char* name) {
   std::string problem;
+  int status = 0;
   try {
     work();
   } catch (const data::InputError& error) {
     problem = error.what();
+    status = status_bad_input;
+  } catch (const data::SystemError& error) {
+    problem = error.what();
+    status = status_failed;
   }
   const World world;
-  const int first_failed = vote(context, !problem.empty());
+  // The status travels in the last digit, below the rank.
+  constexpr int statuses = 3;
+  const int first = least_of_all_ranks(
+      context, (status != 0 ? world.rank : world.size) * statuses + status, name);
+  const int first_failed = first / statuses;
   if (first_failed == world.size) return;
   if (first_failed == world.rank) {
     if (first_failed > 0) {
@@ -60,12 +62,13 @@ void on_all_ranks(Context* context, const std::function<void()>& work) {
     }
     print_error(problem);
   }
-  throw JobEnded{status_bad_input};
+  throw JobEnded{first % statuses};
 }
 
 int first_rank_where(bool condition) {
-  const int first = vote(nullptr, condition);
-  return first == World().size ? -1 : first;
+  const World world;
+  const int first = least_of_all_ranks(nullptr, condition ? world.rank : world.size, "");
+  return first == world.size ? -1 : first;
 }
 
 }  // namespace roundel::train

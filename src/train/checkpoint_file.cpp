@@ -21,8 +21,8 @@ std::uint32_t checksum_of(std::string_view bytes, std::uint32_t so_far = 0) {
       crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
-void append_parameters(TensorLayout& layout, const Settings& settings, const std::string& prefix) {
-  for (const nn::Parameter& parameter : settings.graph.parameters()) {
+void append_parameters(TensorLayout& layout, const nn::Graph& graph, const std::string& prefix) {
+  for (const nn::Parameter& parameter : graph.parameters()) {
     layout.push_back({prefix + parameter.name, "F32", parameter.shape});
   }
 }
@@ -41,12 +41,17 @@ Json read_record(const data::SafetensorsFile& file) {
 
 }  // namespace
 
-TensorLayout state_layout(const Settings& settings) {
+TensorLayout weights_layout(const nn::Graph& graph) {
   TensorLayout layout;
-  append_parameters(layout, settings, "");
-  append_parameters(layout, settings, "optimizer/first_moment/");
+  append_parameters(layout, graph, "");
+  return layout;
+}
+
+TensorLayout state_layout(const Settings& settings) {
+  TensorLayout layout = weights_layout(settings.graph);
+  append_parameters(layout, settings.graph, "optimizer/first_moment/");
   if (nn::is_adam(settings.optimizer.kind)) {
-    append_parameters(layout, settings, "optimizer/second_moment/");
+    append_parameters(layout, settings.graph, "optimizer/second_moment/");
   }
   return layout;
 }
@@ -58,7 +63,7 @@ std::size_t count_values(const TensorLayout& layout) {
 }
 
 void write_checkpoint(const std::string& path, const RunState& state, const TensorLayout& layout,
-                      std::span<const float> values) {
+                      std::span<const float> values, data::Metadata description) {
   const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size_bytes());
   Json record = {{"version", checkpoint_version}, {"written_by", ROUNDEL_VERSION}, {"run", state}};
   std::size_t offset = 0;
@@ -68,11 +73,10 @@ void write_checkpoint(const std::string& path, const RunState& state, const Tens
                                       {"crc32", checksum_of(bytes.substr(offset, tensor.bytes()))}};
     offset += tensor.bytes();
   }
-  // A path need not be UTF-8.
-  const std::string text = record.dump(-1, ' ', false, Json::error_handler_t::replace);
-  data::write_safetensors(
-      path, layout, bytes,
-      {{record_key, text}, {record_checksum_key, std::to_string(checksum_of(text))}});
+  const std::string text = dump_record(record);
+  description[record_key] = text;
+  description[record_checksum_key] = std::to_string(checksum_of(text));
+  data::write_safetensors(path, layout, bytes, description);
 }
 
 bool is_checkpoint(const std::string& path) {

@@ -22,13 +22,15 @@ constexpr int checkpoint_version = 1;
 
 using TensorLayout = std::vector<data::TensorToStore>;
 
-/// Of the weights and the optimizer's moments.
+TensorLayout weights_layout(const nn::Graph& graph);
+/// Of the weights and then the optimizer's moments.
 TensorLayout state_layout(const Settings& settings);
 std::size_t count_values(const TensorLayout& layout);
 
-/// The file appears whole or not at all. Throws std::system_error.
+/// The file appears whole or not at all. `description` is that of a model file. Throws
+/// std::system_error.
 void write_checkpoint(const std::string& path, const RunState& state, const TensorLayout& layout,
-                      std::span<const float> values);
+                      std::span<const float> values, data::Metadata description = {});
 
 /// Whether a safetensors file claims to be a checkpoint. Throws InputError.
 bool is_checkpoint(const std::string& path);
@@ -39,7 +41,7 @@ class NewerFormat : public data::InputError {
   using InputError::InputError;
 };
 
-/// Failures are InputErrors.
+/// Failures are InputErrors, or SystemErrors if the file could not be read.
 class CheckpointFile {
  public:
   /// Reads and checks the header only.
@@ -47,6 +49,7 @@ class CheckpointFile {
 
   const std::string& path() const { return file_.path(); }
   const RunState& state() const { return state_; }
+  const data::Metadata& metadata() const { return file_.metadata(); }
   /// Checks every tensor against its checksum.
   void verify() const;
   /// Nothing if the file has no such tensor.

@@ -17,16 +17,18 @@ std::string checkpoint_name(std::int64_t step) {
   return fmt::format("{}{:09}.safetensors", step_prefix, step);
 }
 
-Score stored_validation(const fs::path& path) {
+/// Runs `read`, and returns what it found wrong with the file's contents. Any other error passes.
+std::string find_damage(const std::function<void()>& read) {
   try {
-    return CheckpointFile(path).state().validation();
-  } catch (const InputError&) {
-    return {};  // Such a file cannot be the best. It is reported if a run has to fall back to it.
+    read();
+    return {};
+  } catch (const NewerFormat&) {
+    throw;
+  } catch (const data::OpenError&) {
+    throw;
+  } catch (const InputError& error) {
+    return error.what();
   }
-}
-
-bool is_better(const Score& one, const Score& other) {
-  return std::pair(one.accuracy(), -one.loss()) > std::pair(other.accuracy(), -other.loss());
 }
 
 }  // namespace
@@ -40,40 +42,44 @@ std::optional<std::int64_t> step_in_name(const std::string& name) {
 
 CheckpointFolder::CheckpointFolder(fs::path path, Warn warn)
     : path_(std::move(path)), warn_(std::move(warn)) {
-  std::error_code error;
-  for (fs::directory_iterator entry(path_, error), end; entry != end; entry.increment(error)) {
-    const fs::path& found = entry->path();
-    if (const auto step = step_in_name(found.filename())) {
-      validation_by_step_[*step] = stored_validation(found);
+  if (!data::path_exists(path_)) return;
+  for (const std::string& name : data::list_folder(path_).files) {
+    const fs::path found = path_ / name;
+    if (const auto step = step_in_name(name)) {
+      // A damaged file cannot be the best. It is reported if a run has to fall back to it.
+      Score& score = validation_by_step_[*step];
+      try {
+        find_damage([&] { score = CheckpointFile(found).state().validation(); });
+      } catch (const data::OpenError&) {
+        // A run that is still going may have removed it since the listing.
+        if (data::link_status(found)) throw;
+        validation_by_step_.erase(*step);
+      }
     } else if (found.extension() == ".partial" && step_in_name(found.stem())) {
       unfinished_.push_back(found);
     }
-  }
-  if (error && error != std::errc::no_such_file_or_directory) {
-    throw InputError(path_, "cannot list the checkpoints: " + error.message());
   }
 }
 
 std::optional<CheckpointFile> CheckpointFolder::open_newest() {
   std::vector<std::string> faults;
   while (const std::optional<std::int64_t> step = newest_step()) {
-    try {
-      CheckpointFile checkpoint(file(*step));
-      checkpoint.verify();
-      if (checkpoint.state().step != *step) {
-        throw InputError(file(*step), fmt::format("holds step {}", checkpoint.state().step));
+    std::optional<CheckpointFile> checkpoint;
+    const std::string damage = find_damage([&] {
+      checkpoint.emplace(file(*step)).verify();
+      if (checkpoint->state().step != *step) {
+        throw InputError(file(*step), fmt::format("holds step {}", checkpoint->state().step));
       }
+    });
+    if (damage.empty()) {
       for (const std::string& fault : faults) {
         warn_(fmt::format("damaged checkpoint {}. Falling back to step {}", fault, *step));
       }
       return checkpoint;
-    } catch (const NewerFormat&) {
-      throw;
-    } catch (const InputError& error) {
-      faults.emplace_back(error.what());
-      damaged_.push_back(file(*step));
-      validation_by_step_.erase(*step);
     }
+    faults.push_back(damage);
+    damaged_.push_back(file(*step));
+    validation_by_step_.erase(*step);
   }
   if (faults.empty()) return std::nullopt;
   throw InputError(path_, fmt::format("every checkpoint is damaged. The newest is {}. Restore one, "
@@ -89,22 +95,38 @@ void CheckpointFolder::clear_debris() {
 }
 
 void CheckpointFolder::add(const RunState& state, const TensorLayout& layout,
-                           std::span<const float> values, int kept) {
-  fs::create_directories(path_);
-  write_checkpoint(file(state.step), state, layout, values);
+                           std::span<const float> values, const data::Metadata& description,
+                           int kept) {
+  // The run's folder is not made again: if that has gone, its lock has gone with it.
+  const int code =
+      data::retry(path_, [&] { return ::mkdir(path_.c_str(), 0777) == 0 ? 0 : errno; });
+  if (code != 0 && code != EEXIST) {
+    throw std::system_error(code, std::generic_category(), path_.string() + ": cannot create");
+  }
+  write_checkpoint(file(state.step), state, layout, values, description);
   validation_by_step_[state.step] = state.validation();
   const std::optional<std::int64_t> best = best_step();
   if (best) link_best(*best);
-
   auto oldest = validation_by_step_.begin();
   for (auto spare = std::ssize(validation_by_step_) - kept; spare > 0; --spare) {
-    const std::int64_t step = (oldest++)->first;
-    if (step == best) continue;
-    std::error_code error;
-    fs::remove(file(step), error);
-    if (error) warn_(fmt::format("cannot remove {}: {}", file(step).string(), error.message()));
-    validation_by_step_.erase(step);
+    if (const std::int64_t step = (oldest++)->first; step != best) remove(step);
   }
+}
+
+bool CheckpointFolder::remove_oldest_spare() {
+  for (const auto& entry : validation_by_step_) {
+    const std::int64_t step = entry.first;
+    if (step != best_step() && step != newest_step()) return remove(step);
+  }
+  return false;
+}
+
+bool CheckpointFolder::remove(std::int64_t step) {
+  std::error_code error;
+  fs::remove(file(step), error);
+  if (error) warn_(fmt::format("cannot remove {}: {}", file(step).string(), error.message()));
+  validation_by_step_.erase(step);
+  return !error;
 }
 
 std::optional<std::int64_t> CheckpointFolder::newest_step() const {
@@ -117,8 +139,7 @@ fs::path CheckpointFolder::file(std::int64_t step) const { return path_ / checkp
 std::optional<std::int64_t> CheckpointFolder::best_step() const {
   std::optional<std::int64_t> best;
   for (const auto& [step, score] : validation_by_step_) {
-    if (score.samples > 0 && (!best || is_better(score, validation_by_step_.at(*best))))
-      best = step;
+    if (score.samples > 0 && (!best || score.is_better_than(validation(*best)))) best = step;
   }
   return best;
 }

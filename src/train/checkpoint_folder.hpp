@@ -1,5 +1,6 @@
 // The checkpoints/ folder of a run: which file to resume from, which to keep, and which is best.
 // It keeps no index on disk, so no crash can leave one out of step with the files.
+// A file that could not be read is never taken for damaged, renamed or removed.
 // One thread at a time may use it.
 #pragma once
 
@@ -22,7 +23,8 @@ class CheckpointFolder {
  public:
   using Warn = std::function<void(const std::string&)>;
 
-  /// The folder need not exist. Throws InputError if it cannot be listed.
+  /// The folder need not exist. Throws InputError or SystemError if it cannot be listed, or one of
+  /// its checkpoints cannot be read.
   CheckpointFolder(std::filesystem::path path, Warn warn);
 
   /// The newest sound checkpoint, with a warning for each damaged one after it; nothing if there
@@ -33,12 +35,17 @@ class CheckpointFolder {
 
   /// Writes a checkpoint, and only then removes all but the last `kept` and the best.
   void add(const RunState& state, const TensorLayout& layout, std::span<const float> values,
-           int kept);
+           const data::Metadata& description, int kept);
+
+  /// Removes the oldest checkpoint that is neither the newest nor the best, if there is one.
+  bool remove_oldest_spare();
   std::optional<std::int64_t> newest_step() const;
+  std::optional<std::int64_t> best_step() const;
+  const Score& validation(std::int64_t step) const { return validation_by_step_.at(step); }
+  std::filesystem::path file(std::int64_t step) const;
 
  private:
-  std::filesystem::path file(std::int64_t step) const;
-  std::optional<std::int64_t> best_step() const;
+  bool remove(std::int64_t step);
   void link_best(std::int64_t step);
 
   std::filesystem::path path_;

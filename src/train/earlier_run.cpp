@@ -21,7 +21,7 @@ bool EarlierRun::has_finished(const Settings& settings) const {
                                        settings.steps, newest->path()));
   }
   const bool only_evaluated = finished && finished->steps == 0;
-  if (only_evaluated || !std::filesystem::exists(folder.model_path())) return false;
+  if (only_evaluated || !folder.holds_model()) return false;
   throw data::InputError("--out " + folder.path(),
                          "holds a model but no checkpoint, and starting afresh would replace it. "
                          "Choose another folder, with --init-from to start from that model");

@@ -1,5 +1,5 @@
 // What --resume finds in --out, and whether this job may go on from it. Only rank 0 has one. It
-// holds the folder's lock, but changes nothing there. Failures are InputErrors.
+// holds the folder's lock, but changes nothing there. Failures are InputErrors or SystemErrors.
 #pragma once
 
 #include <optional>

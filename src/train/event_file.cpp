@@ -6,11 +6,10 @@
 
 #include <bit>
 #include <chrono>
-#include <filesystem>
 #include <string_view>
 #include <system_error>
 
-#include "roundel/train/input_error.hpp"
+#include "train/output_files.hpp"
 
 namespace roundel::train {
 namespace {
@@ -63,10 +62,10 @@ double unix_seconds() {
 }
 
 void remove_earlier_events(const std::string& folder) {
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with(events_prefix) && name.ends_with(events_suffix))
-      std::filesystem::remove(entry);
+  for (const std::string& name : data::list_folder(folder).files) {
+    if (name.starts_with(events_prefix) && name.ends_with(events_suffix)) {
+      remove_output(data::join_path(folder, name));
+    }
   }
 }
 
@@ -76,13 +75,8 @@ void remove_earlier_events(const std::string& folder) {
 // session's start makes it forget what it has read.
 EventFile::EventFile(const std::string& folder)
     : path_(fmt::format("{}/{}{:.6f}{}", folder, events_prefix, unix_seconds(), events_suffix)) {
-  try {
-    remove_earlier_events(folder);
-  } catch (const std::filesystem::filesystem_error& error) {
-    throw data::InputError(error.path1(), "cannot replace: " + error.code().message());
-  }
-  file_ = data::Descriptor(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (file_.number() < 0) throw data::InputError(path_, "cannot write: " + data::system_message());
+  remove_earlier_events(folder);
+  file_ = open_output(path_, O_WRONLY | O_CREAT | O_EXCL);
   const std::string now = field(event_wall_time, fixed_width(unix_seconds()));
   constexpr int session_start = 1;
   add_record(now + field(event_file_version, "brain.Event:2"));

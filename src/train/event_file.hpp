@@ -14,7 +14,8 @@ class EventFile {
  public:
   using Scalars = std::vector<std::pair<std::string, float>>;
 
-  /// Starts a file in the folder, in place of those of earlier jobs. Throws InputError.
+  /// Starts a file in the folder, in place of those of earlier jobs. Throws InputError or
+  /// SystemError.
   explicit EventFile(const std::string& folder);
 
   /// Holds them until flush().

@@ -20,7 +20,7 @@ class Exchange {
   Exchange(Context& context, nn::Kernels& kernels, const Settings& settings);
 
   const Gradients& declared() const { return declared_; }
-  /// Each parameter's gradient, then the batch's totals and the votes to stop, which are summed
+  /// Each parameter's gradient, then the batch's totals and the votes to pause, which are summed
   /// at every step whatever the method.
   const Spans& gradients() const { return gradients_; }
   void ready(std::size_t index) { declared_.ready(index, kernels_.stream()); }

@@ -182,7 +182,9 @@ void add_model_flags(Parser& parser, Flags& flags) {
                "Outputs of the model. Default: as many classes as the data names or needs");
   parser.real("--dropout", flags.dropout, fraction,
               "Share dropped after each hidden dense layer, or before the last layer");
-  parser.toggle("--sync-bn", flags.sync_bn, "Batch norm takes its statistics over all ranks");
+  parser.toggle("--sync-bn", flags.sync_bn,
+                "Batch norm takes its statistics over all ranks, and over the whole\nglobal batch "
+                "unless --accumulate splits it");
   parser.path("--init-from", "PATH", flags.init_from,
               "Start from the weights in a safetensors file or a run's folder");
 }
@@ -218,23 +220,6 @@ void add_dialogue_flags(Parser& parser, Flags& flags) {
                "Read only the first so many");
 }
 
-void check_dialogue_flags(const Flags& flags) {
-  const auto refuse = [&](const char* flag, bool given) {
-    if (given)
-      throw InputError(flag, fmt::format("does not apply to --model {}", flags.model->name));
-  };
-  if (flags.model->reads_dialogues()) {
-    refuse("--num-classes", flags.num_classes.has_value());
-    refuse("--image-size", flags.image_size.has_value());
-    refuse("--dropout", flags.dropout.value_or(0) > 0);
-  } else {
-    refuse("--hidden-size", flags.hidden_size.has_value());
-    refuse("--vocab-size", flags.vocab_size.has_value());
-    refuse("--max-tokens", flags.max_tokens.has_value());
-    refuse("--max-conversations", flags.max_conversations.has_value());
-  }
-}
-
 void add_step_flags(Parser& parser, Flags& flags) {
   parser.group("Steps");
   parser.whole("--global-batch", flags.global_batch, 1, billion,
@@ -266,7 +251,8 @@ void add_optimizer_flags(Parser& parser, Flags& flags) {
   parser.choice("--schedule", schedule_names(), "How the rate falls over --epochs",
                 [&](std::size_t index) { flags.schedule = static_cast<nn::ScheduleKind>(index); });
   parser.real("--warmup-epochs", flags.warmup_epochs, not_negative,
-              "Linear rise of the rate. Default with constant: 0");
+              "Linear rise of the rate. Default: the recipe's, but at most a fifth\nof --epochs; "
+              "with constant, 0");
   parser.real("--clip-norm", flags.clip_norm, positive, "Largest norm of the reduced gradient");
   parser.real("--clip-value", flags.clip_value, positive,
               "Largest size of each of its elements, after --clip-norm");
@@ -315,6 +301,8 @@ void add_checkpoint_flags(Parser& parser, Flags& flags) {
                 "Continue from --out, or start afresh if it holds no checkpoint");
   parser.whole("--checkpoint-every", flags.checkpoint_every, 1, billion,
                "Save every N steps, as well as after each epoch");
+  parser.duration("--checkpoint-interval", flags.checkpoint_interval,
+                  "Save at least this often. Default: 10m");
   parser.whole("--keep-checkpoints", flags.keep_checkpoints, 1, billion,
                fmt::format("Keep the last N, and the best. Default: {}", default_kept_checkpoints));
   parser.duration("--time-limit", flags.time_limit,
@@ -337,7 +325,8 @@ std::string describe_recipes() {
   return text +
          "  The default rate of sgd and nesterov follows the global batch, but that of mlp, cnn "
          "and\n"
-         "  seq2seq never grows. ImageNet models take at most 32 samples in a pass.\n\n"
+         "  seq2seq never grows. Without --sync-bn, ImageNet models take at most 32 samples in a "
+         "pass.\n\n"
          "Exit status: 0 finished; 2 bad flags or input; 75 stopped on request, with a "
          "checkpoint;\n1 anything else.";
 }
@@ -364,8 +353,24 @@ Flags parse_flags(const std::string& program, std::vector<std::string> arguments
   if (flags.reply.empty() && flags.resume && !flags.out) {
     throw InputError("--resume", "needs --out, the folder of the run to continue");
   }
-  if (flags.reply.empty()) check_dialogue_flags(flags);
   return flags;
+}
+
+void check_flags_suit_model(const Flags& flags) {
+  const auto refuse = [&](const char* flag, bool given) {
+    if (given)
+      throw InputError(flag, fmt::format("does not apply to --model {}", flags.model->name));
+  };
+  if (flags.model->reads_dialogues()) {
+    refuse("--num-classes", flags.num_classes.has_value());
+    refuse("--image-size", flags.image_size.has_value());
+    refuse("--dropout", flags.dropout.value_or(0) > 0);
+  } else {
+    refuse("--hidden-size", flags.hidden_size.has_value());
+    refuse("--vocab-size", flags.vocab_size.has_value());
+    refuse("--max-tokens", flags.max_tokens.has_value());
+    refuse("--max-conversations", flags.max_conversations.has_value());
+  }
 }
 
 std::string name_of(nn::OptimizerKind optimizer) {

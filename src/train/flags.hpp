@@ -59,6 +59,10 @@ struct Flags {
 /// `arguments` excludes the program's name. Throws data::InputError.
 Flags parse_flags(const std::string& program, std::vector<std::string> arguments);
 
+/// Throws InputError for a flag of another kind of model. --init-from may choose the model, so this
+/// comes after parsing.
+void check_flags_suit_model(const Flags& flags);
+
 /// As the flags spell them.
 std::string name_of(nn::OptimizerKind optimizer);
 std::string name_of(nn::ScheduleKind schedule);

@@ -18,11 +18,10 @@ void HealthCheck::check_steps(const nn::StepState& state, std::int64_t steps) {
   if (state.updates == steps || settings_.optimizer.scales_loss || std::exchange(warned_, true))
     return;
   if (context_.rank() != 0) return;
-  context_.log(
-      LogLevel::warning,
-      fmt::format("skipped {} of the first {} steps, for want of a sample or a finite loss. "
-                  "summary.json will count them all",
-                  steps - state.updates, steps));
+  warn(context_,
+       fmt::format("skipped {} of the first {} steps, for want of a sample or a finite loss. "
+                   "summary.json will count them all",
+                   steps - state.updates, steps));
 }
 
 void HealthCheck::require_finite(double value, const char* what, std::int64_t steps) {
@@ -46,10 +45,7 @@ void HealthCheck::check_corruption(const Score& score, const data::Dataset& data
 void HealthCheck::end(const std::string& message, int status) {
   // An exchange that failed on the GPU leaves any values. Then this throws the real cause.
   context_.barrier("ill health");
-  if (context_.rank() == 0) {
-    make_room_();
-    print_error(message);
-  }
+  if (context_.rank() == 0) print_error(message);
   throw JobEnded{status};
 }
 

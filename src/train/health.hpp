@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string>
 
 #include "data/dataset.hpp"
@@ -16,9 +15,8 @@ namespace roundel::train {
 
 class HealthCheck {
  public:
-  /// `make_room` is called before an error is printed.
-  HealthCheck(Context& context, const Settings& settings, std::function<void()> make_room)
-      : context_(context), settings_(settings), make_room_(std::move(make_room)) {}
+  HealthCheck(Context& context, const Settings& settings)
+      : context_(context), settings_(settings) {}
 
   /// A step whose loss is not finite is skipped, but a run of such steps will not mend.
   void check_steps(const nn::StepState& state, std::int64_t steps);
@@ -31,7 +29,6 @@ class HealthCheck {
 
   Context& context_;
   const Settings& settings_;
-  std::function<void()> make_room_;
   bool warned_ = false;
 };
 

@@ -82,6 +82,13 @@ roundel_train = static_library(
     'weights_file.cpp',
     'banner.cpp',
     'console.cpp',
+    'batch_source.cpp',
+    'best_weights.cpp',
+    'file_deadline.cpp',
+    'host_limits.cpp',
+    'learning_check.cpp',
+    'memory_check.cpp',
+    'output_files.cpp',
   ),
   # Nothing here is hot, and CLI11 and JSON are slow to optimise.
   override_options: light_optimization,

@@ -4,12 +4,13 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <utility>
 
-#include "roundel/train/input_error.hpp"
+#include "train/output_files.hpp"
 
 namespace roundel::train {
 namespace {
@@ -42,16 +43,16 @@ void add_events(EventFile& events, const Json& line, double seconds_ago) {
 }
 
 /// Adds the lines that are to be kept to `events`, and returns their length.
-off_t replay(const std::string& path, const RunState& start, EventFile& events) {
-  std::ifstream file(path);
-  off_t length = 0;
+std::uint64_t replay(const std::string& path, const RunState& start, EventFile& events) {
+  std::istringstream file(read_output(path));
+  std::uint64_t length = 0;
   // A line that runs into the end of the file is torn.
   for (std::string line; std::getline(file, line) && !file.eof();) {
     const Json entry = Json::parse(line, nullptr, /*allow_exceptions=*/false);
     if (!precedes(entry, start)) break;
     const bool is_timed = entry.contains("seconds") && entry["seconds"].is_number();
     add_events(events, entry, is_timed ? start.seconds - entry["seconds"].get<double>() : 0);
-    length += static_cast<off_t>(line.size()) + 1;
+    length += line.size() + 1;
   }
   return length;
 }
@@ -73,11 +74,12 @@ void add_scores(Json& json, const Report& report) {
 
 MetricsLog::MetricsLog(std::string path, const RunState& start)
     : path_(std::move(path)),
-      file_(::open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)),
+      file_(open_output(path_, O_RDWR | O_CREAT)),
       events_(std::filesystem::path(path_).parent_path()) {
-  if (file_.number() < 0 || ::ftruncate(file_.number(), replay(path_, start, events_)) != 0) {
-    throw data::InputError(path_, "cannot write: " + data::system_message());
-  }
+  length_ = replay(path_, start, events_);
+  change_output(path_, "cannot write", [&] {
+    return ::ftruncate(file_.number(), static_cast<off_t>(length_)) == 0 ? 0 : errno;
+  });
   flush_events();
   events_are_failing_ = false;  // If they are, the first append() says so.
 }
@@ -90,18 +92,36 @@ std::string MetricsLog::append(const char* kind, const Report& report) {
   add_events(events_, line, 0);
   const bool was_failing = !unwritten_.empty();
   unwritten_ += line.dump() + "\n";
-  const off_t length = ::lseek(file_.number(), 0, SEEK_END);
   try {
-    data::write_all(file_, path_, unwritten_);
-  } catch (const std::system_error& error) {
-    // If even this fails, what was written stays, and the lines are not repeated after it.
-    if (::ftruncate(file_.number(), length) != 0) {
-      unwritten_.erase(0, ::lseek(file_.number(), 0, SEEK_END) - length);
-    }
-    return was_failing ? "" : fmt::format("{}. Its lines are held until it can", error.what());
+    // Training must not wait out the retries again at each line of a long outage.
+    write_lines(/*retries=*/!was_failing);
+  } catch (const std::runtime_error& error) {
+    return was_failing
+               ? ""
+               : fmt::format("{}. Its lines are held until it can be written", error.what());
   }
-  unwritten_.clear();
   return flush_events();
+}
+
+std::string MetricsLog::close() {
+  try {
+    if (!unwritten_.empty()) write_lines(/*retries=*/true);
+  } catch (const std::runtime_error& error) {
+    return fmt::format("{}. It lacks its last {} lines", error.what(),
+                       std::ranges::count(unwritten_, '\n'));
+  }
+  return flush_events();
+}
+
+// Each attempt starts at the end of the last whole line, and so covers what a failed one left.
+void MetricsLog::write_lines(bool retries) {
+  if (retries) {
+    data::write_at(file_, path_, length_, unwritten_);
+  } else {
+    ::lseek(file_.number(), static_cast<off_t>(length_), SEEK_SET);
+    data::write_all(file_, path_, unwritten_);
+  }
+  length_ += std::exchange(unwritten_, {}).size();
 }
 
 std::string MetricsLog::flush_events() {

@@ -11,6 +11,7 @@
 #include "roundel/launch.hpp"
 #include "train/additions.hpp"
 #include "train/agreement.hpp"
+#include "train/file_deadline.hpp"
 #include "train/flags.hpp"
 #include "train/job_end.hpp"
 #include "train/openmp_binding.hpp"
@@ -26,6 +27,8 @@ namespace {
 void make_room_for_timeline(const Flags& flags) {
   namespace fs = std::filesystem;
   if (!flags.timeline || !flags.out) return;
+  const CallDeadline deadline("for --out " + *flags.out + " to be created",
+                              on_failure(end_job_after));
   std::error_code ignored;
   const auto normal = [&](const fs::path& folder) {
     return (fs::absolute(folder, ignored) / "").lexically_normal();
@@ -44,16 +47,20 @@ class Job {
     try {
       const Flags flags = read_flags(argc, argv);
       Context& context = start_context(flags);
+      FileDeadline::start_watching(context);
       if (rank_ == 0 && !flags.threads && !context.binding_hint().empty()) {
-        context.log(LogLevel::warning, context.binding_hint());
+        warn(context, context.binding_hint());
       }
       int status = 0;
       try {
-        loop_.emplace(context, prepare(context, flags), terminal_columns).run();
+        loop_ = std::make_unique<TrainingLoop>(context, prepare(context, flags), terminal_columns);
+        loop_->run();
       } catch (const JobEnded& ended) {
         status = ended.status;
       }
+      if (loop_ && !loop_->close()) stalled_loop_ = loop_.release();
       loop_.reset();
+      FileDeadline::stop_watching();
       context.close();
       return status;
     } catch (const JobEnded& ended) {
@@ -69,15 +76,23 @@ class Job {
     }
   }
 
+  bool has_stalled_thread() const { return stalled_loop_ != nullptr; }
+
  private:
   Flags read_flags(int argc, char** argv) const {
     const CallDeadline deadline("at start-up for every rank to read its flags",
                                 on_failure(end_job_after));
     Flags flags;
-    on_all_ranks(nullptr, [&] { flags = parse_flags(argv[0], {argv + 1, argv + argc}); });
+    on_all_ranks(nullptr, [&] {
+      flags = parse_flags(argv[0], {argv + 1, argv + argc});
+      data::check_retry_setting();
+    });
     const int replier = first_rank_where(!flags.reply.empty());
     if (replier < 0) return flags;
-    if (replier == rank_) std::fputs(flags.reply.c_str(), stdout);
+    if (replier == rank_) {
+      std::fputs(flags.reply.c_str(), stdout);
+      std::fflush(stdout);
+    }
     throw JobEnded{0};
   }
 
@@ -85,13 +100,13 @@ class Job {
     Options options = on_failure(end_job_after);
     options.device = flags.device;
     options.autotune = flags.autotune;
+    options.nondeterministic = flags.nondeterministic;
     options.timeline = flags.timeline.value_or("");
     if (rank_ == 0) make_room_for_timeline(flags);
     try {
       Context& context = context_.emplace(MPI_COMM_WORLD, options);
       if (rank_ == 0 && flags.timeline && context.options().timeline != *flags.timeline) {
-        context.log(LogLevel::warning,
-                    "--timeline is overridden by ROUNDEL_TIMELINE or HOROVOD_TIMELINE");
+        warn(context, "--timeline is overridden by ROUNDEL_TIMELINE or HOROVOD_TIMELINE");
       }
       return context;
     } catch (const SettingError& error) {
@@ -101,14 +116,23 @@ class Job {
   }
 
   [[noreturn]] void abort(const std::string& message) {
-    if (loop_) loop_->interrupt();
     end_job(fmt::format("rank {}: {}", rank_, message));
   }
 
   int rank_ = 0;
   std::optional<Context> context_;
-  std::optional<TrainingLoop> loop_;
+  std::unique_ptr<TrainingLoop> loop_;
+  TrainingLoop* stalled_loop_ = nullptr;  ///< Never destroyed, as a stuck thread still uses it.
 };
+
+constexpr std::chrono::seconds last_wait_for_output{5};
+
+void finalize_mpi() {
+  // The launcher may kill this rank soon after another has exited.
+  flush_output(std::chrono::seconds(1));
+  const CallDeadline deadline("in MPI_Finalize for the other ranks", on_failure(end_process_after));
+  MPI_Finalize();
+}
 
 int refuse_launch(const std::string& message) {
   if (launcher_rank() == 0) {
@@ -131,13 +155,25 @@ int run(int argc, char** argv, Additions additions) {
     start_mpi(on_failure(end_process_after));
   } catch (const SettingError& error) {
     return refuse_launch(error.what());
+  } catch (const CommunicationError&) {
+    return status_failed;  // The hosts cannot reach each other, which the library has reported.
   }
   const SignalShelter shelter;
-  const int status = Job().run(argc, argv, columns);
+  std::fflush(stdout);  // The trainer's own lines bypass stdio, and come after the program's.
+  bool has_stalled_thread = false;
+  int status = 0;
+  {
+    Job job;
+    status = job.run(argc, argv, columns);
+    has_stalled_thread = job.has_stalled_thread();
+  }
   defer_termination();  // srun's SIGTERM, sent as another rank exits, must not replace the status.
-  std::fflush(stdout);
-  const CallDeadline deadline("in MPI_Finalize for the other ranks", on_failure(end_process_after));
-  MPI_Finalize();
+  finalize_mpi();
+  if (!flush_output(last_wait_for_output)) {
+    print_warning("standard output is blocked, so its last lines are lost");
+  }
+  // exit() would destroy static objects under the thread that is stuck in a read.
+  if (has_stalled_thread) std::_Exit(status);
   return status;
 }
 

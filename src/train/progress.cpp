@@ -4,20 +4,14 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
 
+#include "data/printable.hpp"
 #include "train/banner.hpp"
+#include "train/console.hpp"
 #include "train/counts.hpp"
 
 namespace roundel::train {
 namespace {
-
-constexpr const char* erase_line = "\r\x1b[K";
-
-void write(const std::string& text) {
-  std::fputs(text.c_str(), stdout);
-  std::fflush(stdout);
-}
 
 std::string speed(double rate) {
   return rate < 100 ? fmt::format("{:.1f}", rate) : grouped(std::llround(rate));
@@ -54,7 +48,8 @@ void Progress::update(const Report& report) {
   const std::string figures = fmt::format("loss {:.4f}  {}  {}", report.training.loss(),
                                           time_left(report), throughput(report.samples_per_second));
   if (columns_ == 0) {
-    return print_line(fmt::format("step {}/{}  {}", report.step, settings_.steps, figures));
+    return print_progress(fmt::format("step {}/{}  {}", report.step, settings_.steps, figures),
+                          /*in_place=*/false);
   }
   // A line that wraps cannot be redrawn.
   const auto room = static_cast<std::size_t>(columns_ - 1);
@@ -64,8 +59,7 @@ void Progress::update(const Report& report) {
     line = fmt::format("[{:<{}}] {}", std::string(bar * report.step / settings_.steps, '='), bar,
                        line);
   }
-  write(erase_line + line.substr(0, room));
-  drawn_ = true;
+  print_progress(line.substr(0, room), /*in_place=*/true);
 }
 
 void Progress::end_epoch(const Report& report) {
@@ -87,7 +81,8 @@ void Progress::end_epoch(const Report& report) {
   print_line(line);
 }
 
-void Progress::finish(const Summary& summary, const Profile& profile, const std::string& folder) {
+void Progress::finish(const Summary& summary, const Profile& profile, const std::string& folder,
+                      const std::string& best) {
   const Report& last = summary.last_epoch;
   if (last.step > 0) {
     print_line(fmt::format("trained {} in {:.1f} s; the median step did {}",
@@ -99,6 +94,8 @@ void Progress::finish(const Summary& summary, const Profile& profile, const std:
     print_line("stopped early: the validation loss has not fallen for " +
                counted(settings_.patience, "epoch"));
   }
+  if (!summary.learning_warning.empty()) print_line("caution " + summary.learning_warning);
+  if (!best.empty()) print_line("the best weights are " + best);
   print_line("results are in " + folder);
 }
 
@@ -122,12 +119,7 @@ void Progress::show(const Profile& profile) {
 
 void Progress::stop(std::int64_t step, const std::string& cause, const std::string& folder) {
   print_line(fmt::format("saved and stopped at step {} of {}: {}. Continue with --resume --out {}",
-                         step, settings_.steps, cause, folder));
-}
-
-void Progress::clear() {
-  if (drawn_) write(erase_line);
-  drawn_ = false;
+                         step, settings_.steps, cause, data::shell_quoted(folder)));
 }
 
 std::string Progress::throughput(double samples_per_second) const {
@@ -138,11 +130,6 @@ std::string Progress::throughput(double samples_per_second) const {
 std::string Progress::time_left(const Report& report) const {
   const auto steps_left = static_cast<double>(settings_.steps - report.step);
   return duration(report.seconds * steps_left / static_cast<double>(report.step)) + " left";
-}
-
-void Progress::print_line(const std::string& text) {
-  clear();
-  write(text + "\n");
 }
 
 }  // namespace roundel::train

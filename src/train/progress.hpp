@@ -23,24 +23,22 @@ class Progress {
   bool due(double seconds) const { return seconds >= next_update_; }
   void update(const Report& report);
   void end_epoch(const Report& report);
-  void finish(const Summary& summary, const Profile& profile, const std::string& folder);
+  /// `best` describes the file of the best weights, if there is one.
+  void finish(const Summary& summary, const Profile& profile, const std::string& folder,
+              const std::string& best);
   /// The split of a step and the verdict, if this job has made any steps.
   void show(const Profile& profile);
   void stop(std::int64_t step, const std::string& cause, const std::string& folder);
-  /// Removes the redrawn line, so that a message can take its place.
-  void clear();
 
  private:
   double interval() const { return columns_ > 0 ? 0.2 : 10; }
   std::string throughput(double samples_per_second) const;
   std::string time_left(const Report& report) const;
-  void print_line(const std::string& text);
 
   const Settings& settings_;
   int ranks_;
   int columns_;
   double next_update_ = 0;
-  bool drawn_ = false;
 };
 
 }  // namespace roundel::train

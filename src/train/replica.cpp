@@ -6,7 +6,6 @@
 #include <set>
 
 #include "nn/random.hpp"
-#include "train/file_deadline.hpp"
 #include "train/sample_order.hpp"
 
 namespace roundel::train {
@@ -19,12 +18,6 @@ Score score_of(const double* totals, std::int64_t samples, std::int64_t corrupt)
           totals[nn::total_targets],
           samples,
           corrupt};
-}
-
-const data::Batch& next_batch(data::Prefetcher& batches, const char* purpose) {
-  if (batches.ready_within(unwatched_wait)) return batches.next();
-  const CallDeadline deadline = file_deadline(purpose);
-  return batches.next();
 }
 
 nn::HostBatch view_of(const data::Batch& batch, nn::SampleType type) {
@@ -51,10 +44,14 @@ Replica::Replica(Context& context, nn::Kernels& kernels, const Settings& setting
       timer_(context, [&kernels] { return kernels.make_stopwatch(); }),
       steps_(start.step),
       samples_(start.totals.score.samples),
-      skipped_(context),
-      prefetcher_(*inputs.training, settings.capacity, (settings.steps - steps_) * settings.passes,
-                  SampleOrder(settings, inputs.lengths, context.rank(), context.size(), steps_),
-                  prefetch_options(*inputs.training, settings.augment)) {
+      agrees_on_reads_first_(context.gpu() >= 0 ||
+                             settings.exchange.compression == Compression::powersgd) {
+  training_batches_.start(
+      *inputs.training,
+      std::make_unique<data::Prefetcher>(
+          *inputs.training, settings.capacity, (settings.steps - steps_) * settings.passes,
+          SampleOrder(settings, inputs.lengths, context.rank(), context.size(), steps_),
+          prefetch_options(*inputs.training, settings.augment)));
   if (settings.sync_bn && context.size() > 1) sum_over_ranks_ = timed_sum("batch norm");
   exchange_.attach(network_.parameters(), steps_);
   if (settings.passes > 1) {
@@ -124,10 +121,8 @@ data::Range Replica::validation_share(const data::Dataset& dataset) const {
 void Replica::rehearse(const Inputs& inputs) {
   std::set<std::int64_t, std::greater<>> sizes{settings_.capacity};
   for (const std::int64_t step : {std::int64_t{0}, settings_.batching.steps_per_epoch() - 1}) {
-    const data::Range share =
-        settings_.batching.batch_of(step).part(context_.rank(), context_.size());
     for (const int pass : {0, settings_.passes - 1}) {
-      sizes.insert(share.part(pass, settings_.passes).size);
+      sizes.insert(settings_.micro_batch(step, pass, context_.rank(), context_.size()).size);
     }
   }
   // As tokens these are sequences of full length, and as floats or pixels next to nothing.
@@ -157,20 +152,32 @@ void Replica::rehearse(const Inputs& inputs) {
   score();                          // Waits for all that.
 }
 
-bool Replica::step(const StopWish& wants_stop) {
-  wants_stop_ = &wants_stop;
+Replica::StepResult Replica::step(const Wish& wants_pause, const Wish& wants_stop) {
+  static const data::Batch no_samples;
+  wants_pause_ = &wants_pause;
   const data::Range global = settings_.batching.batch_of(steps_);
   timer_.begin_step();
   bool has_gradients = false;
   for (int pass = 0; pass < settings_.passes; ++pass) {
-    const data::Batch& batch = next_batch(prefetcher_, "for a batch of --data");
-    skipped_.note(batch);
+    // A rank that cannot read still takes part in the step's collectives, with no samples.
+    const data::Batch* read = training_batches_.next(wants_stop);
+    const data::Batch& batch = read != nullptr ? *read : no_samples;
+    const bool last = pass == settings_.passes - 1;
+    if (last && agrees_on_reads_first_) {
+      any_read_failed_ = read == nullptr ? 1 : 0;
+      read_agreement_ = context_.allreduce_async(Tensor(&any_read_failed_, {1}), Reduction::max,
+                                                 "batch was read");
+    }
     timer_.end_phase(&PhaseTimes::data);
-    run_pass(batch, has_gradients, pass == settings_.passes - 1);
+    run_pass(batch, has_gradients, last);
     has_gradients = has_gradients || !batch.indices.empty();
     timer_.end_phase(&PhaseTimes::compute);
   }
+  if (any_read_failed_ != 0) return StepResult::abandoned;
   timer_.exchange([this] { exchange_.wait(); });
+  float vote_count = 0;
+  if (!agrees_on_reads_first_) kernels_.download(&vote_count, votes());
+  if (vote_count < 0) return StepResult::abandoned;
   // The update follows the whole backward pass, so no weight changes before its last reader.
   optimizer_.step(settings_.schedule.rate(steps_), totals(), sample_weight(), teamwork_);
   if (settings_.optimizer.scales_loss) optimizer_.rescale(exchange_.compression_state());
@@ -180,19 +187,28 @@ bool Replica::step(const StopWish& wants_stop) {
   ++steps_;
   samples_ += global.size;
 
-  float votes = 0;
-  if (voted_) kernels_.download(&votes, stop_votes());
-  return votes == static_cast<float>(context_.size());
+  if (voted_) kernels_.download(&vote_count, votes());
+  return vote_count == static_cast<float>(context_.size()) ? StepResult::made_and_all_want_pause
+                                                           : StepResult::made;
 }
 
 void Replica::vote() {
   static constexpr float yes = 1;
-  voted_ = (*wants_stop_)();
-  if (voted_) {
-    kernels_.upload(stop_votes(), &yes);
+  // This makes the sum negative, whatever the other ranks vote.
+  static constexpr float read_failed = -1e9F;
+  voted_ = (*wants_pause_)();
+  if (voted_ || training_batches_.has_failed()) {
+    kernels_.upload(votes(), training_batches_.has_failed() ? &read_failed : &yes);
   } else {
-    kernels_.zero(stop_votes());
+    kernels_.zero(votes());
   }
+}
+
+/// Whether the gradients may be exchanged: false once the ranks know that one could not read.
+bool Replica::reads_are_agreed() {
+  if (read_agreement_) timer_.exchange([this] { read_agreement_->wait(); });
+  read_agreement_.reset();
+  return any_read_failed_ == 0;
 }
 
 void Replica::run_pass(const data::Batch& batch, bool adds, bool last) {
@@ -227,6 +243,7 @@ void Replica::run_pass(const data::Batch& batch, bool adds, bool last) {
 
 void Replica::finish_gradient(std::size_t index, bool adds, bool last) {
   if (last) {
+    if (!reads_are_agreed()) return;
     if (adds) kernels_.add(exchanged_[index], accumulated_[index].span());
     if (index == exchanged_.size() - 1) vote();
     timer_.gradient_ready(index);
@@ -238,7 +255,7 @@ void Replica::finish_gradient(std::size_t index, bool adds, bool last) {
 }
 
 // Each rank gets its own weights back, so that when a run validates does not change its course.
-Score Replica::validate(const data::Dataset& dataset, const StopWish& wants_stop) {
+Score Replica::validate(const data::Dataset& dataset, const Wish& wants_stop) {
   if (!exchange_.weights_differ()) return score_share(dataset, wants_stop);
   const std::vector<float> own = network_.weights();
   network_.set_weights(weights());
@@ -247,29 +264,33 @@ Score Replica::validate(const data::Dataset& dataset, const StopWish& wants_stop
   return score;
 }
 
-Score Replica::score_share(const data::Dataset& dataset, const StopWish& wants_stop) {
+Score Replica::score_share(const data::Dataset& dataset, const Wish& wants_stop) {
   const data::Range share = validation_share(dataset);
   const data::Batching batching{share.size, settings_.capacity};
-  data::Prefetcher batches(
-      dataset, settings_.capacity, batching.steps_per_epoch(),
-      [&](std::int64_t number, std::vector<std::int64_t>& indices) {
-        const data::Range range = batching.batch_of(number);
-        indices.resize(range.size);
-        std::iota(indices.begin(), indices.end(), share.begin + range.begin);
-      },
-      prefetch_options(dataset, false));
+  validation_batches_.start(
+      dataset, std::make_unique<data::Prefetcher>(
+                   dataset, settings_.capacity, batching.steps_per_epoch(),
+                   [share, batching](std::int64_t number, std::vector<std::int64_t>& indices) {
+                     const data::Range range = batching.batch_of(number);
+                     indices.resize(range.size);
+                     std::iota(indices.begin(), indices.end(), share.begin + range.begin);
+                   },
+                   prefetch_options(dataset, false)));
   enum : std::uint8_t { sample_count = nn::total_count, corrupt_count, sum_count };
   std::array<double, sum_count> sums{};
   kernels_.upload(validation_totals_.span(), sums.data());
   for (std::int64_t left = batching.steps_per_epoch(); left > 0 && !wants_stop(); --left) {
-    const data::Batch& batch = next_batch(batches, "for a batch of validation data");
-    skipped_.note(batch);
+    const data::Batch* read = validation_batches_.next(wants_stop);
+    if (read == nullptr) break;
+    const data::Batch& batch = *read;
     sums[sample_count] += static_cast<double>(batch.indices.size() + batch.skipped.size());
     sums[corrupt_count] += static_cast<double>(batch.skipped.size());
     if (batch.indices.empty()) continue;
     network_.evaluate(view_of(batch, dataset.type()), batch_totals_.span());
     kernels_.add(validation_totals_.span(), batch_totals_.span());
   }
+  // After the last batch no thread is reading, and the memory can go at once.
+  if (sums[sample_count] == static_cast<double>(share.size)) validation_batches_.close();
   kernels_.download(sums.data(), validation_totals_.span());
   context_.allreduce(sums, Reduction::sum, "validation");
   return score_of(sums.data(), std::llround(sums[sample_count]), std::llround(sums[corrupt_count]));

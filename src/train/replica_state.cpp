@@ -1,6 +1,7 @@
 #include "train/replica_state.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <stdexcept>
 #include <utility>
 
@@ -59,7 +60,14 @@ TensorLayout ReplicaState::layout() const {
 void ReplicaState::load(InitialValues values, bool with_moments) {
   const std::vector<Spans> kinds = with_moments ? moments() : std::vector<Spans>();
   values.common.resize(count_of(parameters_) * (1 + kinds.size()));
+  // Without the barriers rank 0 would time the others' lateness, or only its own sending.
+  context_.barrier("initial weights begin");
+  const auto start = std::chrono::steady_clock::now();
   context_.broadcast(values.common, 0, "initial weights");
+  context_.barrier("initial weights end");
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  if (context_.size() > 1)
+    seconds_per_value_ = taken.count() / static_cast<double>(values.common.size());
   float* next = values.common.data();
   const auto next_whole = [&] {
     Spans whole;
@@ -107,6 +115,20 @@ void ReplicaState::copy(std::span<float> target) {
   }
   copy_common(target.empty() ? target : target.first(common));
   if (own_parts() > 0) copy_own(target.empty() ? target : target.subspan(common));
+}
+
+// An allreduce sends each value about twice, and rank 0 receives every other rank's own part.
+double ReplicaState::expected_copy_seconds() const {
+  const std::size_t common = count_values(state_layout(settings_));
+  std::size_t values = count_of(own_tensors()) * (own_parts() == 1 ? 2 : own_parts());
+  if (settings_.exchange.local_steps > 0) values += 2 * common;
+  if (settings_.exchange.sharded) values += common;
+  return seconds_per_value_ * static_cast<double>(values);
+}
+
+double ReplicaState::expected_averaging_seconds() const {
+  if (settings_.exchange.local_steps == 0) return 0;
+  return seconds_per_value_ * 2 * static_cast<double>(count_of(parameters_));
 }
 
 void ReplicaState::copy_common(std::span<float> target) {

@@ -36,6 +36,11 @@ class ReplicaState {
   /// `target` is empty on the ranks that do not save. Waits for the back end.
   void copy(std::span<float> target);
 
+  /// How long the communication of copy() may be expected to take, and that of an averaging of the
+  /// weights under local SGD. They are scaled from the broadcast in load().
+  double expected_copy_seconds() const;
+  double expected_averaging_seconds() const;
+
  private:
   /// For each kind of moment, this rank's shards of it.
   std::vector<Spans> moments() const;
@@ -56,6 +61,7 @@ class ReplicaState {
   Exchange& exchange_;
   Spans parameters_;
   const nn::Optimizer& optimizer_;
+  double seconds_per_value_ = 0;
 };
 
 }  // namespace roundel::train

@@ -22,6 +22,11 @@ struct Score {
   double loss() const { return loss_sum / targets; }
   double accuracy() const { return correct / targets; }
   double top_five_accuracy() const { return in_top_five / targets; }
+  /// The higher accuracy wins, and of equals the lower loss.
+  bool is_better_than(const Score& other) const {
+    return accuracy() != other.accuracy() ? accuracy() > other.accuracy() : loss() < other.loss();
+  }
+
   Score since(const Score& earlier) const {
     return {loss_sum - earlier.loss_sum,       correct - earlier.correct,
             in_top_five - earlier.in_top_five, targets - earlier.targets,
@@ -78,6 +83,7 @@ struct Summary {
   std::int64_t skipped_steps = 0;
   float loss_scale = 1;
   bool stopped_early = false;
+  std::string learning_warning;  ///< Empty unless the model does no better than chance.
 };
 
 }  // namespace roundel::train

@@ -16,7 +16,8 @@ namespace {
 constexpr std::array free_flags{"--data",       "--val-data",         "--image-size",
                                 "--batch-size", "--accumulate",       "--epochs",
                                 "--steps",      "--checkpoint-every", "--keep-checkpoints",
-                                "--patience",   "--shard-optimizer"};
+                                "--patience",   "--shard-optimizer",  "--checkpoint-interval",
+                                "--encoding"};
 
 /// These may change with a warning, say to get past a divergence.
 constexpr std::array tunable_flags{
@@ -38,7 +39,8 @@ std::string shown_value(const FlagValues& values, const std::string& flag) {
 /// The next job may start in another folder.
 std::optional<std::string> lasting_path(const std::optional<std::string>& path) {
   if (!path || *path == synthetic) return path;
-  return std::filesystem::absolute(*path).lexically_normal();
+  // It is not normalised: after a link, ".." does not lead back.
+  return std::filesystem::absolute(*path);
 }
 
 std::int64_t saved_count(const RunState& saved, const std::string& flag) {
@@ -100,6 +102,8 @@ void record_settings(RunState& state, const Flags& flags, const Settings& settin
   set_if_given("--clip-norm", settings.optimizer.clip_norm);
   set_if_given("--clip-value", settings.optimizer.clip_value);
   set_if_given("--checkpoint-every", flags.checkpoint_every);
+  set_if_given("--checkpoint-interval", flags.checkpoint_interval);
+  set_if_given("--encoding", flags.encoding);
   set_if_given("--keep-checkpoints", flags.keep_checkpoints);
 }
 
@@ -160,9 +164,12 @@ std::vector<std::string> check_same_run(const RunState& saved, const RunState& n
     }
   }
   if (differences.empty()) return warnings;
-  throw data::InputError(subject, fmt::format("belongs to another run: {}. To start a new run from "
-                                              "its weights, use --init-from and another --out",
-                                              differences));
+  const char* advice = saved.data == now.data
+                           ? "To start"
+                           : "Put back any file that was removed, even a corrupt one. Or, to start";
+  throw data::InputError(subject, fmt::format("belongs to another run: {}. {} a new run from its "
+                                              "weights, use --init-from and another --out",
+                                              differences, advice));
 }
 
 }  // namespace roundel::train

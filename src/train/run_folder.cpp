@@ -6,10 +6,10 @@
 #include <cmath>
 #include <ctime>
 #include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "roundel/train/input_error.hpp"
+#include "train/output_files.hpp"
 
 namespace roundel::train {
 namespace {
@@ -19,34 +19,48 @@ using Json = nlohmann::ordered_json;
 namespace fs = std::filesystem;
 
 constexpr const char* model_name = "model.safetensors";
+constexpr const char* best_name = "best.safetensors";
 constexpr const char* summary_name = "summary.json";
 constexpr const char* metrics_name = "metrics.jsonl";
 constexpr const char* checkpoints_name = "checkpoints";
 
-std::string make_fresh_folder(const std::string& model) {
+std::string name_of_new_run(const std::string& model) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   std::array<char, 32> stamp{};
   std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
-  const std::string stem = "runs/" + model + "-" + stamp.data();
-  std::error_code error;
-  fs::create_directories("runs", error);
-  for (int attempt = 1; !error; ++attempt) {
+  return "runs/" + model + "-" + stamp.data();
+}
+
+void make_folders(const std::string& path) {
+  change_output("--out " + path, "cannot create the folder", [&] {
+    std::error_code error;
+    fs::create_directories(path, error);
+    return error.value();
+  });
+}
+
+/// Makes a folder named `stem`, or `stem`-2 and so on if that exists.
+std::string make_fresh_folder(const std::string& stem) {
+  for (int attempt = 1;; ++attempt) {
     std::string path = attempt == 1 ? stem : stem + "-" + std::to_string(attempt);
-    if (fs::create_directory(path, error)) return path;
+    bool is_new = false;
+    change_output(path, "cannot create the folder; choose another with --out", [&] {
+      std::error_code error;
+      is_new = fs::create_directories(path, error);
+      return error.value();
+    });
+    if (is_new) return path;
   }
-  throw InputError(stem,
-                   "cannot create the folder: " + error.message() + ". Choose another with --out");
 }
 
 bool holds(const std::string& folder, const char* name) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(fs::path(folder) / name, ignored));
+  return data::link_status(fs::path(folder) / name).has_value();
 }
 
 /// The name of any file that a run has left in the folder, or null.
 const char* earlier_output(const std::string& folder) {
-  for (const char* name : {model_name, summary_name, metrics_name, checkpoints_name}) {
+  for (const char* name : {model_name, summary_name, metrics_name, checkpoints_name, best_name}) {
     if (holds(folder, name)) return name;
   }
   return nullptr;
@@ -87,21 +101,20 @@ RunFolder::RunFolder(std::string path, std::chrono::milliseconds patience)
     : path_(std::move(path)), lock_(path_, patience) {}
 
 RunFolder RunFolder::create(const std::optional<std::string>& path, const std::string& model) {
-  const std::string chosen = path ? *path : make_fresh_folder(model);
-  std::error_code error;
-  fs::create_directories(chosen, error);
-  if (error) throw InputError("--out " + chosen, "cannot create the folder: " + error.message());
+  const std::string chosen = path ? *path : make_fresh_folder(name_of_new_run(model));
+  make_folders(chosen);
   // A folder that is refused gains no lock file.
   if (!holds(chosen, FolderLock::file_name)) refuse_earlier_output(chosen);
   RunFolder folder(chosen, {});
   refuse_earlier_output(chosen);
   // Where there are no locks, this stops one of two new jobs that get this far together.
-  const data::Descriptor metrics(
-      ::open(folder.file(metrics_name).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (metrics.number() < 0) {
-    throw InputError("--out " + chosen, "cannot write: " + data::system_message());
-  }
+  open_output(folder.file(metrics_name), O_WRONLY | O_CREAT | O_EXCL);
   return folder;
+}
+
+RunFolder RunFolder::create_beside(const std::string& path) {
+  const fs::path folder = (fs::absolute(path) / "").lexically_normal().parent_path();
+  return create(make_fresh_folder(folder.string() + "-rescued"), "");
 }
 
 std::optional<RunFolder> RunFolder::reopen(const std::string& path) {
@@ -116,22 +129,24 @@ std::string RunFolder::model_path() const { return file(model_name); }
 
 std::string RunFolder::checkpoints_path() const { return file(checkpoints_name); }
 
+std::string RunFolder::best_path() const { return file(best_name); }
+
+bool RunFolder::holds_model() const { return holds(path_, model_name) || holds(path_, best_name); }
+
 std::optional<RunFolder::FinishedRun> RunFolder::finished_run() const {
-  if (!holds(path_, model_name)) return std::nullopt;
+  if (!holds(path_, model_name) || !holds(path_, summary_name)) return std::nullopt;
   try {
-    const Json json = Json::parse(std::ifstream(file(summary_name)));
+    const Json json = Json::parse(read_output(file(summary_name)));
     return FinishedRun{json.at("model").get<std::string>(), json.at("steps").get<std::int64_t>()};
-  } catch (const std::exception&) {  // Unreadable, or not what a run writes.
+  } catch (const Json::exception&) {  // It is not what a run writes.
     return std::nullopt;
   }
 }
 
 MetricsLog RunFolder::begin(const RunState& start) const {
-  std::error_code error;
-  fs::remove(file(summary_name), error);
+  remove_output(file(summary_name));
   // An earlier model stays until it is replaced, unless it is that of a run of no steps.
-  if (!error && start.step == 0) fs::remove(model_path(), error);
-  if (error) throw InputError("--out " + path_, "cannot write: " + error.message());
+  if (start.step == 0) remove_output(model_path());
   return {file(metrics_name), start};
 }
 
@@ -162,6 +177,8 @@ void RunFolder::write_summary(const Summary& summary, const Profile& profile) co
   json["skipped_steps"] = summary.skipped_steps;
   json["loss_scale"] = summary.loss_scale;
   json["stopped_early"] = summary.stopped_early;
+  json["learning_warning"] =
+      summary.learning_warning.empty() ? Json() : Json(summary.learning_warning);
   json["peak_rss_mib"] = summary.peak_rss_mib;
   json["step_ms"] = in_milliseconds(summary.step_times);
   add_profile(json, profile);

@@ -92,14 +92,32 @@ void read_fields(const Json& json, Value& value) {
 
 }  // namespace
 
+// JSON holds only UTF-8, and a path may be any bytes. So such a value is stored a second time, as
+// an array of its bytes.
 void to_json(Json& json, const RunState& state) {
   RunState copy = state;
   write_fields(json, copy);
+  for (const auto& [flag, value] : state.flags) {
+    if (Json::parse(dump_record(value)) == value) continue;
+    json["flag_bytes"][flag] = std::vector<std::uint8_t>(value.begin(), value.end());
+  }
+  if (!state.corrupt_probes.empty()) json["corrupt_probes"] = state.corrupt_probes;
 }
 
-void from_json(const Json& json, RunState& state) { read_fields(json, state); }
+void from_json(const Json& json, RunState& state) {
+  read_fields(json, state);
+  for (const auto& [flag, bytes] :
+       json.value("flag_bytes", std::map<std::string, std::vector<std::uint8_t>>())) {
+    state.flags[flag].assign(bytes.begin(), bytes.end());
+  }
+  state.corrupt_probes = json.value("corrupt_probes", state.corrupt_probes);
+}
 
-std::string encode(const RunState& state) { return Json(state).dump(); }
+std::string dump_record(const Json& json) {
+  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
+std::string encode(const RunState& state) { return dump_record(state); }
 
 RunState decode_run_state(const std::string& text) { return Json::parse(text).get<RunState>(); }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
+#include <vector>
 
 #include "nn/step_state.hpp"
 #include "train/reports.hpp"
@@ -24,6 +25,8 @@ using FlagValues = std::map<std::string, std::string>;
 struct RunState {
   FlagValues flags;  ///< As resolved.
   FlagValues data;   ///< The identities of --data and --val-data.
+  /// By the same flags, the samples that those identities leave out because they were corrupt.
+  std::map<std::string, std::vector<std::int64_t>> corrupt_probes;
   std::int64_t schedule_steps = 0;
   std::string vocabulary;  ///< Of a model of dialogues.
 
@@ -51,6 +54,9 @@ struct RunState {
 /// These spell out the checkpoint format. Reading ignores fields that it does not know.
 void to_json(nlohmann::ordered_json& json, const RunState& state);
 void from_json(const nlohmann::ordered_json& json, RunState& state);
+
+/// As text, in which bytes that are not UTF-8 are replaced.
+std::string dump_record(const nlohmann::ordered_json& json);
 
 /// For sending to other ranks.
 std::string encode(const RunState& state);

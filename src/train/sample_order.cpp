@@ -24,8 +24,8 @@ void SampleOrder::operator()(std::int64_t pass, std::vector<std::int64_t>& indic
     data::shuffle_epoch(order_, settings_.seed, epoch);
     if (!lengths_.empty()) group_by_length(epoch);
   }
-  const data::Range share = settings_.batching.batch_of(step).part(rank_, ranks_);
-  const data::Range own = share.part(pass % settings_.passes, settings_.passes);
+  const data::Range own =
+      settings_.micro_batch(step, static_cast<int>(pass % settings_.passes), rank_, ranks_);
   indices.assign(order_.begin() + own.begin, order_.begin() + own.begin + own.size);
 }
 

@@ -1,7 +1,6 @@
 #include "train/settings.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -46,34 +45,6 @@ void check_graph(const Settings& settings, int classes) {
   }
 }
 
-/// Refuses what is certain not to fit, which the kernel would answer by killing some process.
-void check_memory(const Settings& settings, const Flags& flags) {
-  constexpr double gibibyte = 1 << 30;
-  const double memory = static_cast<double>(::sysconf(_SC_PHYS_PAGES)) *
-                        static_cast<double>(::sysconf(_SC_PAGESIZE)) / gibibyte;
-  // Weights, gradients, a moment and the copy that is loaded or saved.
-  const double model = 4.0 * sizeof(float) * static_cast<double>(settings.graph.weight_count());
-  if (model / gibibyte > memory) {
-    throw InputError("--model",
-                     fmt::format("{} on samples of {} with {} classes needs at least "
-                                 "{:.0f} GiB on each rank; this machine has {:.0f}",
-                                 settings.model, describe(settings.graph.input()),
-                                 settings.graph.output().channels, model / gibibyte, memory));
-  }
-  double elements = 0;
-  for (const nn::Node& node : settings.graph.nodes()) {
-    elements += static_cast<double>(node.output.count());
-  }
-  // Fused layers keep only a part of their activations.
-  const double batch = sizeof(float) * elements / 4 * settings.capacity / gibibyte;
-  if (batch > memory) {
-    throw InputError(flags.batch_size ? "--batch-size" : "--global-batch",
-                     fmt::format("{} samples at a time need at least {:.0f} GiB on each rank; this "
-                                 "machine has {:.0f}. Take a smaller batch, or --accumulate",
-                                 settings.capacity, batch, memory));
-  }
-}
-
 double default_rate(const models::Recipe& recipe, const Settings& settings, int ranks) {
   if (nn::is_adam(settings.optimizer.kind)) return recipe.adam_rate;
   std::int64_t batch = std::min(settings.batching.global_batch, settings.batching.samples);
@@ -83,6 +54,8 @@ double default_rate(const models::Recipe& recipe, const Settings& settings, int 
   return recipe.sgd_rate * static_cast<double>(batch) / static_cast<double>(recipe.global_batch);
 }
 
+// With --sync-bn the samples of a pass are normalised together, so only --accumulate may set the
+// number of passes. Otherwise it is fitted to the rank count, to bound a rank's memory.
 void choose_batches(Settings& settings, const Flags& flags, int ranks,
                     std::optional<std::int64_t> kept_global_batch) {
   std::int64_t& global_batch = settings.batching.global_batch;
@@ -90,25 +63,96 @@ void choose_batches(Settings& settings, const Flags& flags, int ranks,
   if (!flags.batch_size) {
     global_batch =
         flags.global_batch.value_or(kept_global_batch.value_or(flags.model->recipe.global_batch));
-    if (!flags.accumulate) {
+    if (!flags.accumulate && !settings.sync_bn) {
       const std::int64_t share = settings.batching.batch_of(0).part(0, ranks).size;
       settings.passes = static_cast<int>((share - 1) / flags.model->recipe.most_in_a_pass + 1);
     }
   } else {
-    // Fewer ranks make more passes rather than larger ones, which might not fit in memory.
     const std::int64_t at_once = *flags.batch_size * ranks;
     global_batch = kept_global_batch.value_or(at_once * settings.passes);
-    settings.passes =
-        std::max(settings.passes, static_cast<int>((global_batch + at_once - 1) / at_once));
+    if (!settings.sync_bn) {
+      settings.passes =
+          std::max(settings.passes, static_cast<int>((global_batch + at_once - 1) / at_once));
+    }
   }
-  settings.capacity =
-      static_cast<int>(settings.batching.batch_of(0).part(0, ranks).part(0, settings.passes).size);
+  settings.capacity = static_cast<int>(settings.micro_batch(0, 0, 0, ranks).size);
+}
+
+/// Whether, in that step, some pass normalises a single sample.
+bool normalises_one_sample(const Settings& settings, std::int64_t step, int ranks) {
+  const int groups = settings.sync_bn ? 1 : ranks;
+  const data::Range batch = settings.batching.batch_of(step);
+  // Micro-batches differ in size by at most one, so the smallest that is not empty tells.
+  return batch.size < 2 * static_cast<std::int64_t>(groups) * settings.passes;
+}
+
+/// A batch norm over one value gives its shift whatever the input, so no layer before it learns.
+void check_batch_norm(Settings& settings, int ranks) {
+  const auto norm = std::ranges::find_if(settings.graph.nodes(), [](const nn::Node& node) {
+    return std::holds_alternative<nn::BatchNorm>(node.layer) && node.input.area() == 1;
+  });
+  if (norm == settings.graph.nodes().end() || settings.steps == 0) return;
+  const std::string cause =
+      fmt::format("with samples of {}, a batch norm of {} then sees one value a channel",
+                  describe(settings.graph.input()), settings.model);
+  const char* remedy = settings.sync_bn || ranks == 1
+                           ? "Take a larger batch or larger images, or split a step into fewer "
+                             "passes; --sync-bn only joins the samples of different ranks"
+                           : "Pass --sync-bn, or take a larger batch or larger images";
+  if (normalises_one_sample(settings, 0, ranks)) {
+    throw InputError("--batch-size or --global-batch",
+                     fmt::format("leaves a micro-batch of one sample; {}, and the layers before it "
+                                 "cannot learn. {}",
+                                 cause, remedy));
+  }
+  const std::int64_t last = settings.batching.steps_per_epoch() - 1;
+  if (last < settings.steps && normalises_one_sample(settings, last, ranks)) {
+    settings.notes.push_back(fmt::format(
+        "the short last batch of each epoch leaves a micro-batch of one sample; {}, and the layers "
+        "before it learn nothing from that sample. Another --global-batch{} avoids it",
+        cause, settings.sync_bn || ranks == 1 ? "" : ", or --sync-bn,"));
+  }
+}
+
+// Stopping early leaves the schedule alone, so a short run is the start of the full one.
+void choose_schedule(Settings& settings, const Flags& flags, int ranks, bool is_resumed) {
+  constexpr double max_share_of_warmup = 0.2;
+  const models::Recipe& recipe = flags.model->recipe;
+  const std::int64_t steps_per_epoch = settings.batching.steps_per_epoch();
+  const std::int64_t total_steps =
+      std::max(settings.planned_epochs * steps_per_epoch, settings.steps);
+  const double epochs = static_cast<double>(total_steps) / static_cast<double>(steps_per_epoch);
+  const nn::ScheduleKind kind = flags.schedule.value_or(recipe.schedule);
+  settings.warmup_epochs = flags.warmup_epochs.value_or(
+      kind == nn::ScheduleKind::constant
+          ? 0
+          : std::min(recipe.warmup_epochs, max_share_of_warmup * epochs));
+  const std::int64_t warmup_steps =
+      std::llround(std::min(settings.warmup_epochs * static_cast<double>(steps_per_epoch), 1e18));
+  settings.schedule = {kind, flags.lr.value_or(default_rate(recipe, settings, ranks)), warmup_steps,
+                       total_steps};
+  // A resumed run inherits its warm-up as if it were given, and --steps may only pause it.
+  const std::int64_t length = is_resumed ? total_steps : settings.steps;
+  if (flags.warmup_epochs && settings.steps > 0 && warmup_steps > length) {
+    settings.notes.push_back(fmt::format(
+        "--warmup-epochs {:g} is {} steps, but the run has only {}, so the rate never reaches {:g}",
+        settings.warmup_epochs, warmup_steps, length, settings.schedule.peak_rate));
+  }
 }
 
 }  // namespace
 
+// With --sync-bn the step is cut into passes first, so that the samples which are normalised
+// together do not depend on the rank count.
+data::Range Settings::micro_batch(std::int64_t step, int pass, int rank, int ranks) const {
+  const data::Range batch = batching.batch_of(step);
+  return sync_bn ? batch.part(pass, passes).part(rank, ranks)
+                 : batch.part(rank, ranks).part(pass, passes);
+}
+
 Settings resolve_settings(const Flags& flags, const Inputs& inputs, int ranks,
                           std::optional<std::int64_t> kept_global_batch) {
+  check_flags_suit_model(flags);
   const models::Recipe& recipe = flags.model->recipe;
   Settings settings;
   settings.model = flags.model->name;
@@ -131,14 +175,14 @@ Settings resolve_settings(const Flags& flags, const Inputs& inputs, int ranks,
   settings.shuffle = !flags.no_shuffle;
   settings.checkpoint_every = flags.checkpoint_every.value_or(0);
 
+  settings.checkpoint_interval = flags.checkpoint_interval.value_or(settings.checkpoint_interval);
   settings.batching.samples = inputs.training->size();
   choose_batches(settings, flags, ranks, kept_global_batch);
-  check_memory(settings, flags);
 
-  const std::int64_t steps_per_epoch = settings.batching.steps_per_epoch();
   settings.planned_epochs = flags.epochs.value_or(recipe.epochs);
-  const std::int64_t planned = settings.planned_epochs * steps_per_epoch;
-  settings.steps = flags.steps.value_or(planned);
+  settings.steps =
+      flags.steps.value_or(settings.planned_epochs * settings.batching.steps_per_epoch());
+  check_batch_norm(settings, ranks);
   settings.optimizer = {flags.optimizer.value_or(recipe.optimizer),
                         flags.momentum.value_or(recipe.momentum),
                         flags.weight_decay.value_or(recipe.weight_decay),
@@ -146,14 +190,7 @@ Settings resolve_settings(const Flags& flags, const Inputs& inputs, int ranks,
                         flags.clip_value,
                         flags.precision == nn::Precision::fp16};
 
-  // Stopping early leaves the schedule alone, so a short run is the start of the full one.
-  const nn::ScheduleKind kind = flags.schedule.value_or(recipe.schedule);
-  settings.warmup_epochs =
-      flags.warmup_epochs.value_or(kind == nn::ScheduleKind::constant ? 0 : recipe.warmup_epochs);
-  const double warmup_steps =
-      std::min(settings.warmup_epochs * static_cast<double>(steps_per_epoch), 1e18);
-  settings.schedule = {kind, flags.lr.value_or(default_rate(recipe, settings, ranks)),
-                       std::llround(warmup_steps), std::max(planned, settings.steps)};
+  choose_schedule(settings, flags, ranks, kept_global_batch.has_value());
   return settings;
 }
 
@@ -192,6 +229,7 @@ std::string fingerprint(const Settings& settings, const Inputs& inputs) {
   line("--seed", settings.seed);
   line("--no-shuffle", !settings.shuffle);
   line("--checkpoint-every", settings.checkpoint_every);
+  line("--checkpoint-interval", fmt::format("{} s", settings.checkpoint_interval));
   return text;
 }
 

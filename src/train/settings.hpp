@@ -25,7 +25,7 @@ struct Settings {
   ExchangeMethod exchange;
   data::Batching batching{1, 1};
   int passes = 1;    ///< Forward and backward passes that a rank splits its share of a step into.
-  int capacity = 1;  ///< The most samples in one pass.
+  int capacity = 1;  ///< The largest micro-batch: the most samples in one pass.
   std::int64_t steps = 0;
   std::int64_t planned_epochs = 0;  ///< What the schedule spans, unless `steps` is more.
   double warmup_epochs = 0;
@@ -37,7 +37,11 @@ struct Settings {
   int patience = 0;                   ///< Epochs; 0 never stops early.
   std::int64_t checkpoint_every = 0;  ///< Steps; 0 for the ends of epochs only.
 
-  std::vector<std::string> notes;  ///< Warnings for one rank to print.
+  double checkpoint_interval = 600;  ///< Seconds.
+  std::vector<std::string> notes;    ///< Warnings for one rank to print.
+
+  /// The positions in the epoch's order that a rank trains on in one pass of a step.
+  data::Range micro_batch(std::int64_t step, int pass, int rank, int ranks) const;
 
   /// The last may be cut short.
   std::int64_t epochs() const { return steps == 0 ? 0 : batching.epoch_of(steps - 1) + 1; }

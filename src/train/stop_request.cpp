@@ -1,9 +1,13 @@
 #include "train/stop_request.hpp"
 
+#include <fmt/core.h>
+
 #include <array>
 #include <csignal>
 
-#include "train/stop_signals.hpp"
+#include "roundel/launch.hpp"
+#include "train/console.hpp"
+#include "train/job_end.hpp"
 
 namespace roundel::train {
 namespace {
@@ -19,20 +23,27 @@ void send_notice(int rank) {
   MPI_Request_free(&request);
 }
 
-bool take_notice() {
+void receive_notice() {
+  MPI_Recv(nullptr, 0, MPI_BYTE, MPI_ANY_SOURCE, stop_notice_tag, MPI_COMM_WORLD,
+           MPI_STATUS_IGNORE);
+}
+
+bool notice_has_arrived() {
   int found = 0;
-  MPI_Status status{};
   // Open MPI reads the network only after a probe has failed, so the second may find more.
   for (int probe = 0; probe < 2 && found == 0; ++probe) {
-    MPI_Iprobe(MPI_ANY_SOURCE, stop_notice_tag, MPI_COMM_WORLD, &found, &status);
+    MPI_Iprobe(MPI_ANY_SOURCE, stop_notice_tag, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
   }
-  if (found == 0) return false;
-  MPI_Recv(nullptr, 0, MPI_BYTE, status.MPI_SOURCE, stop_notice_tag, MPI_COMM_WORLD,
-           MPI_STATUS_IGNORE);
-  return true;
+  return found != 0;
 }
 
 }  // namespace
+
+void StopRequest::listen() {
+  defer_termination();
+  if (context_.rank() == 0)
+    watcher_.emplace([this](int number) { announce(cause_of_signal(number)); });
+}
 
 bool StopRequest::pending() {
   const bool told = receive_notices();
@@ -41,41 +52,93 @@ bool StopRequest::pending() {
   if (cause_ == none && told) cause_ = another_rank;
   if (cause_ == none) return false;
   if (context_.rank() == 0 || !told) send_notices();
+  announce(cause_);
   return true;
 }
 
 std::optional<std::string> StopRequest::agree() {
   pending();
-  int cause = cause_;
+  int cause = data_is_unreadable_ ? unreadable_data : cause_;
   context_.allreduce(Tensor(&cause, {1}), Reduction::max, "stop");
   if (cause == none) return std::nullopt;
+  announce(static_cast<Cause>(cause));
+  return describe(static_cast<Cause>(cause));
+}
+
+void StopRequest::close() {
+  watcher_.reset();
+  const bool is_root = context_.rank() == 0;
+  std::array<int, 2> senders{};  // Rank 0, and the others.
+  senders[is_root ? 0 : 1] = has_sent_ ? 1 : 0;
+  context_.allreduce(senders, Reduction::sum, "stop notices");
+  const int expected = senders[is_root ? 1 : 0];
+  if (notices_received_ == expected) return;
+  const CallDeadline deadline("for the other ranks' stop notices", on_failure(end_job_after));
+  for (; notices_received_ < expected; ++notices_received_) receive_notice();
+}
+
+StopRequest::Cause StopRequest::cause_of_signal(int number) {
+  switch (number) {
+    case SIGTERM:
+      return termination;
+    case SIGINT:
+      return interrupt;
+    case SIGHUP:
+      return hang_up;
+    case SIGPIPE:
+      return closed_pipe;
+    default:
+      return user_signal;
+  }
+}
+
+std::string StopRequest::describe(Cause cause) {
   constexpr std::array reasons{"",
                                "another rank asked",
                                "--time-limit is near",
                                "the Slurm job's end time is near",
                                "SIGUSR1 was received",
-                               "SIGTERM was received"};
+                               "the output was closed",
+                               "SIGHUP was received",
+                               "SIGINT was received",
+                               "SIGTERM was received",
+                               "the data cannot be read"};
   return reasons.at(cause);
 }
 
 StopRequest::Cause StopRequest::own_cause() const {
-  if (const int number = received_stop_signal()) {
-    return number == SIGTERM ? termination : user_signal;
-  }
+  if (data_is_unreadable_) return unreadable_data;
+  if (const int number = received_stop_signal()) return cause_of_signal(number);
   if (!deadline_ || !deadline_->is_within(lead_)) return none;
   return deadline_->from_slurm ? slurm_end : time_limit;
+}
+
+void StopRequest::announce(Cause cause) {
+  if (context_.rank() != 0 || announced_.exchange(true)) return;
+  std::string line = "Saving, because " + describe(cause);
+  if (cause == time_limit || cause == slurm_end) {
+    line += fmt::format(" ({:.1f} s were kept for that)", lead_);
+  } else if (cause == interrupt) {
+    line += ". Another Ctrl-C quits without saving";
+  } else if (cause == termination && std::getenv("OMPI_COMM_WORLD_RANK") != nullptr) {
+    line +=
+        ". If mpirun sent it, it kills the ranks in about a second, saved or not. It waits for the "
+        "save after SIGUSR1, and under `roundel run`";
+  }
+  print_line(line);
 }
 
 bool StopRequest::receive_notices() {
   const auto now = std::chrono::steady_clock::now();
   if (context_.size() == 1 || now < next_look_) return false;
   next_look_ = now + time_between_looks;
-  bool any = false;
-  while (take_notice()) any = true;
-  return any;
+  const int before = notices_received_;
+  for (; notice_has_arrived(); ++notices_received_) receive_notice();
+  return notices_received_ > before;
 }
 
-void StopRequest::send_notices() const {
+void StopRequest::send_notices() {
+  has_sent_ = true;
   if (context_.rank() != 0) return send_notice(0);
   for (int rank = 1; rank < context_.size(); ++rank) send_notice(rank);
 }

@@ -8,7 +8,7 @@
 
 #include "train/agreement.hpp"
 #include "train/file_deadline.hpp"
-#include "train/stop_signals.hpp"
+#include "train/learning_check.hpp"
 #include "train/weights_file.hpp"
 
 namespace roundel::train {
@@ -50,20 +50,35 @@ TrainingLoop::TrainingLoop(Context& context, PreparedRun run, int terminal_colum
       state_(run_.start),
       stop_request_(context, run_.deadline),
       shown_(run_.start.totals) {
-  if (Outputs* outputs = run_.outputs.get()) {
-    progress_.emplace(run_.settings, context.size(), terminal_columns);
-    writer_.emplace(
-        outputs->checkpoints, replica_.state().layout(), outputs->kept_checkpoints,
-        CheckpointWriter::Hooks{
-            .before_writing = [outputs] { outputs->metrics.sync(); },
-            .warn = [&context](const std::string& text) { context.log(LogLevel::warning, text); }});
+  if (run_.outputs) progress_.emplace(run_.settings, context.size(), terminal_columns);
+  on_all_ranks(&context, [&] {
+    if (!run_.outputs) return;
+    writer_.emplace(run_, replica_.state().layout(),
+                    [&context](const std::string& text) { warn(context, text); });
     if (run_.start.step < run_.settings.steps) writer_->snapshot();  // Readies its memory.
-  }
-  start_ = Clock::now();
+  });
+  last_save_ = start_ = Clock::now();
 }
 
 void TrainingLoop::run() {
-  defer_termination();
+  try {
+    train();
+  } catch (const JobEnded&) {
+    stop_request_.close();
+    throw;
+  }
+  stop_request_.close();
+}
+
+bool TrainingLoop::close() {
+  bool closed = true;
+  for (BatchSource* source : replica_.batch_sources()) closed = source->close() && closed;
+  writer_.reset();  // This waits for a checkpoint that is being written.
+  return closed;
+}
+
+void TrainingLoop::train() {
+  stop_request_.listen();
   if (progress_) progress_->start(run_.inputs, describe_job(), seconds());
   // A resumed run may have less patience than it has used.
   if ((at_end_of_epoch() || out_of_patience()) && !state_.epoch_is_closed()) end_epoch();
@@ -71,27 +86,36 @@ void TrainingLoop::run() {
   finish();
 }
 
-void TrainingLoop::interrupt() {
-  if (progress_) progress_->clear();
-}
-
 void TrainingLoop::train_step() {
   if (run_.deadline) stop_request_.set_lead(time_to_stop());
-  stop_request_.pending();  // Gives the word a forward pass to travel in before the vote.
-  const bool all_want_stop = replica_.step(wants_stop_);
+  // Poll now, so that a stop request reaches the other ranks before this step's vote.
+  stop_request_.pending();
+  const Replica::StepResult result = replica_.step(wants_pause_, wants_stop_);
+  if (result == Replica::StepResult::abandoned) stop(agree_on_stop().value());
   const std::int64_t step = replica_.steps();
   if (step % steps_between_records == 0) {
     check_training();
     record("steps", report_since(state_.recorded));
   }
   if (progress_ && progress_->due(seconds())) progress_->update(report_since(shown_));
-
   if (at_end_of_epoch()) return end_epoch();
-  if (all_want_stop) {
-    if (const auto cause = stop_request_.agree()) stop(*cause);
+  const bool all_want_pause = result == Replica::StepResult::made_and_all_want_pause;
+  if (all_want_pause) {
+    if (const auto cause = agree_on_stop()) stop(*cause);
   }
   const std::int64_t every = run_.settings.checkpoint_every;
-  if (every > 0 && step % every == 0) save();
+  if (all_want_pause || (every > 0 && step % every == 0)) save();
+}
+
+std::optional<std::string> TrainingLoop::agree_on_stop() {
+  for (const BatchSource* source : replica_.batch_sources()) {
+    if (source->has_error()) stop_request_.report_unreadable_data();
+  }
+  return stop_request_.agree();
+}
+
+bool TrainingLoop::save_is_due() const {
+  return seconds_since(last_save_) + mean_step_seconds() >= run_.settings.checkpoint_interval;
 }
 
 bool TrainingLoop::at_end_of_epoch() const {
@@ -107,12 +131,13 @@ void TrainingLoop::end_epoch() {
   check_training();
   const data::Dataset* validation = run_.inputs.validation.get();
   if (validation != nullptr) {
+    save_before_validation();
     report.validation = replica_.validate(*validation, wants_stop_);
     report.seconds = seconds();
     health_.check_corruption(report.validation, *validation);
     health_.require_finite(report.validation.loss_sum, "the validation loss", report.step);
   }
-  const std::optional<std::string> cause = stop_request_.agree();
+  const std::optional<std::string> cause = agree_on_stop();
   // A validation that was broken off is done again by the next job.
   if (cause && validation != nullptr && report.validation.samples < validation->size()) {
     stop(*cause);
@@ -134,45 +159,75 @@ void TrainingLoop::end_epoch() {
   if (report.step > 0) save();
 }
 
+// No checkpoint can be taken during a validation, which may be long.
+void TrainingLoop::save_before_validation() {
+  int is_wanted = replica_.steps() > state_.step &&
+                  2 * seconds_since(last_save_) > run_.settings.checkpoint_interval;
+  context_.allreduce(Tensor(&is_wanted, {1}), Reduction::max, "save before validation");
+  if (is_wanted == 0) return;
+  note_medians();
+  save();
+}
+
 void TrainingLoop::save() {
   replica_.timer().pause();
   take_snapshot();
   if (!writer_) return;
   // Weights that have diverged but are finite stay as they are, since every step is skipped.
   if (state_.optimizer.failures_in_a_row == 0) return writer_->write_in_background(state_);
-  context_.log(LogLevel::warning,
-               fmt::format("step {} was not saved: its loss is not finite", state_.step));
+  warn(context_, fmt::format("step {} was not saved: its loss is not finite", state_.step));
 }
 
+// The checkpoint comes first, because the job may be killed at any moment.
 void TrainingLoop::stop(const std::string& cause) {
+  int data_is_unreachable =
+      std::ranges::any_of(replica_.batch_sources(), &BatchSource::is_unreachable);
+  context_.allreduce(Tensor(&data_is_unreachable, {1}), Reduction::max, "unreachable data");
   note_medians();
-  take_snapshot();
+  take_snapshot(/*checks_data=*/data_is_unreachable == 0);
+  on_all_ranks(
+      &context_,
+      [&] {
+        if (!writer_ || !progress_ || state_.step == 0) return;
+        const std::string problem = writer_->write_now(state_);
+        if (!problem.empty())
+          throw data::SystemError(fmt::format("stopping because {}, but {}", cause, problem));
+        progress_->stop(state_.step, cause, run_.outputs->folder.path());
+        close_metrics();
+      },
+      "saved");
+  on_all_ranks(
+      &context_,
+      [&] {
+        for (const BatchSource* source : replica_.batch_sources()) source->rethrow_error();
+      },
+      "read errors");
   const Profile profile = replica_.timer().gather();
-  int status = status_stopped;
-  if (writer_ && progress_) {
-    if (const std::string problem = writer_->write_now(state_); problem.empty()) {
-      progress_->show(profile);
-      progress_->stop(state_.step, cause, run_.outputs->folder.path());
-    } else {
-      interrupt();
-      print_error(fmt::format("stopping because {}, but {}", cause, problem));
-      status = status_failed;
-    }
-  }
-  context_.broadcast(Tensor(&status, {1}), 0, "saved");
-  throw JobEnded{status};
+  if (progress_) progress_->show(profile);
+  throw JobEnded{status_stopped};
 }
 
-void TrainingLoop::take_snapshot() {
+void TrainingLoop::take_snapshot(bool checks_data) {
   state_.step = replica_.steps();
   state_.totals = mark_now();  // Waits for the back end, which is training until then.
   state_.seconds = seconds();
   state_.optimizer = replica_.optimizer_state();
   check_training();
-  const auto start = Clock::now();
+  const auto start = last_save_ = Clock::now();
   // An exchange that failed on another rank's GPU may have left any values here. Then this throws.
   if (context_.gpu() >= 0) context_.barrier("snapshot");
   replica_.state().copy(writer_ ? writer_->snapshot() : std::span<float>());
+  on_all_ranks(
+      &context_,
+      [&] {
+        if (checks_data) {
+          const FileDeadline deadline("to check that " + run_.inputs.training->source() +
+                                      " is unchanged");
+          data::check_files_unchanged();
+        }
+        if (writer_) writer_->check_folder(state_);
+      },
+      "files are unchanged");
   longest_pause_ = std::max(longest_pause_, seconds_since(start));
 }
 
@@ -185,26 +240,37 @@ void TrainingLoop::note_medians() {
 
 void TrainingLoop::record(const char* kind, const Report& report) {
   if (!run_.outputs) return;
+  const FileDeadline deadline("for the metrics to be written to " + run_.outputs->metrics.path());
   const std::string warning = run_.outputs->metrics.append(kind, report);
-  if (!warning.empty()) context_.log(LogLevel::warning, warning);
+  if (!warning.empty()) warn(context_, warning);
+}
+
+void TrainingLoop::close_metrics() {
+  const FileDeadline deadline("for the metrics to be written to " + run_.outputs->metrics.path());
+  const std::string warning = run_.outputs->metrics.close();
+  if (!warning.empty()) warn(context_, warning);
+}
+
+double TrainingLoop::mean_step_seconds() const {
+  const auto steps = static_cast<double>(replica_.steps() - run_.start.step);
+  return steps > 0 ? seconds_since(start_) / steps : 0;
 }
 
 double TrainingLoop::time_to_stop() const {
   // Up to three steps for all ranks to vote, and three that a GPU may have queued.
   constexpr double steps_to_stop = 6;
-  // The last checkpoint may have to wait for the one before.
-  const double writing = writer_ ? 2 * writer_->expected_seconds() : 0;
-  const auto steps = static_cast<double>(replica_.steps() - run_.start.step);
-  return writing + (steps > 0 ? steps_to_stop * seconds_since(start_) / steps : 0);
+  const double writing = writer_ ? writer_->expected_seconds() : 0;
+  const double saving = std::max(expected_pause_, longest_pause_) + writing;
+  // The last save may have to wait for the one before. Under local SGD one of the steps, and a
+  // validation, may each average the weights first.
+  return steps_to_stop * mean_step_seconds() + 2 * saving + 2 * expected_averaging_;
 }
 
 void TrainingLoop::finish() {
-  const Profile profile = replica_.timer().gather();
   Summary summary = describe_job();
+  if (writer_) summary.saving = writer_->finish();  // Its snapshot makes room for the copy below.
+  const Profile profile = replica_.timer().gather();
   summary.buckets = replica_.timer().buckets();
-  if (writer_) summary.saving = writer_->finish();
-  writer_.reset();  // Its snapshot makes room for the copy below.
-
   // No loss has seen the last update. A sum of floats in a double is finite only if they all are.
   const std::vector<float> weights = replica_.weights();
   health_.require_finite(std::accumulate(weights.begin(), weights.end(), 0.0), "a weight",
@@ -218,18 +284,35 @@ void TrainingLoop::finish() {
   summary.stopped_early = replica_.steps() < run_.settings.steps;
   summary.saving.longest_pause = longest_pause_;
   summary.peak_rss_mib = peak_rss_mib();
+  if (progress_) summary.learning_warning = learning_warning(summary, run_.inputs);
   // This also vouches for the weights: every rank has now finished its last step on its GPU, and
   // the call throws if any of them saw an exchange fail.
   context_.allreduce(Tensor(&summary.peak_rss_mib, {1}), Reduction::max, "peak memory");
-  if (run_.outputs) {
-    const RunFolder& folder = run_.outputs->folder;
-    const CallDeadline deadline = file_deadline("for the model to be written to --out");
+  on_all_ranks(
+      &context_, [&] { write_results(summary, profile, weights); }, "results");
+}
+
+void TrainingLoop::write_results(const Summary& summary, const Profile& profile,
+                                 const std::vector<float>& weights) {
+  if (!writer_ || !progress_) return;
+  const RunFolder& folder = run_.outputs->folder;
+  close_metrics();
+  try {
+    const FileDeadline deadline("for the model to be written to --out " + folder.path());
+    folder.lock().check();
+    writer_->with_room([&] {
+      save_weights(folder.model_path(), run_.settings.graph, weights, state_.optimizer.updates,
+                   run_.description);
+    });
     // The summary comes last, so that its presence means a finished run.
-    save_weights(folder.model_path(), run_.settings.graph, weights, state_.optimizer.updates,
-                 run_.description);
-    folder.write_summary(summary, profile);
-    if (progress_) progress_->finish(summary, profile, folder.path());
+    writer_->with_room([&] { folder.write_summary(summary, profile); });
+  } catch (const std::system_error& error) {
+    throw data::SystemError("the results were not written", error.what());
   }
+  const BestWeights& best = writer_->best();
+  progress_->finish(
+      summary, profile, folder.path(),
+      best.saved() ? fmt::format("those of step {}, in {}", best.saved()->step, best.path()) : "");
 }
 
 Summary TrainingLoop::describe_job() const {

@@ -23,22 +23,32 @@ class TrainingLoop {
   /// Every rank must call this. Throws JobEnded on all if the run goes wrong, or once a
   /// request to stop has been met.
   void run();
-  /// Makes room on the terminal for an error message.
-  void interrupt();
+  /// Ends the reading of data. Returns false if a thread is stuck in a read; the loop must then not
+  /// be destroyed.
+  bool close();
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  void train();
   void train_step();
   bool at_end_of_epoch() const;
   void end_epoch();
+  void save_before_validation();
+  std::optional<std::string> agree_on_stop();
   void save();
   [[noreturn]] void stop(const std::string& cause);
-  /// Brings the state up to date, and on rank 0 copies the tensors for the writer.
-  void take_snapshot();
+  /// Brings the state up to date, and on rank 0 copies the tensors for the writer. Throws JobEnded
+  /// if the data has been overwritten, or --out is no longer this job's.
+  void take_snapshot(bool checks_data = true);
+  bool save_is_due() const;
   void note_medians();
   void finish();
+  void write_results(const Summary& summary, const Profile& profile,
+                     const std::vector<float>& weights);
   void record(const char* kind, const Report& report);
+  void close_metrics();
+  double mean_step_seconds() const;
   double time_to_stop() const;
   Summary describe_job() const;
   double seconds() const;
@@ -53,15 +63,19 @@ class TrainingLoop {
   PreparedRun run_;
   Replica replica_;
   RunState state_;  ///< Its step, time and totals are those of the last snapshot.
-  HealthCheck health_{context_, run_.settings, [this] { interrupt(); }};
+  HealthCheck health_{context_, run_.settings};
   StopRequest stop_request_;
-  Replica::StopWish wants_stop_ = [this] { return stop_request_.pending(); };
+  Wish wants_stop_ = [this] { return stop_request_.pending(); };
+  Wish wants_pause_ = [this] { return stop_request_.pending() || save_is_due(); };
   /// These two on rank 0.
   std::optional<Progress> progress_;
   std::optional<CheckpointWriter> writer_;
   Clock::time_point start_;
+  Clock::time_point last_save_;
   Mark shown_;
   double longest_pause_ = 0;
+  double expected_pause_ = replica_.state().expected_copy_seconds();
+  double expected_averaging_ = replica_.state().expected_averaging_seconds();
 };
 
 }  // namespace roundel::train

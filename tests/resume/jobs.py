@@ -9,6 +9,7 @@ import json
 import math
 import os
 import random
+import re
 import shlex
 import signal
 import struct
@@ -49,6 +50,11 @@ def tensors_of(path):
 
 def record_of(checkpoint):
     return json.loads(read_safetensors(checkpoint)[0]["__metadata__"]["roundel.checkpoint"])
+
+
+def stopped_step(output):
+    (step,) = re.findall(r"saved and stopped at step (\d+)", output)
+    return int(step)
 
 
 def write_dataset(path, count, seed=0, shape=(6,)):
@@ -116,7 +122,7 @@ class Results:
 class Job:
     """A running job. The ranks other than 0 work in a folder of their own, and cannot see --out."""
 
-    def __init__(self, folder, ranks, flags, held=None, variables=None):
+    def __init__(self, folder, ranks, flags, held=None, variables=None, stdout=None, ignored=()):
         self.notes = Path(tempfile.mkdtemp(dir=folder, prefix="job"))
         if held is not None:
             (self.notes / f"hold.{held}").touch()
@@ -130,14 +136,22 @@ class Job:
         environment["OMPI_MCA_ess_singleton_isolated"] = "1"
         # What a killed job leaves behind goes with the test's folder.
         environment["TMPDIR"] = environment["OMPI_MCA_btl_vader_backing_directory"] = str(folder)
+        # Whatever started the tests may have ignored these.
+        command = [
+            "env",
+            "--default-signal=INT,HUP",
+            *(f"--ignore-signal={n:d}" for n in ignored),
+            *command,
+        ]
         with (self.notes / "output").open("w") as output:
             self.process = subprocess.Popen(
                 command,
                 cwd=folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
+                stdout=stdout or output,
+                stderr=output,
+                start_new_session=ranks == 1,
             )
 
     def output(self):

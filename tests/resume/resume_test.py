@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import random
-import re
 import shutil
 import signal
 import subprocess
@@ -18,6 +17,7 @@ from jobs import (
     Results,
     read_safetensors,
     record_of,
+    stopped_step,
     tensors_of,
     thread_states,
     write_dataset,
@@ -30,11 +30,6 @@ def flip_bit(path, offset):
     contents = bytearray(path.read_bytes())
     contents[offset] ^= 1
     path.write_bytes(contents)
-
-
-def stopped_step(output):
-    (step,) = re.findall(r"saved and stopped at step (\d+)", output)
-    return int(step)
 
 
 class Resuming(JobTest):

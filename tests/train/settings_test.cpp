@@ -5,11 +5,15 @@
 
 #include <cmath>
 #include <iterator>
+#include <map>
 #include <numeric>
 #include <sstream>
 
+#include "data/printable.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/fixtures.hpp"
+#include "train/learning_check.hpp"
+#include "train/memory_check.hpp"
 #include "train/run_folder.hpp"
 #include "train/sample_order.hpp"
 #include "train/weights_file.hpp"
@@ -26,7 +30,11 @@ Flags parse(const std::string& line) {
 
 Settings resolve(const std::string& line, int ranks = 1) {
   const Flags flags = parse("--data synthetic " + line);
-  return resolve_settings(flags, open_inputs(flags), ranks);
+  const Inputs inputs = open_inputs(flags);
+  Settings settings = resolve_settings(flags, inputs, ranks);
+  check_memory(estimate_memory(settings, inputs, ranks, /*on_gpu=*/false),
+               read_host_limits().memory, settings, flags, /*saves=*/true);
+  return settings;
 }
 
 template <class Action>
@@ -74,6 +82,123 @@ TEST(Settings, ImageNetModelsScaleTheRateAndKeepPassesOf32) {
   EXPECT_EQ(resolve(resnet + " --accumulate 1", 2).capacity, 128);
   EXPECT_DOUBLE_EQ(resolve(resnet + " --batch-size 32", 256).schedule.peak_rate, 3.2);
   EXPECT_EQ(resolve(resnet).schedule.warmup_steps, 5 * 256);
+}
+
+TEST(Settings, TheDefaultWarmUpShrinksWithTheRunAndALongGivenOneIsWarnedOf) {
+  const std::string resnet = "--model resnet18 --image-size 8 --epochs 3";
+  const Settings short_run = resolve(resnet);
+  EXPECT_EQ(short_run.schedule.warmup_steps, std::llround(0.6 * 256));
+  EXPECT_TRUE(short_run.notes.empty());
+  const Settings given = resolve(resnet + " --warmup-epochs 5");
+  EXPECT_EQ(given.schedule.warmup_steps, 5 * 256);
+  ASSERT_EQ(given.notes.size(), 1U);
+  EXPECT_NE(given.notes[0].find("is 1280 steps, but the run has only 768"), std::string::npos);
+}
+
+TEST(Settings, SyncBatchNormGroupsTheSameSamplesOnAnyRankCount) {
+  const auto groups = [](const std::string& flags, int ranks) {
+    const Settings settings = resolve("--model resnet18 --image-size 8 --sync-bn " + flags, ranks);
+    std::vector<std::vector<std::int64_t>> all(settings.passes);
+    for (int rank = 0; rank < ranks; ++rank) {
+      SampleOrder order(settings, {}, rank, ranks, settings.batching.steps_per_epoch() - 1);
+      for (int pass = 0; pass < settings.passes; ++pass) {
+        std::vector<std::int64_t> batch;
+        order(pass, batch);
+        EXPECT_LE(std::ssize(batch), settings.capacity);
+        all[pass].insert(all[pass].end(), batch.begin(), batch.end());
+      }
+    }
+    return all;
+  };
+  for (const char* flags : {"", "--accumulate 3", "--global-batch 100 --accumulate 7"}) {
+    for (const int ranks : {3, 4, 8}) EXPECT_EQ(groups(flags, ranks), groups(flags, 1)) << flags;
+  }
+  const Flags resumed = parse("--data synthetic --sync-bn --batch-size 10 --accumulate 2");
+  EXPECT_EQ(resolve_settings(resumed, open_inputs(resumed), 1, 80).passes, 2);
+}
+
+TEST(Settings, ABatchNormOverOneValueIsRefusedOrInALastBatchWarnedOf) {
+  const std::string resnet = "--model resnet18 --image-size 32 ";
+  expect_error([&] { resolve(resnet + "--batch-size 1", 2); }, "Pass --sync-bn");
+  expect_error([&] { resolve(resnet + "--global-batch 7", 4); }, "one value a channel");
+  expect_error([&] { resolve(resnet + "--global-batch 3 --accumulate 2 --sync-bn", 2); },
+               "Take a larger batch");
+  for (const char* sound : {"--batch-size 1 --sync-bn", "--batch-size 1 --image-size 33",
+                            "--batch-size 1 --steps 0", "--global-batch 4"}) {
+    EXPECT_TRUE(resolve(resnet + sound, 2).notes.empty()) << sound;
+  }
+  const Settings short_last = resolve(resnet + "--global-batch 5");  // Of 65,536 samples.
+  ASSERT_EQ(short_last.notes.size(), 1U);
+  EXPECT_NE(short_last.notes[0].find("the short last batch"), std::string::npos);
+}
+
+TEST(MemoryCheck, CountsTheRanksOfTheNodeAndTheOptimizer) {
+  const auto check = [](const std::string& line, int ranks, double gibibytes, bool on_gpu = false) {
+    const Flags flags = parse("--data synthetic " + line);
+    const Inputs inputs = open_inputs(flags);
+    const Settings settings = resolve_settings(flags, inputs, ranks);
+    const std::vector<HostLimit> limits{{"the cgroup allows", gibibytes * (1 << 30), 1, ranks}};
+    check_memory(estimate_memory(settings, inputs, ranks, on_gpu), limits, settings, flags, true);
+  };
+  const std::string large_batch = "--model resnet50 --batch-size 240";
+  EXPECT_NO_THROW(check(large_batch, 1, 24));
+  EXPECT_NO_THROW(check(large_batch, 4, 24, /*on_gpu=*/true));
+  expect_error([&] { check(large_batch, 4, 24); }, "for 4 ranks here");
+  const std::string large_model = "--model vgg16 --batch-size 1";
+  EXPECT_NO_THROW(check(large_model, 4, 8.5));
+  EXPECT_NO_THROW(check(large_model + " --optimizer adam --shard-optimizer", 4, 8.5));
+  expect_error([&] { check(large_model + " --optimizer adam", 4, 8.5); },
+               "the cgroup allows 8.5 GiB");
+}
+
+TEST(HostLimits, ComeFromEitherVersionOfCgroupsAndFromTheirParents) {
+  using Files = std::map<std::string, std::string>;
+  const Files version_2{{"proc/self/cgroup", "0::/job/step\n"},
+                        {"sys/fs/cgroup/job/memory.max", "4096\n"},
+                        {"sys/fs/cgroup/job/cpu.max", "max 100000\n"},
+                        {"sys/fs/cgroup/job/step/memory.max", "max\n"},
+                        {"sys/fs/cgroup/job/step/cpu.max", "150000 100000\n"}};
+  // A container sees its own cgroup at the top, and not at the path that it is told.
+  const Files version_1{{"proc/self/cgroup", "4:memory:/docker/a\n2:cpu,cpuacct:/job\n"},
+                        {"sys/fs/cgroup/memory/memory.limit_in_bytes", "4096\n"},
+                        {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n"},
+                        {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"},
+                        {"sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us", "75000\n"},
+                        {"sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us", "50000\n"}};
+  for (const Files& files : {version_2, version_1}) {
+    const TemporaryFolder root;
+    for (const auto& [name, text] : files) {
+      std::filesystem::create_directories(std::filesystem::path(root / name).parent_path());
+      write_file(root / name, text);
+    }
+    const HostLimits limits = read_host_limits(root / "");
+    EXPECT_EQ(std::ranges::min(limits.memory, {}, &HostLimit::amount).amount, 4096);
+    ASSERT_EQ(limits.cores.size(), 1U);
+    EXPECT_EQ(limits.cores[0].amount, 1.5);
+  }
+}
+
+TEST(LearningCheck, FlagsAModelThatDoesNoBetterThanTheLabelsFrequencies) {
+  const Inputs inputs = open_inputs(parse("--data synthetic"));  // Ten classes.
+  const auto warning = [&](double accuracy, double loss, std::int64_t step = 1) {
+    Summary summary;
+    summary.last_epoch.step = step;
+    summary.last_epoch.validation = {1000 * loss, 1000 * accuracy, 0, 1000, 1000, 0};
+    return learning_warning(summary, inputs);
+  };
+  EXPECT_NE(warning(0.105, 2.31).find("has not learnt: its validation accuracy is 10.5%"),
+            std::string::npos);
+  EXPECT_EQ(warning(0.2, 2.31), "");
+  EXPECT_EQ(warning(0.105, 1.5), "");
+  EXPECT_EQ(warning(0.105, 2.31, /*step=*/0), "");
+}
+
+TEST(Printable, KeepsTextAndEscapesWhatCouldForgeALine) {
+  EXPECT_EQ(data::printable("caf\u00e9 \u732b"), "caf\u00e9 \u732b");
+  EXPECT_EQ(data::printable("a\nb\x1b[2J\xe9\u009b"), R"(a\nb\x1B[2J\xE9\xC2\x9B)");
+  EXPECT_EQ(data::shell_quoted("runs/a-1"), "runs/a-1");
+  EXPECT_EQ(data::shell_quoted("it's $x"), R"('it'\''s $x')");
+  EXPECT_EQ(data::shell_quoted("a\n'b\\"), R"($'a\n\'b\\')");
 }
 
 TEST(SampleOrder, IsNewEachEpochUsesEachSampleOnceAndGroupsLengths) {
@@ -147,6 +272,8 @@ TEST(Settings, BadFlagsAreNamed) {
       {"--time-limit 1:30", "--time-limit: '1:30'"},
       {"--time-limit 0", "--time-limit: '0'"},
       {"--time-limit 5w", "--time-limit: '5w'"},
+      {"--checkpoint-interval soon", "--checkpoint-interval: 'soon'"},
+      {"--hidden-size 8", "--hidden-size: does not apply to --model cnn"},
       {"--checkpoint-every 0", "--checkpoint-every: '0'"},
       {"--device tpu", "--device: 'tpu' is not available"},
       {"--image-size 8", "samples of 1x8x8 do not suit --model cnn"},

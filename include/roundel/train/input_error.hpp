@@ -18,6 +18,7 @@ class InputError : public std::runtime_error {
 /// retries. The job saves and ends with status 1, so that a restart follows.
 class SystemError : public std::runtime_error {
  public:
+  using std::runtime_error::runtime_error;
   SystemError(const std::string& path, const std::string& cause)
       : std::runtime_error(path + ": " + cause) {}
 };

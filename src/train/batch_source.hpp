@@ -1,0 +1,53 @@
+// One rank's batches of a data set, with a limit on each wait. An error in reading is kept instead
+// of thrown, so that the ranks can still agree to save before the job ends.
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "data/prefetcher.hpp"
+#include "roundel/context.hpp"
+
+namespace roundel::train {
+
+/// Whether this rank wants something of the run, such as a stop.
+using Wish = std::function<bool()>;
+
+class BatchSource {
+ public:
+  explicit BatchSource(const Context& context) : context_(context) {}
+
+  /// Takes the batches from `prefetcher`, which reads `dataset`, from now on.
+  void start(const data::Dataset& dataset, std::unique_ptr<data::Prefetcher> prefetcher);
+
+  /// The next batch, valid until the next call. Null if it cannot be read, or if the run is asked
+  /// to stop while the read has stalled.
+  const data::Batch* next(const Wish& wants_stop);
+
+  /// Whether next() has returned null.
+  bool has_failed() const { return is_unreachable_ || error_; }
+  bool has_error() const { return error_ != nullptr; }
+  /// Whether that was the file system's fault, so that touching the data again might hang.
+  bool is_unreachable() const { return is_unreachable_; }
+  /// Throws what kept a batch from being read, if anything did, as an InputError or a SystemError.
+  void rethrow_error() const;
+
+  /// Ends the reading. Returns false if a thread is stuck in it; this must then not be destroyed.
+  bool close();
+
+ private:
+  bool wait(const Wish& wants_stop);
+  void name_corrupt_samples(const data::Batch& batch);
+
+  const Context& context_;
+  std::string path_;
+  std::unique_ptr<data::Prefetcher> prefetcher_;
+  std::exception_ptr error_;
+  bool is_unreachable_ = false;
+  std::set<std::string> named_;  ///< The messages about corrupt samples so far.
+};
+
+}  // namespace roundel::train
