@@ -34,11 +34,11 @@ cluster_tools_dep = declare_dependency(
           'roundel/doctor.cpp', 'roundel/launcher_process.cpp', 'roundel/relaunch.cpp',
           'roundel/trial.cpp'),
     include_directories: [tool_include, public_include],
-    dependencies: [mpi, fmt, json],
+    dependencies: [mpi, fmt, json, roundel_data_dep],
     override_options: ['optimization=0'],  # They spend their time waiting.
   ),
   include_directories: [tool_include, public_include],
-  dependencies: [mpi, fmt],
+  dependencies: [mpi, fmt, roundel_data_dep],
 )
 
 # `roundel report` and `roundel scale`.
