@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/split_mix.hpp"
+#include "roundel/train/random.hpp"
 
 namespace roundel::nn {
 
@@ -13,11 +14,6 @@ enum class RandomUse : std::uint8_t { weights, order, dropout, synthetic_data, a
 
 ROUNDEL_HOST_DEVICE inline std::uint64_t random_key(std::uint64_t seed, RandomUse use) {
   return random_bits(scramble(seed), static_cast<std::uint64_t>(use));
-}
-
-/// Uniform in [0, 1).
-ROUNDEL_HOST_DEVICE inline float random_uniform(std::uint64_t key, std::uint64_t counter) {
-  return static_cast<float>(static_cast<std::int32_t>(random_bits(key, counter) >> 40)) * 0x1p-24F;
 }
 
 }  // namespace roundel::nn

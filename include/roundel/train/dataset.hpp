@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "roundel/train/input_error.hpp"
+#include "roundel/train/random.hpp"
 #include "roundel/train/samples.hpp"
 
 namespace roundel::data {
