@@ -1,15 +1,10 @@
 // A context's log on standard error. It is not registered with spdlog, so the host program's own
-// loggers are untouched. Any thread may write.
+// loggers are untouched. Any thread may write, and waits a second at most if the stream is blocked.
 #pragma once
 
-#include <memory>
 #include <string>
 
 #include "roundel/options.hpp"
-
-namespace spdlog {
-class logger;
-}
 
 namespace roundel {
 
@@ -22,7 +17,7 @@ class Log {
 
  private:
   LogLevel level_;
-  std::shared_ptr<spdlog::logger> logger_;
+  std::string name_;
 };
 
 }  // namespace roundel

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,19 @@ struct Settings {
   std::vector<std::string> warnings;
   /// A process set's, taken from a context that has already announced them.
   bool inherited = false;
+  /// Horovod's limit on a rank that is late for an operation. Unlike `timeout`, it ends no other
+  /// wait.
+  std::optional<std::chrono::milliseconds> stall_shutdown{};
+  /// The user chose the value, so autotuning leaves it alone.
+  bool fixes_fusion_threshold = false;
+  bool fixes_algorithm = false;
+
+  std::chrono::milliseconds late_rank_timeout() const {
+    return stall_shutdown.value_or(options.timeout);
+  }
+  const char* late_rank_timeout_name() const {
+    return stall_shutdown ? "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS" : "ROUNDEL_TIMEOUT";
+  }
 };
 
 Environment process_environment();

@@ -3,14 +3,58 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
 namespace roundel {
+namespace {
+
+bool is_control(char32_t code) {
+  return code < 0x20 || (code >= 0x7F && code <= 0x9F) || (code >= 0x2028 && code <= 0x202E) ||
+         (code >= 0x2066 && code <= 0x2069);
+}
+
+}  // namespace
+
+Utf8Character first_character(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return {lead, 1};
+  const std::size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
+  if (lead < 0xC0 || lead > 0xF4 || text.size() < length) return {};
+  char32_t code = lead & (0x7FU >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xC0) != 0x80) return {};
+    code = code << 6 | (next & 0x3F);
+  }
+  constexpr std::array<char32_t, 3> least{0x80, 0x800, 0x10000};
+  const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
+  if (code < least.at(length - 2) || code > 0x10FFFF || is_surrogate) return {};
+  return {code, length};
+}
+
+std::string escape_controls(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const auto [code, length] = first_character(text);
+    const std::string_view bytes = text.substr(0, std::max<std::size_t>(length, 1));
+    if (length > 0 && !is_control(code)) {
+      shown += bytes;
+    } else if (code == '\n' || code == '\t') {
+      shown += code == '\n' ? "\\n" : "\\t";
+    } else {
+      for (const unsigned char byte : bytes) shown += fmt::format("\\x{:02X}", byte);
+    }
+    text.remove_prefix(bytes.size());
+  }
+  return shown;
+}
 
 std::string describe_ranks(std::vector<int> ranks, const std::vector<std::string>& hosts) {
   std::sort(ranks.begin(), ranks.end());
-  if (ranks.size() == 1) return fmt::format("rank {} ({})", ranks[0], hosts.at(ranks[0]));
+  if (ranks.size() == 1) {
+    return fmt::format("rank {} ({})", ranks[0], escape_controls(hosts.at(ranks[0])));
+  }
 
   std::vector<std::string> runs;
   std::set<std::string> their_hosts;
@@ -66,7 +110,7 @@ std::string describe_list(const std::vector<std::string>& items, std::size_t mos
   const std::size_t shown = std::min(items.size(), most);
   std::string text;
   for (std::size_t index = 0; index < shown; ++index) {
-    text.append(index > 0 ? separator : "").append(items[index]);
+    text.append(index > 0 ? separator : "").append(escape_controls(items[index]));
   }
   if (shown < items.size()) text += fmt::format("{}and {} more", separator, items.size() - shown);
   return text;

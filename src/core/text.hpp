@@ -3,11 +3,24 @@
 
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/clock.hpp"
 
 namespace roundel {
+
+struct Utf8Character {
+  char32_t code = 0;
+  std::size_t length = 0;  ///< In bytes; 0 if the text does not start with valid UTF-8.
+};
+/// `text` is not empty.
+Utf8Character first_character(std::string_view text);
+
+/// Spells out control characters, line breaks, marks that reorder a line and bytes that are not
+/// UTF-8, so that a user's name can neither forge a line of a message nor drive the terminal.
+/// The functions below do this to hosts and items themselves.
+std::string escape_controls(std::string_view text);
 
 /// "ranks 0-6", or "rank 7 (node12)". Hosts are named for one rank, or for several when they are
 /// a proper part of a job on many hosts. `hosts` has an entry for each rank of the job.

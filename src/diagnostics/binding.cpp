@@ -5,6 +5,8 @@
 #include <map>
 #include <set>
 
+#include "core/text.hpp"
+
 namespace roundel {
 
 std::string find_binding_hint(const std::vector<Placement>& of_rank) {
@@ -31,7 +33,8 @@ std::string find_binding_hint(const std::vector<Placement>& of_rank) {
     return fmt::format(
         "the launcher bound the {} on {} to {} of the job's {} cores there, and the "
         "rest lie idle. {}",
-        usage.ranks == 1 ? "rank" : "ranks", place.host, used, place.allowance.cores, flag);
+        usage.ranks == 1 ? "rank" : "ranks", escape_controls(place.host), used,
+        place.allowance.cores, flag);
   }
   return {};
 }

@@ -7,16 +7,11 @@
 
 #include "core/text.hpp"
 #include "diagnostics/failure_handler.hpp"
+#include "diagnostics/first_contact.hpp"
 #include "diagnostics/turns.hpp"
 #include "roundel/errors.hpp"
 
 namespace roundel {
-namespace {
-
-/// A busy machine can keep a healthy thread from running for longer than a very short limit.
-constexpr Duration shortest_stuck_time = std::chrono::seconds(2);
-
-}  // namespace
 
 EngineWatchdog::EngineWatchdog(int rank, const Options& options, const Log& log,
                                const ActivityRecord& activity)
@@ -26,13 +21,27 @@ EngineWatchdog::EngineWatchdog(int rank, const Options& options, const Log& log,
       activity_(activity),
       watchdog_(options, [this](Watchdog::Silence silence) {
         if (stood_down_) return;
-        const char* phase = phase_;
-        phase != nullptr ? watch_start_up(silence, phase) : watch_engine(silence);
+        phase_ != nullptr ? watch_start_up(silence) : watch_engine(silence);
       }) {}
 
-void EngineWatchdog::enter_phase(const char* phase) {
+void EngineWatchdog::enter_phase(const char* phase, bool connects_hosts) {
   phase_ = phase;
+  connects_hosts_ = connects_hosts;
   pulse();
+}
+
+std::string EngineWatchdog::describe_start_up(Duration waited, const char* detail) const {
+  const char* phase = phase_;  // It is null if start-up has ended just now.
+  std::string wait = fmt::format("waited {} at start-up {}{}", describe_duration(waited),
+                                 phase != nullptr ? phase : "for its last step", detail);
+  if (!connects_hosts_) return wait;
+  return fmt::format(
+      "{}. If every rank has got that far, the first contact between the hosts is failing. {}",
+      wait, first_contact_advice);
+}
+
+Duration EngineWatchdog::phase_warning() const {
+  return connects_hosts_ ? first_contact_warning(options_) : start_up_warning(options_);
 }
 
 void EngineWatchdog::begin(Duty duty) {
@@ -45,10 +54,9 @@ void EngineWatchdog::report(const Failure& failure) {
   if (!stood_down_.exchange(true)) call_failure_handler(options_, failure, log_);
 }
 
-void EngineWatchdog::watch_start_up(Watchdog::Silence silence, const char* phase) {
+void EngineWatchdog::watch_start_up(Watchdog::Silence silence) {
   const auto describe_wait = [&] {
-    return fmt::format("waited {} at start-up {}, in a call that does not return",
-                       describe_duration(silence.now), phase);
+    return describe_start_up(silence.now, ", in a call that does not return");
   };
   const Duration limit = std::max<Duration>(options_.timeout, shortest_stuck_time);
   if (silence.has_just_reached(limit + turn_to_speak(rank_))) {
@@ -56,7 +64,8 @@ void EngineWatchdog::watch_start_up(Watchdog::Silence silence, const char* phase
     stuck_ = true;
     log_.write(LogLevel::error, cause_);
     report({cause_, /*found_here=*/true, {}});
-  } else if (speaks_for_many(rank_) && silence.has_just_reached(start_up_warning(options_))) {
+    reported_stuck_ = true;
+  } else if (speaks_for_many(rank_) && silence.has_just_reached(phase_warning())) {
     log_.write(LogLevel::warning, describe_wait());
   }
 }
@@ -78,6 +87,7 @@ void EngineWatchdog::watch_engine(Watchdog::Silence silence) {
   log_.write(LogLevel::error,
              fmt::format("{}\n  {}: {}", message, duty_.rank, activity_.summary()));
   report({message, /*found_here=*/true, {}});
+  reported_stuck_ = true;
 }
 
 void EngineWatchdog::throw_stuck() const { throw CommunicationError(cause_); }

@@ -31,7 +31,8 @@ std::string explain_silence(const std::vector<int>& silent_ranks, int me,
   const std::vector<std::string> lost = find_lost_hosts(silent_ranks, hosts);
   if (lost.empty()) return "A process has died or is frozen.";
   if (lost.size() > 1 && lost.size() + 1 == std::set(hosts.begin(), hosts.end()).size()) {
-    return fmt::format("No other host answers, so {} itself is probably cut off.", hosts[me]);
+    return fmt::format("No other host answers, so {} itself is probably cut off.",
+                       escape_controls(hosts[me]));
   }
   return fmt::format("Lost {} {}: down, cut off from the network, or every rank there is frozen.",
                      lost.size() == 1 ? "host" : "hosts", describe_list(lost));

@@ -27,7 +27,7 @@ std::uint64_t RollCall::call() {
   calling_until_ = Clock::now() + callers_time;
   const std::string bytes = wire::encode(Message{calls_, {}});
   for (int peer = 0; peer < job_.size(); ++peer) {
-    if (peer != job_.rank()) post_.send(peer, bytes);
+    if (peer != job_.rank() && !finishing_) post_.send(peer, bytes);
   }
   return calls_;
 }
@@ -39,6 +39,7 @@ void RollCall::serve() {
       answers_.at(letter->sender) = std::move(message);
       continue;
     }
+    if (finishing_) continue;
     message.answer = answer_().substr(0, longest_answer);
     post_.send(letter->sender, wire::encode(message));
     // Of two ranks that call at once, the lower goes on.
@@ -47,6 +48,21 @@ void RollCall::serve() {
       left_to_another_until_ = now + callers_time;
     }
   }
+}
+
+void RollCall::finish(Fabric& fabric) {
+  finishing_ = true;
+  if (fabric.on_all_ranks(post_.sent() == 0)) return;
+  // No rank sends any more, so the totals are equal only when everything has arrived.
+  poll_until(job_.supervisor(), [&] {
+    serve();
+    std::int64_t in_flight = 0;
+    for (const std::string& part : job_.allgather(wire::encode(post_.sent() - post_.received()))) {
+      in_flight += wire::decode<std::int64_t>(part);
+    }
+    return in_flight == 0;
+  });
+  poll_until(job_.supervisor(), [&] { return post_.has_sent_all(); });
 }
 
 std::vector<std::string> RollCall::answers_to(std::uint64_t call) const {

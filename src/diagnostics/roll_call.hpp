@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/clock.hpp"
+#include "transport/fabric.hpp"
 #include "transport/post.hpp"
 
 namespace roundel {
@@ -26,8 +27,9 @@ class RollCall {
   std::vector<int> silent_since(std::uint64_t call) const;
   /// Whether another rank is calling the roll, and is the one to report what it finds.
   bool is_left_to_another() const { return Clock::now() < left_to_another_until_; }
-  /// After a clean close: takes what is still in the post, so that MPI holds none of it.
-  void finish() { post_.clear(); }
+  /// Collective, at a clean close. Sends nothing more, and receives every call and answer that is
+  /// still on its way, since some MPI libraries fail in MPI_Finalize over one that is left.
+  void finish(Fabric& fabric);
 
  private:
   struct Message {
@@ -42,6 +44,7 @@ class RollCall {
   std::function<std::string()> answer_;
   std::vector<Message> answers_;  ///< By rank.
   std::uint64_t calls_ = 0;
+  bool finishing_ = false;
   Clock::time_point calling_until_;
   Clock::time_point left_to_another_until_;
 };

@@ -19,6 +19,8 @@ namespace {
 constexpr std::uint64_t rounds_between_collections = 256;
 /// A launcher may kill rank 0 before it hears of a failure.
 constexpr Duration between_own_writes = std::chrono::milliseconds(200);
+/// The report of a failure waits this long for the file, well within `shortest_stuck_time`.
+constexpr Duration longest_salvage = std::chrono::milliseconds(500);
 /// Clocks drift apart by some tens of microseconds a second.
 constexpr Duration between_clock_comparisons = std::chrono::seconds(5);
 constexpr std::size_t least_timeline_share = 4096;
@@ -60,14 +62,14 @@ TimelineOpening open_timeline(const Options& options, std::size_t ranks, const L
       return {
           fmt::format("cannot write the timeline to {}: {}. Name a regular file in a folder that "
                       "rank 0 can write to.",
-                      options.timeline, error.code().message()),
+                      escape_controls(options.timeline), error.code().message()),
           0,
           {}};
     }
     // The variable reaches every context of a program.
     log.write(LogLevel::warning,
               fmt::format("another context is writing the timeline {}, so this one records none",
-                          options.timeline));
+                          escape_controls(options.timeline)));
     return {};
   }
 }
@@ -78,12 +80,16 @@ std::unique_ptr<Timeline> Timeline::start(const Communicator& ranks, const Topol
                                           const Options& options, const Log& log) {
   auto timeline = std::make_unique<Timeline>(ranks, topology, log);
   TimelineOpening opening;
-  if (ranks.rank() == 0) opening = open_timeline(options, ranks.size(), log, timeline->file_);
+  if (ranks.rank() == 0) {
+    timeline->output_ = std::make_shared<Output>();
+    opening = open_timeline(options, ranks.size(), log, timeline->output_->file);
+  }
   opening = wire::decode<TimelineOpening>(ranks.broadcast(wire::encode(opening)));
   if (!opening.error.empty()) throw SettingError(opening.error);
   if (opening.share == 0) return nullptr;
 
-  timeline->path_ = options.timeline;
+  if (ranks.rank() == 0) timeline->writer_.emplace("roundel trace");
+  timeline->path_ = escape_controls(options.timeline);
   timeline->zero_ = opening.zero;
   timeline->ahead_ = measure_clock_offset(ranks, topology).ahead;
   timeline->compared_clocks_ = Clock::now();
@@ -115,16 +121,21 @@ void Timeline::add(std::string_view track, std::string_view name, Clock::time_po
   cut_ = true;
 }
 
+bool Timeline::collects_after_round(bool last) const {
+  const std::uint64_t round = rounds_ + 1;
+  const bool due = round < rounds_between_collections ? std::has_single_bit(round)
+                                                      : round % rounds_between_collections == 0;
+  return !complete_ && (due || last);
+}
+
 void Timeline::end_round(bool last) {
+  const bool collects = collects_after_round(last);
   ++rounds_;
-  const bool due = rounds_ < rounds_between_collections ? std::has_single_bit(rounds_)
-                                                        : rounds_ % rounds_between_collections == 0;
-  if (!complete_ && (due || last)) {
+  if (collects) {
     collect(last);
-  } else if (file_ && !complete_ && Clock::now() - written_ >= between_own_writes) {
+  } else if (writer_ && !complete_ && Clock::now() - written_ >= between_own_writes) {
     write(take_events());
   }
-  if (last) file_.reset();
 }
 
 void Timeline::collect(bool last) {
@@ -141,7 +152,7 @@ void Timeline::collect(bool last) {
                         start - compared_clocks_ >= between_clock_comparisons};
   if (ranks_.rank() == 0) {
     write(std::move(events));
-    orders.complete |= !file_;
+    orders.complete |= output_->failed;
     if (cut_ranks > 0 && !std::exchange(warned_, true)) {
       log_.write(LogLevel::warning,
                  fmt::format("the timeline {} was cut, as it reached its limit. Raise "
@@ -171,10 +182,24 @@ void Timeline::salvage() noexcept {
     std::string events = take_events();
     trace::append_mark(events, ranks_.rank(), "the context failed", Clock::now() - zero_);
     write(std::move(events));
+    if (writer_) writer_->wait_for(longest_salvage);
   } catch (const std::exception&) {
     // The failure that is being handled matters more.
   }
-  file_.reset();
+}
+
+void Timeline::close(Duration limit) noexcept {
+  if (!writer_) return;
+  try {
+    writer_->post([output = output_] { output->file.reset(); });
+    if (writer_->wait_for(limit)) return;
+    log_.write(LogLevel::warning,
+               fmt::format("waited {} for the timeline {} to be written, and left it incomplete",
+                           describe_duration(limit), path_));
+  } catch (const std::exception& error) {
+    log_.write(LogLevel::warning,
+               fmt::format("the timeline {} is incomplete: {}", path_, error.what()));
+  }
 }
 
 std::string Timeline::take_events() {
@@ -184,16 +209,21 @@ std::string Timeline::take_events() {
   return events;
 }
 
+// ROUNDEL_TIMELINE_LIMIT bounds the events that can pile up behind a write that does not return.
 void Timeline::write(std::string events) {
   written_ = Clock::now();
-  try {
-    if (file_) file_->append(std::move(events));
-  } catch (const std::system_error& error) {
-    file_.reset();
-    log_.write(LogLevel::warning,
-               fmt::format("the timeline {} ends here, as it cannot be written: {}", path_,
-                           error.code().message()));
-  }
+  if (!writer_ || events.empty()) return;
+  writer_->post([output = output_, log = log_, path = path_, events = std::move(events)]() mutable {
+    try {
+      if (output->file) output->file->append(std::move(events));
+    } catch (const std::system_error& error) {
+      output->failed = true;
+      log.write(LogLevel::warning,
+                fmt::format("the timeline {} ends here, as it cannot be written: {}", path,
+                            error.code().message()));
+      output->file.reset();
+    }
+  });
 }
 
 }  // namespace roundel

@@ -1,5 +1,6 @@
 // One trace of all ranks, on rank 0's clock. Each rank writes its events as text, up to an equal
 // share of the limit. Every so many rounds, which all ranks count alike, rank 0 collects them.
+// A thread of its own writes the file, so a frozen file system does not hold up the job.
 #pragma once
 
 #include <atomic>
@@ -12,6 +13,7 @@
 
 #include "core/clock.hpp"
 #include "core/log.hpp"
+#include "core/worker.hpp"
 #include "diagnostics/trace_file.hpp"
 #include "transport/communicator.hpp"
 #include "transport/topology.hpp"
@@ -35,10 +37,20 @@ class Timeline {
 
   /// For the driver, on every rank after every round.
   void end_round(bool last);
+  /// Whether that call will communicate.
+  bool collects_after_round(bool last) const;
   /// For the driver, after a failure: writes what needs no other rank.
   void salvage() noexcept;
+  /// Closes the file, and warns if it has not been written after `limit`.
+  void close(Duration limit) noexcept;
 
  private:
+  /// Shared with the writer's tasks, which may outlive the timeline.
+  struct Output {
+    std::optional<TraceFile> file;
+    std::atomic<bool> failed{false};
+  };
+
   void collect(bool last);
   std::string take_events();
   void write(std::string events);
@@ -47,7 +59,8 @@ class Timeline {
   const Topology& topology_;
   const Log& log_;
   std::string path_;
-  std::optional<TraceFile> file_;  ///< On rank 0, until a write fails.
+  std::shared_ptr<Output> output_;  ///< On rank 0, like the next.
+  std::optional<Worker> writer_;
   std::uint64_t rounds_ = 0;
   Clock::time_point compared_clocks_;
   Clock::time_point written_;

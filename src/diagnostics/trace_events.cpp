@@ -3,23 +3,10 @@
 #include <array>
 #include <charconv>
 
+#include "core/text.hpp"
+
 namespace roundel::trace {
 namespace {
-
-/// The length of the UTF-8 sequence of two or more bytes that `text` starts with, or 0.
-std::size_t sequence_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const std::size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC0 || lead > 0xF4 || text.size() < length) return 0;
-  char32_t code = lead & (0x7FU >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xC0) != 0x80) return 0;
-    code = code << 6 | (next & 0x3F);
-  }
-  constexpr std::array<char32_t, 3> least{0x80, 0x800, 0x10000};
-  const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code < least.at(length - 2) || code > 0x10FFFF || is_surrogate ? 0 : length;
-}
 
 void append_number(std::string& json, std::int64_t number) {
   std::array<char, 24> digits{};
@@ -60,7 +47,7 @@ void append_quoted(std::string& json, std::string_view text) {
     } else if (byte < 0x80) {
       if (byte == '"' || byte == '\\') json += '\\';
       json += text[0];
-    } else if (const std::size_t valid = sequence_length(text); valid > 0) {
+    } else if (const std::size_t valid = first_character(text).length; valid > 0) {
       json.append(text.substr(0, length = valid));
     } else {
       json.append("\\ufffd");

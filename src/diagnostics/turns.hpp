@@ -23,4 +23,20 @@ inline Duration start_up_warning(const Options& options) {
   return std::max<Duration>(options.stall_warning, std::chrono::seconds(10));
 }
 
+/// A wait that may be the first contact between hosts is named sooner, as it may never end.
+inline Duration first_contact_warning(const Options& options) {
+  return std::max<Duration>(options.stall_warning / 2, std::chrono::seconds(10));
+}
+
+/// A busy machine can keep a healthy thread from running for longer than a very short limit.
+constexpr Duration shortest_stuck_time = std::chrono::seconds(2);
+
+/// The limit on a call that waits for no rank's program, and the variable that sets it.
+inline Duration longest_call(const Options& options) {
+  return std::max<Duration>(std::min(options.dead_after, options.timeout), shortest_stuck_time);
+}
+inline const char* longest_call_name(const Options& options) {
+  return options.timeout < options.dead_after ? "ROUNDEL_TIMEOUT" : "ROUNDEL_DEAD_AFTER";
+}
+
 }  // namespace roundel

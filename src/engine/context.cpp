@@ -40,7 +40,7 @@ SparseRows run_rows(const EnginePointer& engine, const OperationPointer& operati
 
 EnginePointer start_engine(std::optional<MPI_Comm> comm, const Options& options) {
   if (comm == MPI_COMM_NULL) throw UsageError("a Context cannot be made from MPI_COMM_NULL");
-  return std::make_shared<Engine>(comm, resolve_settings(options, process_environment()));
+  return Engine::start(comm, resolve_settings(options, process_environment()));
 }
 
 }  // namespace
@@ -219,14 +219,15 @@ std::optional<Context> Context::subset(const std::vector<int>& ranks) {
   run(engine_, operation);
   if (!members) return std::nullopt;
 
-  Settings settings{options(), {}, {}, /*inherited=*/true};
+  Settings settings = engine_->job().settings();
+  settings.inherited = true;
   settings.options.device = gpu() >= 0 ? DeviceChoice::cuda : DeviceChoice::cpu;
   settings.options.gpu = gpu();
   settings.options.timeline.clear();  // The file is this context's.
   settings.options.gpu_path = GpuPath::mpi;
   // CUDA-aware MPI must not run beside this context's NCCL.
   settings.options.cuda_aware_mpi &= gpu_path() == GpuPath::mpi;
-  Context set(std::make_shared<Engine>(members->handle(), std::move(settings)));
+  Context set(Engine::start(members->handle(), std::move(settings)));
   members->release();
   return set;
 }
@@ -268,7 +269,8 @@ bool Context::records_timeline() const {
 
 void Context::add_span(std::string_view name, Clock::time_point begin, Clock::time_point end,
                        std::string_view track) const {
-  if (end < begin) throw UsageError(fmt::format("span \"{}\" ends before it begins", name));
+  if (end < begin)
+    throw UsageError(fmt::format("span \"{}\" ends before it begins", escape_controls(name)));
   if (records_timeline()) engine_->job().timeline()->add(track, name, begin, end);
 }
 

@@ -15,8 +15,10 @@ static_assert(protocol::Negotiator::most_words <= Neighbourhood::most_words);
 Coordinator::Coordinator(Job& job, Finish finish)
     : job_(job), finish_(std::move(finish)), transfers_(job), flights_(job) {
   if (job.rank() == 0) {
-    arbiter_.emplace(job.topology().hosts,
-                     protocol::StallLimits{job.options().stall_warning, job.options().timeout});
+    arbiter_.emplace(
+        job.topology().hosts,
+        protocol::StallLimits{job.options().stall_warning, job.settings().late_rank_timeout(),
+                              job.settings().late_rank_timeout_name()});
   }
   job.watch().describe_work_with([this] { return describe_work(); });
   job.watch().also_poll([this] { flights_.poll(); });
@@ -46,20 +48,27 @@ void Coordinator::run_round() {
   outcome_.partial_launches.clear();
   outcome_.rejections.clear();
   outcome_.ended_join.reset();
-  if (negotiator_.conclude(words_, clock_.elapsed(), outcome_)) review();
+  if (negotiator_.conclude(words_, clock_.elapsed(), outcome_)) {
+    job_.watch().isolate([this] { review(); });
+  }
   trace_.end_negotiation(outcome_.launches.size() + outcome_.partial_launches.size() +
                          outcome_.rejections.size());
 
+  job_.watchdog().hold_tensors();
   for (const protocol::Rejection& rejection : outcome_.rejections) {
     take_into_batch(rejection.ticket);
     batch_.back()->error = std::make_exception_ptr(MismatchError(rejection.error));
   }
   if (!batch_.empty()) finish_batch({});
   launch();
+  job_.watchdog().release_tensors();
   flights_.poll();
   if (arbiter_) report_stalls();
-  if (job_.timeline() != nullptr) job_.timeline()->end_round(negotiator_.finished());
-  if (negotiator_.finished()) wind_down();
+  if (const Timeline* timeline = job_.timeline()) {
+    const auto end_round = [this] { job_.timeline()->end_round(finished()); };
+    timeline->collects_after_round(finished()) ? job_.watch().isolate(end_round) : end_round();
+  }
+  if (finished()) job_.watch().isolate([this] { wind_down(); });
 }
 
 std::vector<OperationPointer> Coordinator::abandon() {
@@ -117,7 +126,17 @@ void Coordinator::launch() {
   }
 }
 
+// Inside one neighbourhood, only a declaration or a device's transfer calls MPI or NCCL. With
+// several, the Engine has isolated the whole round.
 void Coordinator::transfer(int contributors) {
+  const protocol::Signature& signature = batch_.front()->request.signature;
+  if (signature.memory == Memory::host && signature.kind != protocol::Kind::declaration) {
+    return run_transfer(contributors);
+  }
+  job_.watch().isolate([this, contributors] { run_transfer(contributors); });
+}
+
+void Coordinator::run_transfer(int contributors) {
   Statistics gained{.operations = batch_.size(), .transfers = 1};
   for (const OperationPointer& operation : batch_) gained.bytes += operation->payload_bytes();
   if (job_.log().shows(LogLevel::trace)) {
@@ -129,11 +148,18 @@ void Coordinator::transfer(int contributors) {
       job_.activity().launch(batch_.front()->request, batch_.size());
   const Clock::time_point start = Clock::now();
   EventPointer finished;
-  try {
-    finished = transfers_.run(batch_, contributors);
-    for (const OperationPointer& operation : batch_) operation->finished = finished;
-  } catch (const MismatchError&) {
-    for (const OperationPointer& operation : batch_) operation->error = std::current_exception();
+  std::exception_ptr mismatch;
+  const auto run = [&] {
+    try {
+      finished = transfers_.run(batch_, contributors);
+    } catch (const MismatchError&) {
+      mismatch = std::current_exception();
+    }
+  };
+  batch_.front()->request.signature.memory == Memory::device ? may_hang(job_.watch(), run) : run();
+  for (const OperationPointer& operation : batch_) {
+    operation->finished = finished;
+    operation->error = mismatch;
   }
   trace_.end_transfer(batch_, start, gained.bytes, /*queued=*/finished != nullptr);
   if (finished) {
@@ -151,6 +177,7 @@ void Coordinator::take_into_batch(protocol::Ticket ticket) {
 }
 
 void Coordinator::wind_down() {
+  job_.watch().roll_call().finish(job_.fabric());
   if (job_.gpu_collectives() == nullptr) return;
   poll_until(job_.watch().of_device(), [&] { return flights_.poll(); });
   job_.gpu_collectives()->close_group();

@@ -33,7 +33,8 @@ class Coordinator {
   /// How long to rest before the next round; nothing if this rank has no work.
   std::optional<Duration> pause() const { return negotiator_.pause(); }
 
-  /// Blocks until every rank has joined the round. After a throw, only abandon() may follow.
+  /// Blocks until every rank has joined the round. After a throw, only abandon() may follow, and
+  /// the watchdog may still have to be told that the tensors are released.
   void run_round();
   /// Hands back the operations that have not ended, among nulls.
   std::vector<OperationPointer> abandon();
@@ -43,6 +44,7 @@ class Coordinator {
   void report_stalls();
   void launch();
   void transfer(int contributors);
+  void run_transfer(int contributors);
   void take_into_batch(protocol::Ticket ticket);
   void wind_down();
   void finish_batch(const Statistics& gained);

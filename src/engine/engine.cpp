@@ -1,30 +1,55 @@
 #include "engine/engine.hpp"
 
+#include <fmt/core.h>
+
 #include <utility>
 
+#include "core/text.hpp"
 #include "core/thread.hpp"
-#include "engine/failure.hpp"
+#include "diagnostics/turns.hpp"
 #include "transport/alarm.hpp"
 
 namespace roundel::detail {
 namespace {
 
 constexpr Duration long_rest = std::chrono::hours(1);
+constexpr const char* gpu_is_still_working =
+    "work on the GPU could not be stopped, and may still write to tensors. End the process.";
+/// How often a blocked caller asks the watchdog about the driver.
+constexpr Duration between_looks_at_driver = std::chrono::milliseconds(200);
 
 }  // namespace
 
-Engine::Engine(std::optional<MPI_Comm> comm, Settings settings)
-    : job_(comm, std::move(settings)),
-      coordinator_(job_,
-                   [this](auto operations, const auto& gained) { finish(operations, gained); }),
-      next_round_(Clock::now() + job_.heartbeat().value_or(long_rest)) {
+std::shared_ptr<Engine> Engine::start(std::optional<MPI_Comm> comm, Settings settings) {
+  std::shared_ptr<Engine> engine(new Engine(comm, std::move(settings)), destroy);
+  engine->connect();
+  return engine;
+}
+
+void Engine::destroy(Engine* engine) noexcept {
+  if (engine->coordinator_) engine->abort("its context was destroyed without being closed");
+  if (engine->may_be_freed_) delete engine;
+}
+
+void Engine::connect() {
+  try {
+    job_.start();
+  } catch (const SettingError&) {
+    may_be_freed_ = job_.end(Job::Ending::closed);
+    throw;
+  } catch (...) {
+    const bool is_stuck = job_.watchdog().is_lost();
+    may_be_freed_ = job_.end(is_stuck ? Job::Ending::stuck : Job::Ending::failed);
+    throw;
+  }
+  coordinator_.emplace(job_,
+                       [this](auto operations, const auto& gained) { finish(operations, gained); });
+  next_round_ = Clock::now() + job_.heartbeat().value_or(long_rest);
   job_.mpi().before_finalize([this] { close_quietly(); });
   if (job_.allows_threads()) {
     thread_ = start_thread_without_signals("roundel", [this] { run_in_background(); });
   }
 }
-
-Engine::~Engine() { abort("its context was destroyed without being closed"); }
 
 Statistics Engine::statistics() const {
   const Lock lock(mutex_);
@@ -67,10 +92,11 @@ void Engine::submit(const OperationPointer& operation, Start start) {
   }
 }
 
-void Engine::wait(const Operation& operation) {
+void Engine::wait(Operation& operation, Isolation isolation) {
   if (operation.done) return;
   Lock lock(mutex_);
-  drive_until(lock, [&] { return operation.done.load(); });
+  drive_until(lock, isolation, [&] { return operation.done || left_behind_; });
+  fail_if_left_behind(operation);
 }
 
 bool Engine::wait_for(const Operation& operation, Duration limit) {
@@ -80,51 +106,82 @@ bool Engine::wait_for(const Operation& operation, Duration limit) {
   return wake_callers_.wait_for(lock, limit, [&] { return operation.done.load(); });
 }
 
-bool Engine::poll(const Operation& operation) {
+bool Engine::poll(Operation& operation) {
   if (!operation.done && !job_.allows_threads()) {
     Lock lock(mutex_);
-    if (!driving_ && !stopped_ && round_is_due()) drive(lock);
+    if (!driving_ && !stopped_ && round_is_due()) drive(lock, /*isolating=*/false);
+  }
+  if (!operation.done && job_.watchdog().is_lost()) {
+    const Lock lock(mutex_);
+    if (driving_) leave_driver_behind();
+    fail_if_left_behind(operation);
   }
   if (!operation.done) return false;
   if (!operation.finished) return true;
   job_.select_gpu();
-  if (!job_.heartbeat()) supervise();
+  if (!job_.heartbeat()) supervise(Isolation::unless_handled);
   if (!failing_) return operation.finished->reached();
   const Lock lock(mutex_);
   return stopped_;
 }
 
-void Engine::await(Event& event) {
+void Engine::await(Event& event, Isolation isolation) {
   poll_for([&] {
     job_.watchdog().throw_if_stuck();
     return failing_ || event.reached();
   });
-  throw_if_failed();
+  throw_if_failed(isolation);
 }
 
 void Engine::check() {
   job_.watchdog().throw_if_stuck();
   job_.select_gpu();
-  supervise();
-  throw_if_failed();
+  supervise(Isolation::unless_handled);
+  throw_if_failed(Isolation::unless_handled);
 }
 
 // NCCL's kernels also end, with wrong results, when they fail here or a peer aborts them.
-void Engine::throw_if_failed() {
+void Engine::throw_if_failed(Isolation isolation) {
   Lock lock(mutex_);
   if (!stopped_ && !failing_) {
-    try {
-      if (job_.gpu_collectives() != nullptr) job_.gpu_collectives()->check_group();
-      if (!alarm_is_waiting(job_.ranks()) && !failing_) return;
-    } catch (const Error&) {
-      job_.watch().request_failure(std::current_exception());
+    if (isolates(isolation) && !prober_) prober_.emplace("roundel probe");
+    ++probes_;
+    lock.unlock();
+    if (isolates(isolation)) {
+      // The driver may be going on without MPI, so the watchdog would not notice this call.
+      const Duration limit = longest_call(job_.options());
+      prober_->post([this] { probe(); });
+      if (!prober_->wait_for(limit)) {
+        job_.watch().request_failure(std::make_exception_ptr(CommunicationError(
+            fmt::format("a call to MPI or NCCL has been stuck for {} ({})",
+                        describe_duration(limit), longest_call_name(job_.options())))));
+        probe_found_fault_ = true;
+      }
+    } else {
+      probe();
     }
+    if (!probe_found_fault_ && !failing_) return;
+    lock.lock();
   }
   has_news_ = true;
-  drive_until(lock, [&] { return stopped_; });
+  drive_until(lock, isolation, [&] { return stopped_; });
   if (!failure_) return;
   failure_was_seen_ = true;
   std::rethrow_exception(failure_);
+}
+
+void Engine::probe() noexcept {
+  try {
+    job_.select_gpu();
+    if (job_.gpu_collectives() != nullptr) job_.gpu_collectives()->check_group();
+    if (alarm_is_waiting(job_.ranks())) probe_found_fault_ = true;
+  } catch (const std::exception&) {
+    job_.watch().request_failure(std::current_exception());
+    probe_found_fault_ = true;
+  }
+  const Lock lock(mutex_);
+  --probes_;
+  if (stopped_) wake_callers_.notify_all();
 }
 
 void Engine::await_local(Event& event) {
@@ -138,20 +195,24 @@ void Engine::poll_for(const std::function<bool()>& done) {
     Duration spin_time() const override {
       return std::chrono::microseconds(engine_.job_.topology().core_share >= 1 ? 1000 : 0);
     }
-    void check(Duration, const std::vector<int>&) override { engine_.supervise(); }
+    void check(Duration, const std::vector<int>&) override { engine_.supervise(Isolation::always); }
 
    private:
     Engine& engine_;
   } supervision(*this);
 
   job_.select_gpu();
-  poll_until(supervision, done);
+  poll_until(supervision, [&] {
+    if (done()) return true;
+    std::this_thread::yield();  // NCCL's proxy thread may need this core.
+    return false;
+  });
 }
 
 void Engine::close() {
   Lock lock(mutex_);
   closing_ = has_news_ = true;
-  drive_until(lock, [&] { return stopped_; });
+  drive_until(lock, Isolation::always, [&] { return stopped_; });
   const std::exception_ptr failure = std::exchange(failure_was_seen_, true) ? nullptr : failure_;
   lock.unlock();
   shut_down();
@@ -170,10 +231,16 @@ void Engine::abort(const std::string& reason) noexcept {
   job_.watch().request_failure(std::make_exception_ptr(AbortRequested{reason}));
   Lock lock(mutex_);
   has_news_ = true;
-  drive_until(lock, [&] { return stopped_; });
+  drive_until(lock, Isolation::always, [&] { return stopped_; });
   failure_was_seen_ = true;
   lock.unlock();
   shut_down();
+}
+
+// Without the watchdog, which goes with the heartbeats, nothing would notice a stuck helper.
+bool Engine::isolates(Isolation isolation) const {
+  return job_.allows_threads() && job_.options().heartbeats &&
+         (isolation == Isolation::always || !job_.options().on_failure);
 }
 
 void Engine::run_in_background() {
@@ -183,7 +250,7 @@ void Engine::run_in_background() {
       // A caller that leaves work behind wakes this thread; the limit keeps heartbeats going.
       wake_thread_.wait_for(lock, job_.heartbeat().value_or(long_rest) / 2);
     } else if (round_is_due()) {
-      drive(lock);
+      drive(lock, /*isolating=*/false);
     } else {
       wake_thread_.wait_until(lock, Clock::time_point(next_round_));
     }
@@ -191,14 +258,16 @@ void Engine::run_in_background() {
 }
 
 template <class Done>
-void Engine::drive_until(Lock& lock, Done done) {
+void Engine::drive_until(Lock& lock, Isolation isolation, Done done) {
   ++blocked_callers_;
   job_.watch().set_caller_blocked(true);
   while (!done()) {
-    if (driving_) {
-      wake_callers_.wait(lock);
+    if (driving_ && job_.watchdog().is_lost()) {
+      leave_driver_behind();
+    } else if (driving_) {
+      wake_callers_.wait_for(lock, between_looks_at_driver);
     } else if (round_is_due()) {
-      drive(lock);
+      drive(lock, isolates(isolation));
     } else {
       wake_callers_.wait_until(lock, Clock::time_point(next_round_));
     }
@@ -208,56 +277,90 @@ void Engine::drive_until(Lock& lock, Done done) {
   if (!driving_ && (has_work_ || has_news_ || stopped_)) wake_thread_.notify_one();
 }
 
-void Engine::drive(Lock& lock) {
+void Engine::drive(Lock& lock, bool isolating) {
   has_news_ = false;
   accepting_.swap(inbox_);
-  as_driver(lock, [&, closing = closing_] {
-    coordinator_.accept(accepting_);
-    if (closing) coordinator_.close();
+  const auto round = [this, closing = closing_] {
+    coordinator_->accept(accepting_);
+    if (closing) coordinator_->close();
     job_.watch().throw_if_requested();
-    coordinator_.run_round();
-  });
+    coordinator_->run_round();
+  };
+  // Between neighbourhoods every round calls MPI. Inside one, the coordinator isolates what does.
+  as_driver(lock, isolating,
+            [&] { job_.fabric().neighbourhoods() > 1 ? job_.watch().isolate(round) : round(); });
+  if (left_behind_) return;
   ++statistics_.rounds;
-  const std::optional<Duration> pause = coordinator_.pause();
+  const std::optional<Duration> pause = coordinator_->pause();
   has_work_ = pause.has_value();
   next_round_ = Clock::now() + pause.value_or(job_.heartbeat().value_or(long_rest));
 }
 
 template <class Task>
-void Engine::as_driver(Lock& lock, Task task) {
+void Engine::as_driver(Lock& lock, bool isolating, Task task) {
   driving_ = true;
   job_.watchdog().set_driving(true);
+  job_.watch().set_isolating(isolating);
   lock.unlock();
-  std::exception_ptr failure;
+  bool helper_is_stuck = false;
   try {
     job_.select_gpu();
     task();
   } catch (...) {
     failing_ = true;
-    // First, as the handler of the failure may end the process.
-    if (job_.timeline() != nullptr) job_.timeline()->salvage();
-    failure = spread_failure(job_);
-    // This frees the program's streams, and any of its threads that are waiting for them.
-    if (job_.gpu_collectives() != nullptr && !job_.gpu_collectives()->abort()) {
-      job_.log().write(
-          LogLevel::error,
-          "work on the GPU could not be stopped, and may still write to tensors. End the process.");
+    job_.watchdog().release_tensors();
+    try {
+      job_.watch().isolate([this, cause = std::current_exception()] { handle_failure(cause); });
+    } catch (...) {
+      helper_is_stuck = true;
     }
   }
   lock.lock();
+  if (helper_is_stuck) leave_driver_behind();
+  if (left_behind_) return;
   driving_ = false;
   job_.watchdog().set_driving(false);
-  stopped_ = failure || coordinator_.finished();
+  stopped_ = spread_.error || coordinator_->finished();
   if (stopped_) job_.watchdog().stand_down();
-  failure_ = failure;
+  failure_ = spread_.error;
   if (failure_) fail_everything();
   wake_callers_.notify_all();
 }
 
-void Engine::supervise() {
+void Engine::handle_failure(const std::exception_ptr& cause) noexcept {
+  // First, as the handler of the failure may end the process.
+  if (job_.timeline() != nullptr) job_.timeline()->salvage();
+  job_.watchdog().pulse();
+  spread_ = spread_failure(job_, cause);
+  // This frees the program's streams, and any of its threads that are waiting for them.
+  if (job_.gpu_collectives() != nullptr && !job_.gpu_collectives()->abort()) {
+    job_.log().write(LogLevel::error, gpu_is_still_working);
+  }
+}
+
+void Engine::leave_driver_behind() {
+  if (std::exchange(left_behind_, true)) return;
+  failing_ = stopped_ = true;
+  failure_ = std::make_exception_ptr(CommunicationError(job_.watchdog().cause()));
+  if (job_.gpu() != nullptr) {
+    job_.gpu()->abandon();
+    job_.log().write(LogLevel::error, gpu_is_still_working);
+  }
+  wake_callers_.notify_all();
+  wake_thread_.notify_one();
+}
+
+void Engine::fail_if_left_behind(Operation& operation) {
+  if (!left_behind_ || operation.done) return;
+  operation.error = failure_;
+  operation.done = failure_was_seen_ = true;
+}
+
+void Engine::supervise(Isolation isolation) {
   Lock lock(mutex_);
   if (driving_ || stopped_) return;
-  as_driver(lock, [&] { job_.watch().look_for_failures(); });
+  as_driver(lock, isolates(isolation),
+            [this] { job_.watch().isolate([this] { job_.watch().look_for_failures(); }); });
   wake_thread_.notify_one();  // Submissions made meanwhile counted on the driver.
 }
 
@@ -278,7 +381,7 @@ void Engine::finish(std::span<const OperationPointer> operations, const Statisti
 }
 
 void Engine::fail_everything() {
-  std::vector<OperationPointer> unfinished = coordinator_.abandon();
+  std::vector<OperationPointer> unfinished = coordinator_->abandon();
   unfinished.insert(unfinished.end(), accepting_.begin(), accepting_.end());
   unfinished.insert(unfinished.end(), inbox_.begin(), inbox_.end());
   accepting_.clear();
@@ -295,9 +398,19 @@ void Engine::fail_everything() {
 void Engine::shut_down() noexcept {
   std::call_once(shut_down_, [&] {
     wake_thread_.notify_one();
-    if (thread_.joinable()) thread_.join();
-    job_.end(/*healthy=*/!failure_);
+    if (thread_.joinable() && !left_behind_) thread_.join();
+    Job::Ending ending = Job::Ending::stuck;
+    if (!left_behind_ && probes_have_ended()) {
+      ending = spread_.is_abort ? Job::Ending::aborted : Job::Ending::failed;
+      if (!failure_) ending = Job::Ending::closed;
+    }
+    may_be_freed_ = job_.end(ending);
   });
+}
+
+bool Engine::probes_have_ended() {
+  Lock lock(mutex_);
+  return wake_callers_.wait_for(lock, longest_call(job_.options()), [&] { return probes_ == 0; });
 }
 
 }  // namespace roundel::detail

@@ -45,16 +45,19 @@ Failure spread_error(Job& job, const std::string& message) {
 
 }  // namespace
 
-std::exception_ptr spread_failure(Job& job) noexcept {
+SpreadFailure spread_failure(Job& job, const std::exception_ptr& cause) noexcept {
   const std::string me = describe_ranks({job.rank()}, job.topology().hosts);
   Failure failure;
+  bool is_abort = false;
   try {
-    throw;
+    std::rethrow_exception(cause);
   } catch (const Alarm& alarm) {
+    is_abort = alarm.is_abort;
     failure = {alarm.message, /*found_here=*/false, alarm.lost_hosts};
   } catch (const AbortRequested& abort) {
-    failure.message = fmt::format("{} aborted: {}", me, abort.reason);
-    raise_alarm(job.ranks(), {failure.message, {}});
+    failure.message = fmt::format("{} aborted: {}", me, escape_controls(abort.reason));
+    is_abort = true;
+    raise_alarm(job.ranks(), {failure.message, {}, is_abort});
     job.watchdog().stand_down();  // The program knows.
   } catch (const RanksAreSilent& error) {
     failure = spread_silence(job, fmt::format("{} reports: {}", me, error.what()), error.call);
@@ -63,7 +66,7 @@ std::exception_ptr spread_failure(Job& job) noexcept {
   }
   job.log().write(LogLevel::debug, "the context has failed; " + job.activity().summary());
   job.watchdog().report(failure);
-  return std::make_exception_ptr(CommunicationError(failure.message));
+  return {std::make_exception_ptr(CommunicationError(failure.message)), is_abort};
 }
 
 }  // namespace roundel::detail

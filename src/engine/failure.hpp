@@ -9,7 +9,11 @@
 
 namespace roundel::detail {
 
-/// For a catch block. Returns the error that this rank's operations fail with.
-std::exception_ptr spread_failure(Job& job) noexcept;
+struct SpreadFailure {
+  std::exception_ptr error;  ///< What this rank's operations fail with.
+  bool is_abort = false;
+};
+
+SpreadFailure spread_failure(Job& job, const std::exception_ptr& cause) noexcept;
 
 }  // namespace roundel::detail

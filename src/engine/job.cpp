@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <set>
 
 #include "core/text.hpp"
 #include "core/wire.hpp"
 #include "diagnostics/binding.hpp"
+#include "diagnostics/turns.hpp"
 #include "roundel/launch.hpp"
 #include "transport/alarm.hpp"
 #include "transport/mpi_error.hpp"
@@ -23,10 +25,12 @@ struct Greeting {
   bool allows_threads = false;
   Duration shortest_limit{0};
   bool wants_timeline = false;
+  bool fixes_fusion_threshold = false;
+  bool fixes_algorithm = false;
 
   auto fields() {
     return std::tie(placement, errors, warnings, job_wide_values, allows_threads, shortest_limit,
-                    wants_timeline);
+                    wants_timeline, fixes_fusion_threshold, fixes_algorithm);
   }
 };
 
@@ -60,39 +64,78 @@ std::string find_setting_fault(const std::vector<Greeting>& greetings, const Opt
   return {};
 }
 
+/// For the exit handler. If it gives up, the process exits unfinalised, and the launcher ends the
+/// job.
+void finalize_with_deadline(Options options) {
+  std::atomic<bool> has_given_up{false};
+  // The program's own handler may refer to objects that are gone by now.
+  options.on_failure = [&](const Failure&) { has_given_up = true; };
+  const CallDeadline deadline("at exit in MPI_Finalize, for the other ranks to exit", options);
+  int level = MPI_THREAD_SINGLE;
+  MPI_Query_thread(&level);
+  if (level != MPI_THREAD_MULTIPLE) {
+    MPI_Finalize();
+    return;
+  }
+  Worker worker("roundel exit");
+  worker.post([] { MPI_Finalize(); });
+  worker.wait([&] { return has_given_up.load(); });
+}
+
+Options without_handler(Options options) {
+  options.on_failure = nullptr;
+  return options;
+}
+
 }  // namespace
 
 Job::Job(std::optional<MPI_Comm> comm, Settings settings)
-    : mpi_(comm ? std::function<void()>() : [&] { start_mpi(settings.options); }),
+    : mpi_(
+          comm ? std::function<void()>() : [&] { start_mpi(settings.options); },
+          [options = without_handler(settings.options)] { finalize_with_deadline(options); }),
+      parent_(comm.value_or(MPI_COMM_WORLD)),
       settings_(std::move(settings)),
-      log_(rank_in(comm.value_or(MPI_COMM_WORLD)), settings_.options.log_level),
-      watchdog_(rank_in(comm.value_or(MPI_COMM_WORLD)), settings_.options, log_, activity_),
-      watch_(rank_in(comm.value_or(MPI_COMM_WORLD)), settings_.options, log_, activity_, watchdog_),
-      ranks_(Communicator::duplicate(comm.value_or(MPI_COMM_WORLD), watch_)) {
-  watch_.listen_on(ranks_);
+      log_(rank_in(parent_), settings_.options.log_level),
+      watchdog_(rank_in(parent_), settings_.options, log_, activity_),
+      watch_(rank_in(parent_), settings_, log_, activity_, watchdog_) {
+  check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &world_size_), "MPI_Comm_size");
+}
+
+void Job::start() {
+  watch_.set_isolating(allows_threads() && !options().on_failure);
+  watch_.isolate([this] { set_up(); });
+  if (!gpu_) return;
+  select_gpu();
+  watch_.set_isolating(true);
+  watch_.isolate([this] { select_gpu(); });  // The helper thread keeps this choice.
+}
+
+void Job::set_up() {
+  ranks_.emplace(Communicator::duplicate(parent_, watch_));
+  watch_.listen_on(*ranks_);
   // What a process set would say has been said by the context that it came from.
   const Log notes(rank(), settings_.inherited ? LogLevel::off : settings_.options.log_level);
   try {
     meet(notes);
     connect(notes);
   } catch (const SettingError&) {
-    end(/*healthy=*/true);  // Every rank has got this far, and throws the same.
-    throw;
+    throw;  // Every rank has got this far, and throws the same.
   } catch (const Alarm& alarm) {
     throw CommunicationError(alarm.message);
   } catch (const std::exception& error) {
-    raise_alarm(ranks_, {fmt::format("rank {} failed at start-up: {}", rank(), error.what()), {}});
+    raise_alarm(*ranks_, {fmt::format("rank {} failed at start-up: {}", rank(), error.what()), {}});
     throw;
   }
 }
 
 void Job::connect(const Log& notes) {
   const Options& options = settings_.options;
-  watchdog_.enter_phase("for the ranks to set up shared memory and the lanes between nodes");
-  fabric_.emplace(ranks_, *topology_, options.shared_memory, notes);
+  watchdog_.enter_phase("for the ranks to set up shared memory and the lanes between nodes",
+                        /*connects_hosts=*/true);
+  fabric_.emplace(*ranks_, *topology_, options.shared_memory, notes);
   host_collectives_.emplace(*fabric_, log_);
   watchdog_.enter_phase("for the ranks to find and open their GPUs");
-  gpu_ = choose_gpu(ranks_, *topology_, options, notes);
+  gpu_ = choose_gpu(*ranks_, *topology_, options, notes);
   if (gpu_) {
     MpiSession::close_contexts_first_at_exit();
     watchdog_.enter_phase("for the GPUs to connect");
@@ -110,15 +153,18 @@ void Job::connect(const Log& notes) {
 }
 
 void Job::meet(const Log& notes) {
-  watchdog_.enter_phase("for the ranks to compare their hosts and settings");
+  watchdog_.enter_phase("for the ranks to compare their hosts and settings",
+                        /*connects_hosts=*/true);
   const Options& mine = settings_.options;
-  Greeting hello{find_placement(ranks_.first_rank_on_machine(), mine.host_name),
+  Greeting hello{find_placement(ranks_->first_rank_on_machine(), mine.host_name),
                  settings_.errors,
                  settings_.warnings,
                  {},
                  mpi_.allows_threads(),
                  std::min({mine.stall_warning, mine.timeout, mine.dead_after}),
-                 !mine.timeline.empty()};
+                 !mine.timeline.empty(),
+                 settings_.fixes_fusion_threshold,
+                 settings_.fixes_algorithm};
   for (const auto& setting : job_wide_settings(mine)) {
     hello.job_wide_values.push_back(setting.second);
   }
@@ -128,11 +174,14 @@ void Job::meet(const Log& notes) {
   std::set<std::string> warnings;
   bool all_allow_threads = true;
   Duration period = std::chrono::seconds(1);
-  for (const std::string& bytes : ranks_.allgather(wire::encode(hello))) {
+  for (const std::string& bytes : ranks_->allgather(wire::encode(hello))) {
     const Greeting& greeting = greetings.emplace_back(wire::decode<Greeting>(bytes));
     placements.push_back(greeting.placement);
     warnings.insert(greeting.warnings.begin(), greeting.warnings.end());
     all_allow_threads &= greeting.allows_threads;
+    // A value may be set on one rank and be the default on another, but all must tune alike.
+    settings_.fixes_fusion_threshold |= greeting.fixes_fusion_threshold;
+    settings_.fixes_algorithm |= greeting.fixes_algorithm;
     period = std::min(period, greeting.shortest_limit / 4);
   }
   topology_.emplace(placements, rank());
@@ -144,8 +193,10 @@ void Job::meet(const Log& notes) {
   }
   if (all_allow_threads && mine.heartbeats) heartbeat_ = period;
   if (greetings.front().wants_timeline) {
-    watchdog_.enter_phase("for rank 0 to open the timeline");
-    timeline_ = Timeline::start(ranks_, *topology_, mine, log_);
+    timeline_phase_ = "for rank 0 to open the timeline";
+    if (!mine.timeline.empty()) timeline_phase_ += " " + escape_controls(mine.timeline);
+    watchdog_.enter_phase(timeline_phase_.c_str());
+    timeline_ = Timeline::start(*ranks_, *topology_, mine, log_);
   } else if (std::ranges::any_of(greetings, &Greeting::wants_timeline)) {
     warnings.insert("no timeline is written, since rank 0 was not asked for one as others were");
   }
@@ -163,14 +214,41 @@ Collectives& Job::collectives(Memory memory) {
   return *gpus_.collectives;
 }
 
-void Job::end(bool healthy) noexcept {
+bool Job::end(Ending ending) noexcept {
+  using Outlook = MpiSession::Outlook;
   watchdog_.stop();
-  if (healthy) {
-    watch_.roll_call().finish();
-    if (fabric_) fabric_->release();
-    ranks_.release();
+  if (ending != Ending::stuck && timeline_) timeline_->close(longest_call(options()));
+  if (ending == Ending::stuck || !release_mpi_objects(ending == Ending::closed)) {
+    mpi_.end(Outlook::mpi_is_stuck);
+    return false;
   }
-  mpi_.end(healthy);
+  const bool is_whole_world = ranks_ && size() == world_size_;
+  if (ending == Ending::closed) {
+    mpi_.end(is_whole_world ? Outlook::all_ranks_alive : Outlook::unchanged);
+  } else if (ending == Ending::aborted && (settings_.inherited || !is_whole_world)) {
+    mpi_.end(Outlook::unchanged);  // The ranks outside a part know nothing of this, and finalise.
+  } else {
+    mpi_.end(Outlook::ranks_may_be_dead);
+  }
+  return true;
+}
+
+bool Job::release_mpi_objects(bool has_closed) {
+  const auto release = [this, has_closed] {
+    if (has_closed && fabric_) fabric_->release();
+    if (has_closed && ranks_) ranks_->release();
+    mpi_.detach();
+  };
+  if (!allows_threads()) {
+    release();
+    return true;
+  }
+  watch_.helper().post(release);
+  if (watch_.helper().wait_for(longest_call(options()))) return true;
+  log_.write(LogLevel::error,
+             fmt::format("gave up ({}): waited {} for MPI to free the context's communicators",
+                         longest_call_name(options()), describe_duration(longest_call(options()))));
+  return false;
 }
 
 }  // namespace roundel::detail

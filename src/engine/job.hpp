@@ -24,17 +24,28 @@ namespace roundel::detail {
 
 class Job {
  public:
-  /// Collective over `comm`, or over MPI_COMM_WORLD, starting MPI if need be, if there is none.
+  enum class Ending {
+    closed,
+    aborted,  ///< By the program, on this rank or another.
+    failed,
+    stuck,  ///< A thread is still inside a call. It uses the job, which must never be destroyed.
+  };
+
+  /// The job of `comm`, or of MPI_COMM_WORLD, starting MPI if need be, if there is none.
   Job(std::optional<MPI_Comm> comm, Settings settings);
+  /// Collective. The accessors work once it has returned. Call end() even if it throws.
+  void start();
+  /// Closes the timeline, frees what MPI holds for a job that has closed, and ends the MPI session.
+  /// Returns false if the job is stuck, as it was or in one of these calls.
+  bool end(Ending ending) noexcept;
 
-  /// Frees what MPI holds for the job, if it is `healthy`, and ends the MPI session.
-  void end(bool healthy) noexcept;
-
+  /// With what the ranks have agreed on.
+  const Settings& settings() const { return settings_; }
   const Options& options() const { return settings_.options; }
   const Log& log() const { return log_; }
   const Topology& topology() const { return *topology_; }
-  int rank() const { return ranks_.rank(); }
-  int size() const { return ranks_.size(); }
+  int rank() const { return ranks_->rank(); }
+  int size() const { return ranks_->size(); }
   bool allows_threads() const { return mpi_.allows_threads(); }
   bool uses_shared_memory() const { return fabric_->has_neighbours(); }
   const std::string& binding_hint() const { return binding_hint_; }
@@ -60,23 +71,28 @@ class Job {
   /// Numbers Gradients objects, equally on all ranks.
   int next_gradients_number() { return gradients_made_++; }
   Watch& watch() { return watch_; }
-  const Communicator& ranks() const { return ranks_; }
+  const Communicator& ranks() const { return *ranks_; }
   Fabric& fabric() { return *fabric_; }
   Collectives& collectives(Memory memory);
   HostCollectives& host_collectives() { return *host_collectives_; }
   GpuCollectives* gpu_collectives() { return gpus_.collectives.get(); }
 
  private:
+  void set_up();
   void meet(const Log& notes);
   void connect(const Log& notes);
+  bool release_mpi_objects(bool has_closed);
 
   MpiSession mpi_;
+  MPI_Comm parent_;
+  int world_size_ = 0;
   Settings settings_;
+  std::string timeline_phase_;  ///< The watchdog points to it.
   Log log_;
   ActivityRecord activity_;
   EngineWatchdog watchdog_;
   Watch watch_;
-  Communicator ranks_;
+  std::optional<Communicator> ranks_;
   int gradients_made_ = 0;
   std::optional<Duration> heartbeat_;
   std::optional<Topology> topology_;

@@ -83,6 +83,8 @@ roundel_sources = files(
   '../c_api/context.cpp',
   '../c_api/diagnosis.cpp',
   '../c_api/training.cpp',
+  '../core/worker.cpp',
+  '../diagnostics/first_contact.cpp',
 )
 roundel_needs = [mpi, threads, fmt, spdlog, cpp.find_library('rt', required: false),
                  cpp.find_library('dl', required: false)]

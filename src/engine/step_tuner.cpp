@@ -15,7 +15,7 @@ namespace {
 std::vector<std::size_t> thresholds_to_try(const Job& job, const GradientLayout& layout,
                                            const GradientOptions& options) {
   // Shards follow the buckets, and an optimizer's state cannot follow them.
-  if (job.size() == 1 || options.sharded) return {};
+  if (job.size() == 1 || options.sharded || job.settings().fixes_fusion_threshold) return {};
   std::vector<std::vector<protocol::Bucket>> cuts{layout.buckets()};
   std::vector<std::size_t> thresholds;
   for (const std::size_t kibibytes : {131072, 32768, 16384, 8192, 4096, 1024, 256}) {
@@ -31,7 +31,7 @@ std::vector<Algorithm> algorithms_to_try(const Job& job, const GradientOptions& 
   const bool uses_lanes =
       (job.topology().nodes.size() > 1 || (job.size() > 1 && !job.options().shared_memory)) &&
       (options.memory == Memory::host || job.gpu_path() != GpuPath::nccl);
-  if (!uses_lanes || options.sharded) return {};
+  if (!uses_lanes || options.sharded || job.settings().fixes_algorithm) return {};
   return {job.options().algorithm == Algorithm::direct ? Algorithm::mpi : Algorithm::direct};
 }
 
@@ -45,9 +45,12 @@ StepTuner::StepTuner(std::shared_ptr<Engine> engine, const GradientLayout& layou
               thresholds_to_try(engine_->job(), layout, options),
               algorithms_to_try(engine_->job(), options)) {
   if (!finished() || engine_->job().rank() != 0) return;
-  engine_->job().log().write(LogLevel::info,
-                             options.sharded ? "autotune: sharded gradients keep their buckets"
-                                             : "autotune: no setting would change this exchange");
+  const char* reason = "no setting would change this exchange";
+  if (engine_->job().settings().fixes_fusion_threshold) {
+    reason = "the fusion threshold is kept as it was set, and nothing else is left to try";
+  }
+  if (options.sharded) reason = "sharded gradients keep their buckets";
+  engine_->job().log().write(LogLevel::info, std::string("autotune: ") + reason);
 }
 
 std::optional<protocol::Tuning> StepTuner::end_step() {

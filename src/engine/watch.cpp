@@ -20,6 +20,16 @@ void Watch::listen_on(const Communicator& job) {
   });
 }
 
+void Watch::begin(const Subject& subject) {
+  subject_ = subject;
+  if (subject.has_own_core) helper_.set_spin_time(std::chrono::microseconds(200));
+}
+
+void Watch::run_on_helper(Worker::Task task) {
+  helper_.post(std::move(task));
+  if (!helper_.wait([this] { return watchdog_.is_lost(); })) watchdog_.throw_if_stuck();
+}
+
 void Watch::request_failure(std::exception_ptr cause) {
   const std::lock_guard lock(request_mutex_);
   if (!requested_failure_) requested_failure_ = std::move(cause);
@@ -49,27 +59,30 @@ void Watch::look_for_failures() {
 }
 
 void Watch::OfDevice::check(Duration waited, const std::vector<int>&) {
-  watch_.look_for_failures();
+  may_hang(watch_, [&] { watch_.look_for_failures(); });
   watch_.apply_limits(waited, last_waited_, watch_.options_.stall_warning,
                       fmt::format("no answer from a GPU or from NCCL for {}{}",
                                   describe_duration(waited), watch_.describe_work()));
 }
 
 void Watch::check(Duration waited, const std::vector<int>& late_ranks) {
-  look_for_failures();
-  if (!subject_) {
-    check_start_up(waited);
-  } else if (subject_->heartbeats) {
-    check_with_heartbeats(waited, late_ranks);
-  } else {
-    check_without_heartbeats(waited, late_ranks);
-  }
+  const auto look_around = [this, waited, late_ranks] {
+    look_for_failures();
+    if (!subject_) {
+      check_start_up(waited);
+    } else if (subject_->heartbeats) {
+      check_with_heartbeats(waited, late_ranks);
+    } else {
+      check_without_heartbeats(waited, late_ranks);
+    }
+  };
+  may_hang(*this, [&] { isolate(look_around); });
 }
 
 void Watch::check_start_up(Duration waited) {
-  apply_limits(
-      waited, last_waited_, speaks_for_many(rank_) ? start_up_warning(options_) : Duration::max(),
-      fmt::format("waited {} at start-up {}", describe_duration(waited), watchdog_.phase()));
+  apply_limits(waited, last_waited_,
+               speaks_for_many(rank_) ? watchdog_.phase_warning() : Duration::max(),
+               watchdog_.describe_start_up(waited));
 }
 
 void Watch::check_with_heartbeats(Duration waited, const std::vector<int>& late_ranks) {
@@ -91,10 +104,11 @@ void Watch::check_without_heartbeats(Duration waited, const std::vector<int>& la
     has_warned_ = false;
     before_warning_ = {};
   }
-  if (before_giving_up_.advance(*roll_call_, rank_, waited, options_.timeout) == State::concluded) {
-    throw RanksAreSilent(
-        "gave up (ROUNDEL_TIMEOUT): " + describe_wait(waited, before_giving_up_, late_ranks),
-        before_giving_up_.call());
+  if (before_giving_up_.advance(*roll_call_, rank_, waited, settings_.late_rank_timeout()) ==
+      State::concluded) {
+    throw RanksAreSilent(fmt::format("gave up ({}): {}", settings_.late_rank_timeout_name(),
+                                     describe_wait(waited, before_giving_up_, late_ranks)),
+                         before_giving_up_.call());
   }
   if (has_warned_) return;
   const State state = before_warning_.advance(*roll_call_, rank_, waited, options_.stall_warning);

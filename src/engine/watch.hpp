@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "core/log.hpp"
+#include "core/settings.hpp"
+#include "core/worker.hpp"
 #include "diagnostics/activity_record.hpp"
 #include "diagnostics/engine_watchdog.hpp"
 #include "diagnostics/roll_call.hpp"
@@ -41,14 +43,19 @@ class Watch final : public Supervisor {
     bool has_own_core;
   };
 
-  Watch(int rank, const Options& options, const Log& log, const ActivityRecord& activity,
+  Watch(int rank, const Settings& settings, const Log& log, const ActivityRecord& activity,
         EngineWatchdog& watchdog)
-      : rank_(rank), options_(options), log_(log), activity_(activity), watchdog_(watchdog) {}
+      : rank_(rank),
+        settings_(settings),
+        options_(settings.options),
+        log_(log),
+        activity_(activity),
+        watchdog_(watchdog) {}
 
   void listen_on(const Communicator& job);
   RollCall& roll_call() { return *roll_call_; }
   /// Until this is called, waits belong to start-up.
-  void begin(const Subject& subject) { subject_ = subject; }
+  void begin(const Subject& subject);
   void describe_work_with(std::function<std::vector<std::string>()> describe) {
     describe_work_ = std::move(describe);
   }
@@ -59,6 +66,17 @@ class Watch final : public Supervisor {
   /// Supervises waits for the GPU. They may be behind any amount of the program's own work, so they
   /// end at the timeout and say nothing of a rank being dead.
   Supervisor& of_device() { return of_device_; }
+
+  /// Whether the driver is a caller that must be able to return even if MPI or NCCL does not.
+  void set_isolating(bool isolating) { isolating_ = isolating; }
+  /// Runs `task`, which may hang. While isolating, a helper thread runs it, and this throws if the
+  /// engine is lost meanwhile. The task then lives on, so it must not refer to the caller's stack.
+  template <class Task>
+  void isolate(Task task) {
+    if (!isolating_ || helper_.is_current_thread()) return task();
+    run_on_helper(std::move(task));
+  }
+  Worker& helper() { return helper_; }
 
   /// Any thread may call these two.
   void set_caller_blocked(bool blocked) { caller_blocked_.store(blocked); }
@@ -72,6 +90,8 @@ class Watch final : public Supervisor {
   Duration spin_time() const override;
   void pulse() override { watchdog_.pulse(); }
   void check(Duration waited, const std::vector<int>& late_ranks) override;
+  bool release_tensors() override { return watchdog_.release_tensors(); }
+  void hold_tensors() override { watchdog_.hold_tensors(); }
 
  private:
   class OfDevice final : public Supervisor {
@@ -86,6 +106,7 @@ class Watch final : public Supervisor {
     Duration last_waited_{0};
   };
 
+  void run_on_helper(Worker::Task task);
   void check_start_up(Duration waited);
   /// Lateness is then the arbiter's business; silence means that a process is dead or frozen.
   void check_with_heartbeats(Duration waited, const std::vector<int>& late_ranks);
@@ -98,6 +119,7 @@ class Watch final : public Supervisor {
                             const std::vector<int>& late_ranks) const;
 
   const int rank_;
+  const Settings& settings_;
   const Options& options_;
   const Log& log_;
   const ActivityRecord& activity_;
@@ -115,6 +137,8 @@ class Watch final : public Supervisor {
   std::atomic<bool> caller_blocked_{false};
   std::mutex request_mutex_;
   std::exception_ptr requested_failure_;
+  bool isolating_ = false;
+  Worker helper_{"roundel helper"};
 };
 
 }  // namespace roundel::detail

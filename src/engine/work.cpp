@@ -5,6 +5,16 @@
 #include "engine/engine.hpp"
 
 namespace roundel {
+namespace {
+
+void await_operation(detail::Engine& engine, detail::Operation& operation,
+                     detail::Engine::Isolation isolation) {
+  engine.wait(operation, isolation);
+  if (operation.error) std::rethrow_exception(operation.error);
+  if (operation.finished) engine.await(*operation.finished, isolation);
+}
+
+}  // namespace
 
 Work::Work(std::shared_ptr<detail::Engine> engine, std::shared_ptr<detail::Operation> operation)
     : engine_(std::move(engine)), operation_(std::move(operation)) {}
@@ -23,9 +33,7 @@ Work::~Work() { settle(); }
 void Work::wait() {
   if (!operation_) return;
   waited_ = true;
-  engine_->wait(*operation_);
-  if (operation_->error) std::rethrow_exception(operation_->error);
-  if (operation_->finished) engine_->await(*operation_->finished);
+  await_operation(*engine_, *operation_, detail::Engine::Isolation::unless_handled);
 }
 
 void Work::wait(Stream stream) {
@@ -51,7 +59,8 @@ void Work::settle() noexcept {
                           describe(request.name, request.signature.kind) + " was in flight");
   }
   try {
-    wait();
+    waited_ = true;
+    await_operation(*engine_, *operation_, detail::Engine::Isolation::always);
   } catch (const std::exception& error) {
     if (unwinding) return;
     engine_->job().log().write(

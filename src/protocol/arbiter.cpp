@@ -43,8 +43,8 @@ Stalls Arbiter::find_stalls(Duration now) {
     if (name == join_name) continue;  // The others may have any amount of data left.
     newly_stalled |= !open.warned && now - open.since >= limits_.warning;
     if (now - open.since < limits_.timeout) continue;
-    stalls.error = fmt::format("gave up after {} (ROUNDEL_TIMEOUT): {}.",
-                               describe_duration(limits_.timeout), describe_open_cases(now));
+    stalls.error = fmt::format("gave up after {} ({}): {}.", describe_duration(limits_.timeout),
+                               limits_.timeout_name, describe_open_cases(now));
     return stalls;
   }
   if (newly_stalled) {

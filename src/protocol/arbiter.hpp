@@ -16,6 +16,7 @@ namespace roundel::protocol {
 struct StallLimits {
   Duration warning;
   Duration timeout;
+  const char* timeout_name = "ROUNDEL_TIMEOUT";
 };
 
 struct Stalls {

@@ -91,7 +91,7 @@ std::size_t RequestHash::operator()(const Request& request) const {
 std::string describe(const std::string& name, Kind kind) {
   if (kind == Kind::join) return "join";
   return name.empty() ? "unnamed " + to_string(kind)
-                      : fmt::format("{} \"{}\"", to_string(kind), name);
+                      : fmt::format("{} \"{}\"", to_string(kind), escape_controls(name));
 }
 
 std::string describe_mismatch(const std::string& name, const std::vector<const Signature*>& of_rank,

@@ -13,8 +13,9 @@ namespace roundel {
 struct Alarm {
   std::string message;
   std::vector<std::string> lost_hosts;
+  bool is_abort = false;  ///< The program asked for it, so no rank need be dead.
 
-  auto fields() { return std::tie(message, lost_hosts); }
+  auto fields() { return std::tie(message, lost_hosts, is_abort); }
 };
 
 /// Best effort, and returns within a second even if the others are gone. Ranks that are known to

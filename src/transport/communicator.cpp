@@ -50,7 +50,8 @@ Communicator Communicator::subset(const std::vector<int>& members, int tag) cons
   check_mpi(MPI_Comm_group(handle_, &all), "MPI_Comm_group");
   check_mpi(MPI_Group_incl(all, mpi_count(members.size()), members.data(), &chosen),
             "MPI_Group_incl");
-  check_mpi(MPI_Comm_create_group(handle_, chosen, tag, &created), "MPI_Comm_create_group");
+  call_mpi(*supervisor_, "MPI_Comm_create_group",
+           [&] { return MPI_Comm_create_group(handle_, chosen, tag, &created); });
   MPI_Group_free(&chosen);
   MPI_Group_free(&all);
   return {created, members, *supervisor_};
@@ -78,14 +79,19 @@ std::vector<std::string> Communicator::gather(const std::string& bytes) const {
     std::vector<int> sizes, offsets;
   };
   const auto buffers = std::make_shared<Buffers>();
-  auto& [mine, all, my_size, sizes, offsets] = *buffers;
+  std::string& mine = buffers->mine;
+  std::string& all = buffers->all;
+  int& my_size = buffers->my_size;
+  std::vector<int>& sizes = buffers->sizes;
+  std::vector<int>& offsets = buffers->offsets;
   mine = bytes;
   my_size = mpi_count(bytes.size());
   sizes.resize(rank_ == 0 ? size() : 0);
 
   Requests requests(*supervisor_, buffers);
-  check_mpi(MPI_Igather(&my_size, 1, MPI_INT, sizes.data(), 1, MPI_INT, 0, handle_, requests.add()),
-            "MPI_Igather");
+  call_mpi(*supervisor_, "MPI_Igather", [&] {
+    return MPI_Igather(&my_size, 1, MPI_INT, sizes.data(), 1, MPI_INT, 0, handle_, requests.add());
+  });
   requests.wait();
   std::size_t total = 0;
   for (const int part : sizes) {
@@ -93,9 +99,10 @@ std::vector<std::string> Communicator::gather(const std::string& bytes) const {
     total += part;
   }
   all.resize(total);
-  check_mpi(MPI_Igatherv(mine.data(), my_size, MPI_BYTE, all.data(), sizes.data(), offsets.data(),
-                         MPI_BYTE, 0, handle_, requests.add()),
-            "MPI_Igatherv");
+  call_mpi(*supervisor_, "MPI_Igatherv", [&] {
+    return MPI_Igatherv(mine.data(), my_size, MPI_BYTE, all.data(), sizes.data(), offsets.data(),
+                        MPI_BYTE, 0, handle_, requests.add());
+  });
   requests.wait();
 
   std::vector<std::string> parts;
@@ -110,12 +117,16 @@ std::string Communicator::broadcast(std::string bytes) const {
   if (size() == 1) return bytes;
   const auto buffers =
       std::make_shared<std::pair<int, std::string>>(mpi_count(bytes.size()), std::move(bytes));
-  auto& [length, content] = *buffers;
+  int& length = buffers->first;
+  std::string& content = buffers->second;
   Requests requests(*supervisor_, buffers);
-  check_mpi(MPI_Ibcast(&length, 1, MPI_INT, 0, handle_, requests.add()), "MPI_Ibcast");
+  call_mpi(*supervisor_, "MPI_Ibcast",
+           [&] { return MPI_Ibcast(&length, 1, MPI_INT, 0, handle_, requests.add()); });
   requests.wait();
   content.resize(length);
-  check_mpi(MPI_Ibcast(content.data(), length, MPI_BYTE, 0, handle_, requests.add()), "MPI_Ibcast");
+  call_mpi(*supervisor_, "MPI_Ibcast", [&] {
+    return MPI_Ibcast(content.data(), length, MPI_BYTE, 0, handle_, requests.add());
+  });
   requests.wait();
   return std::move(content);
 }
@@ -129,33 +140,37 @@ void Communicator::and_together(std::span<std::uint64_t> words) const {
   Requests requests(*supervisor_, buffer);
   // Between two members the late one is known.
   MPI_Request* request = size() == 2 ? requests.add(job_ranks_[1 - rank_]) : requests.add();
-  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, buffer->data(), mpi_count(words.size()), MPI_UINT64_T,
-                           MPI_BAND, handle_, request),
-            "MPI_Iallreduce");
+  call_mpi(*supervisor_, "MPI_Iallreduce", [&] {
+    return MPI_Iallreduce(MPI_IN_PLACE, buffer->data(), mpi_count(words.size()), MPI_UINT64_T,
+                          MPI_BAND, handle_, request);
+  });
   requests.wait();
   std::copy(buffer->begin(), buffer->end(), words.begin());
 }
 
 void Communicator::start_sum(std::span<std::byte> values, std::size_t width,
                              Requests& requests) const {
-  check_mpi(MPI_Iallreduce(MPI_IN_PLACE, values.data(), mpi_count(values.size() / width),
-                           width == sizeof(float) ? MPI_FLOAT : MPI_DOUBLE, MPI_SUM, handle_,
-                           requests.add()),
-            "MPI_Iallreduce");
+  call_mpi(*supervisor_, "MPI_Iallreduce", [&] {
+    return MPI_Iallreduce(MPI_IN_PLACE, values.data(), mpi_count(values.size() / width),
+                          width == sizeof(float) ? MPI_FLOAT : MPI_DOUBLE, MPI_SUM, handle_,
+                          requests.add());
+  });
 }
 
 void Communicator::swap_with(int peer, std::span<const std::byte> outgoing,
                              std::span<std::byte> incoming, Requests& requests) const {
   constexpr int tag = 0;
   if (!incoming.empty()) {
-    check_mpi(MPI_Irecv(incoming.data(), mpi_count(incoming.size()), MPI_BYTE, peer, tag, handle_,
-                        requests.add(job_ranks_[peer])),
-              "MPI_Irecv");
+    call_mpi(*supervisor_, "MPI_Irecv", [&] {
+      return MPI_Irecv(incoming.data(), mpi_count(incoming.size()), MPI_BYTE, peer, tag, handle_,
+                       requests.add(job_ranks_[peer]));
+    });
   }
   if (!outgoing.empty()) {
-    check_mpi(MPI_Isend(outgoing.data(), mpi_count(outgoing.size()), MPI_BYTE, peer, tag, handle_,
-                        requests.add(job_ranks_[peer])),
-              "MPI_Isend");
+    call_mpi(*supervisor_, "MPI_Isend", [&] {
+      return MPI_Isend(outgoing.data(), mpi_count(outgoing.size()), MPI_BYTE, peer, tag, handle_,
+                       requests.add(job_ranks_[peer]));
+    });
   }
 }
 

@@ -18,7 +18,9 @@ namespace {
 struct ProcessMpi {
   std::mutex mutex;
   pid_t owner = 0;  ///< A forked child inherits the exit handlers, and must not run them.
-  std::atomic<bool> broken{false};
+  std::atomic<bool> ranks_may_be_dead{false};
+  std::atomic<bool> is_stuck{false};
+  std::function<void()> finalize;
   std::vector<std::function<void()>*> closers;  ///< Of the open contexts, oldest first.
 };
 
@@ -42,16 +44,17 @@ void close_at_exit(int status, void*) {
 // The launcher then ends the job, as it does whenever a rank leaves unfinalised.
 void finalise_at_exit(int status, void*) {
   close_at_exit(status, nullptr);
+  const ProcessMpi& process = process_mpi();
+  if (status != 0 || getpid() != process.owner) return;
+  if (process.ranks_may_be_dead || process.is_stuck) return;
   int finalised = 0;
   MPI_Finalized(&finalised);
-  if (status == 0 && finalised == 0 && !process_mpi().broken && getpid() == process_mpi().owner) {
-    MPI_Finalize();
-  }
+  if (finalised == 0) process.finalize();
 }
 
 }  // namespace
 
-MpiSession::MpiSession(const std::function<void()>& start) {
+MpiSession::MpiSession(const std::function<void()>& start, std::function<void()> finalize) {
   const std::lock_guard lock(process_mpi().mutex);
   process_mpi().owner = getpid();
   int initialised = 0;
@@ -69,11 +72,18 @@ MpiSession::MpiSession(const std::function<void()>& start) {
           "or construct the Context without one.");
     }
     start();
+    process_mpi().finalize = std::move(finalize);
     on_exit(finalise_at_exit, nullptr);
   }
   int level = MPI_THREAD_SINGLE;
   check_mpi(MPI_Query_thread(&level), "MPI_Query_thread");
   allows_threads_ = level == MPI_THREAD_MULTIPLE;
+}
+
+MpiSession::~MpiSession() {
+  if (ended_) return;
+  detach();
+  end(Outlook::ranks_may_be_dead);
 }
 
 // Looked up at run time, as the MPI that a program runs with may not be the one it was built with.
@@ -102,18 +112,24 @@ void MpiSession::close_contexts_first_at_exit() {
 
 int MpiSession::on_delete(MPI_Comm, int, void* session, void*) {
   auto& self = *static_cast<MpiSession*>(session);
-  if (self.key_ == MPI_KEYVAL_INVALID) return MPI_SUCCESS;  // end() is removing the attribute.
+  if (self.key_ == MPI_KEYVAL_INVALID) return MPI_SUCCESS;  // detach() is removing the attribute.
   self.key_ = MPI_KEYVAL_INVALID;
   self.close_();
   return MPI_SUCCESS;
 }
 
-void MpiSession::end(bool healthy) noexcept {
+void MpiSession::detach() noexcept {
   if (int key = std::exchange(key_, MPI_KEYVAL_INVALID); key != MPI_KEYVAL_INVALID) {
     MPI_Comm_delete_attr(MPI_COMM_SELF, key);
     MPI_Comm_free_keyval(&key);
   }
-  if (!std::exchange(ended_, true) && !healthy) process_mpi().broken = true;
+}
+
+void MpiSession::end(Outlook outlook) noexcept {
+  ended_ = true;
+  if (outlook == Outlook::all_ranks_alive) process_mpi().ranks_may_be_dead = false;
+  if (outlook == Outlook::ranks_may_be_dead) process_mpi().ranks_may_be_dead = true;
+  if (outlook == Outlook::mpi_is_stuck) process_mpi().is_stuck = true;
   const std::lock_guard lock(process_mpi().mutex);
   std::erase(process_mpi().closers, &close_);
 }

@@ -9,12 +9,20 @@ namespace roundel {
 
 class MpiSession {
  public:
+  /// What the end of a context shows about finalising MPI at exit, which waits for every rank.
+  enum class Outlook {
+    unchanged,
+    all_ranks_alive,  ///< The whole world closed together, which outweighs earlier failures.
+    ranks_may_be_dead,
+    mpi_is_stuck,  ///< A thread of this process is still inside a call.
+  };
+
   /// If MPI is not running, calls `start`, or throws UsageError if that is empty. MPI cannot start
-  /// twice, so it then runs until the process exits, for later contexts to use.
-  explicit MpiSession(const std::function<void()>& start);
+  /// twice, so it then runs for later contexts to use, until a clean exit calls `finalize`.
+  MpiSession(const std::function<void()>& start, std::function<void()> finalize);
   MpiSession(const MpiSession&) = delete;
   MpiSession& operator=(const MpiSession&) = delete;
-  ~MpiSession() { end(/*healthy=*/false); }
+  ~MpiSession();
 
   /// Whether any thread may call MPI at any time.
   bool allows_threads() const { return allows_threads_; }
@@ -25,8 +33,9 @@ class MpiSession {
   void before_finalize(std::function<void()> close);
   /// Has open contexts closed at a clean exit before the libraries started so far are torn down.
   static void close_contexts_first_at_exit();
-  /// Unless `healthy`, MPI is not finalised at exit, since that waits for every rank.
-  void end(bool healthy) noexcept;
+  /// Takes back what before_finalize() told MPI. Unlike end(), it calls MPI.
+  void detach() noexcept;
+  void end(Outlook outlook) noexcept;
 
  private:
   static int on_delete(MPI_Comm, int, void* session, void*);

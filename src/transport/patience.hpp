@@ -20,7 +20,21 @@ class Supervisor {
   /// Called now and then during a long wait, with the ranks known to be late, which may be none.
   /// Throws to end the wait.
   virtual void check(Duration waited, const std::vector<int>& late_ranks) = 0;
+
+  /// For may_hang(). The first returns whether the thread was holding the callers' memory.
+  virtual bool release_tensors() { return false; }
+  virtual void hold_tensors() {}
 };
+
+/// Makes a call into MPI, NCCL or CUDA that touches no host memory of a caller. If the call hangs,
+/// callers may be sent away with an error and free that memory. Should it return after that, this
+/// throws, so that the transfer goes no further.
+template <class Call>
+void may_hang(Supervisor& supervisor, Call call) {
+  const bool was_holding = supervisor.release_tensors();
+  call();
+  if (was_holding) supervisor.hold_tensors();
+}
 
 constexpr Duration supervision_period = std::chrono::milliseconds(50);
 

@@ -14,8 +14,9 @@ void Post::send(int peer, const std::string& bytes) {
   Outgoing& letter = *outgoing_.emplace_back(std::make_unique<Outgoing>());
   letter.bytes = bytes;
   // A dead peer may fail its send; the others must still be tried.
-  MPI_Isend(letter.bytes.data(), static_cast<int>(bytes.size()), MPI_CHAR, peer, tag_,
-            job_.handle(), &letter.request);
+  const int code = MPI_Isend(letter.bytes.data(), static_cast<int>(bytes.size()), MPI_CHAR, peer,
+                             tag_, job_.handle(), &letter.request);
+  if (code == MPI_SUCCESS) ++sent_;
 }
 
 bool Post::has_sent_all() {
@@ -36,16 +37,8 @@ std::optional<Post::Letter> Post::receive() {
   check_mpi(MPI_Recv(letter.bytes.data(), length, MPI_CHAR, letter.sender, tag_, job_.handle(),
                      MPI_STATUS_IGNORE),
             "MPI_Recv");
+  ++received_;
   return letter;
-}
-
-void Post::clear() noexcept {
-  try {
-    while (receive()) continue;
-    has_sent_all();
-  } catch (const std::exception&) {
-    // The job is over, and nobody needs them.
-  }
 }
 
 std::optional<MPI_Status> Post::probe() const {

@@ -4,6 +4,7 @@
 
 #include <mpi.h>
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -33,8 +34,9 @@ class Post {
   bool has_sent_all();
   bool has_letter() const { return probe().has_value(); }
   std::optional<Letter> receive();
-  /// Drops the letters that have arrived.
-  void clear() noexcept;
+  /// The totals of this object.
+  std::int64_t sent() const { return sent_; }
+  std::int64_t received() const { return received_; }
 
  private:
   struct Outgoing {
@@ -46,6 +48,8 @@ class Post {
 
   const Communicator& job_;
   int tag_;
+  std::int64_t sent_ = 0;
+  std::int64_t received_ = 0;
   std::vector<std::unique_ptr<Outgoing>> outgoing_;
 };
 

@@ -4,8 +4,6 @@
 #include <set>
 #include <utility>
 
-#include "transport/mpi_error.hpp"
-
 namespace roundel {
 
 Requests::Requests(Supervisor& supervisor, std::shared_ptr<void> buffers)
@@ -26,9 +24,10 @@ bool Requests::test() {
   constexpr int passes = 4;
   int complete = 0;
   for (int pass = 0; pass < passes && complete == 0; ++pass) {
-    check_mpi(MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &complete,
-                          MPI_STATUSES_IGNORE),
-              "MPI_Testall");
+    call_mpi(supervisor_, "MPI_Testall", [&] {
+      return MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &complete,
+                         MPI_STATUSES_IGNORE);
+    });
   }
   return complete != 0;
 }
@@ -44,7 +43,8 @@ std::vector<int> Requests::late_peers() const {
   std::set<int> late;
   for (std::size_t index = 0; index < requests_.size(); ++index) {
     int complete = 0;
-    MPI_Request_get_status(requests_[index], &complete, MPI_STATUS_IGNORE);
+    may_hang(supervisor_,
+             [&] { MPI_Request_get_status(requests_[index], &complete, MPI_STATUS_IGNORE); });
     if (complete == 0 && peers_[index] != unknown_peer) late.insert(peers_[index]);
   }
   return {late.begin(), late.end()};

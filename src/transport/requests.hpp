@@ -6,9 +6,16 @@
 #include <memory>
 #include <vector>
 
+#include "transport/mpi_error.hpp"
 #include "transport/patience.hpp"
 
 namespace roundel {
+
+/// may_hang() for one call to MPI, which returns its error code.
+template <class Call>
+void call_mpi(Supervisor& supervisor, const char* name, Call call) {
+  may_hang(supervisor, [&] { check_mpi(call(), name); });
+}
 
 class Requests {
  public:

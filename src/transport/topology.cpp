@@ -9,13 +9,16 @@
 
 namespace roundel {
 
-Placement find_placement(int machine, const std::string& host_name) {
+std::string find_host_name(const std::string& given) {
   std::array<char, 256> system_name{};
   gethostname(system_name.data(), system_name.size() - 1);
+  return given.empty() ? system_name.data() : given;
+}
+
+Placement find_placement(int machine, const std::string& host_name) {
   std::vector<int> cores = cores_of(0);
   if (cores.empty()) throw std::system_error(errno, std::generic_category(), "sched_getaffinity");
-  return {machine, host_name.empty() ? system_name.data() : host_name, std::move(cores),
-          find_allowance()};
+  return {machine, find_host_name(host_name), std::move(cores), find_allowance()};
 }
 
 Topology::Topology(const std::vector<Placement>& of_rank, int rank) {

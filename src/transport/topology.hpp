@@ -32,4 +32,7 @@ struct Topology {
   double core_share = 0;
 };
 
+/// The name that was `given`, or the system's if that is empty.
+std::string find_host_name(const std::string& given);
+
 }  // namespace roundel

@@ -7,15 +7,18 @@ test('namespaces', cluster_test,
 stuck_mpi = shared_module('stuck-mpi', 'stuck_mpi.cpp', dependencies: mpi,
                           override_options: test_options)
 signal_handler = shared_module('signal-handler', 'signal_handler.cpp')
+hangs = executable('hangs', 'hangs.cpp', dependencies: [roundel_dep, threads],
+                   override_options: test_options)
 faults = {
   'env': job_environment + {
     'ROUNDEL_TEST_TRAIN': train.full_path(),
     'ROUNDEL_TEST_STUCK_MPI': stuck_mpi.full_path(),
     'ROUNDEL_TEST_SIGNAL_HANDLER': signal_handler.full_path(),
+    'ROUNDEL_TEST_HANGS': hangs.full_path(),
     'CUDA_VISIBLE_DEVICES': '',
     'PYTHONDONTWRITEBYTECODE': '1',
   },
-  'depends': [train, roundel_program, scenarios, stuck_mpi, signal_handler],
+  'depends': [train, roundel_program, scenarios, stuck_mpi, signal_handler, hangs],
   'timeout': 400,
   'is_parallel': false,
 }
@@ -24,6 +27,8 @@ foreach name, run : {
   'signal handlers': ['train', 'faults_test.py', 'Handlers'],
   'doctor and run': ['train', 'tools_test.py', ['Doctor', 'Run']],
   'dead, slow and stuck ranks': ['slow', 'faults_test.py', ['LostRank', 'SlowIsNotDead', 'StuckInMpi']],
+  'what is left for MPI_Finalize': ['library', 'hangs_test.py', 'Finalizing'],
+  'calls that never return': ['slow', 'hangs_test.py', ['StuckEngine', 'BlockedOutput', 'HorovodsStallCheck']],
   'restarted training': ['slow', 'tools_test.py', 'RunTraining'],
 }
   test(name, find_program('python3'), args: [files(run[1]), run[2]], suite: run[0], kwargs: faults)

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <set>
 
 #include "support/mpi_world.hpp"
@@ -36,6 +37,31 @@ TEST(Autotune, TriesOtherBucketsOnAllRanksAtOnceThoughSomeJoinAndThenSettles) {
   const std::uint64_t before = context.statistics().operations;
   step(context.size());
   EXPECT_EQ(context.statistics().operations - before, gradients.bucket_count());
+}
+
+TEST(Autotune, KeepsAThresholdThatWasSetEvenOnOneRankOnly) {
+  const auto cuts_tried = [](Options options) {
+    options.autotune = true;
+    Context context(MPI_COMM_WORLD, options);
+    Gradients gradients(context, {{"a", {50'000}}, {"b", {50'000}}}, Reduction::sum);
+    std::set<std::size_t> cuts;
+    for (int step = 0; step < 15; ++step) {
+      gradients.ready("b");
+      gradients.ready("a");
+      gradients.wait();
+      cuts.insert(gradients.bucket_count());
+    }
+    return cuts.size();
+  };
+  Options options = options_for(Layout::one_node);
+  EXPECT_EQ(cuts_tried(options), world_size() == 1 ? 1 : 2);
+  for (const char* name : {"HOROVOD_FUSION_THRESHOLD", "ROUNDEL_FUSION_THRESHOLD"}) {
+    if (world_rank() == 0) setenv(name, std::to_string(options.fusion_threshold).c_str(), 1);
+    EXPECT_EQ(cuts_tried(options), 1) << name;
+    unsetenv(name);
+  }
+  options.fusion_threshold /= 2;
+  EXPECT_EQ(cuts_tried(options), 1);
 }
 
 }  // namespace

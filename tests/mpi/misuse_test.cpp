@@ -1,5 +1,6 @@
 // The conformance suite: wrong calls are refused with a typed error, and harm nothing.
 #include <cmath>
+#include <numeric>
 
 #include "mpi/conformance.hpp"
 #include "support/text_checks.hpp"
@@ -82,10 +83,15 @@ TEST_P(Collectives, AWrongCallIsRefusedOnItsOwnRank) {
   }
   context.allreduce(all, sum);
   EXPECT_VALUES(floats.values(), Values(12, size));
-  context.close();
-  EXPECT_REFUSED(context.allgather(all), "closed");
-  EXPECT_REFUSED(context.join(), "closed");
-  EXPECT_REFUSED(context.subset({0}), "closed");
+  // The fixture's context may be shared with later tests, so a process set is closed instead.
+  std::vector<int> everyone(size);
+  std::iota(everyone.begin(), everyone.end(), 0);
+  std::optional<Context> set = context.subset(everyone);
+  ASSERT_TRUE(set.has_value());
+  set->close();
+  EXPECT_REFUSED(set->allgather(all), "closed");
+  EXPECT_REFUSED(set->join(), "closed");
+  EXPECT_REFUSED(set->subset({0}), "closed");
 }
 
 TEST_P(Collectives, RanksThatDisagreeAllGetAnErrorAndNoDataIsTouched) {

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/float16.hpp"
+#include "core/log.hpp"
 #include "core/settings.hpp"
 #include "core/text.hpp"
 #include "core/wire.hpp"
@@ -46,6 +47,52 @@ TEST(Settings, HorovodsVariablesCountUnlessOursAreSet) {
   EXPECT_EQ(options.stall_warning, 1min);
   EXPECT_GT(options.timeout, 24h * 365);
   EXPECT_EQ(options.log_level, LogLevel::error);
+}
+
+TEST(Settings, HorovodsShutdownTimeLimitsOnlyALateRank) {
+  const auto with_shutdown = [](const char* seconds, Environment others = {}) {
+    others["HOROVOD_STALL_SHUTDOWN_TIME_SECONDS"] = seconds;
+    return resolve_settings({}, others);
+  };
+  EXPECT_EQ(with_shutdown("90").late_rank_timeout(), 90s);
+  EXPECT_EQ(with_shutdown("90").options.timeout, Options().timeout);
+  EXPECT_EQ(with_shutdown("7200").options.timeout, 2h);
+  EXPECT_EQ(with_shutdown("90", {{"ROUNDEL_TIMEOUT", "5"}}).late_rank_timeout(), 5s);
+
+  const Settings too_short = with_shutdown("59");
+  EXPECT_EQ(too_short.late_rank_timeout(), no_limit);
+  ASSERT_EQ(too_short.warnings.size(), 1);
+  EXPECT_TRUE(mentions(too_short.warnings[0], {"will not end the job"}));
+
+  const Settings disabled = with_shutdown("90", {{"HOROVOD_STALL_CHECK_DISABLE", "2"}});
+  EXPECT_EQ(disabled.late_rank_timeout(), no_limit);
+  EXPECT_EQ(disabled.options.stall_warning, no_limit);
+  EXPECT_EQ(with_shutdown("90", {{"HOROVOD_STALL_CHECK_DISABLE", "0"}}).late_rank_timeout(), 90s);
+  EXPECT_EQ(resolve_settings({}, {{"HOROVOD_STALL_CHECK_TIME_SECONDS", "0"}}).options.stall_warning,
+            1s);
+}
+
+TEST(Settings, NondeterministicIsOffUnlessAskedForAndMustBeEqualOnAllRanks) {
+  const char* name = "ROUNDEL_NONDETERMINISTIC";
+  EXPECT_EQ(job_wide_settings({}).at(name), "false");
+  EXPECT_EQ(job_wide_settings(resolve_settings({}, {{name, "1"}}).options).at(name), "true");
+}
+
+TEST(Text, UsersNamesCarryNoControlCharacters) {
+  const std::string hostile = "é\x1B[2J\n\xC2\x9B\xE2\x80\xAE\xFF.";
+  const std::string shown = R"(é\x1B[2J\n\xC2\x9B\xE2\x80\xAE\xFF.)";
+  EXPECT_EQ(describe_ranks({0}, {hostile}), "rank 0 (" + shown + ")");
+  EXPECT_EQ(describe_ranks({0, 1}, {hostile, hostile, "b"}), "ranks 0-1 (" + shown + ")");
+  EXPECT_EQ(describe(hostile, protocol::Kind::allreduce), "allreduce \"" + shown + "\"");
+  const Settings settings =
+      resolve_settings({}, {{"ROUNDEL_TIMEOUT", hostile}, {"ROUNDEL_" + hostile, "1"}});
+  EXPECT_TRUE(mentions(settings.errors.at(0), {shown}));
+  EXPECT_TRUE(mentions(settings.warnings.at(0), {shown}));
+
+  ::testing::internal::CaptureStderr();
+  Log(3, LogLevel::info).write(LogLevel::info, "a\r\x1B\nb");
+  EXPECT_TRUE(mentions(::testing::internal::GetCapturedStderr(),
+                       {"rank 3] info: a\\x0D\\x1B\n", "rank 3] info: b\n"}));
 }
 
 TEST(Settings, ABadValueIsAnErrorThatNamesTheVariable) {
