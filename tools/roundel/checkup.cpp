@@ -96,9 +96,9 @@ RankReport report_from_json(const Json& json) {
   return report;
 }
 
-/// A variable may hold any bytes.
+/// A variable may hold any bytes, and a terminal must not take them for commands.
 std::string dump(const Json& json, int indent) {
-  return json.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  return json.dump(indent, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
 Json rate_as_json(double bytes_per_second) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "data/printable.hpp"
 #include "roundel/checkup.hpp"
 
 namespace roundel::tool {
@@ -10,10 +11,11 @@ namespace {
 
 using Row = std::vector<std::string>;
 
-std::string as_table(const std::vector<Row>& rows) {
+std::string as_table(std::vector<Row> rows) {
   std::vector<std::size_t> widths(rows[0].size());
-  for (const Row& row : rows) {
+  for (Row& row : rows) {
     for (std::size_t column = 0; column < row.size(); ++column) {
+      row[column] = data::printable(row[column]);
       widths[column] = std::max(widths[column], row[column].size());
     }
   }
@@ -88,21 +90,27 @@ std::string describe_trial(const Trial& trial) {
   return text;
 }
 
-}  // namespace
-
-std::string as_text(const Checkup& checkup) {
+std::string describe_job(const Checkup& checkup) {
+  if (checkup.ranks.empty()) return "Nothing was measured, as the ranks could not start.\n";
   std::string text = ranks_table(checkup) + hosts_table(checkup, hosts_of(checkup.ranks));
   text += checkup.trial ? describe_trial(*checkup.trial)
                         : "Nothing was measured, as these ranks cannot work together.\n";
   const auto has_no_gpu = [](const RankReport& rank) { return rank.surroundings.gpus.empty(); };
   if (std::ranges::all_of(checkup.ranks, has_no_gpu)) {
-    text += "No GPUs: " + checkup.ranks[0].surroundings.why_no_gpu + "\n";
+    text += "No GPUs: " + data::printable(checkup.ranks[0].surroundings.why_no_gpu) + "\n";
   }
+  return text;
+}
+
+}  // namespace
+
+std::string as_text(const Checkup& checkup) {
+  std::string text = describe_job(checkup);
   int faults = 0;
   for (const Finding& finding : checkup.findings) {
     faults += finding.is_fault ? 1 : 0;
     text += fmt::format("\n{}: {}\n  fix: {}\n", finding.is_fault ? "fault" : "note",
-                        finding.problem, finding.fix);
+                        data::printable(finding.problem), data::printable(finding.fix));
   }
   if (faults == 0) return text + "\nNo faults found.\n";
   return text + fmt::format("\n{} {} found.\n", faults, faults == 1 ? "fault" : "faults");

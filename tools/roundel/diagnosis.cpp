@@ -214,6 +214,13 @@ void check_links(const std::vector<Link>& links, Findings& findings) {
 
 }  // namespace
 
+Finding diagnose_failed_start(const std::string& message) {
+  // The message about the first contact between hosts ends with its own advice.
+  const std::size_t stop = message.rfind(". ");
+  if (stop != std::string::npos) return {true, message.substr(0, stop), message.substr(stop + 2)};
+  return {true, message, "Try the launcher with hostname, and look for the host that is missing"};
+}
+
 Diagnosis diagnose(const std::vector<RankReport>& ranks) {
   Diagnosis diagnosis;
   auto& [findings, plan] = diagnosis;

@@ -19,6 +19,8 @@ struct Diagnosis {
   TrialPlan plan;
 };
 
+/// From the message of a start_mpi that gave up.
+Finding diagnose_failed_start(const std::string& message);
 Diagnosis diagnose(const std::vector<RankReport>& ranks);
 std::vector<Finding> diagnose_trial(const std::vector<RankReport>& ranks, const TrialPlan& plan,
                                     const Trial& trial);

@@ -4,11 +4,29 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <thread>
 
 #include "roundel/diagnosis.hpp"
 #include "roundel/trial.hpp"
 
 namespace roundel::tool {
+
+Options reporting_failed_start(Options options, const std::vector<std::string>& words) {
+  if (words.empty() || words[0] != "doctor") return options;
+  const bool json = std::ranges::find(words, "--json") != words.end();
+  options.on_failure = [json, end = options.on_failure](const Failure& failure) {
+    if (launcher_rank() == 0) {
+      Checkup checkup;
+      checkup.findings = {diagnose_failed_start(failure.message)};
+      std::fputs((json ? as_json(checkup) : as_text(checkup)).c_str(), stdout);
+      std::fflush(stdout);
+    } else {
+      std::this_thread::sleep_for(std::chrono::seconds(2));  // The first exit ends the job.
+    }
+    if (end) end(failure);
+  };
+  return options;
+}
 
 bool run_doctor(const Options& options, bool json) {
   Checkup checkup;

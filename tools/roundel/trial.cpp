@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <functional>
 
+#include "data/printable.hpp"
 #include "roundel/roundel.hpp"
 
 namespace roundel::tool {
@@ -78,7 +79,7 @@ std::vector<Link> measure_links(Context& context, const std::vector<RankGroup>& 
       const int to = hosts[(link + 1) % hosts.size()].ranks[0];
       if (context.rank() != from && context.rank() != to) continue;
       const int peer = from + to - context.rank();
-      const CallDeadline deadline("for a message from " + context.host_name(peer),
+      const CallDeadline deadline("for a message from " + data::printable(context.host_name(peer)),
                                   context.options());
       std::vector<std::byte> outgoing(trial_bytes);
       std::vector<std::byte> incoming(trial_bytes);
