@@ -43,11 +43,11 @@ const CifarKind& cifar_kind(const InputFile& file) {
 
 class CifarImages final : public ImageSet {
  public:
-  explicit CifarImages(const std::vector<std::string>& paths) : files_(paths) {
+  CifarImages(const std::vector<std::string>& paths, const ReadOptions& options) : files_(paths) {
     catalogue.source = files_.describe();
     for (std::uint32_t shard = 0; shard < files_.count(); ++shard) add_file(*files_.open(shard));
     const std::string list = folder_of(paths[0]) + kind_.class_list;
-    if (path_exists(list)) catalogue.name_classes(list);
+    if (path_exists(list)) catalogue.name_classes(list, options.encoding);
   }
 
   std::string position(std::int64_t index) const override {
@@ -105,8 +105,9 @@ class CifarImages final : public ImageSet {
 
 }  // namespace
 
-std::unique_ptr<ImageSet> open_cifar(const std::vector<std::string>& paths) {
-  return std::make_unique<CifarImages>(paths);
+std::unique_ptr<ImageSet> open_cifar(const std::vector<std::string>& paths,
+                                     const ReadOptions& options) {
+  return std::make_unique<CifarImages>(paths, options);
 }
 
 }  // namespace roundel::data

@@ -10,12 +10,17 @@
 
 namespace roundel::data {
 
-std::vector<std::string> read_class_names(const std::string& path) {
-  const std::string text = read_text(path, 64 << 20);
-  if (text.find('\0') != std::string::npos) {
-    throw InputError(path, "is not a list of class names in UTF-8, UTF-16 or Windows-1252");
+std::vector<std::string> read_class_names(const std::string& path, const Encoding& encoding,
+                                          std::vector<std::string>* notes) {
+  std::vector<std::string> unheard;
+  const UserText file =
+      read_user_text(path, 64 << 20, {encoding}, notes != nullptr ? *notes : unheard);
+  if (file.text.find('\0') != std::string::npos) {
+    throw InputError(path,
+                     "is not a list of class names. If it is UTF-16 without a byte order "
+                     "mark, pass --encoding utf-16le or utf-16be");
   }
-  std::string_view rest = text;
+  std::string_view rest = file.text;
   rest = rest.substr(0, rest.find_last_not_of(" \t\r\n") + 1);
   std::vector<std::string> names;
   while (!rest.empty()) {
@@ -26,6 +31,10 @@ std::vector<std::string> read_class_names(const std::string& path) {
     if (names.emplace_back(trimmed(take_line(rest))).empty()) {
       throw InputError(path, fmt::format("line {} is empty; remove it, or name class {} there",
                                          names.size(), names.size() - 1));
+    }
+    if (!is_utf8(names.back())) {
+      throw InputError(
+          path, fmt::format("line {} {}", names.size(), file.describe_invalid(names.back())));
     }
   }
   if (names.empty()) throw InputError(path, "names no class; it needs one name a line");

@@ -4,10 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "data/encoding.hpp"
+
 namespace roundel::data {
 
-/// Throws InputError.
-std::vector<std::string> read_class_names(const std::string& path);
+/// Adds what the user should hear to `notes`. Throws InputError.
+std::vector<std::string> read_class_names(const std::string& path, const Encoding& encoding = {},
+                                          std::vector<std::string>* notes = nullptr);
 std::string class_list_text(const std::vector<std::string>& names);
 
 /// The list that goes with a file of samples, or "": NAME.classes for NAME.rec, or else classes.txt

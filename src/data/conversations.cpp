@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
 #include <string_view>
 #include <unordered_map>
 
@@ -18,62 +21,71 @@ constexpr const char* cornell_lines = "movie_lines.txt";
 constexpr const char* cornell_conversations = "movie_conversations.txt";
 constexpr std::string_view cornell_separator = "+++$+++";
 
+/// The last of at most `most` fields takes the rest of the line.
+std::vector<std::string_view> split_fields(std::string_view line, std::string_view separator,
+                                           std::size_t most = std::string_view::npos) {
+  std::vector<std::string_view> found;
+  while (true) {
+    const std::size_t end = found.size() + 1 < most ? line.find(separator) : std::string_view::npos;
+    found.push_back(trimmed(line.substr(0, end)));
+    if (end == std::string_view::npos) return found;
+    line.remove_prefix(end + separator.size());
+  }
+}
+
 /// Goes through a file's lines that are not blank, and keeps count of the corrupt ones.
 class LineReader {
  public:
-  explicit LineReader(const std::string& path)
-      : path_(path), text_(read_text(path, most_dialogue_bytes)), rest_(text_) {
-    if (text_.find('\0') != std::string::npos) {
+  LineReader(const std::string& path, const ReadOptions& options, std::vector<std::string>& notes)
+      : path_(path),
+        notes_(notes),
+        file_(read_user_text(path, most_dialogue_bytes, options, notes)),
+        rest_(file_.text) {
+    if (file_.text.find('\0') != std::string::npos) {
       throw InputError(path,
                        "is not text. seq2seq reads a folder of Cornell Movie-Dialogs files, or a "
-                       "file with a question, a tab and an answer on each line");
+                       "file with a question, a tab and an answer on each line. For UTF-16 without "
+                       "a byte order mark, pass --encoding utf-16le or utf-16be");
     }
   }
 
+  /// Lines that do not decode count as corrupt, and are passed over.
   bool next() {
     while (!rest_.empty()) {
       line_ = take_line(rest_);
       ++number_;
       if (trimmed(line_).empty()) continue;
       ++read_;
-      return true;
+      if (file_.is_valid || is_utf8(line_)) return true;
+      skip(file_.describe_invalid(line_));
     }
     return false;
   }
+  std::string_view text() const { return file_.text; }
   std::string_view line() const { return line_; }
-  bool at_first_line() const { return read_ == 1; }
-
-  /// The last of at most `most` fields takes the rest of the line.
-  std::vector<std::string_view> fields(std::string_view separator, std::size_t most) const {
-    std::vector<std::string_view> found;
-    for (std::string_view rest = line_;;) {
-      const std::size_t end =
-          found.size() + 1 < most ? rest.find(separator) : std::string_view::npos;
-      found.push_back(trimmed(rest.substr(0, end)));
-      if (end == std::string_view::npos) return found;
-      rest.remove_prefix(end + separator.size());
-    }
-  }
+  /// Counts from 1, and leaves out blank lines.
+  std::size_t row() const { return read_; }
 
   void skip(const std::string& cause) {
     constexpr std::size_t most_named = 20;
     if (++corrupt_ <= most_named) faults_.push_back(fmt::format("line {} {}", number_, cause));
   }
 
-  void finish(std::vector<std::string>& notes) const {
+  void finish() const {
     if (corrupt_ == 0) return;
     if (100 * corrupt_ > read_) {
       throw InputError(path_, fmt::format("{} of {} lines are corrupt, which is more than 1%: {}",
                                           corrupt_, read_, faults_.front()));
     }
     for (const std::string& fault : faults_)
-      notes.push_back(fmt::format("{}: {}, so it is skipped", path_, fault));
-    notes.push_back(fmt::format("{}: skipped {} of {} lines", path_, corrupt_, read_));
+      notes_.push_back(fmt::format("{}: {}, so it is skipped", path_, fault));
+    notes_.push_back(fmt::format("{}: skipped {} of {} lines", path_, corrupt_, read_));
   }
 
  private:
   std::string path_;
-  std::string text_;
+  std::vector<std::string>& notes_;
+  UserText file_;
   std::string_view rest_;
   std::string_view line_;
   std::size_t number_ = 0;
@@ -94,22 +106,23 @@ std::vector<std::string_view> listed_ids(std::string_view list) {
   return ids;
 }
 
-Conversations read_cornell(const std::string& folder, std::size_t most) {
+Conversations read_cornell(const std::string& folder, std::size_t most,
+                           const ReadOptions& options) {
   Conversations result{folder, {}, {}};
-  LineReader lines(join_path(folder, cornell_lines));
+  LineReader lines(join_path(folder, cornell_lines), options, result.notes);
   std::unordered_map<std::string_view, std::string_view> texts;
   while (lines.next()) {
-    if (const auto fields = lines.fields(cornell_separator, 5); fields.size() < 5) {
+    if (const auto fields = split_fields(lines.line(), cornell_separator, 5); fields.size() < 5) {
       lines.skip(fmt::format("has {} of its 5 fields", fields.size()));
     } else if (!texts.emplace(fields.front(), fields.back()).second) {
       lines.skip("repeats the id " + quoted_excerpt(fields.front()));
     }
   }
-  lines.finish(result.notes);
+  lines.finish();
 
-  LineReader lists(join_path(folder, cornell_conversations));
+  LineReader lists(join_path(folder, cornell_conversations), options, result.notes);
   while (result.all.size() < most && lists.next()) {
-    const auto fields = lists.fields(cornell_separator, 4);
+    const auto fields = split_fields(lists.line(), cornell_separator, 4);
     if (fields.size() < 4 || !fields.back().starts_with('[') || !fields.back().ends_with(']')) {
       lists.skip("does not end in a list of lines as its 4th field");
       continue;
@@ -124,7 +137,7 @@ Conversations read_cornell(const std::string& folder, std::size_t most) {
     Conversation& conversation = result.all.emplace_back();
     for (const std::string_view id : ids) conversation.emplace_back(texts.at(id));
   }
-  lists.finish(result.notes);
+  lists.finish();
   return result;
 }
 
@@ -139,44 +152,163 @@ std::string unquoted(std::string_view cell) {
   return text;
 }
 
-enum class Heading : std::uint8_t { none, question, answer };
+using Row = std::vector<std::string_view>;
 
-Heading heading_in(const std::string& cell) {
-  std::string name = lower_case(trimmed(cell));
+/// Which columns of a table are read.
+struct Columns {
+  std::size_t question = 0;
+  std::size_t answer = 1;
+  std::size_t heading_row = 0;  ///< Counts from 1. Rows above it are titles; 0 means no heading.
+};
+
+using Headings = std::array<std::string_view, 5>;
+constexpr Headings question_headings{"question", "prompt", "input", "source", "context"};
+constexpr Headings answer_headings{"answer", "response", "reply", "output", "target"};
+
+bool is_heading(std::string_view cell, std::string_view heading) {
+  std::string name = lower_case(trimmed(unquoted(cell)));
   if (name.ends_with('s')) name.pop_back();
-  const auto is_among = [&](std::initializer_list<std::string_view> names) {
-    return std::find(names.begin(), names.end(), name) != names.end();
-  };
-  if (is_among({"question", "prompt", "input", "source", "context"})) return Heading::question;
-  return is_among({"answer", "response", "reply", "output", "target"}) ? Heading::answer
-                                                                       : Heading::none;
+  return name == heading;
 }
 
-Conversations read_pairs(const std::string& path, std::size_t most) {
-  Conversations result{path, {}, {}};
-  LineReader lines(path);
-  std::int64_t wider = 0;
-  bool answers_first = false;
-  while (result.all.size() < most && lines.next()) {
-    const auto cells = lines.fields("\t", 3);
-    if (cells.size() < 2 || cells[0].empty() || cells[1].empty()) {
-      lines.skip("is not a question, a tab and an answer: " + quoted_excerpt(lines.line()));
-      continue;
+/// Where several columns have one of these headings, the earlier heading in the list wins.
+std::optional<std::size_t> find_heading(std::span<const std::string_view> row,
+                                        const Headings& headings) {
+  for (const std::string_view heading : headings) {
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      if (is_heading(row[column], heading)) return column;
     }
-    Conversation pair{unquoted(cells[0]), unquoted(cells[1])};
-    if (lines.at_first_line() && heading_in(pair[0]) != Heading::none &&
-        heading_in(pair[1]) != Heading::none) {
-      answers_first = heading_in(pair[0]) == Heading::answer;
-      result.notes.push_back(
-          fmt::format("{}: {} is taken for a heading", path, quoted_excerpt(lines.line())));
-      continue;
-    }
-    wider += cells.size() > 2 && !cells[2].empty() ? 1 : 0;
-    if (answers_first) std::swap(pair[0], pair[1]);
-    result.all.push_back(std::move(pair));
   }
-  lines.finish(result.notes);
-  if (wider > 0) {
+  return std::nullopt;
+}
+
+/// Roundel 0.1.0 looked no further than this.
+Columns first_two_columns(const Row& first_row) {
+  const auto is_among = [&](std::size_t column, const Headings& headings) {
+    return column < first_row.size() && find_heading({&first_row[column], 1}, headings);
+  };
+  for (const std::size_t column : {0, 1}) {
+    if (!is_among(column, question_headings) && !is_among(column, answer_headings)) return {};
+  }
+  return is_among(0, answer_headings) ? Columns{1, 0, 1} : Columns{0, 1, 1};
+}
+
+/// Whether a cell is like 17, 17.0 or Q17.
+bool is_row_number(std::string_view cell) {
+  const std::string text = lower_case(unquoted(cell));
+  const std::size_t digits = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_-#");
+  return digits != std::string::npos && text[digits] >= '0' && text[digits] <= '9' &&
+         text.find_first_not_of("0123456789.", digits) == std::string::npos;
+}
+
+bool has_cell(const Row& row, std::size_t column) {
+  return column < row.size() && !row[column].empty();
+}
+
+/// Goes by the headings, or else passes over leading columns of row numbers.
+Columns choose_columns(const std::vector<Row>& rows) {
+  const Columns first_two = first_two_columns(rows[0]);
+  if (first_two.heading_row > 0) {
+    const std::span both = std::span(rows[0]).first(2);
+    if (find_heading(both, question_headings) && find_heading(both, answer_headings))
+      return first_two;
+  }
+  for (std::size_t index = 0; index < rows.size(); ++index) {
+    const auto question = find_heading(rows[index], question_headings);
+    const auto answer = find_heading(rows[index], answer_headings);
+    if (question && answer) return {*question, *answer, index + 1};
+    if (has_cell(rows[index], 1)) break;  // Only a title may stand above the heading.
+  }
+  if (first_two.heading_row > 0 || rows.size() < 2) return first_two;
+  const auto holds_mostly = [&](const auto& test) {
+    return 10 * std::count_if(rows.begin() + 1, rows.end(), test) >= 9 * (std::ssize(rows) - 1);
+  };
+  std::size_t first = 0;
+  while (
+      holds_mostly([&](const Row& row) { return first < row.size() && is_row_number(row[first]); }))
+    ++first;
+  if (first == 0 || !holds_mostly([&](const Row& row) { return has_cell(row, first + 1); }))
+    return {};
+  return {first, first + 1, is_row_number(rows[0][0]) ? 0U : 1U};
+}
+
+/// Names the cause for a table that has no tabs, instead of calling each of its lines corrupt.
+void expect_tabs(const std::string& path, const std::vector<Row>& rows) {
+  const auto tabbed = std::ranges::count_if(rows, [](const Row& row) { return row.size() > 1; });
+  if (2 * tabbed >= std::ssize(rows)) return;
+  const auto is_on_most_lines = [&](char separator) {
+    return 10 * std::ranges::count_if(rows,
+                                      [&](const Row& row) {
+                                        return row[0].find(separator) != std::string_view::npos;
+                                      }) >=
+           7 * std::ssize(rows);
+  };
+  const char* found = rows[0][0].starts_with('{') || rows[0][0].starts_with('[') ? "JSON"
+                      : is_on_most_lines(';') ? "CSV, separated by semicolons"
+                      : is_on_most_lines('|') ? "a table separated by bars"
+                      : is_on_most_lines(',') ? "CSV, separated by commas"
+                                              : nullptr;
+  if (found == nullptr) return;
+  throw InputError(
+      path, fmt::format("looks like {}, but dialogues need a question, a tab and an "
+                        "answer on each line. Save it as tab-separated text. It starts with {}",
+                        found, quoted_excerpt(rows[0][0])));
+}
+
+/// The first rows that are not blank, which are enough to tell the table's layout.
+std::vector<Row> first_rows(std::string_view text) {
+  std::vector<Row> rows;
+  while (!text.empty() && rows.size() < 1000) {
+    const std::string_view line = take_line(text);
+    if (!trimmed(line).empty()) rows.push_back(split_fields(line, "\t"));
+  }
+  return rows;
+}
+
+Conversations read_pairs(const std::string& path, std::size_t most, const ReadOptions& options) {
+  Conversations result{path, {}, {}};
+  LineReader lines(path, options, result.notes);
+  const std::vector<Row> rows = first_rows(lines.text());
+  if (rows.empty()) return result;
+  expect_tabs(path, rows);
+  Columns columns = choose_columns(rows);
+  const std::string chosen =
+      fmt::format("the questions are in column {} and the answers in column {}",
+                  columns.question + 1, columns.answer + 1);
+  const Columns earlier = first_two_columns(rows[0]);
+  if (columns.question != earlier.question || columns.answer != earlier.answer) {
+    options.refuse_if_version_1(path, "took other columns, but " + chosen + ". Start a new run");
+  }
+  if (options.resumes_version_1) columns.heading_row = earlier.heading_row;
+  const std::size_t width = std::max(columns.question, columns.answer) + 1;
+  std::int64_t wider = 0;
+  std::int64_t incomplete = 0;
+  while (result.all.size() < most && lines.next()) {
+    if (lines.row() < columns.heading_row) continue;
+    const Row cells = split_fields(lines.line(), "\t", width + 1);
+    if (lines.row() == columns.heading_row) {
+      result.notes.push_back(fmt::format("{}: {} is taken for a heading: {}", path,
+                                         quoted_excerpt(lines.line()), chosen));
+    } else if (cells.size() < width) {
+      lines.skip((width == 2 ? "is not a question, a tab and an answer: "
+                             : fmt::format("has {} of its {} columns: ", cells.size(), width)) +
+                 quoted_excerpt(lines.line()));
+    } else if (cells[columns.question].empty() || cells[columns.answer].empty()) {
+      ++incomplete;
+    } else {
+      wider += has_cell(cells, width) ? 1 : 0;
+      result.all.push_back({unquoted(cells[columns.question]), unquoted(cells[columns.answer])});
+    }
+  }
+  lines.finish();
+  if (incomplete > 0) {
+    result.notes.push_back(
+        fmt::format("{}: left out {} lines with an empty question or answer", path, incomplete));
+  }
+  if (columns.heading_row == 0 && columns.question > 0) {
+    result.notes.push_back(
+        fmt::format("{}: its lines start with row numbers, so {}", path, chosen));
+  } else if (wider > 0 && width == 2) {
     result.notes.push_back(fmt::format(
         "{}: {} lines have more than two columns; the first two are read", path, wider));
   }
@@ -185,12 +317,14 @@ Conversations read_pairs(const std::string& path, std::size_t most) {
 
 }  // namespace
 
-Conversations read_conversations(const std::string& path, std::int64_t most) {
+Conversations read_conversations(const std::string& path, std::int64_t most,
+                                 const ReadOptions& options) {
   check_retry_setting();
-  if (is_folder(path)) return read_cornell(path, most);
+  if (is_folder(path)) return read_cornell(path, most, options);
   const std::string_view name = name_in_folder(path);
-  if (name != cornell_lines && name != cornell_conversations) return read_pairs(path, most);
-  return read_cornell(folder_of(path).empty() ? "." : folder_of(path), most);
+  if (name != cornell_lines && name != cornell_conversations)
+    return read_pairs(path, most, options);
+  return read_cornell(folder_of(path).empty() ? "." : folder_of(path), most, options);
 }
 
 }  // namespace roundel::data

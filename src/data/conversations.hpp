@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "data/encoding.hpp"
+
 namespace roundel::data {
 
 /// In UTF-8. Each is the answer to the one before.
@@ -19,6 +21,7 @@ struct Conversations {
 
 /// `path` is a Cornell folder or either of its files, or else the tab-separated file. Reads the
 /// first `most`. Throws InputError, also if more than 1% of the lines are corrupt.
-Conversations read_conversations(const std::string& path, std::int64_t most);
+Conversations read_conversations(const std::string& path, std::int64_t most,
+                                 const ReadOptions& options = {});
 
 }  // namespace roundel::data

@@ -4,9 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
+#include <set>
+#include <span>
 
 #include "data/files.hpp"
 #include "data/paths.hpp"
+#include "data/printable.hpp"
 #include "data/recordio.hpp"
 #include "data/text_file.hpp"
 
@@ -174,6 +178,124 @@ Splits splits_of_subfolders(const std::string& folder, const FolderListing& list
   return {training, validation};
 }
 
+/// A folder with images whose name mentions a split, such as training_set or seg_test.
+struct SplitFolder {
+  Purpose purpose;
+  std::string path;
+  std::set<std::string> classes;  ///< Its folders that hold images.
+
+  bool shares_a_class(const SplitFolder& other) const {
+    return std::ranges::any_of(classes,
+                               [&](const auto& name) { return other.classes.contains(name); });
+  }
+};
+
+SplitFolder inspect_split_folder(Purpose purpose, std::string path) {
+  FolderListing inside = list_folder(path, is_system_fault_or_missing);
+  // Unpacking an archive into a folder of its name doubles that name.
+  if (inside.folders.size() == 1 && inside.folders[0] == name_in_folder(path)) {
+    path = join_path(path, inside.folders[0]);
+    inside = list_folder(path, is_system_fault_or_missing);
+  }
+  SplitFolder found{purpose, path, {}};
+  for (const std::string& name : inside.folders) {
+    if (has_images_below(join_path(path, name))) found.classes.insert(to_nfc(name));
+  }
+  return found;
+}
+
+/// Also finds a split's name inside a word, as in TrainImages or testset.
+Purpose purpose_within(std::string_view name) {
+  if (const Purpose purpose = purpose_of_file(name); purpose != for_anything) return purpose;
+  for (const char* part : {"train", "val", "test"}) {
+    if (lower_case(name).find(part) != std::string::npos) return purpose_of_word(part);
+  }
+  return for_anything;
+}
+
+/// A name alone proves nothing, as "bullet_train" and "valley" are classes. Such folders are splits
+/// if they hold the same classes, or if the one for training has classes and the rest have none.
+Splits splits_by_shared_classes(const std::string& folder, const FolderListing& listing) {
+  const auto may_be_split = [&](const std::string& name) {
+    return purpose_within(name) != for_anything &&
+           !list_folder(join_path(folder, name), is_system_fault_or_missing).folders.empty();
+  };
+  if (std::ranges::none_of(listing.folders, may_be_split)) return {};
+  std::vector<std::string> names;
+  std::ranges::copy_if(listing.folders, std::back_inserter(names),
+                       [&](const auto& name) { return has_images_below(join_path(folder, name)); });
+  const bool all_named = std::ranges::none_of(
+      names, [](const auto& name) { return purpose_within(name) == for_anything; });
+  std::vector<SplitFolder> found;
+  std::vector<std::string> left_out;
+  for (const std::string& name : names) {
+    // Among folders that are named otherwise, only a whole word counts.
+    const Purpose purpose = all_named ? purpose_within(name) : purpose_of_file(name);
+    if (purpose == for_anything) {
+      left_out.push_back(join_path(folder, name));
+    } else {
+      found.push_back(inspect_split_folder(purpose, join_path(folder, name)));
+    }
+  }
+  std::ranges::stable_sort(found, {}, &SplitFolder::purpose);
+  if (found.empty() || found[0].classes.size() < 2) return {};
+
+  const SplitFolder& first = found[0];
+  const SplitFolder* validation = first.purpose == for_training ? nullptr : &first;
+  bool has_partner = false;
+  bool others_lack_classes = all_named;
+  for (const SplitFolder& other : std::span(found).subspan(1)) {
+    const bool is_partner = other.shares_a_class(first);
+    has_partner = has_partner || is_partner;
+    others_lack_classes = others_lack_classes && other.classes.empty();
+    if (is_partner && other.purpose == for_training) {
+      throw InputError(folder, fmt::format("has two folders of training data, {} and {}; name one "
+                                           "of them, and the validation data with --val-data",
+                                           first.path, other.path));
+    }
+    if (is_partner && validation == nullptr) {
+      validation = &other;
+    } else if (!is_partner || other.purpose == validation->purpose) {
+      left_out.push_back(other.path);
+    }
+  }
+  if (!has_partner && !(others_lack_classes && first.purpose == for_training)) return {};
+
+  const auto location_of = [&](const SplitFolder& split) {
+    return Location{
+        .format = Format::image_tree,
+        .paths = {split.path},
+        .version_1_misreading = "took the folders of the splits for classes. Start a new run"};
+  };
+  Splits splits;
+  if (validation != nullptr) splits.validation = location_of(*validation);
+  if (first.purpose != for_training) return splits;
+  splits.training = location_of(first);
+  for (const std::string& path : left_out) {
+    splits.training->notes.push_back(fmt::format(
+        "{} holds images, but is left out: training takes {}, and validation {}", path, first.path,
+        validation != nullptr ? validation->path : "needs the same class folders"));
+  }
+  return splits;
+}
+
+/// Folders with the exact names come first. Those that only mention a split fill in what is
+/// missing.
+Splits splits_of_folders(const std::string& folder, const FolderListing& listing) {
+  Splits exact = splits_of_subfolders(folder, listing);
+  if (exact.training && exact.training->format != Format::image_tree) return exact;
+  if (exact.validation) return exact;
+  Splits loose = splits_by_shared_classes(folder, listing);
+  if (!exact.training) return loose;
+  if (!loose.validation || !loose.training || loose.training->paths != exact.training->paths)
+    return exact;
+  loose.training->version_1_misreading = "";
+  loose.validation->version_1_misreading =
+      "did not validate on it. To go on without, pass --data " +
+      shell_quoted(exact.training->paths[0]);
+  return loose;
+}
+
 Splits splits_of(const std::string& path) {
   if (!is_folder(path)) {
     const auto paths = path_exists(path) ? std::vector{path} : expand_braces(path);
@@ -181,7 +303,7 @@ Splits splits_of(const std::string& path) {
   }
   const FolderListing listing = list_folder(path, is_system_fault_or_missing);
   Splits splits = splits_of_packed_files(path, listing);
-  if (splits.empty()) splits = splits_of_subfolders(path, listing);
+  if (splits.empty()) splits = splits_of_folders(path, listing);
   if (splits.empty()) splits = splits_of_tree_or_shards(path, listing);
   if (splits.empty()) refuse_folder(path);
   return splits;
@@ -201,12 +323,16 @@ bool has_validation_split(const std::string& path) {
   return is_folder(path) && splits_of(path).validation;
 }
 
-std::unique_ptr<ImageSet> open_images(const Location& location) {
+std::unique_ptr<ImageSet> open_images(const Location& location, const ReadOptions& options) {
+  check_encoding(options.encoding);
+  if (!location.version_1_misreading.empty()) {
+    options.refuse_if_version_1(location.paths[0], location.version_1_misreading);
+  }
   std::unique_ptr<ImageSet> images =
       location.format == Format::image_tree ? open_image_tree(location.paths[0])
-      : location.format == Format::recordio ? open_recordio(location.paths)
-      : location.format == Format::cifar    ? open_cifar(location.paths)
-                                            : open_webdataset(location.paths);
+      : location.format == Format::recordio ? open_recordio(location.paths, options)
+      : location.format == Format::cifar    ? open_cifar(location.paths, options)
+                                            : open_webdataset(location.paths, options);
   std::vector<std::string>& notes = images->catalogue.notes;
   notes.insert(notes.begin(), location.notes.begin(), location.notes.end());
   return images;

@@ -19,6 +19,8 @@ struct Location {
   std::vector<std::string> paths;  ///< Its files, or its one folder.
   Split split = Split::training;   ///< Which files of an IDX folder.
   std::vector<std::string> notes = {};
+  /// What Roundel 0.1.0 made of the path, if that was something else.
+  std::string version_1_misreading = {};
 
   /// Whether the samples must be decoded and framed, rather than used as they are.
   bool holds_images() const { return format != Format::idx && format != Format::safetensors; }
@@ -28,7 +30,7 @@ struct Location {
 Location locate(const std::string& path, Split split);
 
 /// For a location that holds images, and for one that does not.
-std::unique_ptr<ImageSet> open_images(const Location& location);
+std::unique_ptr<ImageSet> open_images(const Location& location, const ReadOptions& options = {});
 std::unique_ptr<Dataset> open_arrays(const Location& location);
 
 /// Whether the folder has the images or the labels of that split.
@@ -38,8 +40,11 @@ std::unique_ptr<Dataset> open_idx(const std::string& folder, Split split);
 std::unique_ptr<Dataset> open_safetensors_dataset(const std::string& path);
 
 std::unique_ptr<ImageSet> open_image_tree(const std::string& folder);
-std::unique_ptr<ImageSet> open_cifar(const std::vector<std::string>& paths);
-std::unique_ptr<ImageSet> open_recordio(const std::vector<std::string>& paths);
-std::unique_ptr<ImageSet> open_webdataset(const std::vector<std::string>& paths);
+std::unique_ptr<ImageSet> open_cifar(const std::vector<std::string>& paths,
+                                     const ReadOptions& options = {});
+std::unique_ptr<ImageSet> open_recordio(const std::vector<std::string>& paths,
+                                        const ReadOptions& options = {});
+std::unique_ptr<ImageSet> open_webdataset(const std::vector<std::string>& paths,
+                                          const ReadOptions& options = {});
 
 }  // namespace roundel::data

@@ -59,9 +59,9 @@ class FramedImages final : public Dataset {
 
 }  // namespace
 
-void Catalogue::name_classes(const std::string& path) {
+void Catalogue::name_classes(const std::string& path, const Encoding& encoding) {
   if (path.empty()) return;
-  class_names = read_class_names(path);
+  class_names = read_class_names(path, encoding, &notes);
   const auto highest = std::max_element(labels.begin(), labels.end());
   if (static_cast<std::size_t>(*highest) < class_names.size()) return;
   throw InputError(source,
@@ -73,10 +73,13 @@ void Catalogue::name_classes(const std::string& path) {
 void Catalogue::number_classes_like(const std::vector<std::string>& names,
                                     const std::string& other_source) {
   if (names.empty() || class_names.empty() || names == class_names) return;
-  std::map<std::string_view, std::int32_t> numbers;
+  std::map<std::string, std::int32_t> numbers;
   for (std::size_t label = 0; label < names.size(); ++label) numbers.emplace(names[label], label);
+  for (std::size_t label = 0; label < names.size(); ++label)
+    numbers.emplace(to_nfc(names[label]), label);
   for (std::int32_t& label : labels) {
-    const auto found = numbers.find(class_names[label]);
+    auto found = numbers.find(class_names[label]);
+    if (found == numbers.end()) found = numbers.find(to_nfc(class_names[label]));
     if (found == numbers.end()) {
       throw InputError(source, fmt::format("has the class {}, which {} does not have",
                                            quoted_excerpt(class_names[label]), other_source));

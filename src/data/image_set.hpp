@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "data/dataset.hpp"
+#include "data/encoding.hpp"
 #include "data/framing.hpp"
 #include "data/image.hpp"
 #include "data/retry.hpp"
@@ -22,9 +23,10 @@ struct Catalogue {
   std::vector<std::string> notes;
 
   /// Takes the names from the list at `path`, unless that is empty. Throws InputError.
-  void name_classes(const std::string& path);
-  /// Gives each class the label that its name has in another set, if both have names. Throws
-  /// InputError for a class that the other lacks.
+  void name_classes(const std::string& path, const Encoding& encoding = {});
+  /// Gives each class the label that its name has in another set, if both have names. Names that
+  /// differ only in how accents are composed match. Throws InputError for a class that the other
+  /// lacks.
   void number_classes_like(const std::vector<std::string>& names, const std::string& other_source);
 };
 

@@ -140,8 +140,13 @@ class JpegReader final : public ImageReader {
       jpeg_start_decompress(&codec_);
       rows = run_around(region.top, region.height, target.height, codec_.output_height);
       columns = run_around(region.left, region.width, target.width, codec_.output_width);
-      jpeg_crop_scanline(&codec_, &columns.first, &columns.count);  // Widens it to whole blocks.
-      jpeg_skip_scanlines(&codec_, rows.first);
+      if (has_common_sampling()) {
+        jpeg_crop_scanline(&codec_, &columns.first, &columns.count);  // Widens it to whole blocks.
+        jpeg_skip_scanlines(&codec_, rows.first);
+      } else {
+        columns = {0, codec_.output_width};
+        rows = {0, rows.first + rows.count};
+      }
     });
     Image image({static_cast<int>(rows.count), static_cast<int>(columns.count)});
     errors_.guard(unreadable, [&] {
@@ -158,6 +163,12 @@ class JpegReader final : public ImageReader {
 
  private:
   static constexpr const char* unreadable = "is a JPEG image that cannot be decoded";
+
+  /// Before version 3.0, libjpeg-turbo garbles the colour of a cropped and scaled image that is
+  /// sampled 4x2 or 2x4. Rare samplings are therefore all decoded from the top left corner.
+  bool has_common_sampling() const {
+    return codec_.max_h_samp_factor <= 2 && codec_.max_v_samp_factor <= 2;
+  }
 
   JpegErrors errors_;
   jpeg_progress_mgr progress_{refuse_endless_scans, 0, 0, 0, 0};

@@ -1,7 +1,8 @@
 # Data sets and file formats. They need neither MPI nor a back end.
 data_dependencies = [dependency('zlib'), dependency('libjpeg', include_type: 'system'),
                      dependency('libpng', include_type: 'system'),
-                     dependency('libutf8proc', include_type: 'system'), fmt, threads]
+                     dependency('libutf8proc', include_type: 'system'),
+                     dependency('libpcre2-8', include_type: 'system'), fmt, threads]
 
 data_sources = files(
   'cifar.cpp',
@@ -37,6 +38,7 @@ data_sources = files(
   'gzip.cpp',
   'retry.cpp',
   'shard_files.cpp',
+  'encoding.cpp',
 )
 
 roundel_data_dep = declare_dependency(

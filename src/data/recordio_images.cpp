@@ -65,17 +65,85 @@ void expect_images(const InputFile& file) {
                                records == 100 ? "first " : "", records, example));
 }
 
+/// Finds out what the records' arrays of labels mean, which RecordIO does not say. Two kinds give a
+/// class: one-hot rows, and a class followed by values that are the same in every record.
+class LabelArrays {
+ public:
+  /// `values` has at least two elements. `describe` gives the record's position.
+  void add(const std::vector<float>& values, const auto& describe) {
+    if (count_++ == 0) first_ = values;
+    const auto one = std::find(values.begin(), values.end(), 1.0F);
+    if (values.size() == first_.size() && one != values.end() &&
+        std::count(values.begin(), values.end(), 0.0F) == std::ssize(values) - 1) {
+      one_hot_classes_.push_back(static_cast<std::int32_t>(one - values.begin()));
+    }
+    if (varying_record_.empty() &&
+        !std::equal(values.begin() + 1, values.end(), first_.begin() + 1, first_.end())) {
+      varying_record_ = describe();
+      varying_ = values;
+    }
+  }
+
+  /// The catalogue holds each record's first label until now. Throws InputError.
+  void apply(Catalogue& catalogue, const ReadOptions& options) const {
+    if (count_ == 0) return;
+    if (one_hot_classes_.size() == catalogue.labels.size()) {
+      options.refuse_if_version_1(
+          catalogue.source,
+          "took the first value of each one-hot row for the class. Start a new run");
+      catalogue.labels = one_hot_classes_;
+      catalogue.notes.push_back(fmt::format("{}: the labels are read as one-hot rows of {} classes",
+                                            catalogue.source, first_.size()));
+    } else if (varying_record_.empty()) {
+      catalogue.notes.push_back(fmt::format(
+          "{}: {} records have {} labels. The first is the class, as the others never vary",
+          catalogue.source, count_, first_.size()));
+    } else {
+      throw InputError(varying_record_,
+                       fmt::format("has {} labels, {}, {}. A record needs one class, or a one-hot "
+                                   "row; pack the images again with one label each",
+                                   varying_.size(), excerpt_of(varying_),
+                                   is_detection_header(varying_)
+                                       ? "which look like the boxes of a set for object detection"
+                                       : "and nothing says which of them is the class"));
+    }
+  }
+
+ private:
+  /// MXNet's layout for detection starts with the widths of the header and of one object.
+  static bool is_detection_header(const std::vector<float>& values) {
+    const float rest = static_cast<float>(values.size()) - values[0];
+    return values[0] >= 2 && values[1] >= 5 && rest >= 0 && std::fmod(rest, values[1]) == 0;
+  }
+
+  static std::string excerpt_of(const std::vector<float>& values) {
+    constexpr std::size_t shown = 8;
+    std::string text;
+    for (std::size_t index = 0; index < std::min(values.size(), shown); ++index) {
+      text += fmt::format("{}{}", index > 0 ? ", " : "", values[index]);
+    }
+    return "[" + text + (values.size() > shown ? ", ...]" : "]");
+  }
+
+  std::int64_t count_ = 0;
+  std::vector<float> first_;
+  std::vector<std::int32_t> one_hot_classes_;
+  std::string varying_record_;  ///< The first whose later labels differ from those of `first_`.
+  std::vector<float> varying_;
+};
+
 class RecordImages final : public ImageSet {
  public:
-  explicit RecordImages(const std::vector<std::string>& paths) : files_(paths) {
+  RecordImages(const std::vector<std::string>& paths, const ReadOptions& options) : files_(paths) {
     catalogue.source = files_.describe();
     for (std::uint32_t shard = 0; shard < files_.count(); ++shard) add_shard(shard);
     if (places_.empty()) throw InputError(catalogue.source, "holds no images");
+    label_arrays_.apply(catalogue, options);
     if (imageless_ > 0) {
       catalogue.notes.push_back(fmt::format("{}: left out {} records that hold only labels",
                                             catalogue.source, imageless_));
     }
-    catalogue.name_classes(class_list_beside(paths[0]));
+    catalogue.name_classes(class_list_beside(paths[0]), options.encoding);
   }
 
   std::string position(std::int64_t index) const override { return describe(places_[index]); }
@@ -166,20 +234,33 @@ class RecordImages final : public ImageSet {
       }
       label = 0;  // The whole record is corrupt, and will be skipped.
     }
+    if (layout && layout->image_start > header_and_first_label) {
+      add_label_array(file, place, layout->image_start);
+    }
     places_.push_back(place);
     catalogue.labels.push_back(static_cast<std::int32_t>(label));
     return record.end;
   }
 
+  void add_label_array(const InputFile& file, const Place& place, std::uint64_t image_start) {
+    const Record record = read_record(file, place.offset, image_start);
+    std::vector<float> values((image_start - sizeof(ImageRecordHeader)) / sizeof(float));
+    std::memcpy(values.data(), record.payload.data() + sizeof(ImageRecordHeader),
+                values.size() * sizeof(float));
+    label_arrays_.add(values, [&] { return describe(place); });
+  }
+
   ShardFiles files_;
+  LabelArrays label_arrays_;
   std::vector<Place> places_;
   std::int64_t imageless_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<ImageSet> open_recordio(const std::vector<std::string>& paths) {
-  return std::make_unique<RecordImages>(paths);
+std::unique_ptr<ImageSet> open_recordio(const std::vector<std::string>& paths,
+                                        const ReadOptions& options) {
+  return std::make_unique<RecordImages>(paths, options);
 }
 
 }  // namespace roundel::data

@@ -289,6 +289,11 @@ std::uint64_t TensorToStore::bytes() const {
 
 void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
                        std::string_view values, const Metadata& metadata) {
+  write_safetensors(path, tensors, std::span(&values, 1), metadata);
+}
+
+void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
+                       std::span<const std::string_view> pieces, const Metadata& metadata) {
   Json header = {{"__metadata__", metadata}};
   header["__metadata__"]["format"] = "pt";  // Hugging Face's loaders look for this entry.
   std::uint64_t offset = 0;
@@ -299,11 +304,15 @@ void write_safetensors(const std::string& path, const std::vector<TensorToStore>
                            {"data_offsets", {offset, offset + bytes}}};
     offset += bytes;
   }
-  if (offset != values.size()) throw std::invalid_argument(path + ": shapes and values disagree");
+  std::uint64_t given = 0;
+  for (const std::string_view piece : pieces) given += piece.size();
+  if (offset != given) throw std::invalid_argument(path + ": shapes and values disagree");
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const std::uint64_t length = text.size();
-  write_atomically(path, {{reinterpret_cast<const char*>(&length), length_bytes}, text, values});
+  std::vector<std::string_view> all{{reinterpret_cast<const char*>(&length), length_bytes}, text};
+  all.insert(all.end(), pieces.begin(), pieces.end());
+  write_atomically(path, all);
 }
 
 }  // namespace roundel::data

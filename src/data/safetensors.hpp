@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,8 +26,8 @@ using Metadata = std::map<std::string, std::string>;
 
 std::string describe(const std::vector<std::int64_t>& shape);
 
-/// Checks the whole header on opening, and reads values on demand. Failures are InputErrors. Any
-/// thread may read.
+/// Checks the whole header on opening, and reads values on demand. Failures are InputErrors or
+/// SystemErrors. Any thread may read.
 class SafetensorsFile {
  public:
   explicit SafetensorsFile(const std::string& path);
@@ -65,5 +66,8 @@ struct TensorToStore {
 /// `values` holds the tensors end to end. The file appears whole or not at all.
 void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
                        std::string_view values, const Metadata& metadata = {});
+/// The same for values that lie in several pieces, which are not copied.
+void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
+                       std::span<const std::string_view> pieces, const Metadata& metadata = {});
 
 }  // namespace roundel::data

@@ -1,83 +1,21 @@
-// iconv could convert these, but only with modules that small containers leave out.
 #include "data/text_file.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <istream>
+#include <utility>
 
 #include "data/files.hpp"
+#include "data/printable.hpp"
 #include "roundel/train/input_error.hpp"
 
 namespace roundel::data {
 namespace {
 
-bool is_surrogate(char32_t code) { return code >= 0xD800 && code < 0xE000; }
+constexpr const char* encoding_advice = "name the encoding with --encoding, such as gbk or cp1251";
 
-bool is_utf8(std::string_view bytes) {
-  for (std::size_t at = 0; at < bytes.size();) {
-    const auto lead = static_cast<unsigned char>(bytes[at++]);
-    if (lead < 0x80) continue;
-    if (lead < 0xC0 || lead >= 0xF8) return false;
-    const int more = lead < 0xE0 ? 1 : lead < 0xF0 ? 2 : 3;
-    char32_t code = lead & (0x3F >> more);
-    for (int left = more; left > 0; --left, ++at) {
-      if (at == bytes.size() || (bytes[at] & 0xC0) != 0x80) return false;
-      code = code << 6 | (bytes[at] & 0x3F);
-    }
-    constexpr char32_t least[] = {0, 0x80, 0x800, 0x10000};
-    if (code < least[more] || code > 0x10FFFF || is_surrogate(code)) return false;
-  }
-  return true;
-}
-
-std::string from_windows_1252(std::string_view bytes) {
-  // Only these 32 differ from the code points of their numbers.
-  constexpr std::u16string_view from_0x80 =
-      u"€\uFFFD‚ƒ„…†‡ˆ‰Š‹Œ\uFFFDŽ\uFFFD\uFFFD‘’“”•–—˜™š›œ\uFFFDžŸ";
-  static_assert(from_0x80.size() == 32);
-  std::string text;
-  for (const char byte : bytes) {
-    const auto code = static_cast<unsigned char>(byte);
-    append_utf8(text, code >= 0x80 && code < 0xA0 ? from_0x80[code - 0x80] : code);
-  }
-  return text;
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](std::size_t at) -> char32_t {
-    if (at + 1 >= bytes.size()) return 0xFFFD;
-    return static_cast<unsigned char>(bytes[big_endian ? at : at + 1]) << 8 |
-           static_cast<unsigned char>(bytes[big_endian ? at + 1 : at]);
-  };
-  std::string text;
-  for (std::size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if ((code & 0xFC00) == 0xD800 && (unit(at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    }
-    append_utf8(text, is_surrogate(code) ? 0xFFFD : code);
-  }
-  return text;
-}
-
-}  // namespace
-
-void append_utf8(std::string& text, char32_t code) {
-  const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  constexpr unsigned leads[] = {0, 0xC0, 0xE0, 0xF0};
-  text += static_cast<char>(leads[more] | code >> (6 * more));
-  for (int left = more; left-- > 0;) text += static_cast<char>(0x80 | (code >> (6 * left) & 0x3F));
-}
-
-std::string to_utf8(std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xFE")) return from_utf16(bytes.substr(2), false);
-  if (bytes.starts_with("\xFE\xFF")) return from_utf16(bytes.substr(2), true);
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
-  return is_utf8(bytes) ? std::string(bytes) : from_windows_1252(bytes);
-}
-
-std::string read_text(const std::string& path, std::uint64_t most_bytes) {
+std::string read_whole_file(const std::string& path, std::uint64_t most_bytes) {
   const InputFile file(path);
   if (file.size() > most_bytes) {
     throw InputError(path, fmt::format("has {} bytes, but the limit for such a file is {}",
@@ -85,7 +23,89 @@ std::string read_text(const std::string& path, std::uint64_t most_bytes) {
   }
   std::string bytes(file.size(), '\0');
   file.read(0, bytes.data(), bytes.size());
-  return to_utf8(bytes);
+  return bytes;
+}
+
+/// Converts the lines that are Windows-1252 and not UTF-8. Lines that are neither stay as they are.
+void convert_windows_1252_lines(const std::string& path, UserText& file,
+                                std::vector<std::string>& notes) {
+  std::string text;
+  std::string first;
+  std::int64_t count = 0;
+  std::string_view rest = file.text;
+  for (std::int64_t number = 1; !rest.empty(); ++number) {
+    const std::string_view line = take_line(rest);
+    const std::string converted = is_utf8(line) ? "" : from_windows_1252(line);
+    const bool converts = !converted.empty() && is_utf8(converted);
+    if (converts && count++ == 0)
+      first = fmt::format("line {}, {}", number, quoted_excerpt(converted));
+    text.append(converts ? converted : line) += '\n';
+  }
+  file.text = std::move(text);
+  file.is_valid = is_utf8(file.text);
+  if (count == 0) return;
+  notes.push_back(
+      fmt::format("{}: {} not UTF-8, and read as Windows-1252{} {}. If that is wrong, {}", path,
+                  count == 1 ? "1 line is" : fmt::format("{} lines are", count),
+                  count == 1 ? ":" : ". The first is", first, encoding_advice));
+}
+
+}  // namespace
+
+std::string read_text(const std::string& path, std::uint64_t most_bytes) {
+  return Decoder(std::nullopt).decode(read_whole_file(path, most_bytes));
+}
+
+std::string UserText::describe_invalid(std::string_view line) const {
+  return fmt::format("is not valid {} ({}): {}", encoding, encoding_advice, quoted_excerpt(line));
+}
+
+UserText read_user_text(const std::string& path, std::uint64_t most_bytes,
+                        const ReadOptions& options, std::vector<std::string>& notes) {
+  Decoder decoder(options.encoding);
+  UserText file{decoder.decode(read_whole_file(path, most_bytes)), decoder.name()};
+  file.is_valid = is_utf8(file.text);
+  if (file.is_valid || options.encoding) return file;
+  if (options.resumes_version_1) {
+    if (decoder.assumes_utf8()) {
+      notes.push_back(path +
+                      " is not UTF-8, and all of it is read as Windows-1252, as when Roundel "
+                      "0.1.0 started this run. A new run takes --encoding");
+      file.text = from_windows_1252(file.text);
+    }
+    return {replace_invalid(file.text), file.encoding};
+  }
+  if (decoder.assumes_utf8()) convert_windows_1252_lines(path, file, notes);
+  return file;
+}
+
+LineStream::LineStream(std::istream& input, const Encoding& encoding, Warn warn)
+    : input_(input), decoder_(encoding), warn_(std::move(warn)) {}
+
+std::optional<std::string> LineStream::next() {
+  while (unread_.find('\n') == std::string::npos && input_.good()) {
+    std::string piece;
+    std::getline(input_, piece);
+    if (input_.good()) piece += '\n';
+    unread_ += decoder_.decode(std::move(piece), !input_.good());
+  }
+  if (unread_.empty()) return std::nullopt;
+  std::string_view rest = unread_;
+  const std::string line(take_line(rest));
+  unread_.erase(0, unread_.size() - rest.size());
+  ++number_;
+  if (is_utf8(line)) return line;
+  if (decoder_.assumes_utf8() && is_utf8(from_windows_1252(line))) {
+    if (!std::exchange(has_warned_, true)) {
+      warn_(
+          fmt::format("line {} is not UTF-8, so it and any others like it are read as "
+                      "Windows-1252. If that is wrong, {}",
+                      number_, encoding_advice));
+    }
+    return from_windows_1252(line);
+  }
+  warn_(fmt::format("line {} {}", number_, UserText{"", decoder_.name()}.describe_invalid(line)));
+  return "";
 }
 
 std::string_view take_line(std::string_view& text) {
@@ -118,21 +138,10 @@ std::string lower_case(std::string_view text) {
 
 std::string quoted_excerpt(std::string_view bytes) {
   constexpr std::size_t longest = 60;
-  const bool is_text = is_utf8(bytes);
-  std::size_t length = std::min(bytes.size(), longest);
-  while (is_text && length < bytes.size() && (bytes[length] & 0xC0) == 0x80) ++length;
-  std::string text = "\"";
-  for (const char byte : bytes.substr(0, length)) {
-    const auto code = static_cast<unsigned char>(byte);
-    if (byte == '\n' || byte == '\t') {
-      text += byte == '\n' ? "\\n" : "\\t";
-    } else if (code < 0x20 || code == 0x7F || (code >= 0x80 && !is_text)) {
-      text += fmt::format("\\x{:02X}", code);
-    } else {
-      text += byte;
-    }
-  }
-  return text + (length < bytes.size() ? "...\"" : "\"");
+  std::string_view rest = bytes;
+  while (!rest.empty() && bytes.size() - rest.size() < longest) take_character(rest);
+  bytes.remove_suffix(rest.size());
+  return '"' + printable(bytes) + (rest.empty() ? "\"" : "...\"");
 }
 
 }  // namespace roundel::data

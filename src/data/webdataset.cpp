@@ -24,7 +24,7 @@ bool is_metadata_member(std::string_view name) {
 }
 
 std::optional<std::int32_t> parse_class_file(const std::string& bytes) {
-  const std::string text = to_utf8(bytes);
+  const std::string text = Decoder(std::nullopt).decode(bytes);
   std::string_view digits = trimmed(text);
   if (digits.ends_with(".0")) digits.remove_suffix(2);  // Python's spelling of a whole float.
   const auto label = to_number<std::int32_t>(digits);
@@ -34,7 +34,7 @@ std::optional<std::int32_t> parse_class_file(const std::string& bytes) {
 
 class TarImages final : public ImageSet {
  public:
-  explicit TarImages(const std::vector<std::string>& paths) : files_(paths) {
+  TarImages(const std::vector<std::string>& paths, const ReadOptions& options) : files_(paths) {
     catalogue.source = files_.describe();
     for (std::uint32_t shard = 0; shard < files_.count(); ++shard) {
       try {
@@ -57,7 +57,7 @@ class TarImages final : public ImageSet {
           "{}: each rank unpacked {} MiB into {}. Shards that are not gzipped are read in place",
           catalogue.source, spool_->size() >> 20, Spool::folder()));
     }
-    catalogue.name_classes(class_list_beside(paths[0]));
+    catalogue.name_classes(class_list_beside(paths[0]), options.encoding);
   }
 
   std::string position(std::int64_t index) const override {
@@ -168,8 +168,9 @@ class TarImages final : public ImageSet {
 
 }  // namespace
 
-std::unique_ptr<ImageSet> open_webdataset(const std::vector<std::string>& paths) {
-  return std::make_unique<TarImages>(paths);
+std::unique_ptr<ImageSet> open_webdataset(const std::vector<std::string>& paths,
+                                          const ReadOptions& options) {
+  return std::make_unique<TarImages>(paths, options);
 }
 
 }  // namespace roundel::data

@@ -38,7 +38,8 @@ Picture wavy_picture(data::ImageSize size, int seed) {
   return picture;
 }
 
-std::string jpeg_file(const Picture& picture, JpegKind kind) {
+std::string jpeg_file(const Picture& picture, JpegKind kind,
+                      std::optional<data::ImageSize> sampling) {
   jpeg_compress_struct codec{};
   jpeg_error_mgr errors{};
   codec.err = jpeg_std_error(&errors);
@@ -56,6 +57,10 @@ std::string jpeg_file(const Picture& picture, JpegKind kind) {
   jpeg_set_quality(&codec, 95, TRUE);
   if (kind == JpegKind::ycck) jpeg_set_colorspace(&codec, JCS_YCCK);
   if (kind == JpegKind::progressive) jpeg_simple_progression(&codec);
+  if (sampling) {
+    codec.comp_info[0].v_samp_factor = sampling->height;
+    codec.comp_info[0].h_samp_factor = sampling->width;
+  }
   jpeg_start_compress(&codec, TRUE);
   std::string pixels = picture.pixels;
   for (std::size_t at = 0; at < pixels.size(); at += pixels.size() / picture.size.height) {

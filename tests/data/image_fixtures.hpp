@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,8 +29,10 @@ Picture flat_picture(data::ImageSize size, const std::vector<int>& colour);
 Picture wavy_picture(data::ImageSize size, int seed = 0);
 
 enum class JpegKind : std::uint8_t { baseline, progressive, ycck };
-/// One channel is grey, three are RGB, and four are inverted CMYK.
-std::string jpeg_file(const Picture& picture, JpegKind kind = JpegKind::baseline);
+/// One channel is grey, three are RGB, and four are inverted CMYK. `sampling` is how many samples
+/// of brightness there are for each of colour, down and across.
+std::string jpeg_file(const Picture& picture, JpegKind kind = JpegKind::baseline,
+                      std::optional<data::ImageSize> sampling = {});
 /// `picture.pixels` holds rows in PNG's own packing. A palette has the colours (i, 2i, 3i).
 std::string png_file(const Picture& picture, int colour_type = 2, int depth = 8,
                      bool interlaced = false);

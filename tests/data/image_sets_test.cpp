@@ -83,6 +83,73 @@ TEST(ImageTree, ValidationTakesTheTrainingSetsNumbers) {
   EXPECT_TRUE(mentions(error_from<InputError>(renumbered), {"Val", "\"cat\"", "the other"}));
 }
 
+TEST(ImageTree, ComposedAndDecomposedNamesAreOneClass) {
+  for (const auto& [known, found] :
+       {std::pair("ros\u00E9", "rose\u0301"), std::pair("rose\u0301", "ros\u00E9")}) {
+    Catalogue validation{"val", {0}, {found}, {}};
+    validation.number_classes_like({"blue", known}, "train");
+    EXPECT_EQ(validation.labels, std::vector{1});
+  }
+}
+
+/// Writes an image into each folder, with its place in the list for a shade.
+std::string write_tree(const std::string& root, const Names& folders) {
+  for (std::size_t shade = 0; shade < folders.size(); ++shade) {
+    write_file(root + "/" + folders[shade] + "/1.png", shade_png(static_cast<int>(shade)));
+  }
+  return root;
+}
+
+std::string refusal_on_version_1_resume(const std::string& path, Split split = Split::training) {
+  return error_from<InputError>(
+      [&] { open_images(locate(path, split), {.resumes_version_1 = true}); });
+}
+
+TEST(ImageTree, FoldersThatMentionSplitsAndHoldTheSameClassesAreSplits) {
+  for (const auto& [training, validation] :
+       {std::pair<std::string, std::string>{"training_set", "test_set"},
+        {"TrainImages", "ValImages"},
+        {"seg_train/seg_train", "seg_test/seg_test"},
+        {"train", "validation data"},
+        {"train2017", "val"}}) {
+    const TemporaryFolder folder;
+    const std::string root =
+        write_tree(folder.path(), {training + "/a", training + "/b", validation + "/b"});
+    EXPECT_EQ(open_training(root)->class_names(), (Names{"a", "b"})) << training;
+    EXPECT_EQ(shades_of(*open_dataset(root, Split::validation)), std::vector{2}) << training;
+    EXPECT_EQ(notes_on(root), "");
+    EXPECT_TRUE(
+        mentions(refusal_on_version_1_resume(root, Split::validation), {"cannot be resumed"}));
+  }
+  const TemporaryFolder folder;
+  const std::string three =
+      write_tree(folder / "3", {"x_train/a", "x_train/b", "x_test/a", "x_val/a", "x_pred"});
+  EXPECT_EQ(shades_of(*open_dataset(three, Split::validation)), std::vector{3});
+  EXPECT_TRUE(mentions(notes_on(three), {"x_pred holds images, but is left out"}));
+  EXPECT_TRUE(mentions(refusal_on_version_1_resume(three), {"splits for classes", "new run"}));
+  const std::string unlabelled =
+      write_tree(folder / "u", {"train_set/a", "train_set/b", "test_set"});
+  EXPECT_FALSE(has_validation_split(unlabelled));
+  EXPECT_TRUE(mentions(notes_on(unlabelled), {"test_set holds images, but is left out"}));
+  EXPECT_TRUE(
+      mentions(refusal_of(write_tree(folder / "2", {"train_1/a", "train_1/b", "train_2/a"})),
+               {"two folders of training data", "train_2"}));
+  EXPECT_TRUE(
+      mentions(refusal_of(write_tree(folder / "0", {"val_set/a", "val_set/b", "test_set/a"})),
+               {"only validation"}));
+}
+
+TEST(ImageTree, ClassesMayHaveNamesLikeSplits) {
+  for (const Names& folders :
+       {Names{"bullet_train", "test_tube"}, Names{"bullet_train/images", "test_tube/images"},
+        Names{"bullet_train/new", "bullet_train/old", "test_tube/empty", "test_tube/full"},
+        Names{"train_station/day", "train_station/night", "valley/day", "beach/day"}}) {
+    const TemporaryFolder folder;
+    EXPECT_EQ(open_training(write_tree(folder.path(), folders))->size(), std::ssize(folders));
+    EXPECT_FALSE(has_validation_split(folder.path())) << folders[0];
+  }
+}
+
 TEST(ImageTree, OnlySmallImagesOfOneSizeKeepIt) {
   const auto extent_of = [](const std::vector<ImageSize>& sizes) {
     const TemporaryFolder folder;
@@ -133,6 +200,27 @@ TEST(RecordIo, JoinsPartsAndTakesTheFirstOfSeveralLabels) {
   EXPECT_TRUE(mentions(notes_on(path), {"1 records that hold only labels"}));
   const Bytes read = read_record(InputFile(write_file(path, parts)), 0, 1 << 20).payload;
   EXPECT_EQ(bytes_of(read), joined);
+}
+
+TEST(RecordIo, ArraysOfLabelsAreReadOnlyIfTheyGiveOneClass) {
+  const TemporaryFolder folder;
+  const auto with_labels = [&](const std::vector<std::vector<float>>& rows) {
+    std::string records;
+    for (const auto& row : rows) records += record_part(image_payload(0, shade_png(1), row));
+    return write_file(folder / "x.rec", records);
+  };
+  const std::string one_hot = with_labels({{0, 0, 1}, {1, 0, 0}, {0, 1, 0}});
+  EXPECT_EQ(open_training(one_hot)->labels(), (std::vector{2, 0, 1}));
+  EXPECT_TRUE(mentions(notes_on(one_hot), {"one-hot rows of 3 classes"}));
+  EXPECT_TRUE(mentions(refusal_on_version_1_resume(one_hot), {"cannot be resumed", "one-hot"}));
+  EXPECT_EQ(open_training(with_labels({{4}, {5}}))->labels(), (std::vector{4, 5}));
+  const std::string padded = with_labels({{1, 0}, {0, 0}, {7, 0}});
+  EXPECT_EQ(open_training(padded)->labels(), (std::vector{1, 0, 7}));
+  EXPECT_TRUE(mentions(notes_on(padded), {"3 records have 2 labels"}));
+  EXPECT_TRUE(mentions(refusal_of(with_labels({{2, 5, 0, 0, 0, 1, 1}, {2, 5, 1, 0, 0, 1, 1}})),
+                       {"record 1", "7 labels", "[2, 5, 1, 0, 0, 1, 1]", "object detection"}));
+  EXPECT_TRUE(
+      mentions(refusal_of(with_labels({{1, 1, 0}, {0, 1, 1}})), {"which of them is the class"}));
 }
 
 TEST(RecordIo, FollowsItsIndex) {
@@ -344,7 +432,9 @@ TEST(ClassNames, AreReadInAnyEncoding) {
         "\xFF\xFE\xE9\0,\0 \0b\0\n\0\xAC\x20"s, "\xFE\xFF\0\xE9\0,\0 \0b\0\n\x20\xAC"s}) {
     EXPECT_EQ(names(text), (Names{"é, b", "€"}));
   }
-  EXPECT_EQ(to_utf8("\xFF\xFE\x3D\xD8\x08\xDC\x3D\xD8"), "🐈\uFFFD");
+  EXPECT_EQ(names("\xFF\xFE\x3D\xD8\x08\xDC"), Names{"🐈"});
+  EXPECT_TRUE(mentions(error_from<InputError>([&] { names("\xFF\xFE\x3D\xD8\x08\xDC\x3D\xD8"); }),
+                       {"line 1 is not valid UTF-16LE"}));
   EXPECT_EQ(to_utf8("\xED\xA0\x80"), "í\u00A0€");
   EXPECT_TRUE(mentions(error_from<InputError>([&] { names("a\n\nb"); }), {"line 2 is empty"}));
   EXPECT_TRUE(mentions(error_from<InputError>([&] { names("\n"); }), {"names no class"}));

@@ -109,6 +109,32 @@ TEST(Jpeg, DecodingOnlyTheCropChangesNothing) {
   }
 }
 
+TEST(Jpeg, AScaledCropHasTheWholeImagesPixelsForEverySampling) {
+  const Picture waves = wavy_picture({203, 317});
+  // These are all that fit into the ten blocks of a coding unit.
+  constexpr ImageSize samplings[] = {{1, 1}, {1, 2}, {1, 3}, {1, 4}, {2, 1}, {2, 2},
+                                     {2, 3}, {2, 4}, {3, 1}, {3, 2}, {4, 1}, {4, 2}};
+  const Region region{67, 131, 96, 96};
+  for (const ImageSize sampling : samplings) {
+    for (const JpegKind kind : {JpegKind::baseline, JpegKind::progressive}) {
+      const std::string file = jpeg_file(waves, kind, sampling);
+      for (const int shrink : {1, 2, 4, 8}) {
+        Excerpt whole =
+            open_image(view(file))
+                ->decode(Region::whole(waves.size),
+                         {waves.size.height / shrink, waves.size.width / shrink}, Detail::enough);
+        whole.region = {region.top / shrink, region.left / shrink, region.height / shrink,
+                        region.width / shrink};
+        const ImageSize size{96 / shrink, 96 / shrink};
+        std::string expected(3 * size.area(), '\0');
+        resize(whole, size, reinterpret_cast<std::uint8_t*>(expected.data()));
+        EXPECT_LT(mean_difference(resized(file, region, size, Detail::enough), expected), 0.01)
+            << sampling.width << 'x' << sampling.height << " shrunk by " << shrink;
+      }
+    }
+  }
+}
+
 TEST(Png, EveryKindGivesRgb) {
   const ImageSize size{9, 8};
   const Picture waves = wavy_picture(size);

@@ -8,6 +8,7 @@ image_tests = executable(
   'image_sets_test.cpp',
   'images_test.cpp',
   'pack_test.cpp',
+  'text_test.cpp',
   dependencies: [pack_dep, launch_dep, gtest_main],
   override_options: test_options,
 )

@@ -46,6 +46,24 @@ TEST_F(Pack, KeepsATreesBytesAndNames) {
   EXPECT_TRUE(mentions(pack("one.rec"), {"validation data too", "one.rec: 2 images"}));
 }
 
+TEST_F(Pack, NamesCannotForgeALineOfOutput) {
+  for (int index = 0; index < 100; ++index)
+    write_file(folder / fmt::format("in/a/{}.png", index), shade_png(1));
+  write_file(folder / "in/b/x\nforged.png", "");
+  write_file(folder / "in/b/\x1B[2J.txt", "");
+  EXPECT_TRUE(mentions(pack("o\nut.rec"), {"x\\nforged.png", "\\x1B[2J.txt", "o\\nut.rec: 100"}));
+}
+
+TEST_F(Pack, WritesClassNamesInUtf8) {
+  write_file(folder / "in/a.rec", record_part(image_payload(0, shade_png(1))));
+  write_file(folder / "in/classes.txt", "\xEA\xEE\xF2\n");
+  std::ostringstream output;
+  tool::run_pack(
+      {.source = folder / "in", .target = folder / "out.rec", .resize = {}, .encoding = "cp1251"},
+      output, output);
+  EXPECT_EQ(read_file(folder / "out.classes"), "кот\n");
+}
+
 TEST_F(Pack, ShrinksOnlyWhatIsLarger) {
   write_file(folder / "in/a/1.jpg", jpeg_file(wavy_picture({300, 200})));
   write_file(folder / "in/a/2.png", png_file(wavy_picture({80, 120})));

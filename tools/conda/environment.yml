@@ -18,5 +18,7 @@ dependencies:
   - zlib
   - libjpeg-turbo
   - libpng
+  - libutf8proc
+  - pcre2
   - gtest
   - python

@@ -11,6 +11,7 @@
 #include "data/formats.hpp"
 #include "data/image_codecs.hpp"
 #include "data/paths.hpp"
+#include "data/printable.hpp"
 #include "data/record_writer.hpp"
 #include "data/resize.hpp"
 
@@ -49,9 +50,10 @@ class ArrayImages final : public data::ImageSet {
   std::unique_ptr<data::Dataset> arrays_;
 };
 
-std::unique_ptr<data::ImageSet> open_for_packing(const std::string& path, data::Split split) {
-  const data::Location location = data::locate(path, split);
-  if (location.holds_images()) return data::open_images(location);
+std::unique_ptr<data::ImageSet> open_for_packing(const PackArguments& arguments,
+                                                 data::Split split) {
+  const data::Location location = data::locate(arguments.source, split);
+  if (location.holds_images()) return data::open_images(location, {arguments.encoding});
   return std::make_unique<ArrayImages>(data::open_arrays(location));
 }
 
@@ -84,9 +86,7 @@ data::Bytes pack_image(const data::ImageSet& images, std::int64_t index,
 class SplitPacker {
  public:
   SplitPacker(const PackArguments& arguments, data::Split split, std::string path)
-      : arguments_(arguments),
-        images_(open_for_packing(arguments.source, split)),
-        path_(std::move(path)) {
+      : arguments_(arguments), images_(open_for_packing(arguments, split)), path_(std::move(path)) {
     for (const std::string& file : data::RecordWriter::files_of(path_)) {
       if (!arguments.force && data::path_exists(file)) {
         throw data::InputError(file, "is already there; pass --force to replace it");
@@ -97,7 +97,8 @@ class SplitPacker {
   data::Catalogue& catalogue() { return images_->catalogue; }
 
   void write(std::ostream& warnings) {
-    for (const std::string& note : catalogue().notes) warnings << "warning: " << note << '\n';
+    for (const std::string& note : catalogue().notes)
+      warnings << "warning: " << data::printable(note) << '\n';
     try {
       writer_.emplace(path_);
     } catch (const std::system_error& error) {
@@ -125,8 +126,9 @@ class SplitPacker {
     const auto& labels = catalogue().labels;
     const std::size_t classes = std::max<std::size_t>(
         catalogue().class_names.size(), *std::max_element(labels.begin(), labels.end()) + 1);
-    results << fmt::format("{}: {} images in {} classes, {:.1f} MiB{}\n", path_, writer_->count(),
-                           classes, static_cast<double>(writer_->bytes()) / (1 << 20),
+    results << fmt::format("{}: {} images in {} classes, {:.1f} MiB{}\n", data::printable(path_),
+                           writer_->count(), classes,
+                           static_cast<double>(writer_->bytes()) / (1 << 20),
                            skipped_ > 0 ? fmt::format("; {} skipped", skipped_) : "");
   }
 
@@ -141,7 +143,8 @@ class SplitPacker {
       if (packed.error) std::rethrow_exception(packed.error);
       writer_->add(catalogue().labels[index], packed.image);
     } catch (const data::BadImage& fault) {
-      warnings << "warning: skipped " << images_->position(index) << ": " << fault.what() << '\n';
+      warnings << "warning: skipped "
+               << data::printable(images_->position(index) + ": " + fault.what()) << '\n';
       if (100 * ++skipped_ <= images_->size()) return;
       throw data::InputError(catalogue().source,
                              fmt::format("over 1% of its {} images are corrupt, so nothing was "
@@ -170,6 +173,7 @@ void make_folder(const std::string& path) {
 }  // namespace
 
 void run_pack(const PackArguments& arguments, std::ostream& results, std::ostream& warnings) {
+  data::check_encoding(arguments.encoding);
   const std::string& target = arguments.target;
   const bool one_file = data::has_ending(target, ".rec");
   std::list<SplitPacker> splits;

@@ -13,9 +13,10 @@ struct PackArguments {
   std::optional<int> resize;  ///< The longest that an image's shorter side may be.
   int quality = 95;           ///< Of JPEG images that are resized.
   bool force = false;
+  std::optional<std::string> encoding = {};  ///< Of a list of class names.
 };
 
-/// Throws data::InputError, or std::system_error if it cannot write.
+/// Throws data::InputError, data::SystemError, or std::system_error if it cannot write.
 void run_pack(const PackArguments& arguments, std::ostream& results, std::ostream& warnings);
 
 }  // namespace roundel::tool
