@@ -3,12 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <optional>
-#include <span>
 #include <string_view>
 #include <unordered_map>
 
+#include "data/dialogue_table.hpp"
 #include "data/paths.hpp"
 #include "data/text_file.hpp"
 #include "roundel/train/input_error.hpp"
@@ -21,18 +20,6 @@ constexpr const char* cornell_lines = "movie_lines.txt";
 constexpr const char* cornell_conversations = "movie_conversations.txt";
 constexpr std::string_view cornell_separator = "+++$+++";
 
-/// The last of at most `most` fields takes the rest of the line.
-std::vector<std::string_view> split_fields(std::string_view line, std::string_view separator,
-                                           std::size_t most = std::string_view::npos) {
-  std::vector<std::string_view> found;
-  while (true) {
-    const std::size_t end = found.size() + 1 < most ? line.find(separator) : std::string_view::npos;
-    found.push_back(trimmed(line.substr(0, end)));
-    if (end == std::string_view::npos) return found;
-    line.remove_prefix(end + separator.size());
-  }
-}
-
 /// Goes through a file's lines that are not blank, and keeps count of the corrupt ones.
 class LineReader {
  public:
@@ -41,11 +28,14 @@ class LineReader {
         notes_(notes),
         file_(read_user_text(path, most_dialogue_bytes, options, notes)),
         rest_(file_.text) {
-    if (file_.text.find('\0') != std::string::npos) {
-      throw InputError(path,
-                       "is not text. seq2seq reads a folder of Cornell Movie-Dialogs files, or a "
-                       "file with a question, a tab and an answer on each line. For UTF-16 without "
-                       "a byte order mark, pass --encoding utf-16le or utf-16be");
+    if (const std::size_t zero = file_.text.find('\0'); zero != std::string::npos) {
+      throw InputError(
+          path,
+          fmt::format("is not text: line {} holds a zero byte. seq2seq reads a folder of Cornell "
+                      "Movie-Dialogs files, or a "
+                      "file with a question, a tab and an answer on each line. For UTF-16 without "
+                      "a byte order mark, pass --encoding utf-16le or utf-16be",
+                      1 + std::ranges::count(text().substr(0, zero), '\n')));
     }
   }
 
@@ -65,6 +55,16 @@ class LineReader {
   std::string_view line() const { return line_; }
   /// Counts from 1, and leaves out blank lines.
   std::size_t row() const { return read_; }
+
+  /// Also takes the lines that follow if a quoted cell runs on into them.
+  Row take_cells(std::size_t width) {
+    const std::string_view onwards = text().substr(line_.data() - text().data());
+    const auto row =
+        line_.find('"') != std::string_view::npos ? read_quoted_row(onwards, width) : std::nullopt;
+    if (!row || !is_utf8(row->text)) return split_fields(line_, "\t");
+    for (; rest_.data() < row->text.data() + row->text.size(); ++number_) take_line(rest_);
+    return row->cells;
+  }
 
   void skip(const std::string& cause) {
     constexpr std::size_t most_named = 20;
@@ -141,137 +141,12 @@ Conversations read_cornell(const std::string& folder, std::size_t most,
   return result;
 }
 
-/// A spreadsheet wraps a cell in quotes, and doubles those inside it.
-std::string unquoted(std::string_view cell) {
-  if (cell.size() < 2 || cell.front() != '"' || cell.back() != '"') return std::string(cell);
-  std::string text;
-  for (std::size_t at = 1; at + 1 < cell.size(); ++at) {
-    if (cell[at] == '"' && (++at + 1 == cell.size() || cell[at] != '"')) return std::string(cell);
-    text += cell[at];
-  }
-  return text;
-}
-
-using Row = std::vector<std::string_view>;
-
-/// Which columns of a table are read.
-struct Columns {
-  std::size_t question = 0;
-  std::size_t answer = 1;
-  std::size_t heading_row = 0;  ///< Counts from 1. Rows above it are titles; 0 means no heading.
-};
-
-using Headings = std::array<std::string_view, 5>;
-constexpr Headings question_headings{"question", "prompt", "input", "source", "context"};
-constexpr Headings answer_headings{"answer", "response", "reply", "output", "target"};
-
-bool is_heading(std::string_view cell, std::string_view heading) {
-  std::string name = lower_case(trimmed(unquoted(cell)));
-  if (name.ends_with('s')) name.pop_back();
-  return name == heading;
-}
-
-/// Where several columns have one of these headings, the earlier heading in the list wins.
-std::optional<std::size_t> find_heading(std::span<const std::string_view> row,
-                                        const Headings& headings) {
-  for (const std::string_view heading : headings) {
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      if (is_heading(row[column], heading)) return column;
-    }
-  }
-  return std::nullopt;
-}
-
-/// Roundel 0.1.0 looked no further than this.
-Columns first_two_columns(const Row& first_row) {
-  const auto is_among = [&](std::size_t column, const Headings& headings) {
-    return column < first_row.size() && find_heading({&first_row[column], 1}, headings);
-  };
-  for (const std::size_t column : {0, 1}) {
-    if (!is_among(column, question_headings) && !is_among(column, answer_headings)) return {};
-  }
-  return is_among(0, answer_headings) ? Columns{1, 0, 1} : Columns{0, 1, 1};
-}
-
-/// Whether a cell is like 17, 17.0 or Q17.
-bool is_row_number(std::string_view cell) {
-  const std::string text = lower_case(unquoted(cell));
-  const std::size_t digits = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_-#");
-  return digits != std::string::npos && text[digits] >= '0' && text[digits] <= '9' &&
-         text.find_first_not_of("0123456789.", digits) == std::string::npos;
-}
-
-bool has_cell(const Row& row, std::size_t column) {
-  return column < row.size() && !row[column].empty();
-}
-
-/// Goes by the headings, or else passes over leading columns of row numbers.
-Columns choose_columns(const std::vector<Row>& rows) {
-  const Columns first_two = first_two_columns(rows[0]);
-  if (first_two.heading_row > 0) {
-    const std::span both = std::span(rows[0]).first(2);
-    if (find_heading(both, question_headings) && find_heading(both, answer_headings))
-      return first_two;
-  }
-  for (std::size_t index = 0; index < rows.size(); ++index) {
-    const auto question = find_heading(rows[index], question_headings);
-    const auto answer = find_heading(rows[index], answer_headings);
-    if (question && answer) return {*question, *answer, index + 1};
-    if (has_cell(rows[index], 1)) break;  // Only a title may stand above the heading.
-  }
-  if (first_two.heading_row > 0 || rows.size() < 2) return first_two;
-  const auto holds_mostly = [&](const auto& test) {
-    return 10 * std::count_if(rows.begin() + 1, rows.end(), test) >= 9 * (std::ssize(rows) - 1);
-  };
-  std::size_t first = 0;
-  while (
-      holds_mostly([&](const Row& row) { return first < row.size() && is_row_number(row[first]); }))
-    ++first;
-  if (first == 0 || !holds_mostly([&](const Row& row) { return has_cell(row, first + 1); }))
-    return {};
-  return {first, first + 1, is_row_number(rows[0][0]) ? 0U : 1U};
-}
-
-/// Names the cause for a table that has no tabs, instead of calling each of its lines corrupt.
-void expect_tabs(const std::string& path, const std::vector<Row>& rows) {
-  const auto tabbed = std::ranges::count_if(rows, [](const Row& row) { return row.size() > 1; });
-  if (2 * tabbed >= std::ssize(rows)) return;
-  const auto is_on_most_lines = [&](char separator) {
-    return 10 * std::ranges::count_if(rows,
-                                      [&](const Row& row) {
-                                        return row[0].find(separator) != std::string_view::npos;
-                                      }) >=
-           7 * std::ssize(rows);
-  };
-  const char* found = rows[0][0].starts_with('{') || rows[0][0].starts_with('[') ? "JSON"
-                      : is_on_most_lines(';') ? "CSV, separated by semicolons"
-                      : is_on_most_lines('|') ? "a table separated by bars"
-                      : is_on_most_lines(',') ? "CSV, separated by commas"
-                                              : nullptr;
-  if (found == nullptr) return;
-  throw InputError(
-      path, fmt::format("looks like {}, but dialogues need a question, a tab and an "
-                        "answer on each line. Save it as tab-separated text. It starts with {}",
-                        found, quoted_excerpt(rows[0][0])));
-}
-
-/// The first rows that are not blank, which are enough to tell the table's layout.
-std::vector<Row> first_rows(std::string_view text) {
-  std::vector<Row> rows;
-  while (!text.empty() && rows.size() < 1000) {
-    const std::string_view line = take_line(text);
-    if (!trimmed(line).empty()) rows.push_back(split_fields(line, "\t"));
-  }
-  return rows;
-}
-
 Conversations read_pairs(const std::string& path, std::size_t most, const ReadOptions& options) {
   Conversations result{path, {}, {}};
   LineReader lines(path, options, result.notes);
   const std::vector<Row> rows = first_rows(lines.text());
   if (rows.empty()) return result;
-  expect_tabs(path, rows);
-  Columns columns = choose_columns(rows);
+  Columns columns = choose_columns(path, rows);
   const std::string chosen =
       fmt::format("the questions are in column {} and the answers in column {}",
                   columns.question + 1, columns.answer + 1);
@@ -285,7 +160,8 @@ Conversations read_pairs(const std::string& path, std::size_t most, const ReadOp
   std::int64_t incomplete = 0;
   while (result.all.size() < most && lines.next()) {
     if (lines.row() < columns.heading_row) continue;
-    const Row cells = split_fields(lines.line(), "\t", width + 1);
+    const Row cells =
+        options.resumes_version_1 ? split_fields(lines.line(), "\t") : lines.take_cells(width);
     if (lines.row() == columns.heading_row) {
       result.notes.push_back(fmt::format("{}: {} is taken for a heading: {}", path,
                                          quoted_excerpt(lines.line()), chosen));

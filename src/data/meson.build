@@ -39,6 +39,7 @@ data_sources = files(
   'retry.cpp',
   'shard_files.cpp',
   'encoding.cpp',
+  'dialogue_table.cpp',
 )
 
 roundel_data_dep = declare_dependency(

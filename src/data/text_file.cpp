@@ -37,8 +37,13 @@ void convert_windows_1252_lines(const std::string& path, UserText& file,
     const std::string_view line = take_line(rest);
     const std::string converted = is_utf8(line) ? "" : from_windows_1252(line);
     const bool converts = !converted.empty() && is_utf8(converted);
-    if (converts && count++ == 0)
-      first = fmt::format("line {}, {}", number, quoted_excerpt(converted));
+    if (converts && count++ == 0) {
+      // The excerpt starts a little before the first character that was in doubt.
+      const auto doubtful = std::ranges::mismatch(line, converted).in1 - line.begin();
+      const auto start = static_cast<std::size_t>(std::max<std::ptrdiff_t>(doubtful - 30, 0));
+      first = fmt::format("line {}, {}", number,
+                          quoted_excerpt((start > 0 ? "..." : "") + converted.substr(start)));
+    }
     text.append(converts ? converted : line) += '\n';
   }
   file.text = std::move(text);

@@ -148,7 +148,10 @@ std::vector<std::string> split_words(std::string_view text) {
   for (std::size_t at = 0; at < codes.size(); ++at) {
     CodePoint code = codes[at];
     CharacterKind kind = kind_of(code);
+    // Most text is ASCII, where each character is a cluster.
+    if (code < 0x80) cluster_state = 0;
     const bool starts_cluster =
+        code < 0x80 ||
         utf8proc_grapheme_break_stateful(at > 0 ? codes[at - 1] : ' ', code, &cluster_state);
     const bool in_word = last_kind == CharacterKind::letter;
     const auto letter_follows = [&] {

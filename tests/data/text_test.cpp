@@ -98,9 +98,19 @@ TEST_F(DialogueFile, ColumnsAreFoundByHeadingOrAfterRowNumbers) {
     EXPECT_EQ(found.all, (Pairs{{"q", "a"}, {"r", "b"}})) << table;
     EXPECT_TRUE(mentions(found.notes.at(0), {"the questions are in column"}));
   }
+  EXPECT_TRUE(mentions(refusal("id\tanswer\n1\ta\n2\tb\n"), {"row numbers", "no two columns"}));
   EXPECT_EQ(read("1\tone\n2\ttwo\n").all, (Pairs{{"1", "one"}, {"2", "two"}}));
   EXPECT_EQ(read("3\t9\tsquare\n4\t16\tsquare\n").all, (Pairs{{"3", "9"}, {"4", "16"}}));
   EXPECT_TRUE(mentions(refusal("id\tquestion\tanswer\n0\tq\n"), {"line 2 has 2 of its 3 columns"}));
+}
+
+TEST_F(DialogueFile, AQuotedCellMayHoldTabsAndLineBreaks) {
+  EXPECT_EQ(read("\"a\tb\"\tc\nd\t\"e \"\"f\"\"\r\n\r\ng\"\r\n\"h\ni\"\tj").all,
+            (Pairs{{"a\tb", "c"}, {"d", "e \"f\"\r\n\r\ng"}, {"h\ni", "j"}}));
+  EXPECT_EQ(read("\"a\tb\"\nc\t\"d\ne\tf\"\n").all,
+            (Pairs{{"\"a", "b\""}, {"c", "\"d"}, {"e", "f\""}}));
+  EXPECT_TRUE(mentions(refusal("a\t\"b\nc\"\nd\n"), {"line 3 is not"}));
+  EXPECT_EQ(read("\"a\tb\"\tc\n", as_version_1).all, (Pairs{{"\"a", "b\""}}));
 }
 
 TEST_F(DialogueFile, APairWithAnEmptyCellIsLeftOut) {
@@ -113,6 +123,7 @@ TEST_F(DialogueFile, OtherKindsOfTableAreNamed) {
   EXPECT_TRUE(mentions(refusal("question,answer\nhi,\"well, hello\"\n"), {"CSV", "commas", "tab"}));
   EXPECT_TRUE(mentions(refusal("question;answer\nhi;well, hello\n"), {"CSV", "semicolons"}));
   EXPECT_TRUE(mentions(refusal("{\"question\": \"a\", \"answer\": \"b\"}\n"), {"JSON"}));
+  EXPECT_TRUE(mentions(refusal("a\tb\nc\0\td\n"s), {"line 2 holds a zero byte"}));
 }
 
 TEST_F(DialogueFile, ARunOfVersion1GetsItsOwnSamplesOrARefusal) {
