@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -60,12 +61,27 @@ ROUNDEL_API const char* to_string(Limit limit);
 
 struct Verdict {
   Limit limit = Limit::unknown;
-  std::string text;        ///< What limits the job, and what to change.
+  std::string text;        ///< What limits the job's speed, and what to change.
   std::vector<int> ranks;  ///< The slow ones, or those that want for data or cores.
+};
+
+/// How a user of your program makes each change that a verdict may advise, such as a flag. The
+/// verdict puts the text in brackets, unless it is empty. A change that is std::nullopt, because it
+/// is in use already or does not apply, is not advised.
+struct Remedies {
+  std::optional<std::string> decode_less = "";
+  std::optional<std::string> send_less = "by compressing gradients";
+  std::optional<std::string> send_less_often = "by accumulating gradients";
+  std::optional<std::string> larger_batch = "";
+  std::optional<std::string> shard_optimizer = "by sharding the optimizer";
 };
 
 /// A pure function. Throws UsageError unless there are ranks, each with a host.
 ROUNDEL_API Verdict judge(const JobFigures& figures);
+/// `run_queue_wait` is empty, or has for each rank the share of wall time for which its training
+/// thread was ready to run but had no core. It tells a rank that is starved from one that sleeps.
+ROUNDEL_API Verdict judge(const JobFigures& figures, const Remedies& remedies,
+                          const std::vector<double>& run_queue_wait = {});
 
 struct Profile {
   JobFigures figures;
@@ -94,6 +110,7 @@ class ROUNDEL_API StepProfiler {
 
   /// Every rank must call this, and all get the same. Steps may go on afterwards.
   Profile gather();
+  Profile gather(const Remedies& remedies);
 
  private:
   class State;

@@ -1,6 +1,11 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdio>
+#include <cstdlib>
 #include <ctime>
 #include <utility>
 
@@ -15,6 +20,23 @@ namespace {
 double seconds_in(Duration duration) { return std::chrono::duration<double>(duration).count(); }
 
 double processor_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
+/// How long a thread of this process has been ready to run without a core, which includes the time
+/// for which a CPU quota held it back. It is 0 where the kernel does not say. A step calls this, so
+/// it allocates nothing.
+double run_queue_seconds(pid_t thread) {
+  std::array<char, 128> text{};
+  std::snprintf(text.data(), text.size(), "/proc/self/task/%d/schedstat", thread);
+  const int file = ::open(text.data(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return 0;
+  const ssize_t length = ::read(file, text.data(), text.size() - 1);
+  ::close(file);
+  if (length <= 0) return 0;
+  // The first field is the time on a core, and the second the time in the queue, in nanoseconds.
+  char* second = nullptr;
+  std::strtoull(text.data(), &second, 10);
+  return 1e-9 * static_cast<double>(std::strtoull(second, nullptr, 10));
+}
 
 }  // namespace
 
@@ -79,10 +101,14 @@ class StepProfiler::State {
     if (--warm_up_left_ != 0) return;
     started_ = Clock::now();
     processor_at_start_ = processor_seconds();
+    thread_ = ::gettid();
+    run_queue_at_start_ = run_queue_seconds(thread_);
   }
 
-  Profile gather() {
+  Profile gather(const Remedies& remedies) {
     RankFigures mine = own_figures();
+    const double queued =
+        std::max(run_queue_seconds(thread_) - run_queue_at_start_, 0.0) / elapsed();
     std::array<std::int64_t, 4> most{mine.steps, -mine.steps,
                                      static_cast<std::int64_t>(samples_.width()),
                                      warm_up_left_ >= 0 ? 1 : 0};
@@ -100,7 +126,9 @@ class StepProfiler::State {
     job.nodes = context_.nodes();
     job.on_gpus = context_.gpu() >= 0;
     job.binding_hint = context_.binding_hint();
-    profile.verdict = judge(most[3] == 0 ? job : without_steps(job));
+    profile.verdict =
+        judge(most[3] == 0 ? job : without_steps(job), remedies,
+              helpers::gather_values(context_, queued, "roundel::StepProfiler run queue"));
     return profile;
   }
 
@@ -110,6 +138,9 @@ class StepProfiler::State {
     return job;
   }
 
+  /// Steps that are reported late began before they were known of.
+  double elapsed() const { return std::max(seconds_in(Clock::now() - started_), sums_.wall); }
+
   RankFigures own_figures() const {
     RankFigures figures;
     figures.steps = samples_.steps();
@@ -118,9 +149,7 @@ class StepProfiler::State {
     for (const auto sum : {&RankFigures::wall, &RankFigures::bytes, &RankFigures::transfer}) {
       figures.*sum = sums_.*sum / static_cast<double>(figures.steps);
     }
-    // Steps that are reported late began before they were known of.
-    const double elapsed = std::max(seconds_in(Clock::now() - started_), sums_.wall);
-    figures.busy_cores = (processor_seconds() - processor_at_start_) / elapsed;
+    figures.busy_cores = (processor_seconds() - processor_at_start_) / elapsed();
     return figures;
   }
 
@@ -132,6 +161,8 @@ class StepProfiler::State {
   double other_ = 0;
   Statistics counted_ = context_.statistics();
   double processor_at_start_ = processor_seconds();
+  pid_t thread_ = ::gettid();  ///< The one that trains.
+  double run_queue_at_start_ = run_queue_seconds(thread_);
   Clock::time_point started_ = Clock::now();
   Clock::time_point marked_ = started_;
 };
@@ -146,6 +177,7 @@ void StepProfiler::end_phase(StepPhase phase) { state_->end_phase(phase); }
 void StepProfiler::add(StepPhase phase, double seconds) { state_->add(phase, seconds); }
 void StepProfiler::end_step() { state_->end_step(state_->take_traffic()); }
 void StepProfiler::end_step(const Statistics& traffic) { state_->end_step(traffic); }
-Profile StepProfiler::gather() { return state_->gather(); }
+Profile StepProfiler::gather() { return gather({}); }
+Profile StepProfiler::gather(const Remedies& remedies) { return state_->gather(remedies); }
 
 }  // namespace roundel

@@ -1,9 +1,10 @@
-// The rule that names what limits a job. Each suspect is charged the share of a step that curing it
-// would save, and of those that cost enough the dearest is named.
+// The rule that names what limits a job's speed. Each suspect is charged the share of a step that
+// curing it would save, and of those that cost enough the dearest is named.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <numeric>
 
 #include "core/text.hpp"
@@ -20,6 +21,10 @@ constexpr double notable_share = 0.15;
 constexpr double notable_fixed_share = 0.3;
 /// A shorter exchange is the latency of any network, which sending less would not cure.
 constexpr double least_link_seconds = 1e-3;
+/// A thread that sleeps between short bursts of work queues for a while at each wake-up, too.
+constexpr double notable_run_queue_wait = 0.3;
+/// A process that keeps this much of its cores busy is not being denied them.
+constexpr double full_use_of_cores = 0.7;
 
 struct Charge {
   double share = 0;
@@ -30,12 +35,35 @@ std::string in_ms(double seconds) {
   return fmt::format("{:.{}f} ms", 1e3 * seconds, seconds < 1e-3 ? 2 : 1);
 }
 
+/// `change`, with the program's way to make it. Empty if it is not to be advised.
+std::string advice_to(const std::string& change, const std::optional<std::string>& remedy) {
+  if (!remedy) return "";
+  return remedy->empty() ? change : fmt::format("{} ({})", change, *remedy);
+}
+
+/// A sentence that offers the alternatives that are not empty, with a space before it.
+std::string one_of(std::vector<std::string> alternatives) {
+  std::erase(alternatives, "");
+  std::string sentence;
+  for (const std::string& alternative : alternatives) {
+    if (!sentence.empty()) sentence += &alternative == &alternatives.back() ? ", or " : ", ";
+    sentence += alternative;
+  }
+  if (sentence.empty()) return "";
+  sentence[0] = static_cast<char>(std::toupper(sentence[0]));
+  return " " + sentence + ".";
+}
+
 double work_of(const RankFigures& rank) { return rank.steady.compute + rank.steady.update; }
 
 class Hearing {
  public:
-  explicit Hearing(const JobFigures& job)
-      : job_(job), step_(mean([](const RankFigures& rank) { return rank.steady.total(); })) {}
+  Hearing(const JobFigures& job, const Remedies& remedies,
+          const std::vector<double>& run_queue_wait)
+      : job_(job),
+        remedies_(remedies),
+        run_queue_wait_(run_queue_wait),
+        step_(mean([](const RankFigures& rank) { return rank.steady.total(); })) {}
 
   Verdict conclude() const {
     const auto steps =
@@ -43,17 +71,19 @@ class Hearing {
     if (steps < least_steps_to_judge || !(step_ > 0)) {
       return {
           Limit::unknown,
-          fmt::format("Too few steps were timed to judge: {} after the warm-up. Run at least {}.",
-                      step_ > 0 ? steps : 0, least_steps_to_judge),
+          fmt::format(
+              "Too few steps were timed to judge the speed: {} after the warm-up. Run at least {}.",
+              step_ > 0 ? steps : 0, least_steps_to_judge),
           {}};
     }
     Charge dearest;
-    for (const Charge& charge : {cores(), loader(), slow_rank(), link(), small_batch()}) {
+    for (const Charge& charge :
+         {starvation(), cores(), loader(), slow_rank(), link(), small_batch()}) {
       if (charge.share > dearest.share) dearest = charge;
     }
     if (dearest.share > 0) return dearest.verdict;
     // What more cores would save is not known, so anything that was measured comes first.
-    if (!job_.binding_hint.empty() && !job_.on_gpus && use_of_cores() >= 0.7) {
+    if (!job_.binding_hint.empty() && !job_.on_gpus && use_of_cores() >= full_use_of_cores) {
       return {Limit::cores, "Too few cores: " + job_.binding_hint + ".", {}};
     }
     return {Limit::none, acquittal(), {}};
@@ -111,15 +141,45 @@ class Hearing {
     return job_.nodes > 1 && mean_phase(&PhaseTimes::exchange) >= least_link_seconds;
   }
 
+  /// A rank that polls a GPU wants a core without needing it, unless its loader is behind.
+  bool gpus_are_fed() const {
+    return job_.on_gpus && mean_phase(&PhaseTimes::data) < notable_share * step_;
+  }
+
+  /// Ranks that have cores by their affinity masks, but get little time on them.
+  Charge starvation() const {
+    if (gpus_are_fed()) return {};
+    std::vector<int> ranks;
+    const double shared_use = use_of_cores();
+    int worst = -1;
+    for (int rank = 0; rank < std::ssize(run_queue_wait_); ++rank) {
+      const RankFigures& figures = job_.ranks[rank];
+      // Ranks that share cores queue behind each other, so they are measured together.
+      const double use =
+          figures.core_share < 1 ? shared_use : figures.busy_cores / figures.core_share;
+      if (run_queue_wait_[rank] < notable_run_queue_wait || use >= full_use_of_cores) continue;
+      ranks.push_back(rank);
+      if (worst < 0 || run_queue_wait_[rank] > run_queue_wait_[worst]) worst = rank;
+    }
+    if (worst < 0) return {};
+    const double lost = run_queue_wait_[worst];
+    // A rank that mostly queues for a core is slow in every phase, which then explains nothing.
+    return {
+        lost >= 0.5 ? 1 : lost,
+        {Limit::cores,
+         fmt::format("Too little processor time: {} got {}{:.0f}% of a core, and waited for one "
+                     "{:.0f}% of the time. Look for other programs there, or for a CPU quota "
+                     "on the job.",
+                     describe_ranks(ranks, job_.hosts), ranks.size() > 1 ? "as little as " : "",
+                     100 * job_.ranks[worst].busy_cores, 100 * lost),
+         ranks}};
+  }
+
   Charge cores() const {
     const double share = fewest_cores();
     if (share >= 1) return {};
     const double lost = (1 - share) * use_of_cores();
-    // A rank that polls a GPU keeps its core busy without needing it.
-    if (lost < notable_share ||
-        (job_.on_gpus && mean_phase(&PhaseTimes::data) < notable_share * step_)) {
-      return {};
-    }
+    if (lost < notable_share || gpus_are_fed()) return {};
     const auto ranks = ranks_where([](const RankFigures& rank) { return rank.core_share < 1; });
     const std::string advice = job_.binding_hint.empty()
                                    ? "Run no more ranks on a host than it has cores"
@@ -145,12 +205,13 @@ class Hearing {
     return {
         saved / step_,
         {Limit::loader,
-         fmt::format("The loader is too slow{}: a step waits up to {} for data, {} of its time. {}",
+         fmt::format("The loader is too slow{}: a step waits up to {} for data, {} of its time.{}",
                      all ? "" : " on " + describe_ranks(ranks, job_.hosts), in_ms(longest),
                      percent(longest),
-                     all ? "Put the data on a local disk, make it cheaper to decode (roundel "
-                           "pack --resize), or give each rank more cores."
-                         : "Check the disk, the file server and the free cores there, and then on "
+                     all ? one_of({"put the data on a local disk",
+                                   advice_to("make it cheaper to decode", remedies_.decode_less),
+                                   "give each rank more cores"})
+                         : " Check the disk, the file server and the free cores there, and then on "
                            "the other ranks, whose loaders catch up while they wait."),
          ranks}};
   }
@@ -188,11 +249,12 @@ class Hearing {
         exposed / step_,
         {Limit::link,
          fmt::format("The link between hosts is too slow: a step exchanges {:.2f} MB at {}{:.{}f} "
-                     "MB/s, and computation fails to hide {} of that, {} of the step. Send less "
-                     "(--compress bf16, --compress powersgd) or less often (--accumulate), or "
-                     "use a faster network.",
+                     "MB/s, and computation fails to hide {} of that, {} of the step.{}",
                      1e-6 * bytes, job_.on_gpus ? "no more than " : "", rate, rate < 100 ? 1 : 0,
-                     in_ms(exposed), percent(exposed)),
+                     in_ms(exposed), percent(exposed),
+                     one_of({advice_to("send less", remedies_.send_less),
+                             advice_to("send less often", remedies_.send_less_often),
+                             "use a faster network"})),
          {}}};
   }
 
@@ -206,28 +268,43 @@ class Hearing {
         (exchange + update) / step_,
         {Limit::small_batch,
          fmt::format("The batch is too small: the exchange takes {} of a step and the update {}, "
-                     "whatever its size. Use a larger one (--batch-size, --accumulate){}.",
+                     "whatever its size.{}",
                      percent(exchange), percent(update),
-                     shard ? ", or split the update among the ranks (--shard-optimizer)" : ""),
+                     one_of({advice_to("use a larger batch", remedies_.larger_batch),
+                             shard ? advice_to("split the update among the ranks",
+                                               remedies_.shard_optimizer)
+                                   : ""})),
          {}}};
   }
 
   std::string acquittal() const {
     const std::string computing = percent(mean_phase(&PhaseTimes::compute));
     const double waiting = least([](const RankFigures& rank) { return rank.steady.wait; });
-    if (waiting < notable_share * step_) {
+    if (waiting >= notable_share * step_) {
       return fmt::format(
-          "Nothing stands out, and there is nothing to change: {} of a step is "
-          "computation.",
-          computing);
+          "Nothing stands out as a limit on speed: {} of a step is computation. The ranks wait {} "
+          "of it for each other in turn, which a larger batch or quieter hosts would even out.",
+          computing, percent(waiting));
+    }
+    const double busy = mean([](const RankFigures& rank) { return rank.busy_cores; });
+    const double needed = std::min(fewest_cores(), 1.0) * mean(work_of) / step_;
+    if (!job_.on_gpus && busy < needed / 2) {
+      return fmt::format(
+          "Nothing stands out in the phases, and {} of a step is computation, but a rank used only "
+          "{:.0f}% of a core, so its speed is set by something that it sleeps on. If that is a "
+          "device, there is nothing to change. Otherwise look for swapping, or for whatever "
+          "pauses the process or its virtual machine.",
+          computing, 100 * busy);
     }
     return fmt::format(
-        "Nothing stands out: {} of a step is computation. The ranks wait {} of it for "
-        "each other in turn, which a larger batch or quieter hosts would even out.",
-        computing, percent(waiting));
+        "Nothing stands out as a limit on speed: {} of a step is computation, and there is "
+        "nothing to change in how the job is run.",
+        computing);
   }
 
   const JobFigures& job_;
+  const Remedies& remedies_;
+  const std::vector<double>& run_queue_wait_;
   double step_;
 };
 
@@ -239,13 +316,20 @@ const char* to_string(Limit limit) {
   return names.at(static_cast<std::size_t>(limit));
 }
 
-Verdict judge(const JobFigures& figures) {
+Verdict judge(const JobFigures& figures) { return judge(figures, {}); }
+
+Verdict judge(const JobFigures& figures, const Remedies& remedies,
+              const std::vector<double>& run_queue_wait) {
   if (figures.ranks.empty() || figures.hosts.size() != figures.ranks.size()) {
     throw UsageError(
         fmt::format("a verdict needs ranks with a host each, not {} ranks and {} hosts",
                     figures.ranks.size(), figures.hosts.size()));
   }
-  return Hearing(figures).conclude();
+  if (!run_queue_wait.empty() && run_queue_wait.size() != figures.ranks.size()) {
+    throw UsageError(fmt::format("run_queue_wait has {} values for {} ranks", run_queue_wait.size(),
+                                 figures.ranks.size()));
+  }
+  return Hearing(figures, remedies, run_queue_wait).conclude();
 }
 
 }  // namespace roundel

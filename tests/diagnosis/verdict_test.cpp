@@ -5,6 +5,7 @@
 
 #include "roundel/roundel.hpp"
 #include "support/text_checks.hpp"
+#include "train/remedies.hpp"
 
 namespace roundel::testing {
 namespace {
@@ -22,6 +23,7 @@ class Verdicts : public ::testing::Test {
            .hosts = {"a", "a", "b", "b"},
            .nodes = 2,
            .binding_hint = ""};
+    flags.batch_size = 32;
   }
 
   void set_all(double PhaseTimes::*phase, double seconds) {
@@ -33,7 +35,7 @@ class Verdicts : public ::testing::Test {
     double longest = 0;
     for (const RankFigures& rank : job.ranks) longest = std::max(longest, rank.steady.total());
     for (RankFigures& rank : job.ranks) rank.steady.wait += longest - rank.steady.total();
-    return judge(job);
+    return judge(job, train::remedies_for(flags, settings, inputs), run_queue_wait);
   }
 
   void expect(Limit limit, const std::vector<int>& ranks, const char* finding, const char* advice) {
@@ -43,7 +45,13 @@ class Verdicts : public ::testing::Test {
     EXPECT_TRUE(mentions(found.text, {finding, advice}));
   }
 
+  bool says(const char* words) { return verdict().text.find(words) != std::string::npos; }
+
   JobFigures job;
+  std::vector<double> run_queue_wait;
+  train::Flags flags;
+  train::Settings settings;
+  train::Inputs inputs;
 };
 
 TEST_F(Verdicts, NoiseIsBlamedOnNothing) {
@@ -100,7 +108,7 @@ TEST_F(Verdicts, TheLinkComesWithItsRate) {
   for (RankFigures& rank : job.ranks) rank.transfer = 0.125;
   job.ranks[0].transfer = 0.5;
   expect(Limit::link, {}, "10.00 MB at 80.0 MB/s",
-         "(--compress bf16, --compress powersgd) or less often (--accumulate)");
+         "(--compress bf16, --compress powersgd), send less often (--accumulate)");
   job.on_gpus = true;
   for (RankFigures& rank : job.ranks) rank.transfer = 0.0001;
   expect(Limit::link, {}, "at no more than 167 MB/s", "--compress");
@@ -109,6 +117,7 @@ TEST_F(Verdicts, TheLinkComesWithItsRate) {
 TEST_F(Verdicts, OneNodeHasNoLinkToBlame) {
   job.nodes = 1;
   set_all(&PhaseTimes::exchange, 0.06);
+  flags.batch_size.reset();
   expect(Limit::small_batch, {}, "the exchange takes 38%", "--batch-size");
   EXPECT_EQ(verdict().text.find("--shard-optimizer"), std::string::npos);
 }
@@ -135,6 +144,58 @@ TEST_F(Verdicts, SharedCoresCountOnlyIfTheyAreBusy) {
   for (RankFigures& rank : job.ranks) rank.busy_cores = 0.48;
   job.ranks[0].steady.compute = 0.3;
   expect(Limit::cores, {0, 1, 2, 3}, "0.5 of a core", "no more ranks on a host than it has cores");
+}
+
+TEST_F(Verdicts, RanksThatQueueForTheirCoresAreToldWhatTheyGot) {
+  run_queue_wait = {0.8, 0.8, 0.8, 0.8};
+  expect(Limit::none, {}, "limit on speed", "nothing to change");  // Their own threads compete.
+  for (RankFigures& rank : job.ranks) rank.busy_cores = 0.15;
+  expect(Limit::cores, {0, 1, 2, 3}, "15% of a core", "other programs");
+  run_queue_wait = {0, 0, 0.8, 0};
+  job.ranks[2].steady.compute = 0.6;
+  expect(Limit::cores, {2}, "rank 2 (b) got 15% of a core", "CPU quota");
+  run_queue_wait.pop_back();
+  EXPECT_THROW(verdict(), UsageError);
+}
+
+TEST_F(Verdicts, SoAreRanksThatSleepAsTheyCompute) {
+  for (RankFigures& rank : job.ranks) rank.busy_cores = 0.15;
+  expect(Limit::none, {}, "only 15% of a core", "swapping");
+}
+
+TEST_F(Verdicts, NoFlagIsAdvisedThatIsOnOrWouldBeRefused) {
+  flags.accumulate = settings.passes = 2;
+  for (const train::ExchangeMethod& method :
+       {train::ExchangeMethod{.compression = Compression::powersgd},
+        {.compression = Compression::bfloat16, .sharded = true},
+        {.adasum = true},
+        {.local_steps = 4}}) {
+    settings.exchange = method;
+    for (const auto phase : {&PhaseTimes::exchange, &PhaseTimes::update}) {
+      for (RankFigures& rank : job.ranks) rank.steady = {.compute = 0.1};
+      set_all(phase, 0.1);
+      EXPECT_NE(verdict().limit, Limit::none);
+      EXPECT_FALSE(says("--")) << verdict().text;
+    }
+  }
+  settings.exchange = {.sharded = true};
+  set_all(&PhaseTimes::exchange, 1);
+  EXPECT_TRUE(says("(--compress bf16)")) << verdict().text;
+}
+
+TEST_F(Verdicts, DataThatIsNotDecodedIsNotToBePacked) {
+  set_all(&PhaseTimes::data, 0.05);
+  expect(Limit::loader, {0, 1, 2, 3}, "too slow", "local disk, or give each rank more cores.");
+}
+
+TEST_F(Verdicts, ALibrarysUserIsToldOfNoFlagOfTrain) {
+  for (const auto phase : {&PhaseTimes::data, &PhaseTimes::exchange, &PhaseTimes::update}) {
+    for (RankFigures& rank : job.ranks) rank.steady = {.compute = 0.1};
+    set_all(phase, 0.1);
+    const Verdict found = judge(job);
+    EXPECT_NE(found.limit, Limit::none);
+    EXPECT_EQ(found.text.find("--"), std::string::npos) << found.text;
+  }
 }
 
 TEST_F(Verdicts, BindingLimitsOnlyRanksThatComputeOnTheirCores) {

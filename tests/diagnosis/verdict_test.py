@@ -2,12 +2,13 @@
 
 import os
 import re
+import shutil
 import subprocess
 import unittest
 from typing import Any
 
 from hosts_test import mpirun_on, on_login
-from jobs import MPIRUN, Job
+from jobs import MPIRUN, SMALL_MODEL, TRAIN, Job
 from planted import NAPS, PHASES, PLANTED, PlantedTest
 
 
@@ -56,6 +57,15 @@ class Causes(Judged):
         job = self.train(2, "--steps 20", ROUNDEL_TEST_SAMPLE_MS="70")
         self.expect_verdict(job, "loader", "^The loader is too slow")
 
+    def test_a_rank_that_shares_its_core_with_other_programs(self) -> None:
+        one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+        for _ in range(3):
+            self.start(*one_core, "timeout", "60", "sh", "-c", "while :; do :; done")
+        job = self.expect(0, *one_core, TRAIN, *SMALL_MODEL, "--steps", "500", "--out", "out")
+        verdict = self.read()["verdict"]
+        self.assertEqual(verdict["limit"], "cores", job.output)
+        self.assertRegex(verdict["text"], r"got \d+% of a core.*other programs")
+
     def test_one_rank_with_few_steps_has_figures_but_no_verdict(self) -> None:
         job = self.train(1, "--steps 6 --nondeterministic", ROUNDEL_TEST_LAYER_MS="30")
         summary = self.expect_verdict(job, "unknown", "^Too few steps.*: 3 after")
@@ -89,6 +99,11 @@ class AcrossHosts(Judged):
         summary = self.expect_verdict(job, "link", "--compress bf16.*--accumulate")
         (rate,) = re.findall(r"at (\S+) MB/s", summary["verdict"]["text"])
         self.assertTrue(0.2 < float(rate) <= 2.1, f"the cap is 2 MB/s, not {rate}")
+
+        shutil.rmtree(self.folder / "out")
+        job = self.expect(0, *mpirun_on("h1:1,h2:1"), *train, "--compress", "bf16")
+        summary = self.expect_verdict(job, "link", "--accumulate")
+        self.assertNotIn("--compress", summary["verdict"]["text"])
 
 
 if __name__ == "__main__":

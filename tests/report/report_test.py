@@ -46,6 +46,16 @@ class Report(InFolder):
         self.roundel("report", "a")
         self.assertEqual((self.folder / "a/report.html").read_text(), page.source)
 
+    def test_the_verdict_is_of_speed_and_a_run_that_has_not_learnt_says_so_first(self):
+        self.make_run("a", new_summary(learning_warning="Accuracy is <b>at chance\x1b."))
+        page = self.page("a")
+        self.assertNotIn("healthy", page.source)
+        for text in (page.text, self.said):
+            self.assertRegex(text, r"(?s)is <b>at chance\\x1B\..*Speed: .*All is well")
+        for name, fields in (("null", {"learning_warning": None}), ("released", {})):
+            self.make_run(name, new_summary(**fields))
+            self.assertNotRegex(self.page(name).text + self.said, "learnt|Warning")
+
     def test_two_runs_name_the_phase_and_the_settings(self):
         self.make_run("a", new_summary(threads=1))
         slower = new_summary(

@@ -28,6 +28,7 @@ void write_page(const std::filesystem::path& path, const std::string& page) {
   try {
     data::write_atomically(target, {page});
   } catch (const std::system_error& error) {
+    if (data::is_system_fault(error.code().value())) throw;
     throw data::InputError(path,
                            "cannot write: " + error.code().message() + ". Choose another --out");
   }
@@ -68,8 +69,11 @@ void run_report(const ReportArguments& arguments, std::ostream& terminal) {
     } else {
       terminal << "no steps\n";
     }
+    if (run.summary && !run.summary->learning_warning.empty()) {
+      terminal << "  Warning: " << printable(run.summary->learning_warning) << "\n";
+    }
     if (run.summary && !run.summary->verdict.empty()) {
-      terminal << "  " << printable(run.summary->verdict) << "\n";
+      terminal << "  Speed: " << printable(run.summary->verdict) << "\n";
     }
     for (const std::string& note : run.notes) terminal << "  " << printable(note) << "\n";
   }

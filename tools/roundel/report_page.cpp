@@ -41,8 +41,14 @@ std::string describe_job(const RunRecord& run) {
   return text;
 }
 
+std::string learning_card(const RunRecord& run) {
+  if (!run.summary || run.summary->learning_warning.empty()) return "";
+  return R"(<section class="verdict warning"><h2>The model may not have learnt</h2><p>)" +
+         html_text(run.summary->learning_warning) + "</p></section>";
+}
+
 std::string verdict_card(const RunRecord& run) {
-  const std::map<std::string, std::string> headings{{"none", "A healthy run"},
+  const std::map<std::string, std::string> headings{{"none", "No limit found"},
                                                     {"slow_rank", "Limited by a slow rank"},
                                                     {"loader", "Limited by the loader"},
                                                     {"link", "Limited by the link"},
@@ -53,10 +59,10 @@ std::string verdict_card(const RunRecord& run) {
   const bool is_known = heading != headings.end();
   std::string html = fmt::format(R"(<section class="verdict {}"><h2>{}</h2>)",
                                  !is_known         ? "unknown"
-                                 : limit == "none" ? "healthy"
+                                 : limit == "none" ? "unlimited"
                                                    : "limited",
-                                 is_known      ? heading->second
-                                 : run.summary ? "No verdict"
+                                 is_known      ? "Speed: " + heading->second
+                                 : run.summary ? "Speed: No verdict"
                                                : "Unfinished");
   if (run.summary) html += "<p>" + html_text(run.summary->verdict) + "</p>";
   for (const std::string& note : run.notes)
@@ -229,7 +235,7 @@ std::string report_page(const Runs& runs) {
     body += fmt::format(R"(<header><{0}>{1}{2}</{0}><p class="faint">{3}</p></header>)",
                         runs.size() == 1 ? "h1" : "h2", run_tag(runs, index), html_text(run.folder),
                         html_text(describe_job(run)));
-    body += verdict_card(run) + tiles(run) + "\n";
+    body += learning_card(run) + verdict_card(run) + tiles(run) + "\n";
   }
   if (runs.size() == 2) {
     body = fmt::format("<h1>{}{} &nbsp;{}{}</h1>{}\n{}", run_tag(runs, 0),

@@ -32,8 +32,8 @@ section > header { display: flex; flex-wrap: wrap; justify-content: space-betwee
   margin-right: 8px; }
 .first, .compute { --c: var(--blue); }
 .second, .exchange, .limited { --c: var(--orange); }
-.data, .healthy { --c: var(--green); }
-.update { --c: var(--pink); }
+.data, .unlimited { --c: var(--green); }
+.update, .warning { --c: var(--pink); }
 .wait, .resumed, .unknown { --c: var(--grey); }
 .legend { display: flex; flex-wrap: wrap; gap: 0 14px; }
 .legend i { display: inline-block; margin-right: 5px; }

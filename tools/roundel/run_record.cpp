@@ -132,6 +132,7 @@ void read_summary(const std::string& path, RunRecord& run) {
   for (const Fields& bucket : fields.list("buckets")) {
     summary.buckets.push_back({bucket.amount("bytes"), bucket.amount("ready_ms")});
   }
+  summary.learning_warning = fields.text("learning_warning");
   if (const auto verdict = fields.object("verdict")) {
     summary.limit = verdict->text("limit");
     summary.verdict = verdict->text("text");

@@ -55,7 +55,8 @@ struct RunSummary {
   std::optional<Split> median_split;  ///< Of rank 0.
   std::vector<RankSplit> by_rank;     ///< Means.
   std::vector<ReadyBucket> buckets;
-  std::string limit, verdict;
+  std::string limit, verdict;    ///< Of the speed.
+  std::string learning_warning;  ///< Empty unless train found that the model had not learnt.
 
   /// Over all ranks, or else `median_split`.
   std::optional<Split> mean_split() const;

@@ -134,7 +134,8 @@ class ScratchFolder {
   ~ScratchFolder() {
     std::error_code error;
     fs::remove_all(path_, error);
-    if (error) std::fprintf(stderr, "roundel scale: could not remove %s\n", path_.c_str());
+    if (error)
+      std::fprintf(stderr, "roundel scale: could not remove %s\n", printable(path_).c_str());
   }
 
   fs::path path() const { return fs::absolute(path_); }
@@ -190,7 +191,9 @@ ScaleRuns train_at_each_count(const ScaleArguments& arguments) {
     command.insert(command.end(), plan.command.begin(), plan.command.end());
     if (steps > 0) command.insert(command.end(), {"--steps", std::to_string(steps)});
     command.insert(command.end(), {"--out", out.string()});
-    tell(fmt::format("{}", fmt::join(command, " ")));
+    Words quoted(command.size());
+    std::ranges::transform(command, quoted.begin(), data::shell_quoted);
+    tell(fmt::format("{}", fmt::join(quoted, " ")));
     const int status = launcher.run(command);
     if (launcher.stop_signal() != 0) {
       tell("interrupted");

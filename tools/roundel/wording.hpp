@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "data/printable.hpp"
+
 namespace roundel::tool {
 
 /// Three digits or all the whole ones, with commas between thousands. A dash if it is absent.
@@ -13,8 +15,8 @@ std::string signed_figure(double value);
 /// "1 rank", "1,024 ranks".
 std::string counted(double count, std::string_view noun);
 
-/// Valid UTF-8 without control characters, so that a name cannot steer a terminal.
-std::string printable(std::string_view text);
+using data::printable;
+
 /// Safe between tags and in a quoted attribute.
 std::string html_text(std::string_view text);
 
