@@ -2,12 +2,23 @@
 
 import json
 import os
+import re
 import signal
+import subprocess
+import time
 import unittest
+from pathlib import Path
 
-from jobs import ENDLESS, MPIRUN, SMALL_MODEL, TOOL, TRACED, TRAIN, JobTest, is_running
+from jobs import ENDLESS, MPIRUN, PATIENCE, SMALL_MODEL, TOOL, TRACED, TRAIN, JobTest, is_running
 
 RUN = [TOOL, "run", "--pause", "0"]
+# As a shell starts a job: in a process group of its own, to which the terminal sends its signals.
+IN_FOREGROUND = ["setsid", "env", "--default-signal"]
+# A rank whose save outlasts the two seconds in which mpirun kills it.
+SLOW_SAVE = (
+    "trap '' INT HUP TERM; trap 'sleep 3; touch $0; exit 75' USR1; "
+    "while :; do echo ready; sleep 0.05; done"
+)
 
 
 def doctors_on(*hosts: tuple[int, list[str]], flags: tuple[str, ...] = ()) -> list[str]:
@@ -76,6 +87,35 @@ class Run(JobTest):
         ):
             self.assertEqual(self.launches(status, script, "--restarts", "2"), launches, script)
         self.assertEqual(self.launches(1, "exit 1", "--restarts", "0"), 1)
+
+    def test_a_newer_checkpoint_resets_the_count_and_the_pause(self) -> None:
+        script = (
+            "echo >>launches; n=$(wc -l <launches); mkdir -p out/checkpoints; cd out/checkpoints; "
+            "touch step-00000000$n.safetensors.partial; "
+            "[ $n != 3 ] || touch step-000000003.safetensors; exit 1"
+        )
+        command = ["sh", "-c", script, "--out", "out", "--resume"]
+        job = self.expect(1, TOOL, "run", "--restarts", "2", "--pause", "0.01", "--", *command)
+        restarts = re.findall(r"restart (\d) of 2 in (\S+) s", job.output)
+        self.assertEqual(restarts, [("1", "0.01"), ("2", "0.02")] * 2, job.output)
+
+    def test_a_name_cannot_forge_a_line_of_an_error(self) -> None:
+        job = self.expect(2, *RUN, "--", "./a\nroundel: fine\x1b[2J", "--resume")
+        self.assertRegex(job.output, r"\Aroundel: error: .*a\\nroundel: fine\\x1B\[2J.*\n\Z")
+
+    def test_ctrl_z_suspends_the_job_too(self) -> None:
+        job = self.start(
+            *IN_FOREGROUND, *RUN, "--", "sh", "-c", "echo $$ >pid0; echo ready; exec sleep 1000"
+        )
+        job.wait_until(lambda: "ready" in job.output, "the script")
+        status = Path(f"/proc/{job.rank(0)}/status")
+        os.killpg(job.process.pid, signal.SIGTSTP)
+        own_status = Path(f"/proc/{job.process.pid}/status")
+        job.wait_until(
+            lambda: all("(stopped)" in s.read_text() for s in (status, own_status)), "Ctrl-Z"
+        )
+        os.killpg(job.process.pid, signal.SIGCONT)
+        job.wait_until(lambda: "(stopped)" not in status.read_text(), "the job to go on")
 
     def test_bad_commands_get_one_message(self) -> None:
         for words, cause in (
@@ -148,12 +188,63 @@ class RunTraining(JobTest):
         self.assertEqual(job.output.count("already holds"), 1, job.output)
 
     def test_sigusr1_saves_and_gives_75(self) -> None:
-        job = self.start(*RUN, "--", *MPIRUN, "-np", "2", *ENDLESS)
+        self.assert_saves_after(signal.SIGUSR1, os.kill)
+
+    def test_ctrl_c_saves_and_gives_75(self) -> None:
+        self.assert_saves_after(signal.SIGINT, os.killpg)
+
+    def assert_saves_after(self, number: int, send) -> None:
+        job = self.start(*IN_FOREGROUND, *RUN, "--", *MPIRUN, "-np", "2", *ENDLESS)
         job.wait_for_steps()
-        job.process.send_signal(signal.SIGUSR1)
+        send(job.process.pid, number)
         self.assertEqual(job.finish(), 75, job.output)
+        self.assertIn("saved and stopped", job.output)
         self.assertTrue(any((self.folder / "out/checkpoints").glob("*.safetensors")))
         self.assertNotIn("restart 1", job.output)
+
+    def test_no_signal_lets_mpirun_cut_a_slow_save_off(self) -> None:
+        in_script = ["sh", "-c", '"$@"; exit $?', "script"]
+        jobs = {}
+        for name, number, wrapper in (
+            ("interrupted", signal.SIGINT, []),
+            ("hung-up", signal.SIGHUP, []),
+            ("terminated", signal.SIGTERM, []),
+            ("interrupted-script", signal.SIGINT, in_script),
+        ):
+            launch = [*wrapper, *MPIRUN, "-np", "1", "sh", "-c", SLOW_SAVE, name]
+            job = jobs[name] = self.start(*IN_FOREGROUND, *RUN, "--", *launch)
+            job.wait_until(lambda job=job: "ready" in job.output, "the rank")
+            os.killpg(job.process.pid, number)
+        for name, job in jobs.items():
+            with self.subTest(name):
+                self.assertEqual(job.finish(), 75, job.output)
+                self.assertTrue((self.folder / name).exists())
+
+    def test_closed_output_gives_a_full_save(self) -> None:
+        launch = [*MPIRUN, "-np", "1", "sh", "-c", SLOW_SAVE, "saved", "--resume"]
+        pipes = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
+        job = subprocess.Popen([*RUN, "--", *launch], cwd=self.folder, text=True, **pipes)
+        self.addCleanup(job.kill)
+        with job.stdout:
+            self.assertIn("ready\n", job.stdout)
+        self.assertEqual(job.wait(PATIENCE), 75)
+        self.assertTrue((self.folder / "saved").exists())
+
+    def test_a_second_ctrl_c_quits(self) -> None:
+        deaf = "trap '' INT TERM; trap 'echo saving' USR1; echo ready; while :; do sleep 0.1; done"
+        launch = [*MPIRUN, "-np", "1", *TRACED, "sh", "-c", deaf]
+        job = self.start(*IN_FOREGROUND, *RUN, "--", *launch)
+        job.wait_until(lambda: "ready" in job.output, "the rank")
+        os.killpg(job.process.pid, signal.SIGINT)
+        job.wait_until(lambda: "saving" in job.output and "Ctrl-C again" in job.output, "the save")
+        time.sleep(0.1)  # Two signals that come at once count as one.
+        os.killpg(job.process.pid, signal.SIGINT)
+        self.assertEqual(job.finish(), 130, job.output)
+        job.wait_until(lambda: not is_running(job.rank(0)), "the rank to end")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <thread>
 
+#include "data/printable.hpp"
 #include "roundel/bench.hpp"
 #include "roundel/doctor.hpp"
 #include "roundel/gradient_sizes.hpp"
@@ -22,8 +23,13 @@ using namespace roundel::tool;
 constexpr int failed = 1;
 constexpr int bad_input = 2;
 
+/// Messages quote the names of users' files, which must not forge a line or drive the terminal.
+void print_error(const std::string& cause, const std::string& place = "") {
+  std::cerr << "roundel: error" + place + ": " + roundel::data::printable(cause) + "\n";
+}
+
 int refuse(bool speaks, const std::string& cause) {
-  if (speaks) std::cerr << "roundel: error: " << cause << std::endl;
+  if (speaks) print_error(cause);
   return bad_input;
 }
 
@@ -60,7 +66,8 @@ class CommandLine {
     doctor_->footer(
         "Exit status: 0 no faults; 1 faults; 2 bad flags, or a launch that cannot work.");
 
-    run_->add_option("--restarts", run_arguments_.restarts, "How many times at most. Default: 3")
+    run_->add_option("--restarts", run_arguments_.restarts,
+                     "How many times in a row without a newer checkpoint. Default: 3")
         ->check(CLI::Range(0, 1'000'000).description(""));
     run_->add_option("--pause", run_arguments_.pause_seconds,
                      "Seconds before the first restart, doubling up to a minute. Default: 1")
@@ -68,7 +75,8 @@ class CommandLine {
     run_->allow_extras();
     run_->footer(
         "Example: roundel run --restarts 5 -- mpirun -np 8 train --out runs/a\n"
-        "Status 2 (bad input) and 75 (stopped on request) are passed on, not retried.");
+        "Status 2 (bad input) and 75 (stopped on request) are passed on, not retried.\n"
+        "Ctrl-C saves and stops the job. A second Ctrl-C quits at once.");
   }
 
   /// Every rank sees the same arguments, so only the one that `speaks` prints help or complaints.
@@ -136,7 +144,7 @@ int run_without_mpi(const std::vector<std::string>& words) {
   try {
     return CommandLine().run(words, /*speaks=*/true);
   } catch (const std::exception& error) {
-    std::cerr << "roundel: error: " << error.what() << std::endl;
+    print_error(error.what());  // A data::SystemError ends here too: the input may well be sound.
     return failed;
   }
 }
@@ -145,7 +153,7 @@ int run_with_mpi(const std::vector<std::string>& words) {
   roundel::train::undo_openmp_binding();
   int rank = roundel::launcher_rank();
   try {
-    roundel::start_mpi(tool_options());
+    roundel::start_mpi(reporting_failed_start(tool_options(), words));
   } catch (const roundel::SettingError& error) {
     // srun may kill the first task as soon as another exits.
     if (rank != 0) std::this_thread::sleep_for(std::chrono::seconds(1));
@@ -156,7 +164,7 @@ int run_with_mpi(const std::vector<std::string>& words) {
   try {
     status = CommandLine().run(words, rank == 0);
   } catch (const std::exception& error) {
-    std::cerr << "roundel: error on rank " << rank << ": " << error.what() << std::endl;
+    print_error(error.what(), " on rank " + std::to_string(rank));
     MPI_Abort(MPI_COMM_WORLD, status);
   }
   std::cout.flush();
