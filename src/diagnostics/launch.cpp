@@ -9,6 +9,7 @@
 #include "core/settings.hpp"
 #include "core/text.hpp"
 #include "diagnostics/failure_handler.hpp"
+#include "diagnostics/first_contact.hpp"
 #include "diagnostics/turns.hpp"
 #include "diagnostics/watchdog.hpp"
 #include "transport/launcher.hpp"
@@ -59,19 +60,24 @@ CallDeadline::CallDeadline(std::string purpose, const Options& options)
 
 CallDeadline::~CallDeadline() = default;
 
-// Open MPI 4 aborts such tasks inside MPI_Init, and Open MPI 5 makes each a world of its own.
+// Open MPI 4 aborts tasks that it cannot connect inside MPI_Init, so they are refused before it.
+// Other libraries make each a world of its own, which shows afterwards.
 void start_mpi(const Options& options) {
   const int tasks = tasks_started_by_srun();
-  if (tasks > 1 && !has_process_manager()) refuse_lone_tasks(tasks);
-  const CallDeadline deadline(
-      "at start-up in MPI_Init, for every rank to be launched and to reach it", options);
-  int level = 0;
-  int size = 0;
-  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level), "MPI_Init_thread");
-  check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &size), "MPI_Comm_size");
-  if (tasks <= 1 || size > 1) return;
-  MPI_Finalize();
-  refuse_lone_tasks(tasks);
+  if (tasks > 1 && !may_connect_srun_tasks()) refuse_lone_tasks(tasks);
+  {
+    const CallDeadline deadline(
+        "at start-up in MPI_Init, for every rank to be launched and to reach it", options);
+    int level = 0;
+    int size = 0;
+    check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level), "MPI_Init_thread");
+    check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &size), "MPI_Comm_size");
+    if (tasks > 1 && size == 1) {
+      MPI_Finalize();
+      refuse_lone_tasks(tasks);
+    }
+  }
+  make_first_contact(options);
 }
 
 }  // namespace roundel

@@ -1,5 +1,6 @@
 #include "transport/launcher.hpp"
 
+#include <mpi.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <fstream>
 #include <string>
 
+#include "packaging/mpi_version.hpp"
 #include "roundel/launch.hpp"
 
 namespace roundel {
@@ -54,6 +56,15 @@ int cores_in_allocation() {
   return counts == nullptr || std::strchr(counts, ',') != nullptr ? 0 : std::atoi(counts);
 }
 
+/// Whether Open MPI has its component for Slurm's PMI-1 library, which `--with-pmi` builds. The
+/// tool interface stays open, so that MPI_Init need not load the components again.
+bool open_mpi_has_slurm_pmi1() {
+  int level = 0;
+  int index = 0;
+  return MPI_T_init_thread(MPI_THREAD_MULTIPLE, &level) == MPI_SUCCESS &&
+         MPI_T_cvar_get_index("pmix_s1_major_version", &index) == MPI_SUCCESS;
+}
+
 }  // namespace
 
 int launcher_rank() {
@@ -95,8 +106,12 @@ int tasks_started_by_srun() {
   return tasks == nullptr || under_mpirun ? 0 : std::atoi(tasks);
 }
 
-bool has_process_manager() {
-  return first_variable_of({"PMIX_RANK", "PMI_RANK", "PMI_FD", "PALS_RANKID"}) != nullptr;
+// srun sets no variable for its PMI-1 library, so only MPI knows whether it will use that. Open
+// MPI's flux component loads any PMI-1 library that it is pointed to.
+bool may_connect_srun_tasks() {
+  return first_variable_of({"PMIX_RANK", "PMI_RANK", "PMI_FD", "PALS_RANKID", "FLUX_JOB_ID"}) !=
+             nullptr ||
+         !name_of_loaded_mpi().starts_with("Open MPI") || open_mpi_has_slurm_pmi1();
 }
 
 }  // namespace roundel

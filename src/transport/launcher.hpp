@@ -26,7 +26,7 @@ std::vector<int> cores_of(pid_t process);
 
 /// 0 unless srun itself started this process: not for a batch script, nor under mpirun.
 int tasks_started_by_srun();
-/// Whether the launcher offers PMIx or PMI, through which MPI finds the other ranks.
-bool has_process_manager();
+/// False only if MPI is known to have no way to find srun's other tasks. Call it before MPI_Init.
+bool may_connect_srun_tasks();
 
 }  // namespace roundel

@@ -13,7 +13,7 @@ install_slurm() {
       trap 'as_root rm -f "$policy"' EXIT
       printf '#!/bin/sh\nexit 101\n' | as_root install /dev/stdin "$policy"
     fi
-    install_missing slurmctld slurmd slurm-client
+    install_missing slurmctld slurmd slurm-client libpmi0
   )
   for service in "${added[@]}"; do
     # A policy of the machine's own may have let it start.
