@@ -1,5 +1,6 @@
 // Keeps other jobs out of a run's folder. The kernel holds the lock, so it ends with the process,
-// however that ends; the file that stays behind means nothing.
+// and the file that stays behind means nothing. The exception is a node that crashes or freezes:
+// an NFSv3 server keeps its locks, so a requeued Slurm job takes over the one that it left there.
 #pragma once
 
 #include <chrono>
@@ -13,10 +14,11 @@ class FolderLock {
  public:
   static constexpr const char* file_name = ".lock";
 
-  /// Throws InputError, naming the holder, if the folder is still locked after `patience`.
+  /// Throws InputError, naming the holder, if the folder is still locked after `patience`, and
+  /// SystemError if the file system fails. A job that does not resume passes no patience.
   FolderLock(const std::string& folder, std::chrono::milliseconds patience);
 
-  /// Empty, unless the file system has no locks and the folder is therefore unguarded.
+  /// Empty, unless the lock was taken over, or the file system has no locks to guard the folder.
   const std::string& warning() const { return warning_; }
 
   /// Throws SystemError if the lock file is no longer the one that this process locked, because
@@ -24,7 +26,12 @@ class FolderLock {
   void check() const;
 
  private:
-  std::string folder_;
+  /// Returns 0, or the errno of flock().
+  int try_lock();
+  bool is_at_path() const;
+
+  std::string subject_;
+  std::string path_;
   data::Descriptor file_;
   std::string warning_;
 };

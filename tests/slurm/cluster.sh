@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154  # tests/cluster/hosts.sh sets $cluster.
 # Starts a real Slurm on the hosts h1 and h2 of tests/cluster/hosts.sh, each said to have 16 CPUs and
 # 4 GPUs. It has no authentication, and cannot be reached from outside its namespaces.
 
@@ -55,4 +55,12 @@ CONFIGURATION
   on h1 slurmd
   on h2 slurmd
   wait_until nodes_are_idle
+}
+
+# Ends all that runs on the node, forgets what it kept in memory, and starts its daemon again.
+reboot_node() {
+  processes_on "$1" | xargs kill -KILL
+  find "$cluster/shm/$1" "${SLURM_CONF%/*}"/{spool,tmp}/"$1" -mindepth 1 -delete
+  restore_link "$1"
+  on "$1" slurmd
 }
