@@ -83,7 +83,7 @@ void Gradients::State::ready(std::size_t index, Stream stream) {
     // After the last gradient only wait() is left to do. On one node with no core to spare, the
     // background thread could overlap nothing, and it is quicker for that call to do the exchange.
     const Topology& topology = engine_->job().topology();
-    const bool leave_to_wait = unready_ == 1 && options_.memory == Memory::host &&
+    const bool leave_to_wait = completes_all_buckets(index) && options_.memory == Memory::host &&
                                topology.nodes.size() == 1 && topology.core_share < 2;
     release(index, leave_to_wait ? Engine::Start::at_wait : Engine::Start::now);
   }
@@ -260,15 +260,22 @@ void Gradients::State::release(std::size_t index, Engine::Start start) {
       operation.weight = weight_;
       operation.inputs_ready = bucket.writes;
       engine_->submit(bucket.operation, start);
+      --unsent_buckets_;
     }
     --bucket.missing;
   }
 }
 
+// A gradient without elements is in no bucket, so nothing waits for it.
+bool Gradients::State::completes_all_buckets(std::size_t index) const {
+  const std::vector<std::size_t>& own = buckets_of_[index];
+  return own.size() == unsent_buckets_ && (own.empty() || buckets_[own.front()].missing == 1);
+}
+
 void Gradients::State::release_unmarked(Stream stream) {
   for (std::size_t index = 0; unready_ > 0; ++index) {
     if (ready_in_pass_[index]) continue;
-    if (written_in_step_[index] == 0) {
+    if (written_in_step_[index] == 0 && !buckets_of_[index].empty()) {
       const Tensor unused = tensor(index);
       device().select();
       // The last step's update may still be reading it, on the stream of the backward pass.
@@ -305,6 +312,7 @@ void Gradients::State::begin_pass() {
 void Gradients::State::begin_step() {
   begin_pass();
   passes_done_ = 0;
+  unsent_buckets_ = buckets_.size();
   written_in_step_.assign(specs_.size(), 0);
   for (std::size_t position = 0; position < buckets_.size(); ++position) {
     buckets_[position].missing = layout_.buckets()[position].tensors.size();

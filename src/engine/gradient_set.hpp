@@ -60,6 +60,7 @@ class __attribute__((visibility("hidden"))) Gradients::State {
   EventPointer mark(Stream stream);
   void note_write(std::size_t index, const EventPointer& written);
   void release(std::size_t index, detail::Engine::Start start);
+  bool completes_all_buckets(std::size_t index) const;
   void release_unmarked(Stream stream);
   std::vector<detail::OperationPointer> operations_of_step();
   void begin_pass();
@@ -78,6 +79,7 @@ class __attribute__((visibility("hidden"))) Gradients::State {
   std::vector<std::vector<std::size_t>> buckets_of_;  ///< By gradient.
   std::vector<bool> ready_in_pass_;
   std::size_t unready_ = 0;
+  std::size_t unsent_buckets_ = 0;  ///< In this step.
   std::vector<std::uint8_t> written_in_step_;
   std::vector<std::uint8_t> used_;  ///< By any rank, in the step that ended last.
   int passes_done_ = 0;

@@ -55,15 +55,20 @@ inline std::vector<at::Tensor> parameters_of(const torch::optim::Optimizer& opti
   return parameters;
 }
 
+inline void broadcast_tensors(Context& context, const TensorDictionary& parameters,
+                              const TensorDictionary& buffers, int root) {
+  DenseState state;
+  state.add(context, parameters);
+  state.add(context, buffers);
+  broadcast_state(context, state.views(), root);
+  state.write_back();
+}
+
 }  // namespace detail
 
 /// Gives every rank the root's parameters and buffers.
 inline void broadcast_module(Context& context, torch::nn::Module& module, int root = 0) {
-  detail::DenseState state;
-  state.add(context, module.named_parameters());
-  state.add(context, module.named_buffers());
-  broadcast_state(context, state.views(), root);
-  state.write_back();
+  detail::broadcast_tensors(context, module.named_parameters(), module.named_buffers(), root);
 }
 
 /// Gives every rank the root's moments and step counts, by the optimizer's save() and load().
