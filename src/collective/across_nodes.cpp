@@ -21,9 +21,9 @@ AcrossNodes::AcrossNodes(Fabric& fabric)
 }
 
 void AcrossNodes::allreduce_in_place(const SharedMemory& buckets, Range bucket,
-                                     const ReduceRule& rule) {
+                                     const ReduceRule& rule, Scales scales) {
   const std::size_t step = neighbours_.staging_bytes();
-  const auto produce = reducing([&](int rank) { return buckets.part(rank); }, rule);
+  const auto produce = reducing([&](int rank) { return buckets.part(rank); }, rule, scales);
   const auto consume = [&](Range range, const std::byte* result) {
     for (int rank = 0; rank < neighbours_.size(); ++rank) {
       std::memcpy(buckets.part(rank) + range.begin, result, range.size());
@@ -41,14 +41,14 @@ void AcrossNodes::allreduce_in_place(const SharedMemory& buckets, Range bucket,
       });
 }
 
-void AcrossNodes::allreduce(const Segments& tensors, const ReduceRule& rule) {
+void AcrossNodes::allreduce(const Segments& tensors, const ReduceRule& rule, Scales scales) {
   const std::size_t step = neighbours_.staging_bytes();
-  if (neighbours_.size() == 1) return lane_->allreduce(tensors, step, rule);
+  if (neighbours_.size() == 1) return lane_->allreduce(tensors, step, rule, scales);
   in_pipeline(
       divide_up(tensors.all().size(), step),
       [&](std::size_t index) {
         const Range chunk = piece(tensors.all(), step, index);
-        const auto produce = publish(tensors, chunk, rule);
+        const auto produce = publish(tensors, chunk, rule, scales);
         if (lane_) lane_->start_allreduce(lane_share({0, chunk.size()}), rule, produce);
       },
       [&](std::size_t index) { tensors.unpack(collect(), piece(tensors.all(), step, index)); });
@@ -118,19 +118,19 @@ AcrossNodes::Slices AcrossNodes::slices(std::byte* data, const std::vector<Range
 }
 
 LanePipeline::Produce AcrossNodes::reducing(std::function<std::byte*(int)> base,
-                                            const ReduceRule& rule) {
-  return [this, base = std::move(base), rule](Range range, std::byte* terms, Form form) {
+                                            const ReduceRule& rule, Scales scales) {
+  return [this, base = std::move(base), rule, scales](Range range, std::byte* terms, Form form) {
     for (int rank = 0; rank < neighbours_.size(); ++rank) places_[rank] = base(rank) + range.begin;
-    reduce(rule, range.size() / size_of(rule.type), places_, Form::element, {&terms, 1}, form);
+    reduce_scaled(rule, range.size() / size_of(rule.type), places_, scales, {&terms, 1}, form);
   };
 }
 
 LanePipeline::Produce AcrossNodes::publish(const Segments& tensors, Range chunk,
-                                           const ReduceRule& rule) {
+                                           const ReduceRule& rule, Scales scales) {
   const Staging staging = neighbours_.next_staging();
   tensors.pack(chunk, staging.of(neighbours_.rank()));
   barrier();
-  return reducing([staging](int rank) { return staging.of(rank); }, rule);
+  return reducing([staging](int rank) { return staging.of(rank); }, rule, scales);
 }
 
 const std::byte* AcrossNodes::collect() {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "collective/lane_pipeline.hpp"
+#include "collective/weighted_sum.hpp"
 #include "device/segments.hpp"
 #include "transport/fabric.hpp"
 
@@ -18,8 +19,10 @@ class AcrossNodes {
   explicit AcrossNodes(Fabric& fabric);
 
   /// What travels is the same for these two, so neighbourhoods may differ in which they call.
-  void allreduce_in_place(const SharedMemory& buckets, Range bucket, const ReduceRule& rule);
-  void allreduce(const Segments& tensors, const ReduceRule& rule);
+  /// `scales` are by neighbour.
+  void allreduce_in_place(const SharedMemory& buckets, Range bucket, const ReduceRule& rule,
+                          Scales scales);
+  void allreduce(const Segments& tensors, const ReduceRule& rule, Scales scales = {});
   /// As in Collectives.
   void reduce_scatter(const std::byte* source, const std::vector<Range>& shares, std::byte* target,
                       const ReduceRule& rule);
@@ -40,9 +43,11 @@ class AcrossNodes {
   Slices slices(std::byte* data, const std::vector<Range>& shares, std::size_t index) const;
   Range lane_share(Range range) const { return share(range, fabric_.lanes(), neighbours_.rank()); }
   /// Reduces the neighbours' copies, each of which starts at `base(neighbour)`.
-  LanePipeline::Produce reducing(std::function<std::byte*(int)> base, const ReduceRule& rule);
+  LanePipeline::Produce reducing(std::function<std::byte*(int)> base, const ReduceRule& rule,
+                                 Scales scales);
   /// Shows the neighbours a chunk that they have packed, and returns how to reduce it.
-  LanePipeline::Produce publish(const Segments& tensors, Range chunk, const ReduceRule& rule);
+  LanePipeline::Produce publish(const Segments& tensors, Range chunk, const ReduceRule& rule,
+                                Scales scales = {});
   /// Finishes the lanes' oldest chunk, and returns where all neighbours can read it.
   const std::byte* collect();
   void barrier();

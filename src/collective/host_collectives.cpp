@@ -1,5 +1,6 @@
 #include "collective/host_collectives.hpp"
 
+#include <cstring>
 #include <utility>
 
 #include "collective/host_broadcast.hpp"
@@ -44,14 +45,37 @@ Allocation HostCollectives::scratch(std::size_t bytes) {
 }
 
 void HostCollectives::allreduce_bucket(const BucketMemory& memory, Range bucket,
-                                       const ReduceRule& rule) {
-  if (!memory.shared) {
-    allreduce_buffer({memory.mine.get() + bucket.begin, bucket.size()}, rule);
-  } else if (fabric_.neighbourhoods() == 1) {
-    in_node_.in_place(*memory.shared, bucket, rule);
+                                       const ReduceRule& rule, std::optional<double> scale) {
+  const Scales scales = scales_of_neighbours(scale);
+  std::byte* const mine = memory.mine.get() + bucket.begin;
+  if (shares_everything(memory)) {
+    in_node_.in_place(*memory.shared, bucket, rule, scales);
+  } else if (memory.shared) {
+    across_nodes_.allreduce_in_place(*memory.shared, bucket, rule, scales);
+  } else if (fabric_.neighbourhoods() > 1) {
+    buffer_.clear();
+    buffer_.add(mine, bucket.size());
+    across_nodes_.allreduce(buffer_, rule, scales);
+  } else if (scale) {  // This is the job's only rank.
+    const Conversion scaling{mine, mine, bucket.size() / size_of(rule.type), *scale};
+    host_.convert({&scaling, 1}, rule.type, rule.type, 1);
   } else {
-    across_nodes_.allreduce_in_place(*memory.shared, bucket, rule);
+    allreduce_buffer({mine, bucket.size()}, rule);
   }
+}
+
+Scales HostCollectives::scales_of_neighbours(std::optional<double> mine) {
+  if (!mine) return {};
+  Neighbourhood& neighbours = fabric_.neighbourhood();
+  scales_.assign(neighbours.size(), *mine);
+  if (neighbours.size() == 1) return scales_;
+  const Neighbourhood::Staging staging = neighbours.next_staging();
+  std::memcpy(staging.of(neighbours.rank()), &*mine, sizeof(double));
+  neighbours.barrier();
+  for (int rank = 0; rank < neighbours.size(); ++rank) {
+    std::memcpy(&scales_[rank], staging.of(rank), sizeof(double));
+  }
+  return scales_;
 }
 
 void HostCollectives::allreduce(const Segments& tensors, const ReduceRule& rule) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "collective/across_nodes.hpp"
@@ -36,21 +37,30 @@ class HostCollectives final : public Collectives {
     host_.copy(target, source, bytes, nullptr);
   }
 
-  /// Without copies, if the buckets are shared.
-  void allreduce_bucket(const BucketMemory& memory, Range bucket, const ReduceRule& rule);
+  /// Without copies, if the buckets are shared. All ranks give a `scale` for their values, or none.
+  void allreduce_bucket(const BucketMemory& memory, Range bucket, const ReduceRule& rule,
+                        std::optional<double> scale = {});
+  /// Whether allreduce_bucket() takes a scale. The same on all ranks.
+  bool can_scale(const BucketMemory& memory) const {
+    return memory.shared || fabric_.neighbourhoods() > 1 || fabric_.job().size() == 1;
+  }
   /// Whether all ranks of the job can reach each other's buckets. The same on all of them.
   bool shares_everything(const BucketMemory& memory) const {
     return memory.shared && fabric_.neighbourhoods() == 1;
   }
   /// For those: leaves each rank's share of the result in its own bucket.
-  void scatter_bucket(const BucketMemory& memory, Range bucket, const ReduceRule& rule) {
-    in_node_.scatter_in_place(*memory.shared, bucket, rule);
+  void scatter_bucket(const BucketMemory& memory, Range bucket, const ReduceRule& rule,
+                      std::optional<double> scale = {}) {
+    in_node_.scatter_in_place(*memory.shared, bucket, rule, scales_of_neighbours(scale));
   }
   void allreduce_buffer(std::span<std::byte> buffer, const ReduceRule& rule);
   /// Sends the r-th of `size()` equal runs of numbers to rank r, and returns those received.
   std::vector<std::int64_t> exchange_numbers(const std::vector<std::int64_t>& numbers);
 
  private:
+  /// Valid until the next call.
+  Scales scales_of_neighbours(std::optional<double> mine);
+
   Fabric& fabric_;
   const Log& log_;
   HostDevice host_;
@@ -61,6 +71,7 @@ class HostCollectives final : public Collectives {
   Segments buffer_;
   Allocation fusion_buffer_;
   std::vector<std::byte> received_;
+  std::vector<double> scales_;
   bool warned_of_copies_ = false;
 };
 

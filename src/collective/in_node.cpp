@@ -18,16 +18,17 @@ std::array<Range, 2> around(Range chunk, Range mine) {
 // Each rank sums its share straight out of all ranks' buckets and writes the result back to all of
 // them. The round that launched the bucket showed every copy to be ready, and the barrier at the
 // end shows every share to be written.
-void InNodeAllreduce::in_place(const SharedMemory& buckets, Range bucket, const ReduceRule& rule) {
+void InNodeAllreduce::in_place(const SharedMemory& buckets, Range bucket, const ReduceRule& rule,
+                               Scales scales) {
   const std::size_t count = find_my_share(buckets, bucket, rule);
-  reduce(rule, count, places_, Form::element, places_, Form::element);
+  reduce_scaled(rule, count, places_, scales, places_, Form::element);
   ranks_.barrier();
 }
 
 void InNodeAllreduce::scatter_in_place(const SharedMemory& buckets, Range bucket,
-                                       const ReduceRule& rule) {
+                                       const ReduceRule& rule, Scales scales) {
   const std::size_t count = find_my_share(buckets, bucket, rule);
-  reduce(rule, count, places_, Form::element, {&places_[ranks_.rank()], 1}, Form::element);
+  reduce_scaled(rule, count, places_, scales, {&places_[ranks_.rank()], 1}, Form::element);
   ranks_.barrier();
 }
 

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "collective/weighted_sum.hpp"
 #include "device/host_reduce.hpp"
 #include "device/segments.hpp"
 #include "transport/neighbourhood.hpp"
@@ -13,8 +14,10 @@ class InNodeAllreduce {
  public:
   explicit InNodeAllreduce(Neighbourhood& ranks) : ranks_(ranks), places_(ranks.size()) {}
 
-  void in_place(const SharedMemory& buckets, Range bucket, const ReduceRule& rule);
-  void scatter_in_place(const SharedMemory& buckets, Range bucket, const ReduceRule& rule);
+  /// `scales` are by rank.
+  void in_place(const SharedMemory& buckets, Range bucket, const ReduceRule& rule, Scales scales);
+  void scatter_in_place(const SharedMemory& buckets, Range bucket, const ReduceRule& rule,
+                        Scales scales);
   void staged(const Segments& tensors, const ReduceRule& rule);
 
  private:

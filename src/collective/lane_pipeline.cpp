@@ -82,8 +82,8 @@ void LanePipeline::keep_moving() {
 }
 
 void LanePipeline::allreduce(const Segments& tensors, std::size_t chunk_bytes,
-                             const ReduceRule& rule) {
-  const Produce produce = produce_from(tensors, rule);
+                             const ReduceRule& rule, Scales scales) {
+  const Produce produce = produce_from(tensors, rule, scales);
   in_pipeline(
       divide_up(tensors.all().size(), chunk_bytes),
       [&](std::size_t index) {
@@ -191,13 +191,13 @@ void LanePipeline::take_off() {
   ++started_;
 }
 
-LanePipeline::Produce produce_from(const Segments& tensors, const ReduceRule& rule) {
-  return [&tensors, rule](Range range, std::byte* terms, Form form) {
-    if (form == Form::element) return tensors.pack(range, terms);
+LanePipeline::Produce produce_from(const Segments& tensors, const ReduceRule& rule, Scales scales) {
+  return [&tensors, rule, scales](Range range, std::byte* terms, Form form) {
+    if (form == Form::element && scales.empty()) return tensors.pack(range, terms);
     const std::size_t width = size_of(rule.type);
     tensors.for_each(range, [&](const std::byte* data, Range part) {
       std::byte* target = terms + (part.begin - range.begin) / width * size_of(rule, form);
-      reduce(rule, part.size() / width, {&data, 1}, Form::element, {&target, 1}, form);
+      reduce_scaled(rule, part.size() / width, {&data, 1}, scales, {&target, 1}, form);
     });
   };
 }

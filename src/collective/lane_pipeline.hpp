@@ -14,6 +14,7 @@
 #include <memory>
 #include <vector>
 
+#include "collective/weighted_sum.hpp"
 #include "core/arithmetic.hpp"
 #include "device/host_reduce.hpp"
 #include "device/segments.hpp"
@@ -43,8 +44,9 @@ class LanePipeline {
   /// MPI sends nothing unless it is called.
   void keep_moving();
 
-  /// All of the above, for memory that this member alone contributes.
-  void allreduce(const Segments& tensors, std::size_t chunk_bytes, const ReduceRule& rule);
+  /// All of the above, for memory that this member alone contributes, with at most one scale.
+  void allreduce(const Segments& tensors, std::size_t chunk_bytes, const ReduceRule& rule,
+                 Scales scales = {});
 
  private:
   struct Buffers {
@@ -85,7 +87,8 @@ void in_pipeline(std::size_t chunks, Start start, Finish finish) {
   }
 }
 
-/// A Produce that copies from `tensors`, which must outlive it.
-LanePipeline::Produce produce_from(const Segments& tensors, const ReduceRule& rule);
+/// A Produce that copies from `tensors`, which must outlive it, as must their scale.
+LanePipeline::Produce produce_from(const Segments& tensors, const ReduceRule& rule,
+                                   Scales scales = {});
 
 }  // namespace roundel

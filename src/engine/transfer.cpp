@@ -140,6 +140,19 @@ ReducePlan Transfers::plan_reduction(std::span<const OperationPointer> batch, in
           signature.compression};
 }
 
+bool Transfers::reduces_in_place(const Operation& operation) const {
+  const Signature& signature = operation.request.signature;
+  return operation.bucket && signature.memory == Memory::host &&
+         signature.compression == Compression::none &&
+         (signature.reduction != Reduction::weighted_average ||
+          job_.host_collectives().can_scale(operation.bucket->memory));
+}
+
+// A bucket is never fused with another, and has no prescale or postscale.
+std::optional<double> Transfers::bucket_scale(const ReducePlan& plan) const {
+  return plan.scaled ? std::optional(tensors_.front().scale) : std::nullopt;
+}
+
 void Transfers::allreduce(std::span<const OperationPointer> batch, int contributors) {
   const Operation& first = *batch.front();
   const Signature& signature = first.request.signature;
@@ -150,9 +163,9 @@ void Transfers::allreduce(std::span<const OperationPointer> batch, int contribut
   } else if (signature.compression == Compression::powersgd) {
     first.bucket->power_sgd->reduce(reducer_for(signature.memory), first.bucket->matrices,
                                     plan.rule);
-  } else if (first.bucket && signature.memory == Memory::host && plan.leaves_values_alone() &&
-             contributors == job_.size()) {
-    job_.host_collectives().allreduce_bucket(first.bucket->memory, first.bucket->bytes, plan.rule);
+  } else if (contributors == job_.size() && reduces_in_place(first)) {
+    job_.host_collectives().allreduce_bucket(first.bucket->memory, first.bucket->bytes, plan.rule,
+                                             bucket_scale(plan));
   } else {
     reducer_for(signature.memory).allreduce(tensors_, plan);
   }
@@ -162,8 +175,9 @@ void Transfers::scatter_bucket(const OperationPointer& operation, int contributo
   const Signature& signature = operation->request.signature;
   const BucketWork& bucket = *operation->bucket;
   const ReducePlan plan = plan_reduction({&operation, 1}, contributors);
-  if (plan.leaves_values_alone() && job_.host_collectives().shares_everything(bucket.memory)) {
-    return job_.host_collectives().scatter_bucket(bucket.memory, bucket.bytes, plan.rule);
+  if (reduces_in_place(*operation) && job_.host_collectives().shares_everything(bucket.memory)) {
+    return job_.host_collectives().scatter_bucket(bucket.memory, bucket.bytes, plan.rule,
+                                                  bucket_scale(plan));
   }
   std::vector<Range> shares = shares_of(bucket.bytes.size(), job_.size());
   Conversion tensor = tensors_[0];

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -28,6 +29,10 @@ class Transfers {
   Reducer& reducer_for(Memory memory);
   /// Also collects the batch's tensors, each with its scale.
   ReducePlan plan_reduction(std::span<const OperationPointer> batch, int contributors);
+  /// Whether it is a gradient bucket that need not pass through the fusion buffer.
+  bool reduces_in_place(const Operation& operation) const;
+  /// This rank's share of the total weight, if the planned bucket is a weighted average.
+  std::optional<double> bucket_scale(const ReducePlan& plan) const;
   void allreduce(std::span<const OperationPointer> batch, int contributors);
   void scatter_bucket(const OperationPointer& operation, int contributors);
   void gather_bucket(const Operation& operation);
