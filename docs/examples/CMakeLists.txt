@@ -9,3 +9,9 @@ target_link_libraries(train_after PRIVATE Roundel::roundel)
 
 add_executable(train_after_c train_after.c)
 target_link_libraries(train_after_c PRIVATE Roundel::roundel m)
+
+# A Roundel that was built without the trainer has no such target.
+if(TARGET Roundel::train)
+  add_executable(own_model own_model.cpp)
+  target_link_libraries(own_model PRIVATE Roundel::train)
+endif()

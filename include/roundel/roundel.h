@@ -70,13 +70,16 @@ typedef struct roundel_tensor {
   void* stream;         /* For device memory: the cudaStream_t whose work an operation follows. */
 } roundel_tensor;
 
-/* A host tensor that lives until the end of the block: &ROUNDEL_TENSOR(w, ROUNDEL_FLOAT32, 3, 4) */
+/* A host tensor that lives until the end of the block: &ROUNDEL_TENSOR(w, ROUNDEL_FLOAT32, 3, 4)
+ * The C++ form of this macro, and of the other two, is at the end of this file. */
+#ifndef __cplusplus
 #define ROUNDEL_TENSOR(elements, element_type, ...)                                   \
   ((roundel_tensor){.struct_size = sizeof(roundel_tensor),                            \
                     .data = (void*)(elements),                                        \
                     .type = (element_type),                                           \
                     .dimensions = sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), \
                     .shape = (const int64_t[]){__VA_ARGS__}})
+#endif
 
 roundel_status roundel_size_of(roundel_data_type type, size_t* bytes);
 
@@ -109,9 +112,11 @@ typedef struct roundel_reduce_options {
 } roundel_reduce_options;
 
 /* A reduction without scaling: &ROUNDEL_REDUCE(ROUNDEL_SUM) */
+#ifndef __cplusplus
 #define ROUNDEL_REDUCE(how)                                                 \
   ((roundel_reduce_options){sizeof(roundel_reduce_options), (how), 1, 1, 1, \
                             ROUNDEL_COMPRESSION_NONE})
+#endif
 
 /* Contexts */
 
@@ -169,6 +174,9 @@ typedef struct roundel_options {
   size_t timeline_limit;
   roundel_algorithm algorithm;
   bool autotune;
+  /* Not read. The struct once ended in padding here, so older programs leave these bytes unset. */
+  uint8_t reserved[3];
+  bool nondeterministic;
 } roundel_options;
 
 /* Sets every field to its default: roundel_options_init(&options, sizeof options) */
@@ -212,6 +220,8 @@ roundel_status roundel_context_create_on(MPI_Comm comm, const roundel_options* o
 /* A process set. Ranks that are not in it get a null `set`. */
 roundel_status roundel_subset(roundel_context* context, const int* ranks, size_t count,
                               roundel_context** set);
+/* Returns the context's error if it has failed, and otherwise ROUNDEL_OK at once. */
+roundel_status roundel_check(roundel_context* context);
 roundel_status roundel_close(roundel_context* context);
 roundel_status roundel_abort(roundel_context* context, const char* reason);
 /* Closes, and frees the context even if that fails. */
@@ -349,10 +359,12 @@ typedef struct roundel_gradient_spec {
 } roundel_gradient_spec;
 
 /* ROUNDEL_GRADIENT("w", ROUNDEL_FLOAT32, 784, 10) */
+#ifndef __cplusplus
 #define ROUNDEL_GRADIENT(gradient_name, element_type, ...)                                 \
   ((roundel_gradient_spec){sizeof(roundel_gradient_spec), (gradient_name), (element_type), \
                            sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t),             \
                            (const int64_t[]){__VA_ARGS__}, false})
+#endif
 
 typedef struct roundel_gradient_options {
   size_t struct_size;
@@ -549,6 +561,59 @@ roundel_status roundel_add_span(const roundel_context* context, const char* span
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }
+
+/* C++ has no compound literals, and a temporary would end with its statement. So there each use of
+ * a macro has a variable of its own in each thread, which holds until that use runs again. */
+extern "C++" {
+#include <mutex>
+#include <set>
+#include <vector>
+
+namespace roundel {
+namespace c_macros {
+
+/* Each distinct shape is stored once and never freed, so a copy of a struct stays valid. */
+inline const std::vector<int64_t>& keep_shape(const std::vector<int64_t>& shape) {
+  static std::mutex mutex;
+  static auto* const shapes = new std::set<std::vector<int64_t>>;
+  const std::lock_guard<std::mutex> lock(mutex);
+  return *shapes->insert(shape).first;
+}
+
+template <class... Sizes>
+roundel_tensor tensor(void* data, roundel_data_type type, Sizes... sizes) {
+  const std::vector<int64_t>& shape = keep_shape({static_cast<int64_t>(sizes)...});
+  return {sizeof(roundel_tensor), data,         type,   ROUNDEL_MEMORY_HOST,
+          shape.size(),           shape.data(), nullptr};
+}
+
+inline roundel_reduce_options reduce(roundel_reduction how) {
+  return {sizeof(roundel_reduce_options), how, 1, 1, 1, ROUNDEL_COMPRESSION_NONE};
+}
+
+template <class... Sizes>
+roundel_gradient_spec gradient(const char* name, roundel_data_type type, Sizes... sizes) {
+  const std::vector<int64_t>& shape = keep_shape({static_cast<int64_t>(sizes)...});
+  return {sizeof(roundel_gradient_spec), name, type, shape.size(), shape.data(), false};
+}
+
+}  // namespace c_macros
+}  // namespace roundel
+}
+
+#define ROUNDEL_LITERAL(Struct, value)          \
+  ([](const Struct& roundel_value) -> Struct& { \
+    static thread_local Struct roundel_kept;    \
+    return roundel_kept = roundel_value;        \
+  }(value))
+#define ROUNDEL_TENSOR(elements, element_type, ...) \
+  ROUNDEL_LITERAL(roundel_tensor,                   \
+                  ::roundel::c_macros::tensor((void*)(elements), element_type, __VA_ARGS__))
+#define ROUNDEL_REDUCE(how) \
+  ROUNDEL_LITERAL(roundel_reduce_options, ::roundel::c_macros::reduce(how))
+#define ROUNDEL_GRADIENT(gradient_name, element_type, ...) \
+  ROUNDEL_LITERAL(roundel_gradient_spec,                   \
+                  ::roundel::c_macros::gradient(gradient_name, element_type, __VA_ARGS__))
 #endif
 
 #endif

@@ -43,7 +43,9 @@ roundel_options options_for_c(const Options& options) {
           options.timeline.empty() ? nullptr : options.timeline.c_str(),
           options.timeline_limit,
           static_cast<roundel_algorithm>(options.algorithm),
-          options.autotune};
+          options.autotune,
+          {},
+          options.nondeterministic};
 }
 
 Options options_of(const roundel_options* theirs) {
@@ -67,6 +69,7 @@ Options options_of(const roundel_options* theirs) {
   options.timeline_limit = given.timeline_limit;
   options.algorithm = choice_of(given.algorithm, Algorithm::mpi, "roundel_algorithm");
   options.autotune = given.autotune;
+  options.nondeterministic = given.nondeterministic;
   if (given.on_failure != nullptr)
     options.on_failure = FailureCallback{given.on_failure, given.on_failure_data};
   return options;
@@ -106,6 +109,10 @@ roundel_status roundel_subset(roundel_context* context, const int* ranks, size_t
     std::optional<Context> made = whole.subset(list_of(ranks, count, "ranks"));
     if (made) *set = new roundel_context{std::move(*made)};
   });
+}
+
+roundel_status roundel_check(roundel_context* context) {
+  return guard(__func__, [&] { context_of(context).check(); });
 }
 
 roundel_status roundel_close(roundel_context* context) {

@@ -1,29 +1,45 @@
-# How other builds find libroundel: as a Meson subproject, by pkg-config and by CMake.
+# How other builds find the libraries: as a Meson subproject, by pkg-config and by CMake.
 meson.override_dependency('roundel', roundel_dep)
 
-import('pkgconfig').generate(
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(
   name: 'roundel',
   description: 'Collectives and gradient exchange for data-parallel training',
   # The headers include mpi.h. Meson makes only a dependency that is named directly public.
   libraries: ['-L${libdir}', '-lroundel', dependency('mpi', language: 'cpp')],
   extra_cflags: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
 )
-
-# Meson's cmake module would make CMake a need of every build. Paths are relative to the package's
-# own folder, so that an installed tree can be moved.
-up_to_prefix = '${CMAKE_CURRENT_LIST_DIR}/../..'
-foreach folder : get_option('libdir').split('/')
-  up_to_prefix = up_to_prefix / '..'
-endforeach
-if get_option('libdir').startswith('/')
-  up_to_prefix = get_option('prefix')
+pc_files = ['roundel.pc']
+if has_trainer
+  pkgconfig.generate(
+    name: 'roundel-train',
+    description: 'The program train as a library, for your own models',
+    libraries: ['-L${libdir}', '-lroundel-train'],
+  )
+  pc_files += 'roundel-train.pc'
 endif
+
+# Paths are relative to each file's own folder, so that an installed tree can be moved. That cannot
+# be done if the libraries lie outside the prefix.
+cmake_prefix = get_option('prefix')
+if not get_option('libdir').startswith('/')
+  up_from_pc = '..'
+  foreach folder : get_option('libdir').split('/')
+    up_from_pc = up_from_pc / '..'
+  endforeach
+  meson.add_install_script('relocate_pc', get_option('libdir') / 'pkgconfig', up_from_pc, pc_files,
+                           install_tag: 'devel')
+  cmake_prefix = '${_roundel_folder}/..' / up_from_pc
+endif
+
+# Meson's cmake module would make CMake a need of every build.
 foreach file : ['RoundelConfig.cmake', 'RoundelConfigVersion.cmake']
   configure_file(
     input: file + '.in',
     output: file,
     configuration: {'VERSION': meson.project_version(),
-                    'INCLUDE_FOLDER': up_to_prefix / get_option('includedir')},
+                    'INCLUDE_FOLDER': cmake_prefix / get_option('includedir'),
+                    'HAS_TRAINER': has_trainer ? 'TRUE' : 'FALSE'},
     install_dir: get_option('libdir') / 'cmake/Roundel',
   )
 endforeach

@@ -129,8 +129,3 @@ roundel_train_library = shared_library(
 )
 meson.override_dependency('roundel-train', declare_dependency(link_with: roundel_train_library,
                                                               include_directories: public_include))
-import('pkgconfig').generate(
-  name: 'roundel-train',
-  description: 'The program train as a library, for your own models',
-  libraries: ['-L${libdir}', '-lroundel-train'],
-)

@@ -330,6 +330,26 @@ static void test_helpers(void) {
   OK(roundel_sampler_destroy(sampler));
 }
 
+static bool starts_nondeterministic(roundel_options options) {
+  roundel_context* other = NULL;
+  OK(roundel_context_create(&options, &other));
+  options.struct_size = sizeof options;
+  OK(roundel_context_options(other, &options));
+  OK(roundel_context_destroy(other));
+  return options.nondeterministic;
+}
+
+static void test_options_of_an_earlier_version(roundel_options options) {
+  /* In version 0.1.0 the struct ended with `autotune` and padding, which may hold anything. */
+  const size_t end = offsetof(roundel_options, autotune) + 1;
+  EXPECT(!options.nondeterministic);
+  options.nondeterministic = true;
+  EXPECT(starts_nondeterministic(options));
+  options.struct_size = (end + sizeof(size_t) - 1) / sizeof(size_t) * sizeof(size_t);
+  memset((char*)&options + end, 1, options.struct_size - end);
+  EXPECT(!starts_nondeterministic(options));
+}
+
 static void test_structs_of_a_later_version(void) {
   int32_t values[] = {1, 2};
   struct {
@@ -391,6 +411,7 @@ static void test_null_handles(void) {
       roundel_options_init(NULL, sizeof(roundel_options)),
       roundel_context_create(NULL, NULL),
       roundel_subset(NULL, &rank, 1, &set),
+      roundel_check(NULL),
       roundel_close(NULL),
       roundel_abort(NULL, ""),
       roundel_context_destroy(NULL),
@@ -482,9 +503,11 @@ static void test_failures(roundel_options options) {
   OK(roundel_context_create(&options, &other));
   OK(roundel_context_options(other, &options));
   EXPECT(options.heartbeats && options.on_failure == count_failure);
+  OK(roundel_check(other));
   OK(roundel_barrier(job, NULL));
   if (rank == 1) OK(roundel_abort(other, "the disk is full"));
   FAILS(roundel_barrier(other, NULL), ROUNDEL_ERROR_COMMUNICATION, "the disk is full");
+  FAILS(roundel_check(other), ROUNDEL_ERROR_COMMUNICATION, "the disk is full");
   OK(roundel_context_destroy(other));
   EXPECT(failures == (rank != 1));
 }
@@ -542,6 +565,7 @@ int main(void) {
   test_helpers();
   test_profiler();
   test_structs_of_a_later_version();
+  test_options_of_an_earlier_version(options);
   test_bad_arguments();
   test_null_handles();
   test_failures(options);

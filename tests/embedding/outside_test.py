@@ -64,10 +64,9 @@ class Installed(InScratchFolder):
         cls.shell(f'meson install -C {build} --no-rebuild --destdir "$PWD/root"')
         options = json.loads(cls.shell(f"meson introspect --buildoptions {build}"))
         prefix = next(option["value"] for option in options if option["name"] == "prefix")
-        cls.prefix = cls.folder / f"root{prefix}"
-        # The prefix in this file is the only thing that the move makes wrong.
-        (package,) = cls.folder.glob("root/**/roundel.pc")
-        package.write_text(re.sub("^prefix=.*", f"prefix={cls.prefix}", package.read_text()))
+        # Nothing that was installed may depend on where it was put.
+        cls.prefix = (cls.folder / f"root{prefix}").rename(cls.folder / "moved")
+        (package,) = cls.prefix.rglob("roundel.pc")
         search = [str(package.parent), os.environ.get("PKG_CONFIG_PATH", "")]
         cls.environment["PKG_CONFIG_PATH"] = ":".join(filter(None, search))
         shutil.copytree(EXAMPLES, cls.folder / "examples")
@@ -154,9 +153,18 @@ class WaysIn(Installed):
         self.assert_trains_as_one_process_does(self.shell("./before_c"))
         self.assert_trains_as_one_process_does(self.launch(3, "./after_c"))
 
+    def test_the_c_example_compiles_as_cpp(self) -> None:
+        self.shell(f"c++ -std=c++17 {WARNINGS} -x c++ examples/train_after.c {ONE_LINER} -o as_cpp")
+        self.assert_trains_as_one_process_does(self.launch(2, "./as_cpp"))
+
+    def test_pkg_config_follows_a_moved_installation(self) -> None:
+        for package in self.prefix.rglob("*.pc"):
+            found = self.shell(f"pkg-config --variable=prefix {package.stem}").strip()
+            self.assertEqual(Path(found).resolve(), self.prefix.resolve())
+
     def test_cmake(self) -> None:
         self.shell(f"cmake -G Ninja -S examples -B cmake -DCMAKE_PREFIX_PATH={quoted(self.prefix)}")
-        self.shell("cmake --build cmake")
+        self.shell("cmake --build cmake --target train_after train_after_c")
         self.assert_trains_as_one_process_does(self.launch(2, "cmake/train_after"))
         self.assert_trains_as_one_process_does(self.launch(2, "cmake/train_after_c"))
 
@@ -214,8 +222,6 @@ class WaysIn(Installed):
 @unittest.skipUnless(os.environ["ROUNDEL_TEST_PROGRAMS"], "the trainer is not built")
 class OwnModels(Installed):
     def compile(self, name: str) -> None:
-        package = self.environment["PKG_CONFIG_PATH"].split(":")[0] + "/roundel-train.pc"
-        self.shell(f"sed -i 's|^prefix=.*|prefix={self.prefix}|' {quoted(package)}")
         flags = ONE_LINER.replace("roundel", "roundel-train")
         self.shell(f"c++ -std=c++17 {WARNINGS} examples/{name}.cpp {flags} -o {name}")
 
@@ -232,6 +238,23 @@ class OwnModels(Installed):
             "resume  from step 100", self.launch(3, "./own_model --resume --out tiny --steps 300")
         )
         self.assertGreater(self.accuracy("tiny"), 0.7)
+
+    def test_cmake(self) -> None:
+        self.shell(f"cmake -G Ninja -S examples -B cmake -DCMAKE_PREFIX_PATH={quoted(self.prefix)}")
+        self.shell("cmake --build cmake --target own_model")
+        flags = "--device cpu --data synthetic --steps 1 --out by-cmake"
+        self.assertIn("model   tiny", self.launch(1, f"cmake/own_model {flags}"))
+
+    def test_a_data_set_can_draw_the_random_numbers_that_its_header_names(self) -> None:
+        # SplitMix64's first output for the key 0 is 0xE220A8397B1DCDAF.
+        (self.folder / "draw.cpp").write_text(
+            "#include <roundel/train/dataset.hpp>\n"
+            "int main() { return roundel::nn::random_uniform(0, 0) != 0xE220A8p-24F; }\n"
+        )
+        self.shell(
+            f"c++ -std=c++17 {WARNINGS} draw.cpp $(pkg-config --cflags roundel-train) -o draw"
+        )
+        self.shell("./draw")
 
     def test_a_layer_and_a_data_set(self) -> None:
         self.compile("own_layer_and_data")
