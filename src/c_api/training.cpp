@@ -2,6 +2,7 @@
 #include <iterator>
 
 #include "c_api/boundary.hpp"
+#include "core/text.hpp"
 #include "roundel/roundel.hpp"
 
 struct roundel_gradients {
@@ -78,7 +79,7 @@ Metrics metrics_of(const roundel_metric* theirs, std::size_t count) {
   for (const roundel_metric& metric : read_structs(theirs, count, "mine")) {
     const std::string name = text_of(metric.name, "a metric's name");
     if (!metrics.emplace(name, Metric{metric.value, metric.weight}).second) {
-      throw UsageError("two metrics are named \"" + name + "\"");
+      throw UsageError("two metrics are named \"" + escape_controls(name) + "\"");
     }
   }
   return metrics;
@@ -294,7 +295,8 @@ roundel_status roundel_metrics_find(const roundel_metrics* metrics, const char* 
     const Metrics& all = need(metrics, "metrics").metrics;
     const std::string name = text_of(metric_name, "metric_name");
     const auto found = all.find(name);
-    if (found == all.end()) throw UsageError("no rank has a metric named \"" + name + "\"");
+    if (found == all.end())
+      throw UsageError("no rank has a metric named \"" + roundel::escape_controls(name) + "\"");
     write_metric(metric, *found);
   });
 }

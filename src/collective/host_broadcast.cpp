@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "transport/mpi_error.hpp"
 #include "transport/requests.hpp"
 
 namespace roundel {
@@ -26,9 +25,10 @@ void broadcast_on_host(Fabric& fabric, const Segments& tensors, int root) {
       const bool copies = buffer != message->data();
       if (copies && in_source) std::memcpy(message->data(), buffer, chunk.size());
       Requests requests(fabric.job().supervisor(), message);
-      check_mpi(MPI_Ibcast(message->data(), static_cast<int>(chunk.size()), MPI_BYTE, source,
-                           fabric.lane()->handle(), requests.add()),
-                "MPI_Ibcast");
+      call_mpi(fabric.job().supervisor(), "MPI_Ibcast", [&] {
+        return MPI_Ibcast(message->data(), static_cast<int>(chunk.size()), MPI_BYTE, source,
+                          fabric.lane()->handle(), requests.add());
+      });
       requests.wait();
       if (copies && !in_source) std::memcpy(buffer, message->data(), chunk.size());
     }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/text.hpp"
 #include "core/wire.hpp"
 #include "engine/submission.hpp"
 #include "protocol/declaration.hpp"
@@ -221,9 +222,9 @@ void GradientLayout::check_like(const Tensor& tensor, std::size_t gradient) cons
   throw UsageError(fmt::format(
       "Gradients::gather(): the tensor for \"{}\" is {}{} {} in {} memory, but must be {} {} in {} "
       "memory",
-      requests_[gradient].name, tensor.data() == nullptr ? "null " : "", to_string(tensor.type()),
-      to_string(tensor.shape()), to_string(tensor.memory()), to_string(wanted.type),
-      to_string(wanted.shape), to_string(wanted.memory)));
+      escape_controls(requests_[gradient].name), tensor.data() == nullptr ? "null " : "",
+      to_string(tensor.type()), to_string(tensor.shape()), to_string(tensor.memory()),
+      to_string(wanted.type), to_string(wanted.shape), to_string(wanted.memory)));
 }
 
 }  // namespace roundel::detail

@@ -36,7 +36,8 @@ Gradients::State::State(std::shared_ptr<Engine> engine, std::vector<GradientSpec
   for (const GradientSpec& spec : specs_) {
     if (spec.name.empty()) throw UsageError("every gradient needs a name");
     if (!index_.emplace(spec.name, index_.size()).second) {
-      throw UsageError(fmt::format("gradient \"{}\" is declared twice", spec.name));
+      throw UsageError(
+          fmt::format("gradient \"{}\" is declared twice", escape_controls(spec.name)));
     }
   }
   declare();
@@ -61,7 +62,8 @@ std::vector<BucketInfo> Gradients::State::buckets() const {
 
 std::size_t Gradients::State::index_of(std::string_view name) const {
   const auto found = index_.find(name);
-  if (found == index_.end()) throw UsageError(fmt::format("no gradient is named \"{}\"", name));
+  if (found == index_.end())
+    throw UsageError(fmt::format("no gradient is named \"{}\"", escape_controls(name)));
   return found->second;
 }
 
@@ -76,7 +78,7 @@ void Gradients::State::ready(std::size_t index, Stream stream) {
   if (ready_in_pass_[index]) {
     throw UsageError(fmt::format(
         "gradient \"{}\" was marked ready twice in one pass. Call wait() after each backward pass.",
-        specs_[index].name));
+        escape_controls(specs_[index].name)));
   }
   note_write(index, mark(stream));
   if (in_last_pass()) {

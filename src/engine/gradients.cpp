@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "core/text.hpp"
 #include "engine/gradient_set.hpp"
 
 namespace roundel {
@@ -41,7 +42,8 @@ Tensor Gradients::tensor_of_type(std::size_t index, DataType type) const {
   Tensor found = tensor(index);
   if (found.type() != type) {
     throw UsageError(fmt::format("gradient \"{}\" holds {}, but was viewed as {}",
-                                 specs()[index].name, to_string(found.type()), to_string(type)));
+                                 escape_controls(specs()[index].name), to_string(found.type()),
+                                 to_string(type)));
   }
   return found;
 }

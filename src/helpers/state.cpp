@@ -30,11 +30,12 @@ TensorsByName sort_by_name(const std::vector<NamedTensor>& state, const char* ca
   for (const auto& [name, tensor] : state) {
     if (name.empty()) throw UsageError(fmt::format("{}: every tensor needs a name", call));
     if (!sorted.emplace(name, tensor).second) {
-      throw UsageError(fmt::format("{}: two tensors are named \"{}\"", call, name));
+      throw UsageError(
+          fmt::format("{}: two tensors are named \"{}\"", call, escape_controls(name)));
     }
     if (tensor.bytes() > 0 && tensor.data() == nullptr) {
-      throw UsageError(fmt::format("{}: \"{}\" is null but its shape is {}", call, name,
-                                   to_string(tensor.shape())));
+      throw UsageError(fmt::format("{}: \"{}\" is null but its shape is {}", call,
+                                   escape_controls(name), to_string(tensor.shape())));
     }
   }
   return sorted;
@@ -86,7 +87,8 @@ std::string compare_facts(Context& context, const std::vector<Fact>& mine, const
   std::vector<std::string> lines;
   for (const auto& [name, text_of_rank] : texts) {
     const std::string differences = describe_differences(text_of_rank, hosts);
-    if (!differences.empty()) lines.push_back(fmt::format("\"{}\" is {}", name, differences));
+    if (!differences.empty())
+      lines.push_back(fmt::format("\"{}\" is {}", escape_controls(name), differences));
   }
   return fmt::format("{} of {} tensors:\n  {}\n", lines.size(), texts.size(),
                      describe_list(lines, 8, "\n  "));
