@@ -339,8 +339,8 @@ void Engine::handle_failure(const std::exception_ptr& cause) noexcept {
 }
 
 void Engine::leave_driver_behind() {
-  if (std::exchange(left_behind_, true)) return;
-  failing_ = stopped_ = true;
+  if (left_behind_) return;
+  failing_ = stopped_ = left_behind_ = true;
   failure_ = std::make_exception_ptr(CommunicationError(job_.watchdog().cause()));
   if (job_.gpu() != nullptr) {
     job_.gpu()->abandon();

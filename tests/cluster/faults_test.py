@@ -72,6 +72,13 @@ class SlowIsNotDead(JobTest):
         job = self.expect(0, *MPIRUN, "-np", "3", SCENARIOS, "evaluates", ROUNDEL_DEAD_AFTER="1s")
         self.assertEqual((job.output.count(": done"), job.complaints), (3, []))
 
+    def test_a_rank_that_is_slow_to_start_is_not_taken_for_unreachable(self) -> None:
+        slow = ["sh", "-c", '[ "$OMPI_COMM_WORLD_RANK" = 0 ] || sleep 6; exec "$@"', "slow"]
+        job = self.expect(
+            0, *MPIRUN, "-np", "2", *slow, SCENARIOS, "exits", ROUNDEL_DEAD_AFTER="2s"
+        )
+        self.assertEqual(job.complaints, [])
+
     def test_training_goes_on_after_the_whole_job_was_suspended(self) -> None:
         job = self.start(*MPIRUN, "-np", "3", *TRACED, *ENDLESS, ROUNDEL_DEAD_AFTER="1s")
         job.wait_for_steps()
@@ -132,6 +139,13 @@ class Launch(JobTest):
         command = [*MPIRUN, "-np", "2", *ONE_STEP, ":", "-np", "1", "sleep", "1000"]
         job = self.expect(1, *command, ROUNDEL_TIMEOUT="1s")
         self.assert_cause(job, "ROUNDEL_TIMEOUT.* at start-up in MPI_Init")
+
+    def test_the_doctor_shows_a_hostile_host_name_as_text(self) -> None:
+        for flags in ([], ["--json"]):
+            job = self.start(TOOL, "doctor", *flags, ROUNDEL_HOST_NAME="a\x1b[2J\x9b\nfault: b")
+            job.finish()
+            self.assertRegex(job.output, r"a\\(x1B|u001b)\[2J")
+            self.assertNotRegex(job.output, "[\x1b\x9b]|\nfault: b")
 
     def test_srun_without_pmix_is_refused_with_one_message(self) -> None:
         step = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "4"}

@@ -5,11 +5,12 @@ import json
 import re
 import subprocess
 import sys
+import tempfile
 import time
 import unittest
 from pathlib import Path
 
-from jobs import ENDLESS, SMALL_MODEL, TOOL, TRACED, TRAIN, Job, JobTest, is_running
+from jobs import ENDLESS, SCENARIOS, SMALL_MODEL, TOOL, TRACED, TRAIN, Job, JobTest, is_running
 
 DEAD_AFTER = 2
 STEADY_RATE = "--optimizer sgd --lr 0.1 --schedule constant --warmup-epochs 0".split()
@@ -96,6 +97,36 @@ class Hosts(JobTest):
         job = self.expect(1, *mpirun_on("h1:1,h2:2"), TOOL, "doctor")
         self.assertRegex(job.output, r"/dev/shm has only \d+ MiB on h2 free.*\n  fix: .*shm-size")
         self.assertRegex(job.output, r"(?s)MPI \(.*tcp.*h1 - h2 +\S+ GB/s")
+
+    def test_hosts_that_share_dockers_address_are_named_at_their_first_contact(self) -> None:
+        bridge = "link add docker0 type bridge\naddr add 172.17.0.1/16 dev docker0\n"
+        bridge += "link set docker0 up\n"
+        for host in ("h1", "h2"):
+            subprocess.run(["ip", "-n", host, "-batch", "-"], input=bridge, text=True, check=True)
+        mpirun = mpirun_on("h1:1,h2:1")
+        train = [TRAIN, *SMALL_MODEL, "--steps", "1", "--out", "out"]
+        advice = "first contact between the hosts.*btl_tcp_if_include"
+
+        def launch(*program: str, **variables: str) -> Job:
+            # Two mpiruns that start at once may race to make one session folder.
+            session = tempfile.mkdtemp(dir=self.folder)
+            return self.start(*mpirun, *program, TMPDIR=session, **variables)
+
+        trainer, library, doctor = (
+            launch(*program, ROUNDEL_DEAD_AFTER="1s")
+            for program in (train, [SCENARIOS, "exits"], [TOOL, "doctor"])
+        )
+        # This program starts MPI itself, so a rank may be merely late, and the job only warns.
+        own_mpi = launch(SCENARIOS, "exits", ROUNDEL_TEST_THREADLESS="1", ROUNDEL_STALL_WARNING="1")
+        for job in (trainer, library, doctor):
+            self.assertEqual(job.finish(), 1, job.output)
+            self.assert_cause(job, "error: gave up.*" + advice)
+            self.assert_cause(job, "docker0 172.17.0.1")
+        self.assertRegex(doctor.output, r"fault: .*first contact.*\n  fix: .*btl_tcp_if_include")
+        own_mpi.wait_until(lambda: own_mpi.complaints, "a warning")
+        self.assert_cause(own_mpi, "warning: .*" + advice)
+        self.assertIsNone(own_mpi.process.poll())
+        self.expect(0, *mpirun, "--mca", "btl_tcp_if_include", "eth0", *train)
 
 
 if __name__ == "__main__":
