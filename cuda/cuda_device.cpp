@@ -1,16 +1,14 @@
 // The Device interface on the CUDA runtime.
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <mutex>
 #include <utility>
 #include <vector>
 
+#include "caching_allocator.hpp"
 #include "check.hpp"
 #include "core/arithmetic.hpp"
-#include "core/text.hpp"
 #include "device/gpu.hpp"
 #include "element_kernels.hpp"
 
@@ -87,18 +85,17 @@ class CudaDevice final : public Device {
     int lowest = 0;
     int highest = 0;
     check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
-    check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, highest),
+    cudaStream_t created = nullptr;
+    check(cudaStreamCreateWithPriority(&created, cudaStreamNonBlocking, highest),
           "cudaStreamCreateWithPriority");
-  }
-  CudaDevice(const CudaDevice&) = delete;
-  CudaDevice& operator=(const CudaDevice&) = delete;
-  ~CudaDevice() override {
-    cudaSetDevice(ordinal_);
-    cudaStreamDestroy(stream_);
+    stream_.reset(created, [ordinal](cudaStream_t unused) {
+      cudaSetDevice(ordinal);
+      cudaStreamDestroy(unused);
+    });
   }
 
   void select() override { check(cudaSetDevice(ordinal_), "cudaSetDevice"); }
-  Stream stream() const override { return stream_; }
+  Stream stream() const override { return stream_.get(); }
 
   EventPointer mark(Stream stream) override {
     auto event = std::make_shared<CudaEvent>(events_);
@@ -107,29 +104,19 @@ class CudaDevice final : public Device {
   }
 
   Allocation allocate(std::size_t bytes) override {
-    void* memory = nullptr;
-    const cudaError_t status = cudaMalloc(&memory, std::max<std::size_t>(bytes, 1));
-    if (status == cudaErrorMemoryAllocation) {
-      cudaGetLastError();
-      std::size_t free = 0;
-      std::size_t total = 0;
-      cudaMemGetInfo(&free, &total);
-      throw Error(fmt::format(
-          "out of memory on GPU {}: {} more are needed to exchange tensors, and {} of {} are free. "
-          "Use a smaller batch or model, or check what else is using the GPU (nvidia-smi).",
-          ordinal_, describe_bytes(bytes), describe_bytes(free), describe_bytes(total)));
-    }
-    check(status, "cudaMalloc");
-    return own(memory, cudaFree);
+    return allocator_->allocate(bytes, CachingAllocator::Kind::device, stream_);
+  }
+
+  Allocation allocate_scratch(std::size_t bytes) override {
+    return allocator_->allocate(bytes, CachingAllocator::Kind::scratch, stream_);
   }
 
   Allocation allocate_staging(std::size_t bytes) override {
-    void* memory = nullptr;
-    check(cudaMallocHost(&memory, bytes), "cudaMallocHost");
-    return own(memory, cudaFreeHost);
+    return allocator_->allocate(bytes, CachingAllocator::Kind::pinned, stream_);
   }
 
-  void abandon() override { *abandoned_ = true; }
+  void trim_cache() override { allocator_->trim(); }
+  void abandon() override { allocator_->abandon(); }
 
   void copy(void* target, const void* source, std::size_t bytes, Stream stream) override {
     if (bytes == 0 || target == source) return;
@@ -143,10 +130,10 @@ class CudaDevice final : public Device {
   }
 
   void convert(std::span<const Conversion> runs, DataType from, DataType to, int divisor) override {
-    cuda::convert(runs.data(), runs.size(), from, to, divisor, stream_);
+    cuda::convert(runs.data(), runs.size(), from, to, divisor, stream_.get());
   }
 
-  void run(const DeviceTask& task) override { cuda::run(task, stream_); }
+  void run(const DeviceTask& task) override { cuda::run(task, stream_.get()); }
 
   // Whole warps, and about as many parts as each has terms.
   std::size_t parts_for(std::size_t terms) const override {
@@ -154,20 +141,31 @@ class CudaDevice final : public Device {
   }
 
  private:
-  Allocation own(void* memory, cudaError_t (*release)(void*)) const {
-    return {static_cast<std::byte*>(memory),
-            [ordinal = ordinal_, abandoned = abandoned_, release](std::byte* address) {
-              if (*abandoned) return;
-              cudaSetDevice(ordinal);
-              release(address);
-            }};
-  }
-
   int ordinal_;
-  std::shared_ptr<std::atomic<bool>> abandoned_ = std::make_shared<std::atomic<bool>>(false);
+  std::shared_ptr<CachingAllocator> allocator_ = CachingAllocator::of(ordinal_);
   std::shared_ptr<EventPool> events_;
-  cudaStream_t stream_ = nullptr;
+  StreamPointer stream_;  ///< Shared with the scratch that is in use on it.
 };
+
+/// CUDA opens a card that the kernels were not compiled for, and refuses only their launch.
+void require_kernels(Device& device, int ordinal) {
+  const cudaError_t status = launch_empty_kernel(static_cast<cudaStream_t>(device.stream()));
+  if (status != cudaErrorNoKernelImageForDevice && status != cudaErrorUnsupportedPtxVersion &&
+      status != cudaErrorInvalidDeviceFunction) {
+    return check(status, "launching a kernel");
+  }
+  cudaGetLastError();
+  cudaDeviceProp card{};
+  check(cudaGetDeviceProperties(&card, ordinal), "cudaGetDeviceProperties");
+  const int architecture = 10 * card.major + card.minor;
+  throw Error(
+      fmt::format("GPU {} ({}) has compute capability {}.{}, but this build has code for {} ({}). "
+                  "Build Roundel "
+                  "with -Dgpu_architectures={}{}",
+                  ordinal, card.name, card.major, card.minor, ROUNDEL_GPU_ARCHITECTURES,
+                  cudaGetErrorString(status), architecture,
+                  architecture < 75 ? " and CUDA 12, as CUDA 13 has dropped this card" : ""));
+}
 
 }  // namespace
 }  // namespace roundel::cuda
@@ -175,7 +173,9 @@ class CudaDevice final : public Device {
 namespace roundel {
 
 std::unique_ptr<Device> open_gpu(int ordinal) {
-  return std::make_unique<cuda::CudaDevice>(ordinal);
+  auto device = std::make_unique<cuda::CudaDevice>(ordinal);
+  cuda::require_kernels(*device, ordinal);
+  return device;
 }
 
 }  // namespace roundel

@@ -43,6 +43,10 @@ struct Fill {
   }
 };
 
+struct DoNothing {
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t) const {}
+};
+
 struct LaunchBatch {
   const Batch& batch;
   cudaStream_t stream;
@@ -59,7 +63,7 @@ struct LaunchTask {
 
   template <class Body>
   void operator()(const Body& body) const {
-    check(launch(stream, body.size(), body), "launching a kernel of PowerSGD or Adasum");
+    check(launch(stream, body.size(), body), "launching a kernel of a reduction");
   }
 };
 
@@ -85,5 +89,7 @@ void fill(std::byte* target, std::size_t bytes, std::uint64_t pattern, cudaStrea
 }
 
 void run(const DeviceTask& task, cudaStream_t stream) { std::visit(LaunchTask{stream}, task); }
+
+cudaError_t launch_empty_kernel(cudaStream_t stream) { return launch(stream, 1, DoNothing{}); }
 
 }  // namespace roundel::cuda

@@ -16,5 +16,7 @@ void convert(const Conversion* runs, std::size_t run_count, DataType from, DataT
              cudaStream_t stream);
 void fill(std::byte* target, std::size_t bytes, std::uint64_t pattern, cudaStream_t stream);
 void run(const DeviceTask& task, cudaStream_t stream);
+/// Fails if the build has no code for the GPU.
+[[nodiscard]] cudaError_t launch_empty_kernel(cudaStream_t stream);
 
 }  // namespace roundel::cuda

@@ -86,7 +86,9 @@ compile_kernels = generator(
 # Apart from the kernels, so that the tests can link the same objects to their own CUDA runtime.
 gpu_host_code = static_library(
   'roundel-cuda-host',
-  'cuda_device.cpp', 'inventory.cpp', has_nccl ? 'nccl_group.cpp' : no_device_group,
+  'caching_allocator.cpp', 'cuda_device.cpp', 'inventory.cpp',
+  has_nccl ? 'nccl_group.cpp' : no_device_group,
+  cpp_args: '-DROUNDEL_GPU_ARCHITECTURES="@0@"'.format(','.join(cuda_architectures)),
   include_directories: [public_include, source_include],
   dependencies: [cuda_headers, fmt],
   gnu_symbol_visibility: 'inlineshidden', pic: true,

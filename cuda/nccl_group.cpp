@@ -4,9 +4,11 @@
 #include <nccl.h>
 #include <nvtx3/nvToolsExt.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <future>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <thread>
 #include <utility>
@@ -69,18 +71,54 @@ void check_nccl(ncclResult_t result, const char* call, ncclComm_t comm) {
                                        has_detail ? ". " : "", has_detail ? detail : ""));
 }
 
+/// What the member that makes a group's id tells the others.
+struct GroupId {
+  ncclUniqueId unique_id;
+  bool excludes_nvls;
+};
+
+/// Keeps the communicators that start during its life from NVLS, in which NVSwitch adds in an order
+/// that varies. Only NCCL_ALGO can say that for one communicator, so it is set for that time alone.
+class NvlsExclusion {
+ public:
+  NvlsExclusion() {
+    const std::lock_guard lock(mutex);
+    if (holders == 0 && std::getenv(variable) != nullptr) return;
+    if (holders++ == 0) setenv(variable, "^NVLS,NVLSTree", /*replace=*/0);
+    holds_ = true;
+  }
+  NvlsExclusion(const NvlsExclusion&) = delete;
+  NvlsExclusion& operator=(const NvlsExclusion&) = delete;
+  ~NvlsExclusion() {
+    const std::lock_guard lock(mutex);
+    if (holds_ && --holders == 0) unsetenv(variable);
+  }
+
+  static bool user_has_chosen() {
+    const std::lock_guard lock(mutex);
+    return holders == 0 && std::getenv(variable) != nullptr;
+  }
+
+ private:
+  static constexpr const char* variable = "NCCL_ALGO";
+  static inline std::mutex mutex;
+  static inline int holders = 0;
+  bool holds_ = false;
+};
+
 class NcclGroup final : public DeviceGroup {
  public:
   NcclGroup(const std::string& id, int rank, int size, int ordinal, Device& device)
       : rank_(rank), ordinal_(ordinal), stream_(static_cast<cudaStream_t>(device.stream())) {
-    ncclUniqueId unique_id;
-    if (id.size() != sizeof unique_id) throw CommunicationError("NCCL's id has the wrong size");
-    std::memcpy(&unique_id, id.data(), sizeof unique_id);
+    GroupId group_id{};
+    if (id.size() != sizeof group_id) throw CommunicationError("NCCL's id has the wrong size");
+    std::memcpy(&group_id, id.data(), sizeof group_id);
+    if (group_id.excludes_nvls) while_starting_.emplace();
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     try {
-      check_nccl(ncclCommInitRankConfig(&comm_, size, unique_id, rank, &config), "starting NCCL",
-                 nullptr);
+      check_nccl(ncclCommInitRankConfig(&comm_, size, group_id.unique_id, rank, &config),
+                 "starting NCCL", nullptr);
     } catch (const Error&) {
       abort();
       throw;
@@ -90,13 +128,21 @@ class NcclGroup final : public DeviceGroup {
   NcclGroup& operator=(const NcclGroup&) = delete;
   ~NcclGroup() override { abort(); }
 
+  // NCCL makes each call of a non-blocking communicator on a new thread. mpirun often binds a rank
+  // to one core, where that thread cannot run while this one spins.
   bool settled() override {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     if (comm_ == nullptr) return true;
     ncclResult_t state = ncclSuccess;
     check_nccl(ncclCommGetAsyncError(comm_, &state), "ncclCommGetAsyncError", comm_);
     check_nccl(state, "NCCL", comm_);
-    return state == ncclSuccess;
+    if (state == ncclSuccess) {
+      while_starting_.reset();
+      return true;
+    }
+    lock.unlock();
+    std::this_thread::yield();
+    return false;
   }
 
   void allreduce(std::byte* data, std::size_t count, DataType type, Reduction reduction) override {
@@ -211,6 +257,7 @@ class NcclGroup final : public DeviceGroup {
   cudaStream_t stream_;
   std::mutex mutex_;  ///< NCCL allows one thread at a time in a communicator.
   ncclComm_t comm_ = nullptr;
+  std::optional<NvlsExclusion> while_starting_;
 };
 
 }  // namespace
@@ -224,10 +271,12 @@ std::string device_group_version() {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-std::string new_device_group_id() {
-  ncclUniqueId id{};
-  cuda::check_nccl(ncclGetUniqueId(&id), "ncclGetUniqueId", nullptr);
-  return {id.internal, sizeof id.internal};
+std::string new_device_group_id(bool deterministic) {
+  cuda::GroupId id{};
+  cuda::check_nccl(ncclGetUniqueId(&id.unique_id), "ncclGetUniqueId", nullptr);
+  // That call has copied nccl.conf into the environment, so only this member knows the user's wish.
+  id.excludes_nvls = deterministic && !cuda::NvlsExclusion::user_has_chosen();
+  return {reinterpret_cast<const char*>(&id), sizeof id};
 }
 
 std::unique_ptr<DeviceGroup> open_device_group(const std::string& id, int rank, int size,

@@ -59,13 +59,13 @@ class Convolver final : public Operator {
                {static_cast<std::size_t>(operands.samples * node_.input.area()), filter_.rows},
                channels(), operands.input().address(), input(operands));
     }
-    const auto& product = chosen(forward_, choose_forward, operands.samples);
-    check_cudnn(
-        cudnnConvolutionForward(cudnn_.handle.get(), &one, product.input.get(), input(operands),
-                                product.filter.get(), filters, product.convolution.get(),
-                                product.algorithm, workspace(product), product.workspace_bytes,
-                                &zero, product.output.get(), operands.output.address()),
-        "cudnnConvolutionForward");
+    run("cudnnConvolutionForward", forward_, choose_forward, operands.samples,
+        [&](const auto& product) {
+          return cudnnConvolutionForward(
+              cudnn_.handle.get(), &one, product.input.get(), input(operands), product.filter.get(),
+              filters, product.convolution.get(), product.algorithm, workspace(product),
+              product.workspace_bytes, &zero, product.output.get(), operands.output.address());
+        });
     bias_.forward(operands);
   }
 
@@ -91,13 +91,13 @@ class Convolver final : public Operator {
 
   void write_weight_gradient(const Operands& operands) {
     void* gradient = cudnn_.filter_gradient.take<std::byte>(filter_bytes());
-    const auto& product = chosen(filter_gradient_, choose_filter_gradient, operands.samples);
-    check_cudnn(
-        cudnnConvolutionBackwardFilter(
-            cudnn_.handle.get(), &one, product.input.get(), input(operands), product.output.get(),
-            operands.output_gradient.address(), product.convolution.get(), product.algorithm,
-            workspace(product), product.workspace_bytes, &zero, product.filter.get(), gradient),
-        "cudnnConvolutionBackwardFilter");
+    run("cudnnConvolutionBackwardFilter", filter_gradient_, choose_filter_gradient,
+        operands.samples, [&](const auto& product) {
+          return cudnnConvolutionBackwardFilter(
+              cudnn_.handle.get(), &one, product.input.get(), input(operands), product.output.get(),
+              operands.output_gradient.address(), product.convolution.get(), product.algorithm,
+              workspace(product), product.workspace_bytes, &zero, product.filter.get(), gradient);
+        });
     transpose_to_floats(
         queue_,
         {.matrices = filter_count(), .grid = filter_.transposed(), .from_stride = channels()},
@@ -105,24 +105,35 @@ class Convolver final : public Operator {
   }
 
   void write_input_gradient(const Operands& operands) {
-    const auto& product = chosen(input_gradient_, choose_input_gradient, operands.samples);
-    check_cudnn(
-        cudnnConvolutionBackwardData(
-            cudnn_.handle.get(), &one, product.filter.get(), operands.saved.address(),
-            product.output.get(), operands.output_gradient.address(), product.convolution.get(),
-            product.algorithm, workspace(product), product.workspace_bytes, &zero,
-            product.input.get(), operands.input_gradient().address()),
-        "cudnnConvolutionBackwardData");
+    run("cudnnConvolutionBackwardData", input_gradient_, choose_input_gradient, operands.samples,
+        [&](const auto& product) {
+          return cudnnConvolutionBackwardData(
+              cudnn_.handle.get(), &one, product.filter.get(), operands.saved.address(),
+              product.output.get(), operands.output_gradient.address(), product.convolution.get(),
+              product.algorithm, workspace(product), product.workspace_bytes, &zero,
+              product.input.get(), operands.input_gradient().address());
+        });
   }
 
-  template <class Algorithm>
-  const Product<Algorithm>& chosen(ByBatchSize<Algorithm>& known,
-                                   Product<Algorithm> (*choose)(const ProductRequest&),
-                                   int samples) {
-    if (const auto found = known.find(samples); found != known.end()) return found->second;
-    const ProductRequest request{cudnn_.handle.get(), node_,         samples,
-                                 queue_.type,         gpu_.settings, cudnn_.workspace.bytes()};
-    return known.emplace(samples, choose(request)).first->second;
+  /// Calls `launch` with the product for this batch size. cuDNN may refuse to run an algorithm that
+  /// it has sized, and then the next on its list is chosen.
+  template <class Algorithm, class Launch>
+  void run(const char* call, ByBatchSize<Algorithm>& known,
+           Product<Algorithm> (*choose)(const ProductRequest&), int samples, Launch launch) {
+    if (const auto found = known.find(samples); found != known.end()) {
+      return check_cudnn(launch(found->second), call);
+    }
+    ProductRequest request{cudnn_.handle.get(), node_, samples, queue_.type, gpu_.settings, 0};
+    while (true) {
+      request.workspace_bytes = cudnn_.workspace.bytes();
+      Product<Algorithm> product = choose(request);
+      if (const cudnnStatus_t status = launch(product); !is_unsupported(status)) {
+        check_cudnn(status, call);
+        known.emplace(samples, std::move(product));
+        return;
+      }
+      request.refused.push_back({static_cast<int>(product.algorithm), product.math});
+    }
   }
 
   template <class Algorithm>

@@ -36,16 +36,20 @@ struct Family {
   std::vector<Algorithm> plain_with_atomics = {};
 };
 
-/// For floats the default allows TF32. For 16 bits it would leave a V100's tensor cores idle.
-cudnnMathType_t math_for(const ProductRequest& request) {
-  if (request.type != Precision::fp32) return CUDNN_TENSOR_OP_MATH;
-  return request.settings.tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH;
+/// Best first. For floats the default allows TF32. For 16 bits it would leave a V100's tensor cores
+/// idle, so it comes second.
+std::vector<cudnnMathType_t> math_types_for(const ProductRequest& request) {
+  if (request.type != Precision::fp32) {
+    return {CUDNN_TENSOR_OP_MATH, CUDNN_DEFAULT_MATH, CUDNN_FMA_MATH};
+  }
+  if (request.settings.tf32) return {CUDNN_DEFAULT_MATH, CUDNN_FMA_MATH};
+  return {CUDNN_FMA_MATH};
 }
 
 /// Those of cuDNN's ratings that the settings admit, and then the plain algorithms.
 template <class Rating>
 std::vector<Rating> candidates(const ProductRequest& request, const Family<Rating>& family,
-                               std::vector<Rating> ratings) {
+                               cudnnMathType_t math, std::vector<Rating> ratings) {
   const CudaSettings& settings = request.settings;
   const bool floats = request.type == Precision::fp32;
   auto plain = family.plain;
@@ -59,12 +63,12 @@ std::vector<Rating> candidates(const ProductRequest& request, const Family<Ratin
            (!settings.tf32 && std::count(plain.begin(), plain.end(), rating.algo) == 0);
   });
   for (Rating& rating : ratings) {
-    if (!floats || !settings.tf32) rating.mathType = math_for(request);
+    if (!floats || math == CUDNN_FMA_MATH) rating.mathType = math;
   }
   for (std::size_t index = 0; index < plain.size(); ++index) {
     Rating& rating = ratings.emplace_back();
     rating.algo = plain[index];
-    rating.mathType = math_for(request);
+    rating.mathType = math;
     rating.determinism =
         index < family.plain.size() ? CUDNN_DETERMINISTIC : CUDNN_NON_DETERMINISTIC;
   }
@@ -80,11 +84,16 @@ auto choose(const ProductRequest& request, const Family<Rating>& family, Rank ra
     check_cudnn(cudnnSetConvolutionMathType(product.convolution.get(), math),
                 "cudnnSetConvolutionMathType");
   };
-  set_math(math_for(request));
-  std::vector<Rating> ratings(family.count);
-  int returned = 0;
-  check_cudnn(rank(product, family.count, &returned, ratings.data()), "ranking cuDNN's algorithms");
-  ratings.resize(returned);
+  const auto ratings_with = [&](cudnnMathType_t math) {
+    set_math(math);
+    std::vector<Rating> ratings(family.count);
+    int returned = 0;
+    const cudnnStatus_t status = rank(product, family.count, &returned, ratings.data());
+    if (is_unsupported(status)) return std::vector<Rating>();
+    check_cudnn(status, "ranking cuDNN's algorithms");
+    ratings.resize(returned);
+    return ratings;
+  };
 
   const std::string subject = fmt::format(
       "the {} of layer {}, a convolution of {} x {} to {}", family.name, request.node.index,
@@ -93,17 +102,25 @@ auto choose(const ProductRequest& request, const Family<Rating>& family, Rank ra
   std::optional<Rating> best;
   std::string refusal;
   std::string failure;
-  for (Rating rating : candidates(request, family, std::move(ratings))) {
-    set_math(rating.mathType);
-    if (const cudnnStatus_t status = measure(product, rating.algo, &rating.memory)) {
-      const std::string reason = explain(status);
-      (is_unsupported(status) ? refusal : failure) = reason;
-      request.settings.log(fmt::format("{}: passing over cuDNN's algorithm {}: {}", subject,
-                                       static_cast<int>(rating.algo), reason));
-      continue;
+  for (const cudnnMathType_t math : math_types_for(request)) {
+    for (Rating rating : candidates(request, family, math, ratings_with(math))) {
+      const Choice choice{static_cast<int>(rating.algo), rating.mathType};
+      set_math(choice.math);
+      const cudnnStatus_t status = std::ranges::count(request.refused, choice) > 0
+                                       ? CUDNN_STATUS_NOT_SUPPORTED
+                                       : measure(product, rating.algo, &rating.memory);
+      if (status != CUDNN_STATUS_SUCCESS) {
+        const std::string reason = explain(status);
+        (is_unsupported(status) ? refusal : failure) = reason;
+        request.settings.log(fmt::format("{}: passing over cuDNN's algorithm {} with {} math: {}",
+                                         subject, choice.algorithm, name_of(choice.math), reason));
+        continue;
+      }
+      if (!best || rating.memory < best->memory) best = rating;
+      if (rating.memory <= limit) break;
     }
-    if (!best || rating.memory < best->memory) best = rating;
-    if (rating.memory <= limit) break;
+    // A later math type may be much slower, so a large workspace is preferred if it fits at all.
+    if (best && best->memory <= request.workspace_bytes + free_device_bytes()) break;
   }
   if (!best && !failure.empty()) {
     throw std::runtime_error(fmt::format("sizing a workspace for {} failed: {}", subject, failure));
@@ -116,6 +133,7 @@ auto choose(const ProductRequest& request, const Family<Rating>& family, Rank ra
   }
   set_math(best->mathType);
   product.algorithm = best->algo;
+  product.math = best->mathType;
   product.workspace_bytes = best->memory;
   request.settings.log(
       fmt::format("{}: cuDNN's algorithm {}, {}, {} math, a workspace of {} (limit {})", subject,

@@ -3,11 +3,19 @@
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
 #include "cudnn_descriptors.hpp"
 #include "nn/cuda_back_end.hpp"
 
 namespace roundel::nn::gpu {
+
+struct Choice {
+  int algorithm;
+  cudnnMathType_t math;
+
+  bool operator==(const Choice&) const = default;
+};
 
 /// The descriptors carry the math type, which is part of the choice.
 template <class Algorithm>
@@ -15,6 +23,7 @@ struct Product : ConvolutionDescriptors {
   using ConvolutionDescriptors::ConvolutionDescriptors;
 
   Algorithm algorithm{};
+  cudnnMathType_t math = CUDNN_DEFAULT_MATH;
   std::size_t workspace_bytes = 0;
 };
 
@@ -26,6 +35,8 @@ struct ProductRequest {
   /// Without TF32, Winograd and FFT are ruled out as well, since they lose digits too.
   const CudaSettings& settings;
   std::size_t workspace_bytes;  ///< How large the workspace is already.
+  /// Earlier choices for this product that cuDNN sized, but then refused to run.
+  std::vector<Choice> refused = {};
 };
 
 /// Each logs its choice.

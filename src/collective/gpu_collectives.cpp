@@ -5,15 +5,40 @@
 #include <utility>
 
 namespace roundel {
+namespace {
 
-GpuCollectives::GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> group)
+DeviceTask order_keys(const std::byte* source, std::byte* target, std::size_t bytes, DataType type,
+                      KeyDirection direction) {
+  const auto task = [&]<class Key>(Key) {
+    return OrderKeys<Key>{reinterpret_cast<const Key*>(source), reinterpret_cast<Key*>(target),
+                          bytes / sizeof(Key), direction};
+  };
+  if (type == DataType::float32) return task(std::int32_t{});
+  return task(std::int64_t{});
+}
+
+/// A rank is often bound to one core, which NCCL's proxy thread needs to move data.
+bool reached_or_yield(Event& event) {
+  if (event.reached()) return true;
+  std::this_thread::yield();
+  return false;
+}
+
+}  // namespace
+
+std::size_t GpuCollectives::bucket_bytes(std::size_t fusion_threshold) {
+  return round_up(std::clamp(fusion_threshold, std::size_t{1} << 20, std::size_t{128} << 20), 256);
+}
+
+GpuCollectives::GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> group,
+                               GpuClaim claim)
     : device_(parts.device),
       fabric_(parts.fabric),
       group_(std::move(group)),
       supervisor_(parts.supervisor),
-      fusion_bytes_(round_up(
-          std::clamp(parts.fusion_threshold, std::size_t{1} << 20, std::size_t{128} << 20), 256)),
-      fusion_buffer_(device_.allocate(fusion_bytes_)) {}
+      fusion_bytes_(bucket_bytes(parts.fusion_threshold)),
+      fusion_buffer_(device_.allocate_scratch(fusion_bytes_)),
+      claim_(std::move(claim)) {}
 
 BucketMemory GpuCollectives::allocate_buckets(std::size_t bytes) {
   Allocation memory = device_.allocate(bytes);
@@ -33,7 +58,8 @@ bool GpuCollectives::reduces_directly(const ReduceRule& rule, std::size_t tensor
 void GpuCollectives::synchronise() {
   const EventPointer idle = device_.mark(device_.stream());
   AwakeClock clock;
-  while (!fabric_.on_all_ranks(poll_briefly(supervisor_, [&] { return idle->reached(); }))) {
+  while (
+      !fabric_.on_all_ranks(poll_briefly(supervisor_, [&] { return reached_or_yield(*idle); }))) {
     supervisor_.check(clock.elapsed(), {});
   }
 }
@@ -47,11 +73,17 @@ void GpuCollectives::check_group() {
   if (group_) group_->settled();
 }
 
+void GpuCollectives::trim_cache() {
+  if (!settling_) device_.trim_cache();
+}
+
 void GpuCollectives::close_group() {
-  if (!group_) return;
-  group_->finalise();
-  settle();
-  group_->destroy();
+  if (group_) {
+    group_->finalise();
+    settle();
+    group_->destroy();
+  }
+  claim_.reset();
 }
 
 bool GpuCollectives::abort() noexcept {
@@ -67,16 +99,37 @@ bool GpuCollectives::abort() noexcept {
   } catch (const std::exception&) {
     dry = true;  // A GPU that reports an error runs nothing more.
   }
-  if (!dry) device_.abandon();
+  dry ? claim_.reset() : device_.abandon();
   return dry;
 }
 
 void GpuCollectives::settle() {
+  settling_ = true;
   poll_until(supervisor_, [&] { return group_->settled(); });
+  settling_ = false;
 }
 
 void GpuCollectives::await(Event& event) {
-  poll_until(supervisor_, [&] { return event.reached(); });
+  poll_until(supervisor_, [&] { return reached_or_yield(event); });
+}
+
+bool GpuCollectives::needs_keys(const ReduceRule& rule) {
+  return (rule.reduction == Reduction::min || rule.reduction == Reduction::max) &&
+         (rule.type == DataType::float32 || rule.type == DataType::float64);
+}
+
+ReduceRule GpuCollectives::to_keys(const std::byte* source, std::byte* target, std::size_t bytes,
+                                   const ReduceRule& rule) {
+  const bool least = rule.reduction == Reduction::min;
+  device_.run(order_keys(source, target, bytes, rule.type,
+                         least ? KeyDirection::for_min : KeyDirection::for_max));
+  ReduceRule of_keys = rule;
+  of_keys.type = rule.type == DataType::float32 ? DataType::int32 : DataType::int64;
+  return of_keys;
+}
+
+void GpuCollectives::from_keys(std::byte* data, std::size_t bytes, const ReduceRule& rule) {
+  device_.run(order_keys(data, data, bytes, rule.type, KeyDirection::to_floats));
 }
 
 }  // namespace roundel

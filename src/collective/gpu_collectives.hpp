@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "collective/collectives.hpp"
-#include "collective/scratch_pool.hpp"
+#include "collective/gpu_claim.hpp"
 #include "device/gpu.hpp"
 #include "transport/fabric.hpp"
 
@@ -20,6 +20,9 @@ class GpuCollectives : public Collectives {
     std::size_t fusion_threshold;
   };
 
+  /// The size of the fusion buffer, and of the largest transfer that is usual.
+  static std::size_t bucket_bytes(std::size_t fusion_threshold);
+
   /// Freeing device memory waits for the GPU, so a group that is still open is aborted first.
   ~GpuCollectives() override {
     if (group_ && !group_->abort()) device_.abandon();
@@ -28,25 +31,42 @@ class GpuCollectives : public Collectives {
   Device& device() final { return device_; }
   BucketMemory allocate_buckets(std::size_t bytes) final;
   std::span<std::byte> fusion_buffer() final { return {fusion_buffer_.get(), fusion_bytes_}; }
-  Allocation scratch(std::size_t bytes) final { return scratch_.take(bytes); }
+  Allocation scratch(std::size_t bytes) final { return device_.allocate_scratch(bytes); }
   bool reduces_directly(const ReduceRule& rule, std::size_t tensors) const final;
   void synchronise() final;
   void copy_now(void* target, const void* source, std::size_t bytes) final;
 
   /// Throws if NCCL has failed in the background. Any thread may call it.
   void check_group();
-  /// After the stream's work has ended.
+  /// Frees cached memory that has long been unused, unless a collective is in flight.
+  void trim_cache();
+  /// After the stream's work has ended. Another context may then use NCCL on this GPU.
   void close_group();
   /// After a failure: ends NCCL's kernels and lets the stream run dry, so that callers can have
   /// their memory back. Returns false if that takes too long, and then gives the GPU up for lost.
   bool abort() noexcept;
 
  protected:
-  GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> group);
+  GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> group, GpuClaim claim);
 
   /// Follows every call on the group: until then its work may not be on the stream.
   void settle();
   void await(Event& event);
+
+  /// NCCL's min and max of floats drop a NaN, which ours must spread. So such floats travel as
+  /// integer keys of the same order. 16-bit floats have been widened by then.
+  static bool needs_keys(const ReduceRule& rule);
+  /// Returns the rule by which to reduce the keys. The target may be the source.
+  ReduceRule to_keys(const std::byte* source, std::byte* target, std::size_t bytes,
+                     const ReduceRule& rule);
+  void from_keys(std::byte* data, std::size_t bytes, const ReduceRule& rule);
+  /// Calls `reduce` with the rule by which to reduce `data` in place, as keys if need be.
+  template <class Reduce>
+  void spreading_nans(std::byte* data, std::size_t bytes, const ReduceRule& rule, Reduce reduce) {
+    const bool as_keys = needs_keys(rule);
+    reduce(as_keys ? to_keys(data, data, bytes, rule) : rule);
+    if (as_keys) from_keys(data, bytes, rule);
+  }
 
   Device& device_;
   Fabric& fabric_;
@@ -56,7 +76,8 @@ class GpuCollectives : public Collectives {
   Supervisor& supervisor_;
   std::size_t fusion_bytes_;
   Allocation fusion_buffer_;
-  ScratchPool scratch_{device_};
+  GpuClaim claim_;
+  bool settling_ = false;  ///< NCCL may be about to queue a kernel.
 };
 
 }  // namespace roundel

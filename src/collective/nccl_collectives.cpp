@@ -14,8 +14,10 @@ bool equally_long(const std::vector<Range>& ranges) {
 
 void NcclCollectives::allreduce(const Segments& tensors, const ReduceRule& rule) {
   tensors.for_each(tensors.all(), [&](std::byte* data, Range part) {
-    group_->allreduce(data, part.size() / size_of(rule.type), rule.type, rule.reduction);
-    settle();
+    spreading_nans(data, part.size(), rule, [&](const ReduceRule& sent) {
+      group_->allreduce(data, part.size() / size_of(sent.type), sent.type, sent.reduction);
+      settle();
+    });
   });
 }
 
@@ -23,6 +25,12 @@ void NcclCollectives::reduce_scatter(const std::byte* source, const std::vector<
                                      std::byte* target, const ReduceRule& rule) {
   const std::size_t width = size_of(rule.type);
   if (shares[0].size() == 0) return;
+  if (needs_keys(rule)) {
+    const Allocation keys = scratch(shares.back().end);
+    reduce_scatter(keys.get(), shares, target,
+                   to_keys(source, keys.get(), shares.back().end, rule));
+    return from_keys(target, shares[fabric_.job().rank()].size(), rule);
+  }
   if (equally_long(shares)) {
     group_->reduce_scatter(source, target, shares[0].size() / width, rule.type, rule.reduction);
   } else {

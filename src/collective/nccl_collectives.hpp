@@ -7,8 +7,8 @@ namespace roundel {
 
 class NcclCollectives final : public GpuCollectives {
  public:
-  NcclCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> group)
-      : GpuCollectives(parts, std::move(group)) {}
+  NcclCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> group, GpuClaim claim)
+      : GpuCollectives(parts, std::move(group), std::move(claim)) {}
 
   void allreduce(const Segments& tensors, const ReduceRule& rule) override;
   void reduce_scatter(const std::byte* source, const std::vector<Range>& shares, std::byte* target,

@@ -1,6 +1,5 @@
-// Device memory for use on the library's stream alone, which orders one use after the last. Blocks
-// are therefore reused as soon as they are dropped, and never freed while transfers run: freeing
-// waits for the whole GPU, and so for the other ranks. For the driving thread.
+// Scratch memory of the host, kept so that a transfer does not pay for fresh pages. A block is
+// reused as soon as it is dropped. For the driving thread.
 #pragma once
 
 #include <algorithm>

@@ -14,10 +14,10 @@ constexpr std::size_t slab_bytes = std::size_t{64} << 20;
 }  // namespace
 
 StagedCollectives::StagedCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> neighbours,
-                                     HostCollectives& host, bool cuda_aware)
-    : GpuCollectives(parts, std::move(neighbours)),
+                                     const GpuClaim& claim, HostCollectives& host)
+    : GpuCollectives(parts, std::move(neighbours), claim),
       host_(host),
-      cuda_aware_(cuda_aware),
+      cuda_aware_(claim && *claim == GpuUser::cuda_aware_mpi),
       chunk_bytes_(fabric_.neighbourhoods() == 1 ? short_chunk : long_chunk) {
   if (group_ && fabric_.lane() != nullptr) lane_.emplace(*fabric_.lane());
   for (Allocation& buffer : pinned_) buffer = device_.allocate_staging(chunk_bytes_);
@@ -32,7 +32,9 @@ void StagedCollectives::allreduce(const Segments& tensors, const ReduceRule& rul
   }
   for (std::size_t slab = 0; slab < divide_up(tensors.all().size(), slab_bytes); ++slab) {
     tensors.for_each(piece(tensors.all(), slab_bytes, slab), [&](std::byte* data, Range part) {
-      allreduce_in_two_levels(tensors, part, data, rule);
+      spreading_nans(data, part.size(), rule, [&](const ReduceRule& sent) {
+        allreduce_in_two_levels(tensors, part, data, sent);
+      });
     });
   }
 }

@@ -17,10 +17,10 @@ namespace roundel {
 
 class StagedCollectives final : public GpuCollectives {
  public:
-  /// `neighbours` is null on all ranks or on none. `cuda_aware` lets MPI move device memory, and
-  /// must not be combined with NCCL.
+  /// `neighbours` is null on all ranks or on none. Without it, a `claim` lets MPI move device
+  /// memory.
   StagedCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> neighbours,
-                    HostCollectives& host, bool cuda_aware);
+                    const GpuClaim& claim, HostCollectives& host);
 
   void allreduce(const Segments& tensors, const ReduceRule& rule) override;
   void reduce_scatter(const std::byte* source, const std::vector<Range>& shares, std::byte* target,

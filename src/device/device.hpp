@@ -39,11 +39,17 @@ class Device {
   /// The end of the work queued on `stream` so far; null on the host.
   virtual EventPointer mark(Stream stream) = 0;
 
-  /// Not initialised. Aligned to 256 bytes.
+  /// Not initialised, and aligned to 256 bytes. A GPU reuses memory in the order of the library's
+  /// stream, so other streams must wait for that one first. It may be dropped with work queued.
   virtual Allocation allocate(std::size_t bytes) = 0;
-  /// Host memory that this device copies to and from at full speed, without blocking.
+  /// The same for work on the library's stream alone, so that its reuse waits for no other stream.
+  virtual Allocation allocate_scratch(std::size_t bytes) { return allocate(bytes); }
+  /// Host memory that this device copies to and from at full speed, without blocking, on the
+  /// library's stream.
   virtual Allocation allocate_staging(std::size_t bytes) = 0;
 
+  /// Frees cached memory that has long been unused, if the device is idle.
+  virtual void trim_cache() {}
   /// Gives up on a device whose work will not end: memory is no longer freed, as that would hang.
   virtual void abandon() = 0;
 

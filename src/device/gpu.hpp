@@ -27,7 +27,8 @@ class DeviceGroup {
   /// Aborts, unless destroy() has been called.
   virtual ~DeviceGroup() = default;
 
-  /// Whether the calls so far have reached the stream. Throws if the group has failed.
+  /// Whether the calls so far have reached the stream. If not, it yields the core to the thread
+  /// that is making them. Throws if the group has failed.
   virtual bool settled() = 0;
 
   virtual void allreduce(std::byte* data, std::size_t count, DataType type,
@@ -64,13 +65,14 @@ struct GpuIdentity {
 GpuInventory find_gpus();
 GpuIdentity identify_gpu(int ordinal);
 
-/// Selects it on the calling thread.
+/// Selects it on the calling thread. Throws if the build has no code for it.
 std::unique_ptr<Device> open_gpu(int ordinal);
 
 /// Empty if this build has no NCCL.
 std::string device_group_version();
-/// Made by one member of a group, and passed to the rest.
-std::string new_device_group_id();
+/// Made by one member of a group, and passed to the rest. If `deterministic`, the group avoids the
+/// algorithms whose sums do not repeat, unless the user has chosen NCCL's algorithms.
+std::string new_device_group_id(bool deterministic);
 /// Starts to connect; poll settled().
 std::unique_ptr<DeviceGroup> open_device_group(const std::string& id, int rank, int size,
                                                int ordinal, Device& device);

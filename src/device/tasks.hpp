@@ -1,6 +1,6 @@
-// The maths of PowerSGD and Adasum, for the host and for kernels. A task is a body to call for each
-// index below its size(), in any order. So a long sum takes two tasks: one adds every `parts`-th
-// term into each of that many parts, and SumParts adds those.
+// The maths of PowerSGD, Adasum, min and max, for the host and for kernels. A task is a body to
+// call for each index below its size(), in any order. So a long sum takes two tasks: one adds every
+// `parts`-th term into each of that many parts, and SumParts adds those.
 #pragma once
 
 #include <cmath>
@@ -219,8 +219,33 @@ struct CombinePair {
   }
 };
 
+enum class KeyDirection : std::uint8_t { for_min, for_max, to_floats };
+
+/// Turns the bits of floats into signed integers that sort as the floats do, or back again. On the
+/// way there, a NaN becomes the integer that a min or a max must choose.
+template <class Key>
+struct OrderKeys {
+  const Key* source;
+  Key* target;
+  std::size_t count;
+  KeyDirection direction;
+
+  std::size_t size() const { return count; }
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
+    constexpr auto magnitude = static_cast<Key>(sizeof(Key) == 4 ? INT32_MAX : INT64_MAX);
+    constexpr auto infinity = static_cast<Key>(sizeof(Key) == 4 ? 0x7f800000 : 0x7ff0000000000000);
+    Key bits = source[index];
+    if (direction != KeyDirection::to_floats && (bits & magnitude) > infinity) {
+      bits =
+          direction == KeyDirection::for_min ? Key{-1} : magnitude;  // Both are the bits of a NaN.
+    }
+    target[index] = bits < 0 ? bits ^ magnitude : bits;
+  }
+};
+
 using DeviceTask = std::variant<SumParts<float>, SumParts<double>, LeftParts, GramParts, Cholesky,
                                 Orthonormalise, RightParts, Rebuild, KeepRight, PairParts<float>,
-                                PairParts<double>, CombinePair<float>, CombinePair<double>>;
+                                PairParts<double>, CombinePair<float>, CombinePair<double>,
+                                OrderKeys<std::int32_t>, OrderKeys<std::int64_t>>;
 
 }  // namespace roundel

@@ -15,7 +15,7 @@ class DeviceFlights {
 
   void add(const ActivityRecord::Transfer& transfer, EventPointer finished);
   /// Forgets those that have ended, and returns whether none is left. Warns of one that is late,
-  /// and throws if one is overdue or NCCL has failed.
+  /// and throws if one is overdue or NCCL has failed. With none left, it trims the GPU's cache.
   bool poll();
 
  private:

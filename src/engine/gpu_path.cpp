@@ -10,6 +10,7 @@
 #include "collective/staged_collectives.hpp"
 #include "core/settings.hpp"
 #include "core/text.hpp"
+#include "protocol/bucket_plan.hpp"
 #include "roundel/errors.hpp"
 
 namespace roundel::detail {
@@ -22,27 +23,33 @@ class GroupTrial {
   GroupTrial(const GpuCollectives::Parts& parts, Duration limit) : parts_(parts), limit_(limit) {}
 
   /// Null on all ranks or on none.
-  std::unique_ptr<DeviceGroup> run(const Communicator& members, int ordinal) {
+  std::unique_ptr<DeviceGroup> run(const Communicator& members, int ordinal, bool deterministic) {
     Device& device = parts_.device;
     std::string id;
-    Allocation word;  // Freeing waits for the GPU, so the group must be aborted first.
+    const std::size_t bucket_bytes = GpuCollectives::bucket_bytes(parts_.fusion_threshold);
+    Allocation zeros;  // Its reuse waits for the stream, so the group must be aborted first.
     std::unique_ptr<DeviceGroup> group;
     EventPointer finished;
     const auto settled = [&] { return group->settled(); };
     const auto prepare = [&] {
-      word = device.allocate(sizeof(float));
-      device.fill(word.get(), sizeof(float), 0, device.stream());
-      if (members.rank() == 0) id = new_device_group_id();
+      zeros = device.allocate_scratch(bucket_bytes);
+      device.fill(zeros.get(), bucket_bytes, 0, device.stream());
+      if (members.rank() == 0) id = new_device_group_id(deterministic);
     };
     if (!step(prepare, [] { return true; })) return nullptr;
     id = members.broadcast(id);
-    // Peers connect on first use, so only a real operation shows that the network works.
+    // NCCL chooses an algorithm by size and connects it at its first use, so only real operations
+    // of each size show that the network works.
+    const auto carries = [&](std::size_t bytes) {
+      const std::size_t count = bytes / sizeof(float);
+      return step([&] { group->allreduce(zeros.get(), count, DataType::float32, Reduction::sum); },
+                  settled);
+    };
     const bool works =
         step(
             [&] { group = open_device_group(id, members.rank(), members.size(), ordinal, device); },
             settled) &&
-        step([&] { group->allreduce(word.get(), 1, DataType::float32, Reduction::sum); },
-             settled) &&
+        carries(sizeof(float)) && carries(protocol::front_bucket_bytes) && carries(bucket_bytes) &&
         step([&] { finished = device.mark(device.stream()); },
              [&] { return settled() && finished->reached(); });
     if (works) return group;
@@ -89,6 +96,12 @@ std::vector<GpuPath> candidates(const GpuChoice& gpu, const Fabric& fabric, GpuP
   return {GpuPath::nccl, GpuPath::mpi};
 }
 
+/// Null on all ranks or on none.
+GpuClaim claim_on_all_ranks(const GpuChoice& gpu, Fabric& fabric, GpuUser user) {
+  GpuClaim claim = claim_gpu(gpu.ordinal, user);
+  return fabric.on_all_ranks(claim != nullptr) ? claim : nullptr;
+}
+
 const char* describe(GpuPath path, bool cuda_aware) {
   if (path == GpuPath::nccl) return "NCCL between all ranks";
   if (path == GpuPath::nccl_and_mpi) return "NCCL inside nodes, MPI between them";
@@ -103,7 +116,18 @@ ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& pa
   const Communicator& job = parts.fabric.job();
   const Duration limit = std::min<Duration>(options.timeout, std::chrono::minutes(5));
   std::string failure;
-  for (const GpuPath path : candidates(gpu, parts.fabric, options.gpu_path)) {
+  std::vector<GpuPath> paths = candidates(gpu, parts.fabric, options.gpu_path);
+  GpuClaim claim;
+  if (paths.front() != GpuPath::mpi && gpu.why_no_nccl.empty()) {
+    claim = claim_on_all_ranks(gpu, parts.fabric, GpuUser::nccl);
+    if (!claim) {
+      paths = {GpuPath::mpi};
+      failure =
+          "another open context communicates through the same GPU, and NCCL could deadlock beside "
+          "it";
+    }
+  }
+  for (const GpuPath path : paths) {
     if (job.rank() == 0 && !failure.empty()) {
       log.write(LogLevel::warning, fmt::format("{}. Trying {} instead.", failure, to_string(path)));
     }
@@ -113,23 +137,28 @@ ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& pa
       if (cause.empty()) {
         GroupTrial trial(parts, limit);
         group = trial.run(path == GpuPath::nccl ? job : parts.fabric.neighbourhood().members(),
-                          gpu.ordinal);
+                          gpu.ordinal, !options.nondeterministic);
         cause = describe_first_problem(job.allgather(trial.failure()), topology.hosts);
       }
       failure = fmt::format("the GPU path {} does not work: {}", to_string(path), cause);
       if (!group) continue;
     }
 
-    const bool cuda_aware = path == GpuPath::mpi && gpu.mpi_takes_device_pointers;
+    if (path == GpuPath::mpi) {
+      claim.reset();
+      if (gpu.mpi_takes_device_pointers) {
+        claim = claim_on_all_ranks(gpu, parts.fabric, GpuUser::cuda_aware_mpi);
+      }
+    }
     if (job.rank() == 0) {
       log.write(LogLevel::info, fmt::format("using {} ({}); GPU path {}: {}", gpu.model,
                                             gpu.shared ? "shared by ranks" : "one for each rank",
-                                            to_string(path), describe(path, cuda_aware)));
+                                            to_string(path), describe(path, claim != nullptr)));
     }
     if (path == GpuPath::nccl) {
-      return {path, std::make_unique<NcclCollectives>(parts, std::move(group))};
+      return {path, std::make_unique<NcclCollectives>(parts, std::move(group), claim)};
     }
-    return {path, std::make_unique<StagedCollectives>(parts, std::move(group), host, cuda_aware)};
+    return {path, std::make_unique<StagedCollectives>(parts, std::move(group), claim, host)};
   }
   throw SettingError(failure + ". ROUNDEL_GPU_PATH forces it; unset that to allow another.");
 }

@@ -14,8 +14,9 @@ struct ConnectedGpus {
   std::unique_ptr<GpuCollectives> collectives;
 };
 
-/// Collective. Tries each path that the options allow with a real allreduce. Rank 0 logs why any
-/// was passed over and which was taken; a forced path that fails is a SettingError.
+/// Collective. Tries each path that the options allow with real allreduces. Rank 0 logs why any
+/// was passed over and which was taken; a forced path that fails is a SettingError. While another
+/// context has NCCL on any of the GPUs, the path is mpi whatever the options say.
 ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& parts,
                            HostCollectives& host, const Topology& topology, const Options& options,
                            const Log& log);

@@ -67,6 +67,7 @@ const Frame& frame_at(const std::string& address) {
 /// Whether a function only passes on its callers' waits.
 bool is_wrapper(const std::string& function) {
   constexpr std::array marks{"roundel::cuda::", "::poll_", "::wait_until", "::await"};
+  if (function.find("CachingAllocator") != std::string::npos) return false;
   return function.starts_with("std::") || function.starts_with("cuda") ||
          std::any_of(marks.begin(), marks.end(),
                      [&](const char* mark) { return function.find(mark) != std::string::npos; });
@@ -90,6 +91,8 @@ std::map<std::string, std::set<std::string>> find_waits(const std::string& listi
     const bool jumped = !frame.callee.empty() && !is_wrapper(frame.callee);
     const std::string place = jumped ? frame.callee : frame.function + " at " + address;
     if (place.starts_with("roundel::testing::")) continue;
+    // This query guards no data: without it cudaFree waits for the GPU instead.
+    if (call == "cudaEventQuery" && place.find("CachingAllocator") != std::string::npos) continue;
     waits[(call + " in ").append(place)].insert((call + ':').append(address));
   }
   return waits;

@@ -1,6 +1,9 @@
 // Whole jobs on the double: which GPU and path they take, and how they fail.
 #include <gtest/gtest.h>
+#include <unistd.h>
 
+#include <filesystem>
+#include <fstream>
 #include <sstream>
 
 #include "support/launch.hpp"
@@ -86,6 +89,38 @@ TEST(GpuChoice, WithoutAUsableGpuCudaIsAnErrorAndAutomaticTakesTheHost) {
   EXPECT_EQ(occurrences(job.output, "using the CPU"), 1) << job.output;
 }
 
+TEST(GpuChoice, ACardThatTheBuildHasNoCodeForIsRefusedAtOnceWithWhatToBuild) {
+  const std::string card = "ROUNDEL_TEST_GPU_HAS_CODE=0 ROUNDEL_TEST_GPU_GENERATION=7";
+  expect_failure(run(2, card), 2, {"compute capability 7.0", "-Dgpu_architectures=70", "CUDA 12"});
+  expect_success(run(2, card + " ROUNDEL_TEST_AUTO_DEVICE=1"), 2, "no path", /*warnings=*/1);
+}
+
+TEST(GpuSums, NvlsIsExcludedUnlessTheOptionsOrTheUsersNcclAlgoAllowIt) {
+  const auto expect = [](const std::string& variables, const char* scenario, const char* outcome) {
+    const Finished job = run(3, "ROUNDEL_TEST_GPU_GENERATION=9 " + variables, scenario);
+    expect_success(job, 3, std::string("nccl alone; ") + outcome);
+  };
+  expect("", "sums", "sums repeat; NCCL_ALGO is unset");
+  expect("", "sums_in_any_order", "sums vary");
+  expect("NCCL_ALGO=Ring,NVLS", "sums", "sums vary; NCCL_ALGO is Ring,NVLS");
+  const std::string file = ::testing::TempDir() + "nccl-" + std::to_string(getpid()) + ".conf";
+  std::ofstream(file) << "NCCL_ALGO=Tree,NVLS\n";
+  expect("NCCL_CONF_FILE=" + file, "sums", "sums vary; NCCL_ALGO is Tree,NVLS");
+  std::filesystem::remove(file);
+}
+
+TEST(GpuMemory, AnIdleContextFreesItsCache) { expect_success(run(1, "", "idle"), 1, "nccl alone"); }
+
+TEST(GpuMemory, ADriverWithoutEventsForAWholeContextWillDo) {
+  const Finished job =
+      run_on_ranks(2,
+                   from_build("ROUNDEL_TEST_DOUBLE_CONFORMANCE") +
+                       " --gtest_color=no --gtest_filter='*.Scratch*:*.Allgather*/NcclOneNode'",
+                   "ROUNDEL_TEST_GPU_CONTEXT_EVENTS=0");
+  EXPECT_EQ(job.status, 0) << job.output;
+  EXPECT_TRUE(mentions(job.output, {"[  PASSED  ] 2 tests"}));
+}
+
 TEST(GpuChoice, IfOneRankHasNoGpuAllTakeTheHostWithOneWarning) {
   const Finished job = run(3, "ROUNDEL_TEST_GPUS=2 ROUNDEL_TEST_BIND=1 ROUNDEL_TEST_AUTO_DEVICE=1");
   expect_success(job, 3, "no path", /*warnings=*/1);
@@ -113,8 +148,15 @@ TEST(GpuFaults, AnNcclThatNeverConnectsIsLeftAtTheTimeout) {
   expect_success(run(2, "ROUNDEL_TEST_NCCL_FAULT=init_hang ROUNDEL_TIMEOUT=2s"), 2, "mpi alone", 1);
 }
 
+TEST(GpuFaults, AnNcclThatCarriesAFloatButNotABucketIsLeftAtStartUp) {
+  const Finished job = run(2, "ROUNDEL_TEST_NCCL_FAULT=large ROUNDEL_FUSION_THRESHOLD=2MiB");
+  expect_success(job, 2, "mpi alone", /*warnings=*/1);
+  EXPECT_TRUE(mentions(job.output, {"failure to connect the rings"}));
+}
+
+/// The first three launches are the start-up trial's.
 std::string midway(const std::string& fault) {
-  return "ROUNDEL_TEST_NCCL_FAULT_RANK=1 ROUNDEL_TEST_NCCL_FAULT_AFTER=4 ROUNDEL_TEST_NCCL_FAULT=" +
+  return "ROUNDEL_TEST_NCCL_FAULT_RANK=1 ROUNDEL_TEST_NCCL_FAULT_AFTER=6 ROUNDEL_TEST_NCCL_FAULT=" +
          fault;
 }
 
@@ -142,7 +184,7 @@ TEST(GpuFaults, AnNcclHangEndsEveryRankWithAMessage) {
 
 TEST(GpuFaults, ACallToNcclThatNeverReturnsIsReportedByTheWatchdog) {
   const Finished job =
-      run(2, "ROUNDEL_TEST_NCCL_FAULT=stuck ROUNDEL_TEST_NCCL_FAULT_AFTER=4 ROUNDEL_DEAD_AFTER=2s",
+      run(2, "ROUNDEL_TEST_NCCL_FAULT=stuck ROUNDEL_TEST_NCCL_FAULT_AFTER=6 ROUNDEL_DEAD_AFTER=2s",
           "train_until_told");
   EXPECT_EQ(job.status, 4) << job.output;
   EXPECT_TRUE(

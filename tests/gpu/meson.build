@@ -2,8 +2,9 @@ double_test = executable('double_test', 'double_test.cpp', dependencies: [gpu_do
                          override_options: test_options)
 test('gpu double', double_test, suite: 'gpu', timeout: 120)
 
-device_place = static_library('device-place', 'device_place.cpp', cpp_args: cuda_include_flags,
-                              dependencies: mpi_world_dep, override_options: test_options)
+device_place = static_library('device-place', 'device_place.cpp', 'min_max_test.cpp',
+                              cpp_args: cuda_include_flags, dependencies: mpi_world_dep,
+                              override_options: test_options)
 
 # For a real GPU, so meson test does not run it. Ranks may share a card: set ROUNDEL_SHARE_GPUS and
 # ROUNDEL_GPU_PATH.
@@ -44,8 +45,8 @@ gpu_environment = {
 gpu_jobs_test = executable('gpu_jobs_test', 'jobs_test.cpp', dependencies: [launch_dep, gtest_main],
                            override_options: test_options)
 test('gpu jobs', gpu_jobs_test, args: '--gtest_filter=-GpuDoctor.*', env: gpu_environment,
-     depends: [gpu_scenarios, gpu_conformance], suite: ['slow', 'gpu'], timeout: 400,
-     is_parallel: false)
+     depends: [gpu_scenarios, gpu_conformance, double_conformance],
+     suite: ['slow', 'gpu'], timeout: 400, is_parallel: false)
 test('doctor on the gpu double', gpu_jobs_test, args: '--gtest_filter=GpuDoctor.*',
      env: gpu_environment + {'ROUNDEL_TEST_DOUBLE_DOCTOR': double_doctor.full_path()},
      depends: double_doctor, suite: 'slow', timeout: 200, is_parallel: false)

@@ -161,6 +161,114 @@ TEST(OnTheDouble, AContextGivesBackAllItsMemoryAndTouchesOneGpu) {
   EXPECT_EQ(gpu_double::touched_gpus(), std::set{world_rank()});
 }
 
+TEST(OnTheDouble, AThreadThatWaitsForNcclsLaunchYieldsItsCore) {
+  const std::uint64_t before = counters().busy_polls;
+  Context context(MPI_COMM_WORLD, options_on(GpuPath::nccl));
+  Model model(context);
+  for (int step = 0; step < 3; ++step) model.step();
+  EXPECT_VALUES(model.weights(), weights_after(3));
+  EXPECT_EQ(counters().busy_polls, before);
+}
+
+TEST(OnTheDouble, ASecondContextOnAGpuGoesByMpiUntilTheFirstHasClosed) {
+  Options options = options_on(GpuPath::automatic);
+  options.log_level = LogLevel::error;
+  Context first(MPI_COMM_WORLD, options);
+  Context second(MPI_COMM_WORLD, options);
+  EXPECT_EQ(first.gpu_path(), GpuPath::nccl);
+  const Buffer one(to_bytes({1}, DataType::int8), DataType::int8, {1}, place::stream(1));
+  const Buffer other(to_bytes({2}, DataType::int8), DataType::int8, {1}, place::stream(2));
+  const std::uint64_t messages = counters().device_mpi_messages;
+  first.allreduce_async(one.tensor(), Reduction::sum).wait(one.stream());
+  EXPECT_VALUES(read_values(second.allgather(other.tensor()).tensor, nullptr),
+                Values(world_size(), 2));
+  EXPECT_VALUES(one.values(), Values(1, world_size()));
+  EXPECT_EQ(second.gpu_path(), GpuPath::mpi);
+  EXPECT_EQ(counters().device_mpi_messages, messages) << "CUDA-aware MPI ran beside NCCL";
+  first.close();
+  EXPECT_EQ(Context(MPI_COMM_WORLD, options).gpu_path(), GpuPath::nccl);
+}
+
+TEST(OnTheDouble, NcclIsAvoidedOnAllRanksIfOneRanksGpuIsInUseByNcclOrCudaAwareMpi) {
+  Options options = options_on(GpuPath::nccl);
+  options.log_level = LogLevel::error;
+  {
+    std::optional<Context> own;
+    if (world_rank() == world_size() - 1) own.emplace(MPI_COMM_SELF, options);
+    EXPECT_EQ(Context(MPI_COMM_WORLD, options).gpu_path(), GpuPath::mpi);
+  }
+  const Context staged(MPI_COMM_WORLD, options_on(GpuPath::mpi));
+  const bool mpi_is_aware = std::getenv("ROUNDEL_TEST_CUDA_AWARE_MPI") != nullptr;
+  EXPECT_EQ(Context(MPI_COMM_WORLD, options).gpu_path(),
+            mpi_is_aware ? GpuPath::mpi : GpuPath::nccl);
+}
+
+/// Zeros, of which each rank gives `bytes` to each rank.
+Buffer rows_for_all(std::int64_t bytes) {
+  const Shape shape{world_size(), bytes};
+  return {std::string(element_count(shape), '\0'), DataType::int8, shape, nullptr};
+}
+
+TEST(OnTheDouble, ResultsOfAllgatherAndAlltoallAreReusedAndNothingIsFreedInFlight) {
+  Context context(MPI_COMM_WORLD, options_on(GpuPath::nccl));
+  const Buffer rows = rows_for_all(100);
+  const auto step = [&] {
+    context.allgather_async(rows.tensor()).get(nullptr);
+    context.alltoall_async(rows.tensor()).get(nullptr);
+  };
+  step();
+  const Counters before = counters();
+  for (int turn = 0; turn < 3; ++turn) step();
+  EXPECT_EQ(counters().allocations, before.allocations);
+  EXPECT_EQ(counters().host_waits, before.host_waits);
+
+  // These free their buffers, on the host too, while the last exchange is still queued.
+  Gradients(context, {{"w", {1000}}}, on_the_device(Reduction::sum)).zero();
+  std::optional<Context> set = context.subset({0});
+  step();
+  set.reset();
+  EXPECT_EQ(counters().frees_in_flight, before.frees_in_flight);
+}
+
+TEST(OnTheDouble, ADroppedResultIsNotOverwrittenWhileAKernelOnAnyStreamReadsIt) {
+  Context context(MPI_COMM_WORLD, options_on(GpuPath::nccl));
+  const auto number = [](int value, Stream stream) {
+    return Buffer(to_bytes(Values(1, value), DataType::int8), DataType::int8, {1}, stream);
+  };
+  const Buffer first = number(1, place::stream(1));
+  const Buffer second = number(2, place::stream(1));
+  const Buffer seen = number(0, place::stream(2));
+  Rows rows = context.allgather(first.tensor());
+  const void* address = rows.tensor.data();
+  {
+    const gpu_double::Pause pause;  // Dropping the result must not wait for the GPU either.
+    const auto read = [from = static_cast<const char*>(address),
+                       to = static_cast<char*>(seen.tensor().data())](std::size_t) { *to = *from; };
+    ASSERT_EQ(cuda::launch(static_cast<cudaStream_t>(seen.stream()), 1, read), cudaSuccess);
+    rows = {};
+    rows = context.allgather_async(second.tensor()).get(second.stream());
+  }
+  EXPECT_EQ(rows.tensor.data(), address);
+  EXPECT_VALUES(read_values(rows.tensor, second.stream()), Values(world_size(), 2));
+  EXPECT_VALUES(seen.values(), Values{1});
+}
+
+TEST(OnTheDouble, ScratchIsAboutAsLargeAsNeededAndMakesRoomWhenMemoryRunsOut) {
+  Context context(MPI_COMM_WORLD, options_on(GpuPath::nccl));
+  // An output that overlaps the input makes the library copy the input to scratch.
+  const std::int64_t row_bytes = (1100 << 10) / world_size();
+  const Buffer rows = rows_for_all(row_bytes);
+  const std::size_t before = counters().device_bytes;
+  context.alltoall(rows.tensor(), {}, "", rows.tensor());
+  const std::size_t scratch = counters().device_bytes - before;
+  EXPECT_GE(scratch, rows.tensor().bytes());
+  EXPECT_LT(scratch, rows.tensor().bytes() * 5 / 4);
+
+  const std::size_t size = gpu_double::set_memory_size(before + (2 << 20));
+  EXPECT_NO_THROW(Gradients(context, {{"w", {400'000}}}, on_the_device(Reduction::sum)));
+  gpu_double::set_memory_size(size);
+}
+
 TEST(OnTheDouble, AGpuThatIsStuckIsNamedThoughNobodyWaitsForIt) {
   Options options = options_on(GpuPath::nccl);
   options.stall_warning = std::chrono::milliseconds(50);
@@ -186,6 +294,7 @@ TEST(OnTheDouble, AnNcclThatStartsButCannotCarryDataIsNotChosen) {
   options.log_level = LogLevel::error;
   gpu_double::fail_next_nccl_launch();
   EXPECT_NE(Context(MPI_COMM_WORLD, options).gpu_path(), GpuPath::nccl);
+  gpu_double::cancel_nccl_fault();
 }
 
 TEST(OnTheDouble, AFailedContextKeepsItsTensorsUntilTheGpuHasLetGoOfThem) {

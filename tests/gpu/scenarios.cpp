@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <thread>
 
@@ -49,7 +50,7 @@ void train(Context& context, Gradients& gradients, bool on_stream) {
   }
 }
 
-/// Frees results while later operations are on the GPU, which blocks until those end.
+/// Drops results while their operations are still on the GPU.
 void gather_ahead_of_the_gpu(Context& context) {
   const Gradients gradients = declare(context);
   {
@@ -60,6 +61,32 @@ void gather_ahead_of_the_gpu(Context& context) {
     }
   }
   context.close();
+}
+
+/// Sums values that three ranks round differently in each order, several times over.
+bool sums_repeat(Context& context) {
+  const Gradients gradients = declare(context);
+  std::set<float> sums;
+  for (int turn = 0; turn < 3; ++turn) {
+    std::array<float, 5> values{std::array{1e8F, 1.0F, -1e8F}.at(context.rank())};
+    context.copy(values, gradients.tensor("w"));
+    context.allreduce(gradients.tensor("w"), Reduction::sum);
+    context.copy(gradients.tensor("w"), values);
+    sums.insert(values[0]);
+  }
+  return sums.size() == 1;
+}
+
+/// Drops a result, and then does nothing until the library has freed it.
+void idle_until_the_cache_shrinks(Context& context) {
+  const Gradients gradients = declare(context);
+  const std::size_t before = gpu_double::counters().device_bytes;
+  context.allgather(gradients.tensor("w"));
+  require(gpu_double::counters().device_bytes > before, "the result was not cached");
+  for (int turn = 0; gpu_double::counters().device_bytes > before; ++turn) {
+    require(turn < 600, "the cache was kept");
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
 }
 
 /// Does everything on threads that never select a GPU, the destruction of each object too.
@@ -92,6 +119,7 @@ std::string run(const std::string& name) {
   const bool automatic = std::getenv("ROUNDEL_TEST_AUTO_DEVICE") != nullptr;
   options.device = automatic ? DeviceChoice::automatic : DeviceChoice::cuda;
   options.fusion_threshold = 1 << 20;
+  options.nondeterministic = name == "sums_in_any_order";
   if (name == "train_until_told") {
     options.on_failure = [](const Failure&) { std::_Exit(4); };
   }
@@ -105,6 +133,12 @@ std::string run(const std::string& name) {
     GradientOptions on_device;
     on_device.memory = Memory::device;
     const Gradients gradients(*context, {{"w", {100'000'000}}}, on_device);
+  } else if (name.starts_with("sums")) {
+    summary += sums_repeat(*context) ? "; sums repeat" : "; sums vary";
+    const char* algorithms = std::getenv("NCCL_ALGO");
+    summary += std::string("; NCCL_ALGO is ") + (algorithms != nullptr ? algorithms : "unset");
+  } else if (name == "idle") {
+    idle_until_the_cache_shrinks(*context);
   } else if (name == "gathers") {
     gather_ahead_of_the_gpu(*context);
   } else {

@@ -1,6 +1,7 @@
 #include "mpi/conformance.hpp"
 
 #include <cstdlib>
+#include <optional>
 #include <thread>
 
 namespace roundel::testing {
@@ -14,6 +15,19 @@ std::size_t guard_length(DataType type) { return 17 * size_of(type); }
 std::uint64_t seed() {
   const char* text = std::getenv("ROUNDEL_TEST_SEED");
   return text != nullptr ? std::stoull(text) : 0;
+}
+
+std::optional<Context> variants_context;
+
+Context& context_for(const Variant& variant) {
+  if (!variants_context) variants_context.emplace(MPI_COMM_WORLD, place::options_for(variant));
+  return *variants_context;
+}
+
+std::vector<Variant> variant_at(std::size_t index) {
+  const std::vector<Variant> all = place::variants();
+  if (all.size() > 15) throw std::logic_error("some variants have no suite");
+  return index < all.size() ? std::vector{all[index]} : std::vector<Variant>{};
 }
 
 }  // namespace
@@ -58,13 +72,27 @@ std::string Buffer::bytes() const {
 }
 
 Collectives::Collectives()
-    : context(MPI_COMM_WORLD, place::options_for(GetParam())),
+    : context(context_for(GetParam())),
       random(seed() + std::hash<std::string>{}(GetParam().name) + size),
       own_random(random() + rank) {
   if (GetParam().path != GpuPath::automatic) {
     EXPECT_EQ(context.gpu_path(), GetParam().path);
   }
 }
+
+Collectives::~Collectives() {
+  try {
+    if (place::memory() == Memory::host) {
+      variants_context.reset();
+    } else {
+      context.barrier();
+    }
+  } catch (const UsageError&) {
+    variants_context.reset();  // The test has closed it.
+  }
+}
+
+void Collectives::TearDownTestSuite() { variants_context.reset(); }
 
 std::int64_t Collectives::below(std::int64_t limit) {
   return static_cast<std::int64_t>(random() % limit);
@@ -132,7 +160,9 @@ void Collectives::on_first_ranks(int ranks, const std::function<void(Context&)>&
   MPI_Comm first = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, rank < ranks ? 0 : MPI_UNDEFINED, rank, &first);
   if (first != MPI_COMM_NULL) {
-    Context part(first, place::options_for(GetParam()));
+    Options options = place::options_for(GetParam());
+    options.gpu_path = GpuPath::mpi;
+    Context part(first, options);
     body(part);
     part.close();
     MPI_Comm_free(&first);
@@ -169,7 +199,24 @@ Shape with_rows(std::int64_t rows, Shape row_shape) {
   return row_shape;
 }
 
-INSTANTIATE_TEST_SUITE_P(Variants, Collectives, ::testing::ValuesIn(place::variants()),
-                         [](const auto& variant) { return variant.param.name; });
+// Each variant is a suite of its own, so that its tests run one after the other.
+#define INSTANTIATE_VARIANT(index)                                                              \
+  INSTANTIATE_TEST_SUITE_P(Variant##index, Collectives, ::testing::ValuesIn(variant_at(index)), \
+                           [](const auto& variant) { return variant.param.name; })
+INSTANTIATE_VARIANT(0);
+INSTANTIATE_VARIANT(1);
+INSTANTIATE_VARIANT(2);
+INSTANTIATE_VARIANT(3);
+INSTANTIATE_VARIANT(4);
+INSTANTIATE_VARIANT(5);
+INSTANTIATE_VARIANT(6);
+INSTANTIATE_VARIANT(7);
+INSTANTIATE_VARIANT(8);
+INSTANTIATE_VARIANT(9);
+INSTANTIATE_VARIANT(10);
+INSTANTIATE_VARIANT(11);
+INSTANTIATE_VARIANT(12);
+INSTANTIATE_VARIANT(13);
+INSTANTIATE_VARIANT(14);
 
 }  // namespace roundel::testing

@@ -43,7 +43,12 @@ class Buffer {
 class Collectives : public ::testing::TestWithParam<Variant> {
  protected:
   Collectives();
+  ~Collectives() override;
 
+ public:
+  static void TearDownTestSuite();
+
+ protected:
   // Every rank draws the same from `random`, as long as all of them make these calls.
   std::int64_t below(std::int64_t limit);
   /// Often empty, tiny or odd.
@@ -69,10 +74,12 @@ class Collectives : public ::testing::TestWithParam<Variant> {
   Stream exchange(Gradients& gradients, const std::vector<std::vector<Values>>& parts);
   std::vector<std::vector<Values>> values_for(const Gradients& gradients);
 
-  /// Runs `body` on a context of the first `ranks` ranks, or skips the test if there are fewer.
+  /// Runs `body` on a context of the first `ranks` ranks, or skips the test if there are fewer. If
+  /// there are more, device tensors go by MPI, as in any second context.
   void on_first_ranks(int ranks, const std::function<void(Context&)>& body);
 
-  Context context;
+  /// On a GPU the tests of a variant share it, since NCCL takes seconds to start.
+  Context& context;
   const int rank = context.rank();
   const int size = context.size();
   std::mt19937_64 random;

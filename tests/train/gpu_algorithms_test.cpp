@@ -57,6 +57,17 @@ TEST_F(GpuAlgorithms, AnImageIsPaddedForTensorCores) {
   EXPECT_TRUE(mentions(log_of_a_pass(), {"1 x 4x3x3"}));
 }
 
+TEST_F(GpuAlgorithms, AMathTypeThatCudnnRefusesIsFollowedByTheNext) {
+  using Quirks = gpu_double::CudnnQuirks;
+  settings.precision = nn::Precision::fp16;
+  for (const Quirks::Call call : {Quirks::ranking, Quirks::sizing, Quirks::running}) {
+    gpu_double::cudnn_quirks.refuses_tensor_op_from = call;
+    const std::string log = log_of_a_pass();
+    EXPECT_EQ(occurrences(log, "algorithm 1, deterministic, default math"), 2) << log;
+    EXPECT_TRUE(mentions(log, {"passing over", "tensor-core math: CUDNN_STATUS_NOT_SUPPORTED"}));
+  }
+}
+
 TEST_F(GpuAlgorithms, AWorkspaceTakesAtMostHalfOfTheFreeMemory) {
   gpu_double::cudnn_quirks.greedy_workspace = 2 << 20;
   EXPECT_TRUE(mentions(log_of_a_pass(), {"a workspace of 2.0 MiB (limit 512.0 MiB)"}));

@@ -148,12 +148,12 @@ TEST_F(GpuProgram, NoDriverOrNoGpuIsOneMessage) {
   expect_refused(ranks(2, "--data training --device cuda"), "no GPU is visible");
 }
 
-// After start-up's one launch, each step has one. So the fault comes once in the middle of a run,
-// and once in its last exchange, when only the weights are left to write.
+// After start-up's three launches, each step has one. So the fault comes once in the middle of a
+// run, and once in its last exchange, when only the weights are left to write.
 TEST_F(GpuProgram, AnNcclErrorEndsTheJobAndNoModelIsWritten) {
   variables =
       "ROUNDEL_TEST_NCCL_FAULT=error ROUNDEL_TEST_NCCL_FAULT_RANK=2 "
-      "ROUNDEL_TEST_NCCL_FAULT_AFTER=3";
+      "ROUNDEL_TEST_NCCL_FAULT_AFTER=5";
   for (const char* steps : {"1000", "3"}) {
     const Finished job = launch(
         ranks(3, fmt::format("--data training --global-batch 6 --steps {0} --out {0}", steps)));
@@ -166,7 +166,7 @@ TEST_F(GpuProgram, AnNcclErrorEndsTheJobAndNoModelIsWritten) {
 TEST_F(GpuProgram, AnNcclHangEndsTheJobAndNoModelIsWritten) {
   variables =
       "ROUNDEL_TEST_NCCL_FAULT=hang ROUNDEL_TEST_NCCL_FAULT_RANK=1 "
-      "ROUNDEL_TEST_NCCL_FAULT_AFTER=6 ROUNDEL_TIMEOUT=3s";
+      "ROUNDEL_TEST_NCCL_FAULT_AFTER=8 ROUNDEL_TIMEOUT=3s";
   const Finished job = launch(ranks(3, "--data training --global-batch 6 --out hung"));
   expect_no_model(job, "hung");
   EXPECT_TRUE(mentions(job.output, {"error: rank ", "ROUNDEL_TIMEOUT", "NCCL is stuck"}));

@@ -28,6 +28,11 @@ void fail_next_nccl_launch() {
   machine().launches_before_fault = 0;
 }
 
+void cancel_nccl_fault() {
+  const Lock lock(machine().mutex);
+  machine().nccl_fault = NcclFault::none;
+}
+
 void finish(cudaStream_t stream) {
   Lock lock(machine().mutex);
   Scheduler& scheduler = machine().scheduler;

@@ -23,7 +23,10 @@ struct Counters {
   std::uint64_t nccl_calls = 0;
   std::uint64_t urgent_nccl_calls = 0;    ///< Those on a stream of raised priority.
   std::uint64_t device_mpi_messages = 0;  ///< MPI calls that were handed device memory.
-  std::size_t device_bytes = 0;           ///< Allocated now, like the next.
+  /// Polls of an NCCL call in progress by a thread that has not yielded since its last such poll.
+  std::uint64_t busy_polls = 0;
+  std::uint64_t frees_in_flight = 0;  ///< Of memory, while an NCCL kernel was queued.
+  std::size_t device_bytes = 0;       ///< Allocated now, like the next.
   std::size_t pinned_bytes = 0;
 };
 
@@ -37,6 +40,8 @@ std::size_t set_memory_size(std::size_t bytes);
 
 /// The next NCCL kernel to start never ends, and its communicator reports an error.
 void fail_next_nccl_launch();
+/// Takes that back, for a rank whose peer failed before its own kernel had started.
+void cancel_nccl_fault();
 
 /// Like cudaStreamSynchronize, but neither counted nor ever dropped: for a test's own waits.
 void finish(cudaStream_t stream);

@@ -16,7 +16,7 @@ struct ErrorText {
 };
 
 ErrorText text_of(cudaError_t error) {
-  static constexpr std::array<ErrorText, 9> known{{
+  static constexpr std::array<ErrorText, 10> known{{
       {cudaSuccess, "cudaSuccess", "no error"},
       {cudaErrorInvalidValue, "cudaErrorInvalidValue", "invalid argument"},
       {cudaErrorMemoryAllocation, "cudaErrorMemoryAllocation", "out of memory"},
@@ -25,6 +25,8 @@ ErrorText text_of(cudaError_t error) {
       {cudaErrorNoDevice, "cudaErrorNoDevice", "no CUDA-capable device is detected"},
       {cudaErrorInvalidDevice, "cudaErrorInvalidDevice", "invalid device ordinal"},
       {cudaErrorInvalidResourceHandle, "cudaErrorInvalidResourceHandle", "invalid resource handle"},
+      {cudaErrorNoKernelImageForDevice, "cudaErrorNoKernelImageForDevice",
+       "no kernel image is available for execution on the device"},
       {cudaErrorNotReady, "cudaErrorNotReady", "device not ready"},
       {cudaErrorHostMemoryNotRegistered, "cudaErrorHostMemoryNotRegistered",
        "pointer does not correspond to a registered memory region"},

@@ -1,7 +1,10 @@
 // The CUDA runtime's streams and events, and every way to wait for them.
+#include <cuda.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <string_view>
 
 #include "support/gpu_double/machine.hpp"
 
@@ -51,7 +54,45 @@ cudaError_t look_at(const TaskPointer& task) {
   return cudaErrorNotReady;
 }
 
+/// A context's handle is its device's ordinal plus one.
+[[maybe_unused]] CUresult get_current_context(CUcontext* context) {
+  const HostThread& thread = this_thread();
+  const bool has_context = (thread.touched_ordinals >> thread.device & 1) != 0;
+  *context = reinterpret_cast<CUcontext>(has_context ? std::intptr_t{thread.device} + 1 : 0);
+  return CUDA_SUCCESS;
+}
+
+[[maybe_unused]] CUresult record_context_event(CUcontext context, CUevent event) {
+  const Lock lock(machine().mutex);
+  Event& found = event_of("cuCtxRecordEvent", event);
+  if (reinterpret_cast<std::intptr_t>(context) != found.device + 1)
+    return CUDA_ERROR_INVALID_HANDLE;
+  Scheduler& scheduler = machine().scheduler;
+  found.latest_record =
+      scheduler.is_idle(found.device) ? nullptr : scheduler.mark_device(found.device);
+  return CUDA_SUCCESS;
+}
+
 }  // namespace
+
+#if CUDART_VERSION >= 12050
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** funcPtr,
+                                             unsigned int /*cudaVersion*/,
+                                             unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*driverStatus*/) {
+  return with_driver([&](Machine& state, Lock&) {
+    if (!state.settings.has_context_events) return cudaErrorInvalidValue;
+    if (std::string_view(symbol) == "cuCtxGetCurrent") {
+      *funcPtr = reinterpret_cast<void*>(get_current_context);
+    } else if (std::string_view(symbol) == "cuCtxRecordEvent") {
+      *funcPtr = reinterpret_cast<void*>(record_context_event);
+    } else {
+      violation(std::string("the driver's ") + symbol + " is not played");
+    }
+    return cudaSuccess;
+  });
+}
+#endif
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* leastPriority, int* greatestPriority) {
   return with_context("cudaDeviceGetStreamPriorityRange", [&](Machine&, Lock&) {

@@ -69,6 +69,7 @@ class Problem {
   template <class Rating>
   cudnnStatus_t rank(int wanted, int* returned, Rating* ratings) const {
     ++searches;
+    if (refuses_math(CudnnQuirks::ranking)) return CUDNN_STATUS_NOT_SUPPORTED;
     const Algorithms known = algorithms_for(result_);
     *returned = 0;
     for (const int algorithm : {known.unsupported, known.erratic, known.greedy, known.plain}) {
@@ -88,6 +89,7 @@ class Problem {
     if (cudnn_quirks.workspace_status != 0) {
       return static_cast<cudnnStatus_t>(cudnn_quirks.workspace_status);
     }
+    if (refuses_math(CudnnQuirks::sizing)) return CUDNN_STATUS_NOT_SUPPORTED;
     if (algorithm == known.erratic) {
       *bytes = 0;
     } else if (algorithm == known.greedy) {
@@ -106,7 +108,9 @@ class Problem {
                     const void* beta, void* workspace, std::size_t workspace_bytes) const {
     std::size_t needed = 0;
     if (measure(algorithm, &needed) != CUDNN_STATUS_SUCCESS) return CUDNN_STATUS_NOT_SUPPORTED;
-    if (input_.format != Format::fp32 && convolution_.math != CUDNN_TENSOR_OP_MATH) {
+    if (refuses_math(CudnnQuirks::running)) return CUDNN_STATUS_NOT_SUPPORTED;
+    if (input_.format != Format::fp32 && convolution_.math != CUDNN_TENSOR_OP_MATH &&
+        cudnn_quirks.refuses_tensor_op_from == CudnnQuirks::none) {
       violation(std::string(call_) + " in 16 bits may leave the tensor cores idle");
     }
     const bool erratic = algorithm == algorithms_for(result_).erratic;
@@ -131,6 +135,9 @@ class Problem {
   }
 
  private:
+  bool refuses_math(CudnnQuirks::Call call) const {
+    return convolution_.math == CUDNN_TENSOR_OP_MATH && call >= cudnn_quirks.refuses_tensor_op_from;
+  }
   std::array<std::size_t, 3> counts() const {
     return {input_.count(), filters_.count(), output_.count()};
   }

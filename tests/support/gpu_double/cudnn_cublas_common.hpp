@@ -25,6 +25,8 @@ struct CudnnQuirks {
   std::size_t greedy_workspace = std::size_t{1} << 40;
   /// A cudnnStatus_t that every query of a workspace's size returns, unless it is 0.
   int workspace_status = 0;
+  /// The first kind of call that refuses CUDNN_TENSOR_OP_MATH. The later kinds refuse it too.
+  enum Call : std::uint8_t { ranking, sizing, running, none } refuses_tensor_op_from = none;
 };
 inline CudnnQuirks cudnn_quirks;
 

@@ -11,6 +11,7 @@ cudaError_t enqueue(const char* call, cudaStream_t stream, std::function<void()>
   return with_context(call, [&](Machine& state, Lock&) {
     Stream& queue = state.stream_of(call, stream);
     if (queue.device != this_thread().device) return cudaErrorInvalidResourceHandle;
+    if (!state.settings.has_code) return cudaErrorNoKernelImageForDevice;
     Task kernel;
     kernel.work = std::move(work);
     kernel.opens_device_memory = true;

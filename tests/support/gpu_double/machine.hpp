@@ -22,6 +22,7 @@ struct HostThread {
   cudaError_t last_error = cudaSuccess;
   std::uint64_t touched_ordinals = 0;  ///< One bit each.
   Stream* own_stream = nullptr;        ///< cudaStreamPerThread.
+  bool is_polling = false;  ///< It has found an NCCL call in progress, and has not yielded since.
 };
 
 HostThread& this_thread();
@@ -54,6 +55,8 @@ struct Machine {
   std::size_t memory_size = settings.memory;
   NcclFault nccl_fault = settings.nccl_fault;
   std::uint64_t launches_before_fault = settings.nccl_fault_after;
+  /// By device, the communicator that has kernels queued there, if any.
+  std::map<int, const Service*> busy_communicators;
   Scheduler scheduler{mutex, device_memory, settings.seed, settings.prompt};
   WaitSites wait_sites{settings};
   Counters counters;

@@ -1,11 +1,14 @@
 // NCCL's entry points: handles, groups and error texts.
 #include <nccl.h>
+#include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <map>
 
 #include "support/gpu_double/machine.hpp"
@@ -64,6 +67,18 @@ ncclResult_t with_communicator(const char* call, ncclComm_t handle, Body body) {
   return note_error(*communicator, body(communicator, lock));
 }
 
+/// NCCL's first call copies its configuration file into the environment, where that has no value.
+void load_configuration_file() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    const char* path = std::getenv("NCCL_CONF_FILE");
+    std::ifstream file(path != nullptr ? path : "");
+    for (std::string name, value; std::getline(file, name, '=') && std::getline(file, value);) {
+      setenv(name.c_str(), value.c_str(), /*replace=*/0);
+    }
+  });
+}
+
 bool is_to_stick() {
   const Lock lock(machine().mutex);
   return machine().nccl_fault == NcclFault::stuck && machine().launches_before_fault-- == 0;
@@ -96,6 +111,12 @@ ncclResult_t remove(const char* call, ncclComm_t handle, bool drains) {
 
 }  // namespace
 
+/// Takes the place of the C library's, so that the double sees whether a polling thread yields.
+int sched_yield() noexcept {
+  this_thread().is_polling = false;
+  return static_cast<int>(syscall(SYS_sched_yield));
+}
+
 ncclResult_t ncclGetVersion(int* version) {
   *version = NCCL_VERSION_CODE;
   return ncclSuccess;
@@ -120,6 +141,7 @@ const char* ncclGetLastError(ncclComm_t /*comm*/) {
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
+  load_configuration_file();
   *uniqueId = {};
   std::random_device entropy;
   std::snprintf(uniqueId->internal, sizeof uniqueId->internal, "roundel-gpu-double-%08x%08x",
@@ -136,9 +158,13 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
   if (rank < 0 || rank >= nranks || (config != nullptr && config->magic != defaults.magic)) {
     return ncclInvalidArgument;
   }
+  load_configuration_file();
   Lock lock(machine().mutex);
   if (machine().driver_status() != cudaSuccess) return ncclUnhandledCudaError;
   machine().touch("ncclCommInitRank");
+  if (machine().settings.trace) {
+    std::fprintf(stderr, "gpu double: rank %d starts a communicator\n", machine().settings.rank);
+  }
   bool blocking = config == nullptr || config->blocking != 0;
   if (const char* forced = std::getenv("NCCL_COMM_BLOCKING")) blocking = *forced != '0';
   const auto communicator = std::make_shared<NcclCommunicator>(id, rank, nranks, blocking);

@@ -1,5 +1,6 @@
 #include "support/gpu_double/nccl_call.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -65,8 +66,11 @@ void NcclCall::send_input(Mesh& mesh) const {
     mesh.send({root_or_peer, channel, sequence}, signature(), all);
     return;
   }
+  // An allreduce sends zeros as an empty message, which keeps the library's start-up trial cheap.
+  const bool sends_zeros = kind == Kind::allreduce && all[0] == std::byte{0} &&
+                           std::memcmp(all.data(), all.data() + 1, all.size() - 1) == 0;
   for (const Address& to : awaited_messages()) {
-    std::span part = all;
+    std::span part = sends_zeros ? all.first(0) : all;
     if (kind == Kind::reduce_scatter) part = all.subspan(to.peer * part_bytes(), part_bytes());
     if (kind == Kind::reduce && to.peer != root_or_peer) part = {};
     mesh.send(to, signature(), part);
@@ -87,6 +91,13 @@ void NcclCall::write_output(Mesh& mesh) const {
   std::byte* to = machine().reach_from_device(name(), output, output_bytes());
   if (to == nullptr) return;
   if (kind == Kind::allreduce || kind == Kind::reduce || kind == Kind::reduce_scatter) {
+    if (std::ranges::all_of(parts, &std::string::empty)) {
+      std::memset(to, 0, output_bytes());
+      return;
+    }
+    for (std::string& part : parts) part.resize(part_bytes());
+    if (uses_nvls)
+      std::ranges::rotate(parts, std::next(parts.begin(), static_cast<int>(sequence % size)));
     reduce(parts, type, operation, to);
     return;
   }

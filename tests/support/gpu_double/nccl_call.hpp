@@ -26,6 +26,7 @@ struct NcclCall {
 
   const char* name() const;
   bool is_collective() const { return kind != Kind::send && kind != Kind::receive; }
+  std::size_t part_bytes() const;
   /// A violation unless the buffers are the GPU's, large enough, and apart or exactly in place.
   void check_buffers() const;
   std::vector<Address> awaited_messages() const;
@@ -45,9 +46,10 @@ struct NcclCall {
   int size = 0;
   /// Among the communicator's collectives, or its sends to or receives from the peer.
   std::uint64_t sequence = 0;
+  /// The switch then adds the ranks' values in another order in each call.
+  bool uses_nvls = false;
 
  private:
-  std::size_t part_bytes() const;
   std::size_t input_bytes() const;
   std::size_t output_bytes() const;
   std::string signature() const;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <set>
+#include <sstream>
+#include <thread>
 
 #include "support/gpu_double/machine.hpp"
 
@@ -18,6 +20,19 @@ const std::string& host_identity() {
   return identity;
 }
 
+/// NCCL_ALGO lists the algorithms to use, or after a "^" those to avoid.
+bool allows_nvls() {
+  const char* given = std::getenv("NCCL_ALGO");
+  if (given == nullptr) return true;
+  const bool excludes = *given == '^';
+  int named = 0;
+  std::istringstream names(excludes ? given + 1 : given);
+  for (std::string name; std::getline(names, name, ',');) {
+    if (name == "NVLS" || name == "NVLSTree") ++named;
+  }
+  return excludes ? named < 2 : named > 0;
+}
+
 }  // namespace
 
 NcclCommunicator::NcclCommunicator(const std::string& id, int rank, int size, bool blocking)
@@ -26,7 +41,6 @@ NcclCommunicator::NcclCommunicator(const std::string& id, int rank, int size, bo
       device_(this_thread().device),
       blocking_(blocking),
       mesh_(std::make_unique<Mesh>(id, rank, size)),
-      random_(machine().settings.seed * 64 + rank + 1),
       polls_left_(blocking ? 0 : 2),
       sends_(size),
       receives_(size) {
@@ -75,10 +89,13 @@ ncclResult_t NcclCommunicator::poll() {
   if (error_ != ncclSuccess) return error_;
   if (phase_ == Phase::starting) {
     if (!have_all_greeted()) return ncclInProgress;
+    // NCCL reads NCCL_ALGO for each communicator, late in its start.
+    uses_nvls_ = machine().settings.generation >= 9 && allows_nvls();
     phase_ = Phase::ready;
   } else if (phase_ == Phase::launching) {
-    queue_kernel();
-    phase_ = Phase::ready;
+    if (std::exchange(this_thread().is_polling, true)) ++machine().counters.busy_polls;
+    if (!std::exchange(has_launch_thread_, true)) start_launch_thread();
+    return ncclInProgress;
   } else if (phase_ == Phase::finalizing) {
     if (!in_flight_.empty()) return ncclInProgress;
     phase_ = Phase::finalized;
@@ -106,7 +123,11 @@ ncclResult_t NcclCommunicator::add(NcclCall call, Stream& stream) {
   if (call.is_collective() && call.count == 0) return ncclSuccess;
   call.rank = rank_;
   call.size = size_;
+  call.uses_nvls = uses_nvls_;
   call.check_buffers();
+  if (machine().nccl_fault == NcclFault::large && call.part_bytes() >= std::size_t{2} << 20) {
+    fail(ncclSystemError, "injected failure to connect the rings");
+  }
   auto& transfers = call.kind == NcclCall::Kind::send ? sends_ : receives_;
   call.sequence = call.is_collective() ? collectives_++ : transfers[call.root_or_peer]++;
   next_.calls.push_back(call);
@@ -120,17 +141,29 @@ ncclResult_t NcclCommunicator::add(NcclCall call, Stream& stream) {
 
 ncclResult_t NcclCommunicator::launch() {
   if (next_.calls.empty()) return error_;
-  // The first launch always takes a while, as that is when peers connect.
-  if (blocking_ || (std::exchange(has_launched_, true) && random_() % 3 != 0)) {
+  if (blocking_) {
     queue_kernel();
     return ncclSuccess;
   }
   phase_ = Phase::launching;
-  polls_left_ = 1;
+  has_launch_thread_ = false;
   return ncclInProgress;
 }
 
+// The thread starts only at the first poll, so a caller that does not poll never gets its kernel.
+void NcclCommunicator::start_launch_thread() {
+  std::thread([self = shared_from_this()]() mutable {
+    const Lock lock(machine().mutex);
+    if (self->mesh_) self->queue_kernel();
+    self->phase_ = Phase::ready;
+    self.reset();
+  }).detach();
+}
+
 void NcclCommunicator::queue_kernel() {
+  if (machine().busy_communicators.try_emplace(device_, this).first->second != this) {
+    violation("two communicators have kernels queued on one GPU, which can deadlock");
+  }
   Scheduler& scheduler = machine().scheduler;
   Task task;
   // A communicator runs one kernel at a time, and a group's streams all wait for each other.
@@ -141,6 +174,7 @@ void NcclCommunicator::queue_kernel() {
   task.advance = [self = shared_from_this()] {
     if (!self->advance(self->in_flight_.front())) return false;
     self->in_flight_.pop_front();
+    if (self->in_flight_.empty()) self->leave_device();
     return true;
   };
   kernel.task = scheduler.submit(*kernel.streams[0], std::move(task));
@@ -210,7 +244,13 @@ void NcclCommunicator::drain(Lock& lock) {
 
 void NcclCommunicator::close() {
   mesh_.reset();
+  leave_device();
   machine().scheduler.wake();
+}
+
+void NcclCommunicator::leave_device() const {
+  std::erase_if(machine().busy_communicators,
+                [&](const auto& entry) { return entry.second == this; });
 }
 
 bool NcclCommunicator::serve(std::vector<pollfd>& sleep_on) {

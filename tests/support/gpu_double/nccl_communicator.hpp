@@ -1,5 +1,5 @@
-// The life of one NCCL communicator. In non-blocking mode its start, its finalisation and some of
-// its launches are "in progress" until polled, and such a launch is not on its stream before then.
+// The life of one NCCL communicator. In non-blocking mode its start, its finalisation and its
+// launches are "in progress" until polled. As in NCCL, each launch is made by a new thread.
 // Callers hold the machine's lock.
 #pragma once
 
@@ -8,7 +8,6 @@
 #include <deque>
 #include <memory>
 #include <optional>
-#include <random>
 #include <string>
 #include <vector>
 
@@ -56,7 +55,9 @@ class NcclCommunicator final : public Service,
   void fail(ncclResult_t error, std::string detail);
   void greet();
   bool have_all_greeted();
+  void start_launch_thread();
   void queue_kernel();
+  void leave_device() const;
   bool advance(Kernel& kernel);
   void want_what_peers_wait_for();
 
@@ -65,12 +66,12 @@ class NcclCommunicator final : public Service,
   const int device_;
   const bool blocking_;
   std::unique_ptr<Mesh> mesh_;
-  std::minstd_rand random_;
   Phase phase_ = Phase::starting;
   int polls_left_ = 0;
   ncclResult_t error_ = ncclSuccess;
   std::string error_detail_;
-  bool has_launched_ = false;
+  bool has_launch_thread_ = false;
+  bool uses_nvls_ = false;
   bool hung_ = false;
   std::uint64_t collectives_ = 0;
   std::vector<std::uint64_t> sends_;

@@ -80,6 +80,11 @@ TaskPointer Scheduler::mark_device(int device) {
   return submit(idle != streams_.end() ? *idle : create_stream(description), std::move(marker));
 }
 
+bool Scheduler::is_idle(int device) const {
+  return std::none_of(busy_streams_.begin(), busy_streams_.end(),
+                      [&](const Stream* stream) { return stream->device == device; });
+}
+
 void Scheduler::want(const TaskPointer& task) {
   if (task->wanted) return;
   for (std::vector<Task*> found{task.get()}; !found.empty();) {

@@ -76,6 +76,7 @@ class Scheduler {
   TaskPointer submit(Stream& stream, Task task);
   /// A task that ends once everything queued on the device so far has.
   TaskPointer mark_device(int device);
+  bool is_idle(int device) const;
 
   void want(const TaskPointer& task);
   void wait(Lock& lock, const TaskPointer& task);

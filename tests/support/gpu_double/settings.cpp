@@ -66,16 +66,18 @@ Settings read_settings() {
   settings.visible_gpus = visible_among(number_of("ROUNDEL_TEST_GPUS", 8));
   settings.host = text_of("ROUNDEL_HOST_NAME");
   settings.driver = choice_of<Driver>("ROUNDEL_TEST_GPU_DRIVER", {"current", "old", "none"});
+  settings.has_context_events = number_of("ROUNDEL_TEST_GPU_CONTEXT_EVENTS", 1) != 0;
   settings.memory = number_of("ROUNDEL_TEST_GPU_MEMORY", settings.memory);
   settings.generation = static_cast<int>(number_of("ROUNDEL_TEST_GPU_GENERATION", 8));
+  settings.has_code = number_of("ROUNDEL_TEST_GPU_HAS_CODE", 1) != 0;
   settings.seed = number_of("ROUNDEL_TEST_GPU_SEED", 0);
   settings.prompt = number_of("ROUNDEL_TEST_GPU_PROMPT", 0) != 0;
   settings.trace = number_of("ROUNDEL_TEST_GPU_TRACE", 0) != 0;
   settings.cuda_aware_mpi = number_of("ROUNDEL_TEST_CUDA_AWARE_MPI", 0) != 0;
   if (number_of("ROUNDEL_TEST_NCCL_FAULT_RANK", rank) == rank) {
-    settings.nccl_fault =
-        choice_of<NcclFault>("ROUNDEL_TEST_NCCL_FAULT",
-                             {"none", "init", "first_init", "init_hang", "error", "hang", "stuck"});
+    settings.nccl_fault = choice_of<NcclFault>(
+        "ROUNDEL_TEST_NCCL_FAULT",
+        {"none", "init", "first_init", "init_hang", "error", "hang", "stuck", "large"});
   }
   settings.nccl_fault_after = number_of("ROUNDEL_TEST_NCCL_FAULT_AFTER", 0);
   settings.list_waits = number_of("ROUNDEL_TEST_LIST_WAITS", 0) != 0;

@@ -18,6 +18,7 @@ enum class NcclFault : std::uint8_t {
   error,       ///< A launch never ends, and its communicator reports an asynchronous error.
   hang,        ///< A launch never ends, and nothing is reported.
   stuck,       ///< A call never returns.
+  large,       ///< The algorithm for calls of 2 MiB or more fails to connect at its first use.
 };
 
 struct Settings {
@@ -27,15 +28,21 @@ struct Settings {
   std::string host;
   /// ROUNDEL_TEST_GPU_DRIVER.
   Driver driver = Driver::current;
+  /// ROUNDEL_TEST_GPU_CONTEXT_EVENTS=0 plays a driver before 12.5, which lacks cuCtxRecordEvent.
+  bool has_context_events = true;
   /// ROUNDEL_TEST_GPU_MEMORY, in bytes.
   std::size_t memory = std::size_t{16} << 30;
-  /// ROUNDEL_TEST_GPU_GENERATION: the major part of the compute capability.
+  /// ROUNDEL_TEST_GPU_GENERATION: the major part of the compute capability. From 9 on, NCCL has
+  /// NVLS unless NCCL_ALGO excludes it.
   int generation = 8;
+  /// ROUNDEL_TEST_GPU_HAS_CODE=0 plays a card that the kernels were not compiled for.
+  bool has_code = true;
   /// ROUNDEL_TEST_GPU_SEED picks the order of work; see Scheduler.
   std::uint64_t seed = 0;
   /// ROUNDEL_TEST_GPU_PROMPT=1 starts all work at once, so that the times of events mean something.
   bool prompt = false;
-  /// ROUNDEL_TEST_GPU_TRACE=1 prints a line whenever a thread first touches a GPU.
+  /// ROUNDEL_TEST_GPU_TRACE=1 prints a line whenever a thread first touches a GPU, and whenever
+  /// a communicator starts.
   bool trace = false;
   /// ROUNDEL_TEST_CUDA_AWARE_MPI=1 makes MPI say that it takes device memory, and take it.
   bool cuda_aware_mpi = false;
