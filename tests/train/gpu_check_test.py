@@ -41,6 +41,33 @@ class GpuCheck(unittest.TestCase):
         for name in ("shared-mpi", "all-gpus", "shared-nccl"):
             self.assertRegex(found[name], r"^passed: .*weights within .* \d+ tests passed")
 
+    def test_the_suite_starts_nccl_once_for_each_variant(self) -> None:
+        _, found = self.check(
+            "--only collectives",
+            GTEST_FILTER="*Broadcast*:*.ANan*:*.CopyMoves*:*.NoRankLeaves*",
+            ROUNDEL_TEST_GPU_TRACE="1",
+        )
+        self.assertRegex(found["collectives"], r"^passed: [2-9]\d tests")
+        # One rank has two layouts, and two of the three paths use NCCL.
+        self.assertEqual((self.folder / "log.txt").read_text().count("starts a communicator"), 4)
+
+    def test_jpeg_input_values_at_resnets_sizes_and_a_killed_rank(self) -> None:
+        status, found = self.check(
+            "--only resnet-values jpeg killed-rank",
+            ROUNDEL_TEST_RESNET_BATCH="2",
+            ROUNDEL_TEST_RESNET_LAYER="last_1x1",
+        )
+        self.assertEqual(status, 0)
+        self.assertEqual(found["resnet-values"], "passed: at batch 2: 1 tests passed")
+        self.assertRegex(found["jpeg"], "^passed: weights within")
+        self.assertRegex(found["killed-rank"], "^passed: on the path nccl .* resumed from step")
+
+    def test_overhead_is_not_applicable_to_one_gpu(self) -> None:
+        status, found = self.check("--only overhead all-gpus", ROUNDEL_TEST_GPUS="1")
+        self.assertEqual(status, 0)
+        self.assertRegex(found["overhead"], "^n/a: this host has one GPU")
+        self.assertEqual(found["all-gpus"], "n/a: this host has one GPU")
+
     def write_images(self, pairs: int) -> None:
         """Black images of one class, and white ones of another."""
         count, side = (2 * pairs).to_bytes(4, "big"), (14).to_bytes(4, "big")
@@ -92,23 +119,26 @@ class GpuCheck(unittest.TestCase):
         for peer, verdict in ((100, "met"), (110, "only with --nondeterministic"), (130, "MISSED")):
             self.assertRegex(judge_speed(ours, {"samples_per_s": {"8": peer}}, "8"), verdict + "$")
 
-    def test_the_sanitizer_is_heeded(self) -> None:
+    def path_with_a_failing_sanitizer(self) -> str:
         sanitizer = self.folder / "compute-sanitizer"
         sanitizer.write_text("#!/bin/sh\necho '========= ERROR SUMMARY: 2 errors'\nexit 99\n")
         sanitizer.chmod(0o755)
-        _, found = self.check("--only sanitizer", PATH=f"{self.folder}:{os.environ['PATH']}")
+        return f"{self.folder}:{os.environ['PATH']}"
+
+    def test_the_sanitizer_is_heeded(self) -> None:
+        _, found = self.check("--only sanitizer", PATH=self.path_with_a_failing_sanitizer())
         self.assertRegex(found["sanitizer"], "^FAILED: status 99: .* 2 errors")
 
     def test_it_goes_on_past_a_hang_and_a_failure(self) -> None:
         status, found = self.check(
-            f"--only accuracy overhead all-gpus --seconds 4 --data {self.folder}/absent",
-            ROUNDEL_TEST_GPUS="1",
+            f"--only accuracy overhead sanitizer --seconds 8 --data {self.folder}/absent",
             ROUNDEL_TEST_NCCL_FAULT="init_hang",
+            PATH=self.path_with_a_failing_sanitizer(),
         )
         self.assertEqual(status, 1)
         self.assertRegex(found["accuracy"], "^FAILED: Fashion-MNIST is not at")
-        self.assertRegex(found["overhead"], "^FAILED: (stopped after|its time ran out)")
-        self.assertEqual(found["all-gpus"], "n/a: this host has one GPU")
+        self.assertRegex(found["overhead"], "^TIMEOUT: (stopped after|its time ran out)")
+        self.assertRegex(found["sanitizer"], "^FAILED: status 99")
 
     def test_with_no_gpu_it_fails(self) -> None:
         status, found = self.check("", ROUNDEL_TEST_GPUS="0")

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
+#include <thread>
 
 #include "nn/cuda_back_end.hpp"
 #include "train/rounding.hpp"
@@ -79,6 +81,57 @@ TEST(GpuPrecision, BatchNormKeepsASmallVarianceAroundALargeMean) {
   const Outcome expected = run_reference(graph, harness.weights, samples, true, 0);
   EXPECT_LT(worst_error(graph, harness.train(samples), expected, 1), 2e-3);
 }
+
+/// One of ResNet-50's convolutions with its batch norm. The layer in front learns only through its
+/// input gradient. cuDNN has other kernels for these sizes than for the small cases.
+Case resnet_layer(const char* name, nn::Extent input, const nn::Convolution& convolution) {
+  nn::Graph graph(input);
+  const bool is_stem = input.channels == 3;
+  if (!is_stem) graph.add(nn::Convolution{input.channels, 1, 1, 0, false}, "front");
+  graph.add(convolution, "tested").add(nn::BatchNorm{}, "norm");
+  if (is_stem) graph.add(nn::Relu{}).add(nn::MaxPool{3, 2, 1});
+  return {name,
+          graph.add(nn::AdaptiveAveragePool{7}).add(nn::Flatten{}).add(nn::Linear{8}, "back")};
+}
+
+class ResNetSizes : public ::testing::TestWithParam<Case> {};
+
+// The naive reference would take minutes here, so the CPU's back end stands in for it.
+TEST_P(ResNetSizes, MatchTheCpuInEveryPrecision) {
+  const char* batch = std::getenv("ROUNDEL_TEST_RESNET_BATCH");
+  if (batch == nullptr) GTEST_SKIP() << "ROUNDEL_TEST_RESNET_BATCH is not set";
+  const nn::Graph& graph = GetParam().graph;
+  const int count = std::stoi(batch);
+  const Samples samples = random_samples(graph, count);
+  const auto train_on = [&](std::unique_ptr<nn::Kernels> kernels) {
+    return Harness(graph, count, std::move(kernels)).train(samples, {.sample_weight = 16});
+  };
+  const int threads = std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, count);
+  const Outcome expected = train_on(nn::make_cpu_kernels(threads));
+  const auto expect_within = [&](const nn::CudaSettings& settings, double unit) {
+    const Outcome actual = train_on(nn::make_cuda_kernels(settings));
+    EXPECT_NEAR(actual.loss, expected.loss, 4 * unit * expected.loss);
+    // The share of ReLUs and maxima that rounding tips goes with the unit, and the error with its
+    // root.
+    EXPECT_LT(worst_error(graph, actual, expected, 1),
+              has_switches(graph) ? 4 * std::sqrt(unit) : 24 * unit);
+  };
+  expect_within({.tf32 = false}, 0x1p-15);  // Sums of a million floats are not exact either.
+  expect_within({}, 0x1p-11);
+  expect_within({.precision = nn::Precision::fp16}, 0x1p-11);
+  if (tested_back_end_computes_in(nn::Precision::bf16)) {
+    expect_within({.precision = nn::Precision::bf16}, 0x1p-8);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    , ResNetSizes,
+    ::testing::Values(resnet_layer("stem", {3, 224, 224}, {64, 7, 2, 3, false}),
+                      resnet_layer("first_3x3", {64, 56, 56}, {64, 3, 1, 1, false}),
+                      resnet_layer("strided_3x3", {256, 28, 28}, {256, 3, 2, 1, false}),
+                      resnet_layer("shortcut", {512, 28, 28}, {1024, 1, 2, 0, false}),
+                      resnet_layer("last_1x1", {512, 7, 7}, {2048, 1, 1, 0, false})),
+    [](const auto& tested) { return tested.param.name; });
 
 }  // namespace
 }  // namespace roundel::testing

@@ -1,4 +1,4 @@
-"""The checks. Each returns a line about what it found, or raises CheckFailed."""
+"""The checks. Each returns a line about what it found, or raises why it did not pass."""
 
 import array
 import json
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from installation import cuda_roots
-from runner import CheckFailed, Runner
+from runner import CheckFailed, ProgramFailed, Runner
 from speeds import ALGORITHMS, Figures, compare, judge_speed
 
 TARGET_ACCURACY = 0.90
@@ -26,6 +26,12 @@ SHORT_RUN = (
     "--dropout 0.2 --clip-norm 5 --no-tf32 --threads 1"
 ).split()
 SPEED_BATCH = "128"  # ResNet-50 fits in 16 GB with it, in PyTorch too.
+# Kills the rank once the folder $0 has a checkpoint. The shell stays, so that mpirun notices
+# nothing and the other rank has to, as when a node is lost.
+KILL_AFTER_A_CHECKPOINT = """"$@" &
+until ls "$0"/checkpoints/step-*.safetensors >/dev/null 2>&1; do sleep 0.1; done
+kill -KILL $! && echo "the rank has been killed"
+exec sleep 3600"""
 SANITIZED_TESTS = (
     *("EveryLayer.Matches*", "Network.Keeps*", "Network.Reads*", "Optimizer.*"),
     # In TF32, bf16 and fp16.
@@ -86,6 +92,15 @@ class Checks:
         self._gpus()
         return count_passed(self._runner.run(self._installation.command("kernel_tests")))
 
+    def resnet_values(self) -> str:
+        self._gpus()
+        environment = {"ROUNDEL_TEST_RESNET_BATCH": SPEED_BATCH} | self._installation.environment
+        chosen = "--gtest_filter=ResNetSizes.*" + os.getenv("ROUNDEL_TEST_RESNET_LAYER", "")
+        output = self._runner.run(
+            [*self._installation.command("kernel_tests"), chosen], environment
+        )
+        return f"at batch {environment['ROUNDEL_TEST_RESNET_BATCH']}: {count_passed(output)}"
+
     def collectives(self) -> str:
         self._gpus()
         return self._run_suite([{}])
@@ -100,6 +115,38 @@ class Checks:
         if summary["val_accuracy"] < TARGET_ACCURACY:
             raise CheckFailed(f"{found}; the target is {TARGET_ACCURACY:.0%}")
         return found
+
+    def jpeg(self) -> str:
+        self._gpus()
+        folder = str(self._scratch / "jpeg")
+        self._runner.run([*self._installation.command("write_jpegs"), folder])
+        flags = [*SHORT_RUN, "--data", folder]
+        deviation = self._deviation([{}], flags, self._train_on_the_cpu(flags))
+        return f"weights within {deviation:.1e} of the CPU's"
+
+    def killed_rank(self) -> str:
+        if len(self._gpus()) > 1:
+            path, ranks = "nccl", ranks_on("nccl", 2)
+        else:
+            path, ranks = "mpi", [self._on_one_card() | own for own in ranks_on("mpi", 2)]
+        out = self._scratch / "killed"
+        train = [*self._installation.command("train"), "--device", "cuda", "--out", str(out)]
+        try:
+            self._runner.run_on_ranks(
+                [own | {"ROUNDEL_DEAD_AFTER": "5s"} for own in ranks],
+                [*train, *SHORT_RUN, "--steps", "1000000", "--checkpoint-every", "5"],
+                last_under=["sh", "-c", KILL_AFTER_A_CHECKPOINT, str(out)],
+            )
+        except ProgramFailed as failure:
+            if not re.search(r"has been killed\n.*error: ", failure.output, re.S):
+                raise
+        else:
+            raise CheckFailed("the job ended with status 0 though a rank was killed")
+        saved = max(int(file.stem[5:]) for file in out.glob("checkpoints/step-*.safetensors"))
+        output = self._runner.run_on_ranks(ranks, [*train, "--resume", "--steps", str(saved + 5)])
+        if not re.search(rf"resum.* step {saved}\b", output):
+            raise CheckFailed(f"the next job did not resume from step {saved}")
+        return f"on the path {path} the job ended with an error, and resumed from step {saved}"
 
     def shared_mpi(self) -> str:
         return self._train_and_run_suite([self._on_one_card() | own for own in ranks_on("mpi", 2)])
@@ -119,6 +166,8 @@ class Checks:
 
     def overhead(self) -> str:
         count = len(self._gpus())
+        if count == 1:
+            raise NotApplicable("this host has one GPU, and with one rank NCCL moves nothing")
         command = self._installation.command("allreduce_overhead")
         times = last_json(self._runner.run_on_ranks(ranks_on("nccl", count), command))
         self.figures["overhead"] = times | {"ranks": count}
@@ -126,8 +175,7 @@ class Checks:
         verdict = "met" if added < TARGET_OVERHEAD_US else "MISSED"
         return (
             f"{added:.1f} us added to ncclAllReduce's {times['nccl_us']} us for {times['bytes']} "
-            f"bytes on {count} GPU(s); the target of {TARGET_OVERHEAD_US} us is {verdict}"
-            + (" (one rank: NCCL moves nothing)" if count == 1 else "")
+            f"bytes on {count} GPUs; the target of {TARGET_OVERHEAD_US} us is {verdict}"
         )
 
     def throughput(self) -> str:
@@ -230,16 +278,24 @@ class Checks:
 
     @cached_property
     def _on_the_cpu(self) -> tuple[Trained, Trained]:
-        """The short run's start and its end."""
-        start = self._train([{}], "cpu", [*SHORT_RUN, "--steps", "0"])
-        end = self._train([{}, {}], "cpu", SHORT_RUN)
+        return self._train_on_the_cpu(SHORT_RUN)
+
+    def _train_on_the_cpu(self, flags: Sequence[str]) -> tuple[Trained, Trained]:
+        """A run's start and its end."""
+        start = self._train([{}], "cpu", [*flags, "--steps", "0"])
+        end = self._train([{}, {}], "cpu", flags)
         if not math.dist(start.weights, end.weights) > 0:
             raise CheckFailed("training on the CPU did not move the weights")
         return start, end
 
-    def _deviation(self, ranks: Ranks) -> float:
-        start, expected = self._on_the_cpu
-        found = self._train(ranks, "cuda", SHORT_RUN)
+    def _deviation(
+        self,
+        ranks: Ranks,
+        flags: Sequence[str] = SHORT_RUN,
+        on_the_cpu: tuple[Trained, Trained] | None = None,
+    ) -> float:
+        start, expected = on_the_cpu or self._on_the_cpu
+        found = self._train(ranks, "cuda", flags)
         moved = math.dist(start.weights, expected.weights)
         deviation = math.dist(found.weights, expected.weights) / moved
         if not deviation < WEIGHT_TOLERANCE:
@@ -261,15 +317,18 @@ class Check(NamedTuple):
 ALL_CHECKS = (
     Check("host", 10, Checks.host),
     Check("cpu", 10, Checks.cpu),
-    Check("kernels", 45, Checks.kernels),
-    Check("collectives", 25, Checks.collectives),
-    Check("accuracy", 30, Checks.accuracy),
+    Check("kernels", 35, Checks.kernels),
+    Check("resnet-values", 40, Checks.resnet_values),
+    Check("collectives", 15, Checks.collectives),
+    Check("accuracy", 25, Checks.accuracy),
+    Check("jpeg", 15, Checks.jpeg),
     Check("overhead", 10, Checks.overhead),
-    Check("throughput", 35, Checks.throughput),
-    Check("resnet50", 70, Checks.resnet50),
-    Check("seq2seq", 25, Checks.seq2seq),
-    Check("shared-mpi", 35, Checks.shared_mpi),
+    Check("throughput", 30, Checks.throughput),
+    Check("resnet50", 60, Checks.resnet50),
+    Check("seq2seq", 20, Checks.seq2seq),
+    Check("shared-mpi", 25, Checks.shared_mpi),
     Check("all-gpus", 55, Checks.all_gpus),
-    Check("shared-nccl", 45, Checks.shared_nccl),
-    Check("sanitizer", 65, Checks.sanitizer),
+    Check("shared-nccl", 30, Checks.shared_nccl),
+    Check("killed-rank", 25, Checks.killed_rank),
+    Check("sanitizer", 55, Checks.sanitizer),
 )

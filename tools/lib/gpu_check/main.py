@@ -13,7 +13,7 @@ from typing import NamedTuple
 from bundle import BundleError, write_bundle
 from checks import ALL_CHECKS, Check, Checks, NotApplicable
 from installation import Installation
-from runner import CheckFailed, Runner
+from runner import CheckFailed, Runner, TimedOut
 
 
 class Result(NamedTuple):
@@ -23,7 +23,7 @@ class Result(NamedTuple):
     detail: str
 
     def line(self) -> str:
-        return f"{self.verdict:6} {self.name:11} {self.seconds:5.1f} s  {self.detail}"
+        return f"{self.verdict:7} {self.name:13} {self.seconds:5.1f} s  {self.detail}"
 
 
 def run_check(check: Check, checks: Checks) -> Result:
@@ -32,6 +32,8 @@ def run_check(check: Check, checks: Checks) -> Result:
         verdict, detail = "passed", check.run(checks)
     except NotApplicable as reason:
         verdict, detail = "n/a", str(reason)
+    except TimedOut as reason:
+        verdict, detail = "TIMEOUT", f"{reason}; --only {check.name} gives it all the time"
     except CheckFailed as failure:
         verdict, detail = "FAILED", str(failure)
     except Exception as error:  # A surprise in one check must not cost the others.
@@ -60,8 +62,12 @@ def run_checks(
             report = {"checks": [result._asdict() for result in results], **checks.figures}
             (out / "report.json").write_text(json.dumps(report, indent=2) + "\n")
     failed = sum(result.verdict == "FAILED" for result in results)
-    print(f"{failed} of {len(results)} checks failed. The report and the log are in {out}")
-    return failed == 0
+    late = sum(result.verdict == "TIMEOUT" for result in results)
+    print(
+        f"{failed} of {len(results)} checks failed, and {late} ran out of time. "
+        f"The report and the log are in {out}"
+    )
+    return failed == late == 0
 
 
 def main() -> int:

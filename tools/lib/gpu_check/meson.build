@@ -10,6 +10,8 @@ list_gpus = executable(
 )
 allreduce_overhead = executable('allreduce_overhead', 'allreduce_overhead.cpp',
                                 dependencies: [roundel_dep, cuda_headers, cudart, nccl])
+write_jpegs = executable('write_jpegs', 'write_jpegs.cpp',
+                         dependencies: dependency('libjpeg', include_type: 'system'))
 
 real_programs = {
   'train': train,
@@ -17,6 +19,7 @@ real_programs = {
   'conformance': gpu_conformance,
   'list_gpus': list_gpus,
   'allreduce_overhead': allreduce_overhead,
+  'write_jpegs': write_jpegs,
   'module': gpu_trainer_module,
 }
 # To try the script itself without a GPU.
@@ -30,6 +33,7 @@ double_programs = {
   'allreduce_overhead': executable(
     'double_allreduce_overhead', objects: allreduce_overhead.extract_all_objects(recursive: false),
     dependencies: roundel_on_double_dep),
+  'write_jpegs': write_jpegs,
   'module': double_train,
 }
 

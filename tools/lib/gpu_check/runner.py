@@ -30,6 +30,20 @@ class CheckFailed(Exception):
     """Says in a line why a check failed."""
 
 
+class ProgramFailed(CheckFailed):
+    """A command ended with a status other than 0."""
+
+    def __init__(self, status: int, output: str) -> None:
+        telling = TELLING_LINE.search(output)
+        reason = telling[0].strip()[:300] if telling else "the log has its output"
+        super().__init__(f"status {status}: {reason}")
+        self.output = output
+
+
+class TimedOut(Exception):
+    """A check's time ran out. It may have hung, or only have needed more."""
+
+
 class Runner:
     def __init__(self, installation: Installation, log: Path) -> None:
         self.installation = installation
@@ -42,10 +56,10 @@ class Runner:
             print(line, file=log)
 
     def run(self, command: Sequence[str], environment: dict[str, str] | None = None) -> str:
-        """Returns what the command printed. Raises CheckFailed unless it ends well and in time."""
+        """Returns what the command printed. Raises ProgramFailed or TimedOut."""
         allowed = self.deadline - time.monotonic()
         if allowed <= 0:
-            raise CheckFailed("its time ran out")
+            raise TimedOut("its time ran out")
         self.note("$ " + shlex.join(command))
         # A file rather than a pipe, which a stray child could hold open.
         with self._log.open("ab") as log:
@@ -61,26 +75,32 @@ class Runner:
         try:
             status = process.wait(allowed)
         except subprocess.TimeoutExpired:
-            raise CheckFailed(f"stopped after {allowed:.0f} s without an end") from None
+            raise TimedOut(f"stopped after {allowed:.0f} s without an end") from None
         finally:
             _stop(process)
         output = self._log.read_bytes()[start:].decode(errors="replace")
         if status != 0:
-            telling = TELLING_LINE.search(output)
-            reason = telling[0].strip()[:300] if telling else "the log has its output"
-            raise CheckFailed(f"status {status}: {reason}")
+            raise ProgramFailed(status, output)
         return output
 
-    def run_on_ranks(self, ranks: Sequence[dict[str, str]], command: Sequence[str]) -> str:
-        """Starts one rank for each entry of `ranks`, which holds its variables."""
+    def run_on_ranks(
+        self,
+        ranks: Sequence[dict[str, str]],
+        command: Sequence[str],
+        last_under: Sequence[str] = (),
+    ) -> str:
+        """Starts one rank for each entry of `ranks`, which holds its variables.
+
+        The last rank is started through the command `last_under`.
+        """
         job = self.installation.command("mpirun")
         job += ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
         for name, value in MPI_SETTINGS.items():
             job += ["--mca", name, value]
-        for variables in ranks:
+        for number, variables in enumerate(ranks, 1):
             for name, value in {"NCCL_SOCKET_IFNAME": "lo", **variables}.items():
                 job += ["-x", f"{name}={value}"]
-            job += ["-np", "1", *command, ":"]
+            job += ["-np", "1", *(last_under if number == len(ranks) else ()), *command, ":"]
         return self.run(job[:-1])
 
 
