@@ -191,6 +191,13 @@ TEST(GpuFaults, ACallToNcclThatNeverReturnsIsReportedByTheWatchdog) {
       mentions(job.output, {"stuck for 2 s", "NCCL", "last launched #", "gradient bucket"}));
 }
 
+TEST(GpuFaults, WithoutAHandlerACallThatIsStuckInNcclThrows) {
+  const Finished job =
+      run(2, "ROUNDEL_TEST_NCCL_FAULT=stuck ROUNDEL_TEST_NCCL_FAULT_AFTER=6 ROUNDEL_DEAD_AFTER=2s");
+  EXPECT_EQ(job.status, 1) << job.output;
+  EXPECT_TRUE(mentions(job.output, {"failed: its engine has been stuck"}));
+}
+
 TEST(GpuDoctor, ShowsEachRanksGpuAndThePathAndFindsSharing) {
   const std::string doctor = from_build("ROUNDEL_TEST_DOUBLE_DOCTOR");
   const std::string sound = run_on_ranks(2, doctor, "ROUNDEL_TEST_GPUS=2").output;

@@ -6,6 +6,7 @@
 #include <array>
 #include <chrono>
 #include <cstdio>
+#include <cstdlib>
 #include <vector>
 
 #include "check.hpp"
@@ -95,6 +96,11 @@ int main() {
     roundel::Options options;
     options.device = roundel::DeviceChoice::cuda;
     options.gpu_path = roundel::GpuPath::nccl;
+    // As in train. Without a handler, each blocking call is handed to a helper thread.
+    options.on_failure = [](const roundel::Failure& failure) {
+      std::fprintf(stderr, "error: %s\n", failure.message.c_str());
+      std::_Exit(1);
+    };
     roundel::Context context(options);
     Comparison comparison(context);
     const double roundel_time = comparison.through_roundel();
