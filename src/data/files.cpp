@@ -60,7 +60,8 @@ int try_to_replace(const std::string& path, const std::string& partial,
 std::optional<FileStatus> status_by(int (*call)(const char*, FileStatus*),
                                     const std::string& path) {
   FileStatus status{};
-  if (retry(path, [&] { return call(path.c_str(), &status) == 0 ? 0 : errno; }) != 0) return {};
+  const auto inspect = [&] { return call(path.c_str(), &status) == 0 ? 0 : errno; };
+  if (retry(path, inspect, is_read_fault) != 0) return {};
   return status;
 }
 

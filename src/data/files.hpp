@@ -53,7 +53,7 @@ std::optional<FileStatus> link_status(const std::string& path);
 class InputFile {
  public:
   /// `is_fault` says which failures to open are retried. The others throw OpenError.
-  explicit InputFile(std::string path, FaultTest is_fault = is_system_fault);
+  explicit InputFile(std::string path, FaultTest is_fault = is_read_fault);
 
   const std::string& path() const { return path_; }
   /// The status and the size are those at the time of opening.

@@ -156,7 +156,7 @@ Splits splits_of_subfolders(const std::string& folder, const FolderListing& list
       others.push_back(path);
       continue;
     }
-    const FolderListing inside = list_folder(path, is_system_fault_or_missing);
+    const FolderListing inside = list_folder(path, is_read_fault_or_missing);
     Splits splits = splits_of_packed_files(path, inside);
     if (splits.empty()) splits = splits_of_tree_or_shards(path, inside);
     if (splits.empty()) unlabelled = path;
@@ -191,11 +191,11 @@ struct SplitFolder {
 };
 
 SplitFolder inspect_split_folder(Purpose purpose, std::string path) {
-  FolderListing inside = list_folder(path, is_system_fault_or_missing);
+  FolderListing inside = list_folder(path, is_read_fault_or_missing);
   // Unpacking an archive into a folder of its name doubles that name.
   if (inside.folders.size() == 1 && inside.folders[0] == name_in_folder(path)) {
     path = join_path(path, inside.folders[0]);
-    inside = list_folder(path, is_system_fault_or_missing);
+    inside = list_folder(path, is_read_fault_or_missing);
   }
   SplitFolder found{purpose, path, {}};
   for (const std::string& name : inside.folders) {
@@ -218,7 +218,7 @@ Purpose purpose_within(std::string_view name) {
 Splits splits_by_shared_classes(const std::string& folder, const FolderListing& listing) {
   const auto may_be_split = [&](const std::string& name) {
     return purpose_within(name) != for_anything &&
-           !list_folder(join_path(folder, name), is_system_fault_or_missing).folders.empty();
+           !list_folder(join_path(folder, name), is_read_fault_or_missing).folders.empty();
   };
   if (std::ranges::none_of(listing.folders, may_be_split)) return {};
   std::vector<std::string> names;
@@ -301,7 +301,7 @@ Splits splits_of(const std::string& path) {
     const auto paths = path_exists(path) ? std::vector{path} : expand_braces(path);
     return {Location{format_of_file(paths[0]), paths}, {}};
   }
-  const FolderListing listing = list_folder(path, is_system_fault_or_missing);
+  const FolderListing listing = list_folder(path, is_read_fault_or_missing);
   Splits splits = splits_of_packed_files(path, listing);
   if (splits.empty()) splits = splits_of_folders(path, listing);
   if (splits.empty()) splits = splits_of_tree_or_shards(path, listing);

@@ -50,7 +50,7 @@ class ImageSet {
 
 /// A file that is one image. Throws BadImage, or SystemError after retrying what `is_fault`
 /// accepts.
-Bytes read_image_file(const std::string& path, FaultTest is_fault = is_system_fault);
+Bytes read_image_file(const std::string& path, FaultTest is_fault = is_read_fault);
 
 /// The framing that suits a set, judged by a few of its images: thumbnails at their own size if
 /// they are small and of one size, or else photographs of `photograph_side`. Throws InputError if

@@ -28,7 +28,7 @@ class TreeImages final : public ImageSet {
  public:
   explicit TreeImages(const std::string& folder) : root_(join_path(folder, "")) {
     catalogue.source = folder;
-    const FolderListing top = list_folder(folder, is_system_fault_or_missing);
+    const FolderListing top = list_folder(folder, is_read_fault_or_missing);
     Tally left_out;
     Tally empty_classes;
     for (const std::string& name : top.files) {

@@ -25,7 +25,7 @@ bool walk_below(const std::string& folder, const std::function<bool(const std::s
                 std::vector<std::string>* broken_links, FolderIdentities above) {
   FileStatus status{};
   const auto inspect = [&] { return ::stat(folder.c_str(), &status) == 0 ? 0 : errno; };
-  if (const int code = retry(folder, inspect, is_system_fault_or_missing); code != 0) {
+  if (const int code = retry(folder, inspect, is_read_fault_or_missing); code != 0) {
     throw InputError(folder, std::generic_category().message(code));
   }
   const std::pair identity(status.st_dev, status.st_ino);
@@ -33,7 +33,7 @@ bool walk_below(const std::string& folder, const std::function<bool(const std::s
     throw InputError(folder, "is a link to a folder that holds it; remove the link");
   }
   above.push_back(identity);
-  const FolderListing listing = list_folder(folder, is_system_fault_or_missing);
+  const FolderListing listing = list_folder(folder, is_read_fault_or_missing);
   if (broken_links != nullptr) {
     for (const std::string& name : listing.broken_links) {
       broken_links->push_back(join_path(folder, name));

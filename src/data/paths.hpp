@@ -32,7 +32,7 @@ struct FolderListing {
   std::vector<std::string> folders;
   std::vector<std::string> broken_links;  ///< These are among the files too.
 };
-FolderListing list_folder(const std::string& folder, FaultTest is_fault = is_system_fault);
+FolderListing list_folder(const std::string& folder, FaultTest is_fault = is_read_fault);
 
 /// Visits the paths of the files in a folder and then of those below it, until `visit` says false.
 /// Returns whether it never did. The caller has seen the folder, so its absence is a SystemError.

@@ -39,7 +39,11 @@ bool is_system_fault(int code) {
   return std::ranges::find(faults, code) != std::end(faults);
 }
 
-bool is_system_fault_or_missing(int code) { return code == ENOENT || is_system_fault(code); }
+bool is_out_of_room(int code) { return code == ENOSPC || code == EDQUOT; }
+
+bool is_read_fault(int code) { return is_system_fault(code) || is_out_of_room(code); }
+
+bool is_read_fault_or_missing(int code) { return code == ENOENT || is_read_fault(code); }
 
 void check_retry_setting() {
   if (retry_seconds()) return;

@@ -9,8 +9,13 @@ namespace roundel::data {
 /// Whether an errno blames the system and may pass, as EIO, ESTALE, ETIMEDOUT, ENOMEM and EMFILE
 /// do. A wrong path, a missing permission and a full disk do not count.
 bool is_system_fault(int code);
+/// Whether it is ENOSPC or EDQUOT. A writer must make room rather than wait.
+bool is_out_of_room(int code);
+/// The test for readers, which accepts both kinds: a read runs out of room only if a file system's
+/// own cache does, as with FUSE.
+bool is_read_fault(int code);
 /// The same for a path that was just seen, whose absence is a fault of the system too.
-bool is_system_fault_or_missing(int code);
+bool is_read_fault_or_missing(int code);
 /// The same for a file that has been read before, so that no errno can be the input's fault.
 inline bool is_any_error(int code) { return code != 0; }
 

@@ -170,6 +170,19 @@ TEST_F(FileFaults, ALastingFailureOfAnyOperationIsASystemError) {
   }
 }
 
+TEST_F(FileFaults, AReadThatRunsOutOfRoomIsASystemError) {
+  retry_for("0");
+  const std::string tree = write_every_format()[0];
+  fault_plan = {};
+  contents_of(tree);
+  for (int number = fault_plan.seen - 1; number >= 0; --number) {
+    for (const int code : {ENOSPC, EDQUOT}) {
+      fault_plan = {number, number, code};
+      EXPECT_THROW(contents_of(tree), SystemError) << "operation " << number;
+    }
+  }
+}
+
 TEST_F(FileFaults, AStaleHandleIsOpenedAgainUnlessTheFileIsAnother) {
   const InputFile file(write_file(folder_ / "file", "abc"));
   const auto read_with_dead_handle = [&] {
