@@ -43,6 +43,7 @@ if has_trainer
   subdir('diagnosis')
   subdir('report')
   subdir('resume')
+  subdir('models')
   subdir('slurm')
   subdir('setup')
   subdir('docs')

@@ -70,6 +70,26 @@ Extent sequence_output(const Layer& layer, const std::vector<Value>& sources) {
   return {decodes ? sources[1].extent.channels / 2 : std::get<Readout>(layer).words, input.height};
 }
 
+/// The utterance for whose tokens a value has a row each, if it has such rows.
+std::optional<Utterance> utterance_of(const Value& value, const std::vector<Node>& nodes) {
+  if (value.node == Value::graph_input) return std::nullopt;
+  const Layer& layer = nodes.at(value.node).layer;
+  if (const auto* embedding = std::get_if<Embedding>(&layer)) return embedding->utterance;
+  return std::holds_alternative<Encoder>(layer) ? std::nullopt : std::optional(Utterance::answer);
+}
+
+/// A layer on sequences takes its row count from the data, so on other rows it reads past them.
+bool reads_its_own_rows(const Layer& layer, const std::vector<Value>& sources,
+                        const std::vector<Node>& nodes) {
+  if (std::holds_alternative<Embedding>(layer)) return true;
+  const bool encodes = std::holds_alternative<Encoder>(layer);
+  if (utterance_of(sources[0], nodes) != (encodes ? Utterance::question : Utterance::answer)) {
+    return false;
+  }
+  return !std::holds_alternative<Decoder>(layer) ||
+         (sources[1].node != Value::graph_input && !utterance_of(sources[1], nodes));
+}
+
 /// Users write graphs too, and a back end would divide by these or read past its memory.
 bool has_sound_fields(const Layer& layer) {
   if (const auto* dropout = std::get_if<Dropout>(&layer))
@@ -209,6 +229,11 @@ Graph& Graph::join(const Layer& layer, const std::vector<Value>& sources, const 
   const Extent output = output_of(layer, sources);
   if (std::min({output.channels, output.height, output.width}) < 1) {
     throw ShapeError(place + " would give " + describe(output));
+  }
+  if (is_on_sequences(layer) && !reads_its_own_rows(layer, sources, nodes_)) {
+    throw ShapeError(place +
+                     " has the wrong input: an Encoder reads the question, a Decoder the answer "
+                     "and an Encoder, and a Readout the answer");
   }
   Node node{layer, sources, sources.front().extent, output, static_cast<int>(nodes_.size())};
   const std::vector<Parameter> own = parameters_of(node, name);

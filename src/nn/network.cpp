@@ -46,7 +46,7 @@ Network::Network(Kernels& kernels, const Graph& graph, int capacity,
   stage_names_ = name_stages(trimmed, stages_);
   place_parameters(trimmed, gradients);
   arena_ = place_activations(kernels, stages_, used_extent_, capacity);
-  if (graph.has_sequences()) packing_.emplace(graph.input(), capacity, graph.output().channels);
+  if (graph.has_sequences()) packing_.emplace(graph, capacity);
   feeder_ = kernels.make_feeder(packing_ ? packing_->table_extent() : graph.input(), capacity);
   std::size_t most_sums = 0;
   for (const Node& node : graph.nodes()) {
@@ -117,8 +117,8 @@ DeviceBatch Network::feed(const HostBatch& batch) {
     return fed;
   }
   HostBatch tables = batch;
-  tables.data = reinterpret_cast<const std::byte*>(
-      packing_->pack(reinterpret_cast<const std::int32_t*>(batch.data), batch.samples));
+  tables.data = reinterpret_cast<const std::byte*>(packing_->pack(
+      reinterpret_cast<const std::int32_t*>(batch.data), batch.indices, batch.samples));
   DeviceBatch fed = feeder_->feed(tables);
   packing_->place(reinterpret_cast<const std::int32_t*>(fed.raw.data.address()));
   fed.labels = {packing_->targets(),

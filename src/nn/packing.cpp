@@ -1,17 +1,58 @@
 #include "nn/packing.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <stdexcept>
 #include <tuple>
 
 namespace roundel::nn {
 
-Packing::Packing(const Extent& input, int capacity, int words)
-    : length_(input.width),
-      words_(words),
+TokenLimits::TokenLimits(const Graph& graph)
+    : length_(graph.input().width), embedded_{}, predicted_(graph.output().channels) {
+  embedded_.fill(std::numeric_limits<int>::max());
+  for (const Node& node : graph.nodes()) {
+    if (const auto* embedding = std::get_if<Embedding>(&node.layer)) {
+      int& words = embedded_[static_cast<int>(embedding->utterance)];
+      words = std::min(words, embedding->words);
+    }
+  }
+}
+
+std::string TokenLimits::fault_in(const std::int32_t* sample) const {
+  for (const Utterance utterance : {Utterance::question, Utterance::answer}) {
+    const bool answers = utterance == Utterance::answer;
+    const char* name = answers ? "answer" : "question";
+    const int embedded = embedded_[static_cast<int>(utterance)];
+    const std::int32_t* begin = sample + (answers ? length_ : 0);
+    const std::int32_t* end = std::find(begin, begin + length_, padding_token);
+    if (begin == end) return fmt::format("has an empty {}", name);
+    for (const std::int32_t* token = begin; token != end; ++token) {
+      const auto beyond = [&](std::int32_t value, const char* table, int words) {
+        return fmt::format("has the token {} in its {}, but {} has {} words, numbered from 0",
+                           value, name, table, words);
+      };
+      if (answers && (*token < 0 || *token >= predicted_)) {
+        return beyond(*token, "the output layer", predicted_);
+      }
+      // To predict a token of the answer, the decoder reads the one before it.
+      const std::int32_t read = !answers ? *token : token == begin ? start_token : token[-1];
+      if (read < 0 || read >= embedded) return beyond(read, "its embedding", embedded);
+    }
+  }
+  return {};
+}
+
+Packing::Packing(const Graph& graph, int capacity)
+    : length_(graph.input().width),
+      limits_(graph),
       tables_(capacity * table_extent().count()),
       lengths_(capacity) {
+  if (graph.input() != Extent{1, 2, length_}) {
+    throw ShapeError("layers on sequences need an input of 1x2xN, not " + describe(graph.input()));
+  }
   for (PackedSequences& sequences : sequences_) sequences.first_rows.reserve(length_ + 1);
 }
 
@@ -26,10 +67,6 @@ void Packing::measure(const std::int32_t* tokens, int which) {
   for (int sample = 0; sample < samples_; ++sample) {
     const std::int32_t* begin = tokens + (2 * sample + which) * std::int64_t{length_};
     const std::int32_t* end = std::find(begin, begin + length_, padding_token);
-    const auto unknown = [&](std::int32_t token) { return token < 0 || token >= words_; };
-    if (begin == end || std::any_of(begin, end, unknown)) {
-      throw std::invalid_argument("a sequence is empty, or has a token outside the vocabulary");
-    }
     lengths_[sample] = static_cast<int>(end - begin);
   }
 }
@@ -61,7 +98,14 @@ void Packing::pack_one(const std::int32_t* tokens, int which) {
   });
 }
 
-const std::int32_t* Packing::pack(const std::int32_t* tokens, int samples) {
+const std::int32_t* Packing::pack(const std::int32_t* tokens, const std::int64_t* indices,
+                                  int samples) {
+  for (int sample = 0; sample < samples; ++sample) {
+    const std::string fault = limits_.fault_in(tokens + 2 * sample * std::int64_t{length_});
+    if (!fault.empty()) {
+      throw std::invalid_argument(fmt::format("sample {} {}", indices[sample], fault));
+    }
+  }
   samples_ = samples;
   for (const int which : {0, 1}) pack_one(tokens, which);
   return tables_.data();

@@ -7,10 +7,10 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <vector>
 
-#include "roundel/train/layers.hpp"
-#include "roundel/train/samples.hpp"
+#include "roundel/train/graph.hpp"
 
 namespace roundel::nn {
 
@@ -29,16 +29,30 @@ struct PackedSequences {
   }
 };
 
+/// The sizes of the tables that a graph indexes with a sample's tokens.
+class TokenLimits {
+ public:
+  explicit TokenLimits(const Graph& graph);
+
+  /// Says why the graph cannot read a sample, in words that follow "sample 7". Empty if it can.
+  std::string fault_in(const std::int32_t* sample) const;
+
+ private:
+  int length_;
+  std::array<int, 2> embedded_;  ///< The words of the smallest embedding of each utterance.
+  int predicted_;                ///< The words of the output layer.
+};
+
 class Packing {
  public:
-  /// `input` is the extent of a sample.
-  Packing(const Extent& input, int capacity, int words);
+  /// Throws ShapeError unless the graph's input is a question and an answer.
+  Packing(const Graph& graph, int capacity);
 
   /// The numbers of one sample's part of the tables.
   Extent table_extent() const { return {5 * length_ + 2}; }
   /// Returns the tables to feed to the back end. Throws std::invalid_argument for an empty
-  /// sequence or an unknown token.
-  const std::int32_t* pack(const std::int32_t* tokens, int samples);
+  /// sequence or an unknown token, and names its sample by the entry of `indices`.
+  const std::int32_t* pack(const std::int32_t* tokens, const std::int64_t* indices, int samples);
   /// Says where the back end has the tables.
   void place(const std::int32_t* tables);
 
@@ -60,7 +74,7 @@ class Packing {
   void pack_one(const std::int32_t* tokens, int which);
 
   int length_;
-  int words_;
+  TokenLimits limits_;
   int samples_ = 0;
   std::vector<std::int32_t> tables_;
   std::vector<int> lengths_;

@@ -43,11 +43,13 @@ std::unique_ptr<data::Dataset> open_own_data(const std::string& path, data::Spli
   if (dataset->size() == 0 || std::min({extent.channels, extent.height, extent.width}) < 1) {
     throw data::InputError(path, "the program's data set has no samples, or empty ones");
   }
-  const auto [lowest, highest] = std::ranges::minmax(dataset->labels());
-  if (lowest < 0 || highest >= data::most_classes) {
-    throw data::InputError(path,
-                           fmt::format("the program's data set has the label {}, outside 0 to {}",
-                                       lowest < 0 ? lowest : highest, data::most_classes - 1));
+  const std::vector<std::int32_t>& labels = dataset->labels();
+  const auto bad = std::ranges::find_if(
+      labels, [](std::int32_t label) { return label < 0 || label >= data::most_classes; });
+  if (bad != labels.end()) {
+    throw data::InputError(
+        path, fmt::format("sample {} of the program's data set has the label {}, outside 0 to {}",
+                          bad - labels.begin(), *bad, data::most_classes - 1));
   }
   return dataset;
 }

@@ -34,8 +34,11 @@ void adopt(Inputs& inputs, std::unique_ptr<Dialogues> training,
 
 }  // namespace
 
-Inputs open_dialogues(const Flags& flags, const StoredModel& stored) {
-  if (!flags.data) {
+Inputs open_dialogues(const Flags& flags, const ModelDescription& stored) {
+  // An evaluation needs no training data, so its validation data may stand in for that.
+  const std::optional<std::string>& path =
+      only_evaluates(flags) && !flags.data ? flags.val_data : flags.data;
+  if (!path) {
     throw data::InputError(
         "--data",
         "is needed for --model seq2seq: a folder of Cornell Movie-Dialogs files, "
@@ -51,28 +54,32 @@ Inputs open_dialogues(const Flags& flags, const StoredModel& stored) {
   inputs.classes = stored.classes > 0 ? stored.classes : flags.vocab_size.value_or(usual.classes);
   if (inputs.classes <= nn::first_word)
     throw data::InputError("--init-from", "has no room for a word");
-  if (flags.val_data && (*flags.val_data == synthetic) != (*flags.data == synthetic)) {
+  if (flags.val_data && (*flags.val_data == synthetic) != (*path == synthetic)) {
     throw data::InputError("--val-data", "must be 'synthetic' if --data is, and not otherwise");
   }
-  if (*flags.data == synthetic) {
+  if (*path == synthetic) {
     adopt(inputs, data::make_synthetic_dialogues(inputs.classes, length, data::Split::training),
           data::make_synthetic_dialogues(inputs.classes, length, data::Split::validation));
     return inputs;
   }
 
-  const auto read = [&](const std::string& path) {
+  std::optional<data::Vocabulary> saved;
+  if (!stored.vocabulary.empty()) saved.emplace(stored.vocabulary);
+  if (saved && flags.init_from) saved->start_new_run();
+  const data::ReadOptions options{flags.encoding,
+                                  saved && saved->rules() == data::TextRules::version_1};
+  const auto read = [&](const std::string& file) {
     data::Conversations found = data::read_conversations(
-        path, flags.max_conversations.value_or(std::numeric_limits<std::int64_t>::max()));
+        file, flags.max_conversations.value_or(std::numeric_limits<std::int64_t>::max()), options);
     inputs.notes.insert(inputs.notes.end(), found.notes.begin(), found.notes.end());
     return found;
   };
-  data::Conversations training = read(*flags.data);
+  data::Conversations training = read(*path);
   const data::Conversations validation =
       flags.val_data ? read(*flags.val_data)
                      : data::Conversations{training.source, hold_out(training.all), {}};
   const data::Vocabulary vocabulary =
-      stored.vocabulary.empty() ? data::Vocabulary(data::count_words(training.all), inputs.classes)
-                                : data::Vocabulary(stored.vocabulary);
+      saved ? std::move(*saved) : data::Vocabulary(data::count_words(training.all), inputs.classes);
   if (vocabulary.size() > inputs.classes) {
     throw data::InputError("--init-from", "lists more words than its weights have");
   }

@@ -6,6 +6,6 @@
 namespace roundel::train {
 
 /// Throws InputError.
-Inputs open_dialogues(const Flags& flags, const StoredModel& stored);
+Inputs open_dialogues(const Flags& flags, const ModelDescription& stored);
 
 }  // namespace roundel::train

@@ -1,20 +1,22 @@
 #include "train/inputs.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
+#include <cstring>
 
-#include "data/formats.hpp"
+#include "data/encoding.hpp"
+#include "data/paths.hpp"
 #include "roundel/train/input_error.hpp"
+#include "train/class_matching.hpp"
 #include "train/dialogue_inputs.hpp"
+#include "train/labelled_inputs.hpp"
 
 namespace roundel::train {
 namespace {
 
 using data::InputError;
-using data::Split;
 
 /// Covers every label, but of a large set only evenly spaced samples, to keep start-up short.
 std::string identity_of(const data::Dataset* dataset) {
@@ -40,149 +42,134 @@ std::string identity_of(const data::Dataset* dataset) {
                      describe(dataset->extent()), checksum(0, dataset->labels()), contents);
 }
 
-void check_labels(const data::Dataset& dataset, int classes) {
-  const auto& labels = dataset.labels();
-  const auto highest = std::max_element(labels.begin(), labels.end());
-  if (*highest < classes) return;
-  throw InputError(dataset.label_source(),
-                   fmt::format("sample {} has the label {}, but the model has {} classes, numbered "
-                               "from 0. Correct the label, or pass --num-classes {}",
-                               highest - labels.begin(), *highest, classes, *highest + 1));
-}
+/// Stands in for the data of a run that only saves the weights of --init-from.
+class BlankSample final : public data::Dataset {
+ public:
+  BlankSample(const nn::Extent& extent, nn::SampleType type)
+      : Dataset({"no data", "no data", extent, type, {0}}) {}
 
-bool model_takes(const models::Model& model, data::ImageSize size) {
-  models::ModelOptions options = model.usual;
-  options.input = {3, size.height, size.width};
-  try {
-    model.build(options);
-    return true;
-  } catch (const nn::ShapeError&) {
-    return false;
+  void read(std::int64_t /*index*/, std::byte* target) const override {
+    // As tokens these make whole sentences. Nothing computes on them.
+    const std::vector<std::int32_t> values(extent().count(), nn::unknown_token);
+    std::memcpy(target, values.data(), nn::sample_bytes(extent(), type()));
   }
+};
+
+/// Without --data or --val-data, a model is evaluated only if it could be one for Fashion-MNIST.
+bool only_exports(const Flags& flags, const ModelDescription& stored) {
+  if (!only_evaluates(flags) || flags.data || flags.val_data || !stored.input) return false;
+  return *stored.input != nn::Extent{1, 28, 28} || stored.classes < 10 ||
+         stored.type.value_or(nn::SampleType::pixel) != nn::SampleType::pixel ||
+         !stored.class_names.empty() || !data::path_exists(default_data);
 }
 
-data::Framing choose_framing(const Flags& flags, data::ImageSet& images) {
-  const int usual_side = flags.model->usual.input.height;
-  data::Framing framing = data::suggest_framing(images, usual_side);
-  if (flags.image_size) {
-    framing.size = {*flags.image_size, *flags.image_size};
-  } else if (!model_takes(*flags.model, framing.size) &&
-             model_takes(*flags.model, {usual_side, usual_side})) {
-    images.catalogue.notes.push_back(fmt::format(
-        "{}: images of {}x{} are too small for {}, so they are enlarged to {}; see --image-size",
-        images.catalogue.source, framing.size.width, framing.size.height, flags.model->name,
-        usual_side));
-    framing.size = {usual_side, usual_side};
-  }
-  return framing;
-}
-
-std::unique_ptr<data::Dataset> frame(std::unique_ptr<data::ImageSet> images,
-                                     const data::Framing& framing, Inputs& inputs) {
-  const std::vector<std::string>& notes = images->catalogue.notes;
-  inputs.notes.insert(inputs.notes.end(), notes.begin(), notes.end());
-  return data::frame_images(std::move(images), framing);
-}
-
-/// Images get the training data's size, framing and class numbers.
-std::unique_ptr<data::Dataset> open_validation(const std::string& path, Inputs& inputs) {
-  const data::Location location = data::locate(path, Split::validation);
-  if (!location.holds_images()) return data::open_arrays(location);
-  std::unique_ptr<data::ImageSet> images = data::open_images(location);
-  const data::Dataset& training = *inputs.training;
-  images->catalogue.number_classes_like(training.class_names(), training.source());
-  data::Framing own = data::suggest_framing(*images, training.extent().height);
-  own.size = {training.extent().height, training.extent().width};
-  return frame(std::move(images), inputs.framing.value_or(own), inputs);
-}
-
-/// Names say how many classes there are. Labels give only the least, as a small set may lack some.
-int count_classes(const Flags& flags, int stored_classes, Inputs& inputs) {
-  if (flags.num_classes) return *flags.num_classes;
-  const auto& labels = inputs.training->labels();
-  const auto named = static_cast<int>(inputs.training->class_names().size());
-  const int needed = std::max({*std::max_element(labels.begin(), labels.end()) + 1, named, 2});
-  if (stored_classes <= needed || (flags.init_from && named > 0)) return needed;
-  if (flags.init_from && flags.steps != 0) {
-    inputs.notes.push_back(
-        fmt::format("the labels need only {0} classes, but the model keeps the {1} of {2}; "
-                    "--num-classes {0} replaces its last layer",
-                    needed, stored_classes, *flags.init_from));
-  }
-  return stored_classes;
-}
-
-Inputs open_training(const Flags& flags, const std::string& path, int stored_classes) {
+Inputs open_no_data(const Flags& flags, const ModelDescription& stored) {
+  nn::Extent extent = stored.input.value_or(nn::Extent{});
+  if (flags.image_size) extent.height = extent.width = *flags.image_size;
+  if (flags.max_tokens) extent.width = *flags.max_tokens;
   Inputs inputs;
-  if (path == synthetic) {
-    nn::Extent extent = flags.model->usual.input;
-    if (flags.image_size) extent.height = extent.width = *flags.image_size;
-    inputs.classes = flags.num_classes.value_or(stored_classes > 1 ? stored_classes
-                                                                   : flags.model->usual.classes);
-    inputs.training = data::make_synthetic(extent, inputs.classes, Split::training);
-    return inputs;
-  }
-  if ((inputs.training = open_own_data(path, Split::training)) != nullptr) {
-    inputs.classes = count_classes(flags, stored_classes, inputs);
-    inputs.is_own = true;
-    return inputs;
-  }
-  if (!flags.data && ::access(path.c_str(), F_OK) != 0) {
-    throw InputError(path,
-                     "Fashion-MNIST is not there. Install the package dataset-fashion-mnist, or "
-                     "pass --data PATH or --data synthetic");
-  }
-  if (const data::Location location = data::locate(path, Split::training);
-      location.holds_images()) {
-    std::unique_ptr<data::ImageSet> images = data::open_images(location);
-    inputs.framing = choose_framing(flags, *images);
-    inputs.training = frame(std::move(images), *inputs.framing, inputs);
-  } else {
-    inputs.training = data::open_arrays(location);
-  }
-  inputs.classes = count_classes(flags, stored_classes, inputs);
+  inputs.training =
+      std::make_unique<BlankSample>(extent, stored.type.value_or(nn::SampleType::pixel));
+  inputs.classes = stored.classes;
+  inputs.has_no_data = true;
+  inputs.description = stored;
+  inputs.description.input = extent;
   return inputs;
 }
 
-Inputs open_labelled(const Flags& flags, int stored_classes) {
-  const std::string path = flags.data.value_or(default_data);
-  Inputs inputs = open_training(flags, path, stored_classes);
-  check_labels(*inputs.training, inputs.classes);
-  const nn::Extent extent = inputs.training->extent();
-  if (flags.image_size && (extent.height != *flags.image_size || extent.width != extent.height)) {
-    throw InputError("--image-size",
-                     fmt::format("is {}, but the samples of {} are {} and are not resized",
-                                 *flags.image_size, inputs.training->source(), describe(extent)));
+/// Describes a model that is trained on these inputs.
+ModelDescription describe_trained(const Flags& flags, const Inputs& inputs) {
+  const data::Dataset& dataset = *inputs.training;
+  ModelDescription description{
+      .classes = inputs.classes,
+      .name = flags.model->name,
+      .input = dataset.extent(),
+      .type = dataset.type(),
+      .style = inputs.framing ? inputs.framing->style : data::Framing::Style::thumbnail,
+      .class_names = dataset.class_names(),
+      .hidden_size = flags.hidden_size.value_or(flags.model->usual.hidden_size),
+      .vocabulary = inputs.vocabulary};
+  if (std::ssize(description.class_names) > inputs.classes) {
+    description.class_names.resize(inputs.classes);
   }
+  return description;
+}
 
-  const std::string validation_path = flags.val_data.value_or(path);
-  if (validation_path == synthetic) {
-    inputs.validation = data::make_synthetic(extent, inputs.classes, Split::validation);
-  } else {
-    inputs.validation = open_own_data(validation_path, Split::validation);
-    if (!inputs.validation &&
-        (flags.val_data || (!inputs.is_own && data::has_validation_split(path)))) {
-      inputs.validation = open_validation(validation_path, inputs);
-    }
-    if (!inputs.validation) return inputs;
-    if (inputs.validation->extent() != extent) {
-      throw InputError(inputs.validation->source(),
-                       fmt::format("its samples are {}, but those of {} are {}",
-                                   describe(inputs.validation->extent()), inputs.training->source(),
-                                   describe(extent)));
-    }
-    check_labels(*inputs.validation, inputs.classes);
+/// Evaluating does not change a model, so the data adds only what the saved model does not say.
+void keep_stored(const Flags& flags, const ModelDescription& stored, ModelDescription& saved) {
+  if (stored.input && !flags.image_size && !flags.max_tokens) saved.input = stored.input;
+  if (stored.type) saved.type = stored.type;
+  if (stored.style) saved.style = stored.style;
+  if (!stored.class_names.empty()) saved.class_names = stored.class_names;
+  if (!stored.vocabulary.empty()) saved.vocabulary = stored.vocabulary;
+}
+
+/// Arrays are taken as they are, so they may differ from what the saved model was trained on.
+void compare_input(const Flags& flags, const ModelDescription& stored, Inputs& inputs) {
+  const ModelDescription& given = inputs.description;
+  if (!flags.data && !flags.val_data && stored.input &&
+      stored.input->channels != inputs.training->extent().channels &&
+      stored.input->count() != inputs.training->extent().count()) {
+    throw InputError("--data", fmt::format("is needed: {} was trained on {}, not on Fashion-MNIST",
+                                           flags.init_from.value_or(""), describe_input(stored)));
   }
-  return inputs;
+  const bool is_resized = flags.image_size || flags.max_tokens;
+  if (!stored.input || ((is_resized || given.input == stored.input) &&
+                        (!stored.type || given.type == stored.type))) {
+    return;
+  }
+  inputs.notes.push_back(fmt::format("{} was trained on {}, but {} gives {}",
+                                     flags.init_from.value_or(""), describe_input(stored),
+                                     inputs.training->source(), describe_input(given)));
+}
+
+/// A resumed run must have the same samples and labels, but their names may have changed or gone.
+void compare_resumed_names(const ModelDescription& stored, Inputs& inputs) {
+  ClassNames& names = inputs.description.class_names;
+  if (names.empty()) names = stored.class_names;
+  if (stored.class_names.empty() || names.size() != stored.class_names.size()) return;
+  const std::vector<int> matches = match_classes(names, stored.class_names);
+  for (int label = 0; label < std::ssize(matches); ++label) {
+    if (matches[label] == label) continue;
+    inputs.notes.push_back(fmt::format("the classes were {} and are now called {}",
+                                       list_classes(stored.class_names), list_classes(names)));
+    return;
+  }
 }
 
 }  // namespace
 
-Inputs open_inputs(const Flags& flags, const StoredModel& stored) {
-  Inputs inputs = flags.model->reads_dialogues() ? open_dialogues(flags, stored)
-                                                 : open_labelled(flags, stored.classes);
+Inputs open_inputs(const Flags& flags, const ModelDescription& stored) {
+  data::check_encoding(flags.encoding);
+  const bool evaluates = only_evaluates(flags);
+  if (evaluates && flags.num_classes.value_or(stored.classes) != stored.classes) {
+    throw InputError(
+        "--num-classes",
+        fmt::format("is {}, but {} has {} classes, and --steps 0 would score and save "
+                    "an untrained last layer. Leave it out, or train",
+                    flags.num_classes.value_or(0), flags.init_from.value_or(""), stored.classes));
+  }
+  if (only_exports(flags, stored)) return open_no_data(flags, stored);
+  Inputs inputs =
+      flags.model->reads_dialogues() ? open_dialogues(flags, stored) : open_labelled(flags, stored);
   inputs.training_identity = identity_of(inputs.training.get());
   inputs.validation_identity = identity_of(inputs.validation.get());
+  inputs.description = describe_trained(flags, inputs);
+  if (flags.init_from) compare_input(flags, stored, inputs);
+  if (!flags.init_from) compare_resumed_names(stored, inputs);
+  if (evaluates) keep_stored(flags, stored, inputs.description);
+  if (evaluates && !inputs.validation) {
+    inputs.notes.push_back(fmt::format(
+        "{} has no validation part, so nothing is evaluated. To score it, pass it as --val-data",
+        inputs.training->source()));
+  }
+  return inputs;
+}
+
+Inputs open_built_in_training_data(const Flags& flags) {
+  Inputs inputs = open_labelled_for_training_alone(flags);
+  inputs.training_identity = identity_of(inputs.training.get());
+  inputs.description = describe_trained(flags, inputs);
   return inputs;
 }
 

@@ -1,4 +1,4 @@
-// Opens the data that the flags name, and checks that its parts fit each other.
+// Opens the data that the flags name, and checks that its parts fit each other and any saved model.
 #pragma once
 
 #include <memory>
@@ -10,19 +10,25 @@
 #include "data/dataset.hpp"
 #include "data/framing.hpp"
 #include "train/flags.hpp"
-#include "train/stored_model.hpp"
+#include "train/model_description.hpp"
 
 namespace roundel::train {
 
 /// The value of --data that names no file.
 inline constexpr std::string_view synthetic = "synthetic";
 
+/// Whether the run scores and saves the weights of --init-from as they are.
+inline bool only_evaluates(const Flags& flags) { return flags.init_from && flags.steps == 0; }
+
 struct Inputs {
   std::unique_ptr<data::Dataset> training;
   std::unique_ptr<data::Dataset> validation;  ///< May be null.
   int classes = 0;
   bool is_own = false;  ///< The program's own reader opened the training data.
+  /// The run only saves the weights of --init-from. `training` then holds one blank sample.
+  bool has_no_data = false;
   std::optional<data::Framing> framing = {};  ///< Of training images that are decoded.
+  ModelDescription description = {};          ///< Of the model that the run will save.
   std::vector<std::string> notes = {};        ///< For one rank to print.
   /// What tells these data sets from others, wherever they are stored. Checkpoints hold the text.
   std::string training_identity, validation_identity;
@@ -33,7 +39,12 @@ struct Inputs {
   double unigram_perplexity = 0;  ///< On the validation data, if there is any.
 };
 
-/// Throws InputError.
-Inputs open_inputs(const Flags& flags, const StoredModel& stored = {});
+/// `stored` describes the weights that the run starts from: those of --init-from if that flag is
+/// set, and otherwise those of the checkpoint that it resumes. Throws InputError.
+Inputs open_inputs(const Flags& flags, const ModelDescription& stored = {});
+
+/// Opens labelled training data alone. It does not ask the program's own reader, which expects to
+/// be called on every rank. Throws InputError.
+Inputs open_built_in_training_data(const Flags& flags);
 
 }  // namespace roundel::train

@@ -89,6 +89,10 @@ roundel_train = static_library(
     'learning_check.cpp',
     'memory_check.cpp',
     'output_files.cpp',
+    'class_matching.cpp',
+    'initial_weights.cpp',
+    'labelled_inputs.cpp',
+    'sample_checks.cpp',
   ),
   # Nothing here is hot, and CLI11 and JSON are slow to optimise.
   override_options: light_optimization,

@@ -1,4 +1,4 @@
-// What a model file says about itself beyond its weights, so that it can be used on its own.
+// What a file of weights says about its model, so that the file can be used on its own.
 #pragma once
 
 #include <optional>
@@ -12,20 +12,30 @@
 
 namespace roundel::train {
 
-struct Inputs;
-
+/// A field is zero or empty where it is unknown, as in a file that another program wrote.
 struct ModelDescription {
-  std::string model;
-  nn::Extent input;
-  nn::SampleType type = nn::SampleType::photo;
-  data::Framing::Style style = data::Framing::Style::photograph;
+  int classes = 0;        ///< The model's outputs. Those of a model of dialogues are its words.
+  std::string name = {};  ///< As for --model.
+  std::optional<nn::Extent> input = {};
+  std::optional<nn::SampleType> type = {};
+  std::optional<data::Framing::Style> style = {};
   std::vector<std::string> class_names = {};  ///< May be fewer than the classes.
+
+  // Only a model of dialogues has these.
+  int hidden_size = 0;
+  std::string vocabulary = {};
 };
 
-/// The metadata for a model that was trained on `inputs`.
-data::Metadata describe_model(std::string_view model, const Inputs& inputs);
+/// The entries for a safetensors file's metadata. docs/predict.md lists them.
+data::Metadata to_metadata(const ModelDescription& description);
 
-/// None for a file from elsewhere. Throws InputError.
-std::optional<ModelDescription> read_description(const data::SafetensorsFile& file);
+/// `path` is the file that the metadata came from. Throws InputError.
+ModelDescription read_description(const data::Metadata& metadata, const std::string& path);
+
+/// Parses the form "3x224x224". Returns nothing for any other text.
+std::optional<nn::Extent> parse_extent(std::string_view text);
+
+/// Such as "3x64x64 photographs". The description must have an input.
+std::string describe_input(const ModelDescription& description);
 
 }  // namespace roundel::train

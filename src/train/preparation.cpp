@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <cstdio>
 #include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <set>
 
 #include "nn/cuda_back_end.hpp"
 #include "roundel/train/input_error.hpp"
@@ -13,47 +13,41 @@
 #include "train/console.hpp"
 #include "train/earlier_run.hpp"
 #include "train/file_deadline.hpp"
-#include "train/model_description.hpp"
+#include "train/initial_weights.hpp"
 #include "train/resumption.hpp"
+#include "train/sample_checks.hpp"
+#include "train/stored_model.hpp"
 #include "train/thread_count.hpp"
-#include "train/weights_file.hpp"
 
 namespace roundel::train {
 namespace {
 
 /// Flags that are legal but may not do what their user expects.
 void print_notes(const Context& context, const Flags& flags, const PreparedRun& run) {
-  for (const std::string& note : run.inputs.notes) warn(context, note);
+  std::set<std::string> printed;  // One data set may serve for both training and validation.
+  for (const std::string& note : run.inputs.notes) {
+    if (printed.insert(note).second) warn(context, note);
+  }
   for (const std::string& note : run.settings.notes) warn(context, note);
   if (flags.momentum && nn::is_adam(run.settings.optimizer.kind)) {
-    context.log(LogLevel::warning, fmt::format("--momentum has no effect with --optimizer {}",
-                                               name_of(run.settings.optimizer.kind)));
+    warn(context, fmt::format("--momentum has no effect with --optimizer {}",
+                              name_of(run.settings.optimizer.kind)));
   }
   if (flags.powersgd_rank && run.settings.exchange.compression != Compression::powersgd) {
-    context.log(LogLevel::warning, "--powersgd-rank has no effect without --compress powersgd");
+    warn(context, "--powersgd-rank has no effect without --compress powersgd");
   }
   if (context.gpu() < 0 && run.settings.graph.has_sequences() &&
       run.settings.precision != nn::Precision::fp32) {
-    context.log(LogLevel::warning,
-                "on the CPU, layers on sequences compute in fp32 whatever --dtype says");
-  }
-  const std::vector<std::int32_t>& labels = run.inputs.training->labels();
-  if (const int labelled = *std::max_element(labels.begin(), labels.end()) + 1;
-      flags.init_from && !flags.num_classes && run.settings.steps > 0 &&
-      !run.settings.graph.has_sequences() && labelled < run.inputs.classes) {
-    context.log(LogLevel::warning,
-                fmt::format("the labels reach only {} of the {} classes of --init-from, whose last "
-                            "layer is kept. --num-classes {} would replace it",
-                            labelled, run.inputs.classes, std::max(labelled, 2)));
+    warn(context, "on the CPU, layers on sequences compute in fp32 whatever --dtype says");
   }
   // OpenMP reads this variable when it is loaded, which is too early for us to set it.
   if (run.threads > std::max(context.core_share(), 1.0) &&
       std::getenv("OMP_WAIT_POLICY") == nullptr) {
-    context.log(LogLevel::warning,
-                fmt::format("--threads {} is more than this rank's share of the cores, {:.2g}, and "
-                            "idle threads spin. Use fewer, give the ranks more cores (mpirun "
-                            "--bind-to none), or set OMP_WAIT_POLICY=passive",
-                            run.threads, context.core_share()));
+    warn(context,
+         fmt::format("--threads {} is more than this rank's share of the cores, {:.2g}, and "
+                     "idle threads spin. Use fewer, give the ranks more cores (mpirun "
+                     "--bind-to none), or set OMP_WAIT_POLICY=passive",
+                     run.threads, context.core_share()));
   }
 }
 
@@ -89,18 +83,14 @@ std::unique_ptr<nn::Kernels> make_kernels(Context& context, const Flags& flags,
   }
 }
 
-std::vector<float> first_weights(const Flags& flags, const Settings& settings) {
-  if (!flags.init_from) return settings.graph.initial_weights(settings.seed);
-  const std::string& path = *flags.init_from;
-  if (is_checkpoint(path)) CheckpointFile(path).verify();
-  const int stored = stored_classes(path, *flags.model);
-  const int classes = settings.graph.output().channels;
-  if (stored == classes || settings.graph.has_sequences())
-    return load_weights(path, settings.graph);
-  std::vector<float> weights = load_weights_but_head(path, settings.graph, settings.seed);
-  fmt::print("{} has {} classes and this run has {}, so the last layer is replaced by a new one\n",
-             path, stored, classes);
-  return weights;
+/// The model and the sizes of a model of dialogues come from the file unless a flag gives them.
+void adopt_stored_model(const ModelDescription& stored, Flags& flags) {
+  if (!flags.model_given) flags.model = &offered_model(stored.name, "--init-from");
+  if (!flags.model->reads_dialogues()) return;
+  if (!flags.hidden_size) flags.hidden_size = stored.hidden_size;
+  if (!flags.max_tokens && stored.input) {
+    flags.max_tokens = std::clamp(stored.input->width, 2, most_tokens);
+  }
 }
 
 /// The stages of prepare(), and what they hand on to each other.
@@ -114,6 +104,7 @@ class Preparation {
     resolve();
     compare_ranks();
     compare_with_earlier_run();
+    check_data();
     run_.threads = flags_.threads.value_or(default_threads(context_));
     run_.tf32 = context_.gpu() >= 0 && !flags_.no_tf32;
     run_.nondeterministic = flags_.nondeterministic;
@@ -121,8 +112,8 @@ class Preparation {
     on_root([&] {
       run_.deadline = find_deadline(flags_.time_limit, warn_);
       const CheckpointFile* saved = checkpoint();
-      run_.initial_values = saved != nullptr ? read_values(*saved, run_.settings)
-                                             : InitialValues{first_weights(flags_, run_.settings)};
+      run_.initial_values =
+          saved != nullptr ? read_values(*saved, run_.settings) : InitialValues{first_weights()};
       open_outputs();
       print_notes(context_, given_, run_);
     });
@@ -153,36 +144,66 @@ class Preparation {
     if (resuming_) run_.start = decode_run_state(saved);
   }
 
-  StoredModel share_stored_model() {
-    StoredModel stored;
+  /// Describes the weights that the run starts from, if there are any. Only rank 0 reads the file.
+  ModelDescription share_stored_model() {
+    std::string encoded;
     on_root([&] {
-      if (resuming_) {
-        stored = {.classes = saved_classes(run_.start), .vocabulary = run_.start.vocabulary};
+      ModelDescription stored;
+      if (const CheckpointFile* saved = checkpoint()) {
+        stored = read_description(saved->metadata(), saved->path());
+        stored.classes = saved_classes(run_.start);
+        stored.vocabulary = run_.start.vocabulary;
       } else if (given_.init_from) {
-        stored = inspect_model(*given_.init_from, *given_.model);
+        const CallDeadline deadline = file_deadline("at start-up for --init-from to be read");
+        stored_ = open_stored_model(*given_.init_from, given_.model_given ? given_.model : nullptr);
+        stored = stored_->description;
       }
+      encoded = nlohmann::json(to_metadata(stored)).dump();
     });
-    std::array sizes{stored.classes, stored.hidden_size};
-    context_.broadcast(sizes, 0, "stored sizes");
-    return {sizes[0], sizes[1], 0, context_.broadcast_bytes(stored.vocabulary, 0, "vocabulary")};
+    const auto shared = nlohmann::json::parse(context_.broadcast_bytes(encoded, 0, "stored model"));
+    return read_description(shared.get<data::Metadata>(), "rank 0's model");
   }
 
   void resolve() {
-    const StoredModel stored = share_stored_model();
-    if (!flags_.hidden_size && stored.hidden_size > 0) flags_.hidden_size = stored.hidden_size;
+    const ModelDescription stored = share_stored_model();
     on_all_ranks(&context_, [&] {
       std::optional<std::int64_t> global_batch;
       if (resuming_) {
         flags_ = inherit_flags(given_, run_.start);
+        flags_.init_from.reset();
         global_batch = saved_global_batch(run_.start);
+      } else if (stored.classes > 0) {
+        adopt_stored_model(stored, flags_);
       }
       const CallDeadline deadline =
           file_deadline("at start-up for the data to be opened and indexed");
       run_.inputs = open_inputs(flags_, stored);
       run_.settings = resolve_settings(flags_, run_.inputs, context_.size(), global_batch);
-      run_.description = describe_model(run_.settings.model, run_.inputs);
+      run_.description = to_metadata(run_.inputs.description);
       record_settings(run_.start, flags_, run_.settings, run_.inputs);
     });
+  }
+
+  void check_data() {
+    on_all_ranks(&context_, [&] {
+      const CallDeadline deadline = file_deadline("at start-up for the samples to be checked");
+      for (const auto* dataset : {run_.inputs.training.get(), run_.inputs.validation.get()}) {
+        if (dataset == nullptr || run_.inputs.has_no_data) continue;
+        check_samples(*dataset, run_.settings, context_.rank(), context_.size());
+      }
+    });
+  }
+
+  std::vector<float> first_weights() const {
+    if (!stored_) return run_.settings.graph.initial_weights(run_.settings.seed);
+    const CallDeadline deadline = file_deadline("at start-up for --init-from to be read");
+    InitialWeights weights = load_initial_weights(*stored_, run_.inputs.description, run_.settings);
+    for (const std::string& warning : stored_->warnings) warn_(warning);
+    const ModelDescription& stored = stored_->description;
+    print_line((stored_->choice.empty() ? "using " + stored_->path : stored_->choice) + ": " +
+               stored.name + (stored.input ? " for " + describe_input(stored) : ""));
+    if (!weights.head_report.empty()) print_line(weights.head_report);
+    return std::move(weights.values);
   }
 
   void compare_ranks() {
@@ -202,9 +223,9 @@ class Preparation {
       }
       if (earlier_->has_finished(run_.settings)) {
         finished = 1;
-        fmt::print("the run in {} has already finished; a larger {} extends it\n",
-                   earlier_->folder.path(),
-                   flags_.patience ? "--steps, --epochs or --patience" : "--steps or --epochs");
+        print_line(fmt::format(
+            "the run in {} has already finished; a larger {} extends it", earlier_->folder.path(),
+            flags_.patience ? "--steps, --epochs or --patience" : "--steps or --epochs"));
       } else if (const CheckpointFile* saved = checkpoint()) {
         for (const std::string& change : changes) warn_(change);
         warn_of_refitting(saved->state());
@@ -240,7 +261,7 @@ class Preparation {
       warn_(warning);
     }
     if (flags_.resume && !resuming_) {
-      fmt::print("{} holds no checkpoint, so the run starts afresh\n", claimed.folder.path());
+      print_line(claimed.folder.path() + " holds no checkpoint, so the run starts afresh");
     }
     MetricsLog metrics = claimed.folder.begin(run_.start);
     claimed.checkpoints.clear_debris();
@@ -256,6 +277,7 @@ class Preparation {
     warn(context, message);
   };
   std::optional<EarlierRun> earlier_;
+  std::optional<StoredModel> stored_;  ///< Of --init-from, on rank 0.
   bool resuming_ = false;
   PreparedRun run_;
 };

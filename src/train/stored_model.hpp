@@ -1,26 +1,32 @@
-// What the weights that a run starts from decide about its model and its data.
+// The one loader of saved models, which --init-from, `roundel predict` and `roundel chat` share.
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "models/models.hpp"
+#include "train/model_description.hpp"
 
 namespace roundel::train {
 
-/// The key of the vocabulary in a model file's metadata.
-inline constexpr const char* vocabulary_key = "roundel.vocabulary";
-
-/// Zeros and empty for a run that starts afresh.
 struct StoredModel {
-  int classes = 0;
-
-  // Of a model of dialogues.
-  int hidden_size = 0;
-  int max_tokens = 0;
-  std::string vocabulary = {};  ///< Empty if the file is from elsewhere.
+  std::string path;  ///< The file of weights. load_weights() reads it.
+  const models::Model* model = nullptr;
+  /// It always has the name, the classes and any hidden size. What the file does not state of those
+  /// is taken from its tensors.
+  ModelDescription description;
+  bool is_checkpoint = false;
+  /// If a folder was given, a sentence that says which of its files was taken.
+  std::string choice;
+  std::vector<std::string> warnings;
 };
 
-/// Of a model file or a checkpoint. Throws InputError.
-StoredModel inspect_model(const std::string& path, const models::Model& model);
+/// Opens a model file, a checkpoint, a state dict from PyTorch, or a run's folder. A finished run
+/// gives its model.safetensors, and any other its newest checkpoint. `asked` is the model that a
+/// flag names, or null. Throws InputError.
+StoredModel open_stored_model(const std::string& path, const models::Model* asked);
+
+/// Throws InputError about `subject` if this program has no model of that name.
+const models::Model& offered_model(const std::string& name, const std::string& subject);
 
 }  // namespace roundel::train

@@ -250,6 +250,24 @@ TEST(Network, RefusesTokensThatItCannotRead) {
   }
 }
 
+TEST(Network, ChecksTokensAgainstTheEmbeddingAndNamesTheSample) {
+  Graph graph({1, 2, 2});
+  const Value input = graph.tip();
+  const Value question = graph.add(Embedding{Utterance::question, 5, 3}, "source").tip();
+  const Value state = graph.add(Encoder{3}, "encoder").tip();
+  const Value answer = graph.from(input).add(Embedding{Utterance::answer, 9, 3}, "target").tip();
+  EXPECT_THROW(graph.join(Decoder{}, {question, state}), ShapeError);
+  EXPECT_THROW(graph.join(Readout{9}, {state}), ShapeError);
+  graph.join(Decoder{}, {answer, state}, "decoder").add(Readout{9}, "output");
+  Harness harness(graph, 1);
+  try {
+    harness.train({{4, 5, 4, 8}, {0}, {77}});
+    ADD_FAILURE() << "the embedding has no row 5";
+  } catch (const std::invalid_argument& error) {
+    EXPECT_TRUE(std::string(error.what()).starts_with("sample 77 has the token 5")) << error.what();
+  }
+}
+
 TEST(Graph, RefusesWhatDoesNotFitTogether) {
   Graph graph({3, 4, 4});
   const Value input = graph.tip();

@@ -194,10 +194,31 @@ TEST_F(Program, AFailureOnOneRankAbortsTheJobWithItsMessageFirst) {
   write_file(folder / "blocked/model.safetensors.partial/obstacle", "");
   const Finished result = launch(ranks(3, "--data training --steps 1 --out blocked"));
   EXPECT_EQ(result.status, 1);
-  ASSERT_EQ(occurrences(result.output, "error: rank 0: blocked/model.safetensors: cannot write"), 1)
-      << result.output;
-  EXPECT_EQ(result.output.find("error: "), result.output.find("error: rank 0")) << result.output;
+  const std::string message =
+      "error: the results were not written: blocked/model.safetensors: cannot write";
+  ASSERT_EQ(occurrences(result.output, message), 1) << result.output;
+  EXPECT_EQ(result.output.find("error: "), result.output.find(message)) << result.output;
   EXPECT_FALSE(std::filesystem::exists(folder / "blocked/summary.json"));
+}
+
+TEST(WeightsFile, TakesTheNamesAndShapesOfTimmsDenseLayers) {
+  const models::Model model{"dense", [](const models::ModelOptions& options) {
+                              return nn::Graph({2})
+                                  .add(nn::Linear{1}, "classifier.0")
+                                  .add(nn::Linear{options.classes}, "classifier.6");
+                            }};
+  const TemporaryFolder folder;
+  const std::vector<float> values{1, 2, 3, 4, 5, 6, 7};
+  data::write_safetensors(folder / "timm",
+                          {{"pre_logits.fc1.weight", "F32", {1, 2, 1, 1}},
+                           {"pre_logits.fc1.bias", "F32", {1}},
+                           {"head.fc.weight", "F32", {2, 1}},
+                           {"head.fc.bias", "F32", {2}}},
+                          bytes_of(values));
+  const data::SafetensorsFile file(folder / "timm");
+  EXPECT_EQ(train::first_missing(file, model.build(model.usual)), nullptr);
+  EXPECT_EQ(train::stored_size(file, model, model.usual, &models::ModelOptions::classes, 100), 2);
+  EXPECT_EQ(train::load_weights(file.path(), model.build({{}, 2})), values);
 }
 
 }  // namespace

@@ -126,7 +126,8 @@ class Steps(Scenario):
     def test_another_class_count_replaces_the_head(self):
         first = self.run_of(1, f"{self.recipe} --steps 3")
         model = first.path / "model.safetensors"
-        second = self.run_of(2, f"{self.recipe} --steps 0 --init-from {model} --num-classes 7")
+        flags = f"--steps 1 --lr 0 --init-from {model} --num-classes 7"
+        second = self.run_of(2, f"{self.recipe} {flags}")
         self.assertIn(
             "has 4 classes and this run has 7, so the last layer is replaced", self.output
         )

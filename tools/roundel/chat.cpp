@@ -3,51 +3,64 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
+#include <utility>
 
-#include "data/paths.hpp"
+#include "data/encoding.hpp"
+#include "data/printable.hpp"
 #include "data/text_file.hpp"
 #include "data/vocabulary.hpp"
 #include "data/words.hpp"
 #include "nn/network.hpp"
 #include "nn/random.hpp"
 #include "roundel/train/input_error.hpp"
+#include "train/flags.hpp"
 #include "train/stored_model.hpp"
 #include "train/weights_file.hpp"
 
 namespace roundel::tool {
 namespace {
 
-const models::Model& seq2seq() { return *models::find_model("seq2seq"); }
-
-train::StoredModel describe_talker(const std::string& path) {
-  train::StoredModel stored = train::inspect_model(path, seq2seq());
-  const int words = data::Vocabulary(stored.vocabulary).size();
-  if (words <= nn::first_word || words > stored.classes) {
+train::StoredModel open_talker(const std::string& path) {
+  train::StoredModel stored = train::open_stored_model(path, nullptr);
+  if (!stored.model->reads_dialogues()) {
+    throw data::InputError(stored.path, "holds the model " + stored.model->name +
+                                            ", which classifies images. Use roundel predict");
+  }
+  const int words = data::Vocabulary(stored.description.vocabulary).size();
+  if (words <= nn::first_word || words > stored.description.classes) {
     throw data::InputError(
-        path,
+        stored.path,
         "has no vocabulary that fits its weights. train saves one, except with synthetic data");
   }
   return stored;
 }
 
+nn::Graph build_talker(const train::StoredModel& stored) {
+  const train::ModelDescription& description = stored.description;
+  const int tokens = description.input.value_or(stored.model->usual.input).width;
+  return stored.model->build({{1, 2, std::clamp(tokens, 2, train::most_tokens)},
+                              description.classes,
+                              0,
+                              description.hidden_size});
+}
+
 class Talker {
  public:
-  Talker(const std::string& path, const ChatArguments& arguments)
+  Talker(const train::StoredModel& stored, const ChatArguments& arguments)
       : arguments_(arguments),
-        stored_(describe_talker(path)),
-        vocabulary_(stored_.vocabulary),
-        graph_(
-            seq2seq().build({{1, 2, stored_.max_tokens}, stored_.classes, 0, stored_.hidden_size})),
+        vocabulary_(stored.description.vocabulary),
+        graph_(build_talker(stored)),
+        weights_(train::load_weights(stored.path, graph_)),
         network_(*kernels_, graph_, 1) {
-    network_.set_weights(train::load_weights(path, graph_));
+    network_.set_weights(std::exchange(weights_, {}));
   }
 
   // Answers are so short that running them again for each word is quicker than anyone reads.
   std::string answer(const std::string& question) {
     std::vector<std::int32_t> tokens(graph_.input().count(), nn::padding_token);
-    const std::span reply = std::span(tokens).last(stored_.max_tokens);
-    if (vocabulary_.encode(question, false, std::span(tokens).first(stored_.max_tokens)) == 0)
-      return {};
+    const int length = graph_.input().width;
+    const std::span reply = std::span(tokens).last(length);
+    if (vocabulary_.encode(question, false, std::span(tokens).first(length)) == 0) return {};
     const std::int32_t label = 0;
     const std::int64_t index = 0;
     std::vector<std::string> words;
@@ -56,7 +69,7 @@ class Talker {
       const std::vector<float> logits =
           network_.logits({1, nn::SampleType::token,
                            reinterpret_cast<const std::byte*>(tokens.data()), &label, &index});
-      next = choose(std::span(logits).last(stored_.classes), !words.empty());
+      next = choose(std::span(logits).last(graph_.output().channels), !words.empty());
       if (next == nn::end_token) break;
       words.push_back(vocabulary_.word(next));
     }
@@ -80,9 +93,10 @@ class Talker {
   }
 
   const ChatArguments& arguments_;
-  train::StoredModel stored_;
   data::Vocabulary vocabulary_;
   nn::Graph graph_;
+  /// They are read first, so that sizes which the tensors contradict allocate no network.
+  std::vector<float> weights_;
   std::unique_ptr<nn::Kernels> kernels_ = nn::make_cpu_kernels(1);
   nn::Network network_;
   std::uint64_t draws_ = 0;
@@ -91,13 +105,24 @@ class Talker {
 }  // namespace
 
 void run_chat(const ChatArguments& arguments, std::istream& questions, std::ostream& answers,
-              bool prompts) {
-  const std::string& given = arguments.model;
-  Talker talker(data::is_folder(given) ? data::join_path(given, "model.safetensors") : given,
-                arguments);
-  for (std::string line;
-       answers << (prompts ? "> " : "") << std::flush, std::getline(questions, line);) {
-    answers << talker.answer(data::to_utf8(line)) << '\n';
+              std::ostream& messages, bool prompts) {
+  data::check_encoding(arguments.encoding);
+  const auto warn = [&](const std::string& text) {
+    messages << "warning: " << data::printable(text) << '\n';
+  };
+  const train::StoredModel stored = open_talker(arguments.model);
+  std::ranges::for_each(stored.warnings, warn);
+  // A script that talks to a finished run gets nothing but the answers.
+  if (!stored.choice.empty() && (prompts || stored.is_checkpoint)) {
+    messages << data::printable(stored.choice) << '\n';
+  }
+  Talker talker(stored, arguments);
+  data::LineStream lines(questions, arguments.encoding, warn);
+  while (true) {
+    answers << (prompts ? "> " : "") << std::flush;
+    const auto line = lines.next();
+    if (!line) break;
+    answers << data::printable(talker.answer(*line)) << '\n';
   }
   if (prompts) answers << '\n';
 }

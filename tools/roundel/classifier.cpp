@@ -5,13 +5,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ostream>
 #include <span>
 
 #include "data/class_names.hpp"
 #include "data/image_set.hpp"
 #include "data/paths.hpp"
+#include "data/printable.hpp"
 #include "data/text_file.hpp"
 #include "models/models.hpp"
+#include "train/stored_model.hpp"
 #include "train/weights_file.hpp"
 
 namespace roundel::tool {
@@ -36,55 +39,22 @@ const models::Model& image_model(const std::string& name, const std::string& sub
                                         data::quoted_excerpt(name), image_model_names()));
 }
 
-/// The largest model whose tensors are all there, since a deep ResNet has a shallow one's too.
-std::string recognise_model(const data::SafetensorsFile& file) {
-  std::string name;
-  std::size_t most = 0;
-  for (const models::Model& model : models::all_models()) {
-    const std::vector<nn::Parameter> parameters = models::parameter_shapes(model.name);
-    const auto is_there = [&](const nn::Parameter& one) {
-      return file.tensors().contains(one.name);
-    };
-    if (parameters.size() <= most || !std::ranges::all_of(parameters, is_there)) continue;
-    name = model.name;
-    most = parameters.size();
-  }
-  if (most > 0) return name;
-  throw InputError(file.path(), fmt::format("does not have the tensor names of any of {}. With "
-                                            "--model, the first that is missing is named",
-                                            image_model_names()));
-}
-
 /// Weights from elsewhere are taken to be for the data that the model is known for.
-train::ModelDescription usual_description(const models::Model& model) {
-  const nn::Extent input = model.usual.input;
-  if (input.channels == 3) return {std::string(model.name), input};
-  return {std::string(model.name), input, nn::SampleType::pixel, data::Framing::Style::thumbnail};
+void assume_usual_input(const models::Model& model, train::ModelDescription& description) {
+  if (!description.input) {
+    description.input = model.usual.input;
+    if (description.input->channels == 3) description.style = data::Framing::Style::photograph;
+  }
+  const bool is_colour = description.input->channels == 3;
+  if (!description.type) {
+    description.type = is_colour ? nn::SampleType::photo : nn::SampleType::pixel;
+  }
+  if (!description.style && !is_colour) description.style = data::Framing::Style::thumbnail;
 }
 
-train::ModelDescription describe_file(const std::string& path, const ModelOverrides& overrides) {
-  const data::SafetensorsFile file(path);
-  std::optional<train::ModelDescription> stored = train::read_description(file);
-  const models::Model& model =
-      overrides.model ? image_model(*overrides.model, "--model")
-                      : image_model(stored ? stored->model : recognise_model(file), path);
-  train::ModelDescription description = stored.value_or(usual_description(model));
-  description.model = model.name;
-  nn::Extent& input = description.input;
-  if (overrides.image_size) {
-    input = data::sample_extent("--image-size",
-                                {1, input.channels, *overrides.image_size, *overrides.image_size});
-  }
-  const bool is_grey = description.type == nn::SampleType::pixel && input.channels == 1;
-  const bool is_bytes =
-      description.type == nn::SampleType::pixel || description.type == nn::SampleType::photo;
-  if (!is_grey && !(is_bytes && input.channels == 3)) {
-    throw InputError(path,
-                     fmt::format("was trained on arrays of {}, and there is no telling how an "
-                                 "image would become one",
-                                 describe(input)));
-  }
-  return description;
+bool can_be_made_from_image(const nn::Extent& input, nn::SampleType type) {
+  if (type == nn::SampleType::pixel) return input.channels == 1 || input.channels == 3;
+  return type == nn::SampleType::photo && input.channels == 3;
 }
 
 void softmax(std::span<float> values) {
@@ -96,32 +66,51 @@ void softmax(std::span<float> values) {
 
 }  // namespace
 
-Classifier::Classifier(const std::string& path, const ModelOverrides& overrides, int capacity) {
-  const std::string file =
-      data::is_folder(path) ? data::join_path(path, "model.safetensors") : path;
-  if (data::is_named_like_image(file)) {
-    throw InputError(file, "is an image, but the model's file comes first");
+Classifier::Classifier(const std::string& path, const ModelOverrides& overrides, int capacity,
+                       std::ostream& messages) {
+  if (data::is_named_like_image(path) && !data::is_folder(path)) {
+    throw InputError(path, "is an image, but the model's file comes first");
   }
-  description_ = describe_file(file, overrides);
-  const models::Model& model = *models::find_model(description_.model);
-  classes_ = train::stored_classes(file, model);
+  const train::StoredModel stored = train::open_stored_model(
+      path, overrides.model ? &image_model(*overrides.model, "--model") : nullptr);
+  const models::Model& model = image_model(stored.model->name, stored.path);
+  if (!stored.choice.empty()) messages << data::printable(stored.choice) << '\n';
+  std::vector<std::string> warnings = stored.warnings;
+  description_ = stored.description;
+  assume_usual_input(model, description_);
+  input_ = description_.input.value_or(input_);
+  type_ = description_.type.value_or(type_);
+  if (overrides.image_size) {
+    input_ = data::sample_extent(
+        "--image-size", {1, input_.channels, *overrides.image_size, *overrides.image_size});
+  }
+  if (!can_be_made_from_image(input_, type_)) {
+    throw InputError(stored.path,
+                     fmt::format("was trained on arrays of {}, and there is no telling how an "
+                                 "image would become one",
+                                 describe(input_)));
+  }
   if (overrides.class_list) {
-    description_.class_names = data::read_class_names(*overrides.class_list);
-    if (std::ssize(description_.class_names) != classes_) {
+    description_.class_names =
+        data::read_class_names(*overrides.class_list, overrides.encoding, &warnings);
+    if (std::ssize(description_.class_names) != classes()) {
       throw InputError(*overrides.class_list,
                        fmt::format("names {} classes, but the model has {}",
-                                   description_.class_names.size(), classes_));
+                                   description_.class_names.size(), classes()));
     }
   }
+  for (const std::string& warning : warnings) {
+    messages << "warning: " << data::printable(warning) << '\n';
+  }
   try {
-    const nn::Graph graph = model.build({description_.input, classes_});
-    const std::vector<float> weights = train::load_weights(file, graph);
+    const nn::Graph graph = model.build({input_, classes()});
+    const std::vector<float> weights = train::load_weights(stored.path, graph);
     kernels_ = nn::make_cpu_kernels(omp_get_max_threads());
     network_.emplace(*kernels_, graph, capacity).set_weights(weights);
   } catch (const nn::ShapeError& error) {
-    throw InputError(overrides.image_size ? "--image-size" : file,
-                     fmt::format("images of {} do not suit {}: {}", describe(description_.input),
-                                 model.name, error.what()));
+    throw InputError(
+        overrides.image_size ? "--image-size" : stored.path,
+        fmt::format("images of {} do not suit {}: {}", describe(input_), model.name, error.what()));
   }
 }
 
@@ -130,12 +119,18 @@ const std::string* Classifier::name_of(int label) const {
 }
 
 data::Bytes Classifier::prepare(const std::string& image_path) const {
-  const data::ImageSize size{description_.input.height, description_.input.width};
+  const data::ImageSize size{input_.height, input_.width};
   const std::size_t area = size.area();
   const data::Bytes file = data::read_image_file(image_path);
   data::Bytes planes(3 * area);
-  data::frame_centre(*data::open_image(file), {size, description_.style}, planes.data());
-  if (description_.input.channels == 3) return planes;
+  const auto image = data::open_image(file);
+  // A checkpoint of Roundel 0.1.0 may not say its framing, which training chose by this rule.
+  const bool is_small =
+      std::max(image->size().height, image->size().width) <= data::longest_thumbnail;
+  const data::Framing::Style style = description_.style.value_or(
+      is_small ? data::Framing::Style::thumbnail : data::Framing::Style::photograph);
+  data::frame_centre(*image, {size, style}, planes.data());
+  if (input_.channels == 3) return planes;
   for (std::size_t at = 0; at < area; ++at) {
     // The luma of ITU-R 601, which leaves a grey image as it was.
     planes[at] =
@@ -146,15 +141,15 @@ data::Bytes Classifier::prepare(const std::string& image_path) const {
 }
 
 std::vector<float> Classifier::probabilities(const data::Bytes& samples) {
-  const std::size_t count = samples.size() / description_.input.count();
+  const std::size_t count = samples.size() / input_.count();
   if (count == 0) return {};
   const std::vector<std::int32_t> labels(count);
   const std::vector<std::int64_t> indices(count);
-  std::vector<float> values = network_->logits({static_cast<int>(count), description_.type,
+  std::vector<float> values = network_->logits({static_cast<int>(count), type_,
                                                 reinterpret_cast<const std::byte*>(samples.data()),
                                                 labels.data(), indices.data()});
   for (std::size_t row = 0; row < count; ++row) {
-    softmax(std::span(values).subspan(row * classes_, classes_));
+    softmax(std::span(values).subspan(row * classes(), classes()));
   }
   return values;
 }

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <string_view>
 
+#include "data/printable.hpp"
 #include "roundel/chat.hpp"
 #include "roundel/pack.hpp"
 #include "roundel/predict.hpp"
@@ -33,16 +34,28 @@ class ImageCommands {
       if (pack_->parsed()) run_pack(pack_arguments_, std::cout, std::cerr);
       if (predict_->parsed()) run_predict(predict_arguments_, std::cout, std::cerr);
       if (chat_->parsed())
-        run_chat(chat_arguments_, std::cin, std::cout, ::isatty(STDIN_FILENO) != 0);
+        run_chat(chat_arguments_, std::cin, std::cout, std::cerr, ::isatty(STDIN_FILENO) != 0);
       if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
       return 0;
     } catch (const data::InputError& error) {
-      std::cerr << "roundel: error: " << error.what() << std::endl;
-      return 2;
+      return fail(error, 2);
+    } catch (const std::runtime_error& error) {
+      return fail(error, 1);
     }
   }
 
  private:
+  static int fail(const std::exception& error, int status) {
+    std::cerr << "roundel: error: " << data::printable(error.what()) << std::endl;
+    return status;
+  }
+
+  static void add_encoding(CLI::App& command, std::optional<std::string>& target,
+                           const std::string& subject) {
+    command.add_option("--encoding", target,
+                       "Of " + subject + ". Default: UTF-8, or what a byte order mark says");
+  }
+
   static CLI::Validator within(int least, int most) {
     return CLI::Range(least, most).description("");
   }
@@ -68,6 +81,7 @@ class ImageCommands {
                      "Of the JPEG images that are shrunk, 1 to 100. Default: 95")
         ->check(within(1, 100))
         ->needs(resize);
+    add_encoding(*pack_, pack_arguments_.encoding, "a list of class names");
     pack_->add_flag("--force", pack_arguments_.force, "Replace files that are already there");
   }
 
@@ -85,6 +99,7 @@ class ImageCommands {
     predict_->add_flag("--json", arguments.json, "Print one line of JSON for each image");
     predict_->add_option("--classes", arguments.overrides.class_list,
                          "A text file with one class name a line. Default: the model's own names");
+    add_encoding(*predict_, arguments.overrides.encoding, "that file");
     predict_->add_option("--model", arguments.overrides.model,
                          "The architecture. Default: recognised from the file");
     predict_
@@ -102,6 +117,7 @@ class ImageCommands {
                      "Above 0, draw words at random. Default: the likeliest")
         ->check(CLI::Range(0.0, 100.0).description(""));
     chat_->add_option("--seed", chat_arguments_.seed, "Of those draws. Default: 0");
+    add_encoding(*chat_, chat_arguments_.encoding, "the questions");
   }
 
   ChatArguments chat_arguments_;

@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <exception>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <ostream>
 #include <span>
 
+#include "data/encoding.hpp"
 #include "data/paths.hpp"
+#include "data/printable.hpp"
 #include "roundel/classifier.hpp"
 #include "roundel/train/input_error.hpp"
 
@@ -43,14 +46,19 @@ struct PreparedImage {
 std::vector<PreparedImage> prepare_all(const Classifier& classifier,
                                        std::span<const std::string> files) {
   std::vector<PreparedImage> images(files.size());
+  std::exception_ptr system_error;  // An exception must not leave a parallel loop.
 #pragma omp parallel for schedule(dynamic)
   for (std::size_t index = 0; index < files.size(); ++index) {
     try {
       images[index].sample = classifier.prepare(files[index]);
+    } catch (const data::SystemError&) {
+#pragma omp critical
+      system_error = std::current_exception();
     } catch (const std::exception& error) {
       images[index].fault = error.what();
     }
   }
+  if (system_error) std::rethrow_exception(system_error);
   return images;
 }
 
@@ -70,29 +78,34 @@ class PredictionPrinter {
                              [&](int label) { return probabilities[label]; });
     labels.resize(std::min<std::size_t>(labels.size(), arguments_.top));
     Json top;
-    std::string text = file + '\n';
+    std::string text = data::printable(file) + '\n';
     for (const int label : labels) {
       const std::string* name = classifier_.name_of(label);
       top.push_back({{"class", label},
                      {"name", name != nullptr ? Json(*name) : Json()},
                      {"probability", probabilities[label]}});
-      text += fmt::format("  {:5.1f}%  {}\n", 100 * probabilities[label],
-                          name != nullptr ? *name : fmt::format("class {}", label));
+      text +=
+          fmt::format("  {:5.1f}%  {}\n", 100 * probabilities[label],
+                      name != nullptr ? data::printable(*name) : fmt::format("class {}", label));
     }
     results_ << (arguments_.json ? line_of({{"file", file}, {"top", top}}) : text);
   }
 
   void print_fault(const std::string& file, const std::string& fault) const {
-    warnings_ << "warning: skipped " << file << ": " << fault << '\n';
+    warnings_ << "warning: skipped " << data::printable(file + ": " + fault) << '\n';
     if (arguments_.json) results_ << line_of({{"file", file}, {"error", fault}});
   }
 
  private:
   using Json = nlohmann::ordered_json;
 
-  /// A file's name need not be UTF-8.
+  /// A file's name need not be UTF-8. JSON leaves some control characters raw unless it is ASCII.
   static std::string line_of(const Json& value) {
-    return value.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+    const auto dump = [&](bool ascii) {
+      return value.dump(-1, ' ', ascii, Json::error_handler_t::replace);
+    };
+    const std::string text = dump(false);
+    return (data::printable(text) == text ? text : dump(true)) + '\n';
   }
 
   const PredictArguments& arguments_;
@@ -104,9 +117,11 @@ class PredictionPrinter {
 }  // namespace
 
 void run_predict(const PredictArguments& arguments, std::ostream& results, std::ostream& warnings) {
+  data::check_encoding(arguments.overrides.encoding);
   const std::vector<std::string> files = list_images(arguments.images);
   const std::size_t capacity = std::min(files.size(), prediction_batch);
-  Classifier classifier(arguments.weights, arguments.overrides, static_cast<int>(capacity));
+  Classifier classifier(arguments.weights, arguments.overrides, static_cast<int>(capacity),
+                        warnings);
   const PredictionPrinter printer(arguments, classifier, results, warnings);
   std::size_t skipped = 0;
   for (std::size_t first = 0; first < files.size(); first += capacity) {

@@ -13,6 +13,7 @@ struct ModelOverrides {
   std::optional<std::string> model;
   std::optional<int> image_size;
   std::optional<std::string> class_list;
+  std::optional<std::string> encoding;  ///< Of the class list.
 };
 
 struct PredictArguments {
@@ -24,6 +25,7 @@ struct PredictArguments {
 };
 
 /// Throws data::InputError; for images that cannot be read, only after classifying the others.
+/// Throws data::SystemError at once.
 void run_predict(const PredictArguments& arguments, std::ostream& results, std::ostream& warnings);
 
 }  // namespace roundel::tool
