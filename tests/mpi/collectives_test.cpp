@@ -129,7 +129,6 @@ TEST_P(Collectives, SixteenBitAveragesNeitherOverflowNorUnderflowAndAreRoundedOn
 
 TEST_P(Collectives, ANanOnAnyRankReachesTheResult) {
   for (const Reduction reduction : {Reduction::sum, Reduction::min, Reduction::max}) {
-    if (reduction != Reduction::sum && !reduces_on_the_host(context)) continue;  // NCCL drops it.
     Values values(size, 1);
     values[rank] = NAN;
     const Buffer buffer = buffer_of(values);
