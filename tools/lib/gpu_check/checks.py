@@ -29,9 +29,10 @@ SPEED_BATCH = "128"  # ResNet-50 fits in 16 GB with it, in PyTorch too.
 # Kills the rank once the folder $0 has a checkpoint. The shell stays, so that mpirun notices
 # nothing and the other rank has to, as when a node is lost.
 KILL_AFTER_A_CHECKPOINT = """"$@" &
-until ls "$0"/checkpoints/step-*.safetensors >/dev/null 2>&1; do sleep 0.1; done
+mpirun_lives() { sleep 0.1; kill -0 $PPID 2>/dev/null; }
+while mpirun_lives && ! ls "$0"/checkpoints/step-*.safetensors >/dev/null 2>&1; do :; done
 kill -KILL $! && echo "the rank has been killed"
-exec sleep 3600"""
+while mpirun_lives; do :; done"""
 SANITIZED_TESTS = (
     *("EveryLayer.Matches*", "Network.Keeps*", "Network.Reads*", "Optimizer.*"),
     # In TF32, bf16 and fp16.
