@@ -32,6 +32,7 @@ launch_dep = declare_dependency(
 subdir('unit')
 subdir('mpi')
 subdir('embedding')
+subdir('peers')
 if has_nccl
   subdir('support/gpu_double')
   subdir('gpu')

@@ -1,4 +1,9 @@
 // The `train` program, installed as `roundel-train`.
 #include "roundel/train.hpp"
 
-int main(int argc, char** argv) { return roundel::train::run(argc, argv); }
+#include "train/openmp_spin.hpp"
+
+int main(int argc, char** argv) {
+  roundel::train::shorten_openmp_spin();
+  return roundel::train::run(argc, argv);
+}

@@ -16,8 +16,8 @@ struct Rows {
   Tensor tensor;
   /// How many rows came from each rank; for reduce_scatter, how many went to each.
   std::vector<std::int64_t> splits;
-  /// Keeps the tensor's memory alive. Empty if the caller supplied that memory. Freeing device
-  /// memory waits for the GPU, so in a training step supply an output instead.
+  /// Keeps the tensor's memory alive. Empty if the caller supplied that memory. Device memory goes
+  /// back to a cache, and may be dropped while queued kernels still use it.
   std::shared_ptr<void> storage;
 
   template <class T>

@@ -30,7 +30,7 @@ enum class DataType : std::uint8_t {
 
 /// Integers wrap on overflow and their average rounds towards zero. For booleans, sum and max
 /// mean "any", product and min mean "all", and there is no average. Only floats have a weighted
-/// one.
+/// one. A NaN on any rank reaches the result, of a min or a max too.
 enum class Reduction : std::uint8_t {
   sum,
   average,

@@ -25,7 +25,7 @@ struct Additions {
 };
 
 /// Call it once, first thing in main(), and return its status. It starts and ends MPI, and handles
-/// SIGUSR1 and SIGTERM. A failure that the other ranks cannot know of aborts the job.
+/// the signals that stop a run. A failure that the other ranks cannot know of aborts the job.
 int run(int argc, char** argv, Additions additions = {});
 
 }  // namespace roundel::train

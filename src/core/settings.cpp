@@ -221,7 +221,9 @@ std::map<std::string, std::string> job_wide_settings(const Options& options) {
   return {{"ROUNDEL_FUSION_THRESHOLD", std::to_string(options.fusion_threshold)},
           {"ROUNDEL_ALGORITHM", to_string(options.algorithm)},
           {"ROUNDEL_AUTOTUNE", text(options.autotune)},
-          {"ROUNDEL_NONDETERMINISTIC", text(options.nondeterministic)},
+          // It matters only on GPUs. A program compiled before it existed leaves any value there.
+          {"ROUNDEL_NONDETERMINISTIC",
+           text(options.device != DeviceChoice::cpu && options.nondeterministic)},
           {"ROUNDEL_HEARTBEATS", text(options.heartbeats)},
           {"ROUNDEL_SHARED_MEMORY", text(options.shared_memory)},
           {"ROUNDEL_GPU_PATH", to_string(options.gpu_path)},

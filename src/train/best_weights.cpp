@@ -55,8 +55,7 @@ void BestWeights::write(const RunState& state, std::span<const float> weights) {
       {"loss_sum", score.loss_sum},
       {"correct", score.correct},
       {"targets", score.targets}}.dump();
-  save_weights(path_, graph_, {weights.begin(), weights.end()}, state.optimizer.updates,
-               description_);
+  save_weights(path_, graph_, weights, state.optimizer.updates, description_);
   saved_ = {state.step, score};
 }
 

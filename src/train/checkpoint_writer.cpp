@@ -19,10 +19,6 @@ bool all_finite(std::span<const float> values) {
   return finite != 0;
 }
 
-bool is_out_of_room(const std::system_error& error) {
-  return error.code().value() == ENOSPC || error.code().value() == EDQUOT;
-}
-
 BestWeights open_best_weights(const PreparedRun& run) {
   const std::string path = run.outputs->folder.best_path();
   const FileDeadline deadline("for " + path + " to be read");
@@ -87,9 +83,12 @@ void CheckpointWriter::check_folder(const RunState& state) {
 SavingFigures CheckpointWriter::finish() {
   wait();
   values_ = std::vector<float>();
-  update_best({}, {});  // The job before may have ended between a checkpoint and this file.
   figures_.longest_write = longest_write_;
   return figures_;
+}
+
+void CheckpointWriter::write_best() {
+  with_room([&] { best_.update(outputs_.checkpoints, {}, {}); });
 }
 
 void CheckpointWriter::with_room(const std::function<void()>& write) {
@@ -97,7 +96,9 @@ void CheckpointWriter::with_room(const std::function<void()>& write) {
     try {
       return write();
     } catch (const std::system_error& error) {
-      if (!is_out_of_room(error) || !outputs_.checkpoints.remove_oldest_spare()) throw;
+      if (!data::is_out_of_room(error.code().value()) ||
+          !outputs_.checkpoints.remove_oldest_spare())
+        throw;
       if (!std::exchange(has_made_room_, true)) {
         warn_(fmt::format("{}. Old checkpoints make room, except the newest and the best",
                           error.what()));
@@ -131,7 +132,7 @@ std::string CheckpointWriter::write(const RunState& state) {
                        newest ? fmt::format("The checkpoint of step {} is kept", *newest)
                               : "There is no earlier checkpoint");
   }
-  update_best(state, values_);
+  update_best(state);
   ++figures_.written;
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
   longest_write_ = std::max(longest_write_.load(), taken.count());
@@ -149,15 +150,16 @@ void CheckpointWriter::add_checkpoint(const RunState& state) {
   try {
     with_room(add);
   } catch (const std::system_error& error) {
-    if (!is_out_of_room(error) || !best_.remove_if_redundant(checkpoints)) throw;
+    if (!data::is_out_of_room(error.code().value()) || !best_.remove_if_redundant(checkpoints))
+      throw;
     add();
   }
 }
 
-void CheckpointWriter::update_best(const RunState& state, std::span<const float> values) {
+void CheckpointWriter::update_best(const RunState& state) {
   const FileDeadline deadline("for the best weights to be written to " + best_.path());
   try {
-    with_room([&] { best_.update(outputs_.checkpoints, state, values); });
+    with_room([&] { best_.update(outputs_.checkpoints, state, values_); });
     best_is_failing_ = false;
   } catch (const std::runtime_error& error) {
     if (std::exchange(best_is_failing_, true)) return;

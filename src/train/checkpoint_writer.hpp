@@ -37,6 +37,10 @@ class CheckpointWriter {
   /// caller's to fill in.
   SavingFigures finish();
 
+  /// Brings the best weights up to date, which a failed write or a crash may have left behind their
+  /// checkpoint. Call it after finish(). Throws what writing them throws.
+  void write_best();
+
   /// Calls `write` until it no longer fails for want of room, removing spare checkpoints between.
   void with_room(const std::function<void()>& write);
 
@@ -50,7 +54,7 @@ class CheckpointWriter {
   void wait();
   std::string write(const RunState& state);
   void add_checkpoint(const RunState& state);
-  void update_best(const RunState& state, std::span<const float> values);
+  void update_best(const RunState& state);
 
   const PreparedRun& run_;
   Outputs& outputs_;

@@ -132,10 +132,12 @@ void print_warning(const std::string& message) {
   output_queue<STDERR_FILENO>().push("warning: " + data::printable(message) + "\n", line_wait);
 }
 
-void print_error(const std::string& message) {
+void print_error(const std::string& message) { print_error_report(data::printable(message)); }
+
+void print_error_report(const std::string& report) {
   erase_progress();
-  // The process may be ended straight after this, so the line gets longer to go out.
-  output_queue<STDERR_FILENO>().push("error: " + data::printable(message) + "\n", 5s);
+  // The process may be ended straight after this, so the text gets longer to go out.
+  output_queue<STDERR_FILENO>().push("error: " + report + "\n", 5s);
 }
 
 bool flush_output(std::chrono::milliseconds limit) {

@@ -25,6 +25,9 @@ void print_warning(const std::string& message);
 /// Prints "error: " and the message on standard error.
 void print_error(const std::string& message);
 
+/// The same for a report of several lines, in which users' text is printable already.
+void print_error_report(const std::string& report);
+
 /// Waits until the lines so far are written. Returns false if that takes longer than `limit`.
 bool flush_output(std::chrono::milliseconds limit);
 

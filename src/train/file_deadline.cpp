@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "data/printable.hpp"
 #include "train/console.hpp"
 #include "train/job_end.hpp"
 
@@ -41,7 +42,9 @@ struct FileDeadline::Watchdog {
       for (FileDeadline* deadline : deadlines) {
         const double before = std::exchange(deadline->waited_, deadline->waited_ + tick.count());
         const auto wait = [&] { return describe_wait(deadline->waited_, deadline->purpose_); };
-        if (deadline->waited_ >= limits.timeout) end_job("gave up (ROUNDEL_TIMEOUT): " + wait());
+        if (deadline->waited_ >= limits.timeout) {
+          end_job("gave up (ROUNDEL_TIMEOUT): " + data::printable(wait()));
+        }
         if (before < limits.warning && limits.warning <= deadline->waited_) warn(context, wait());
       }
     }

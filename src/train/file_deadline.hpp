@@ -7,8 +7,6 @@
 #include <string>
 
 #include "roundel/context.hpp"
-#include "roundel/launch.hpp"
-#include "train/job_end.hpp"
 
 namespace roundel::train {
 
@@ -40,10 +38,6 @@ class FileDeadline {
   std::string purpose_;
   double waited_ = 0;
 };
-
-inline CallDeadline file_deadline(std::string purpose) {
-  return CallDeadline(std::move(purpose), on_failure(end_job_after));
-}
 
 /// "waited 60 s " and the purpose.
 std::string describe_wait(double seconds, const std::string& purpose);

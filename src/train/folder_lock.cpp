@@ -119,7 +119,9 @@ int FolderLock::try_lock() {
     const int number = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (const int code = errno; number < 0) {
       if (data::is_system_fault(code)) return code;
-      throw data::InputError(subject_, "cannot write: " + std::generic_category().message(code));
+      const std::string cause = "cannot write: " + std::generic_category().message(code);
+      if (data::is_out_of_room(code)) throw data::SystemError(subject_, cause);
+      throw data::InputError(subject_, cause);
     }
     file_ = data::Descriptor(number);
     result = ::flock(number, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
@@ -132,8 +134,9 @@ bool FolderLock::is_at_path() const {
   const std::optional<data::FileStatus> present = data::file_status(path_);
   if (!present) return false;
   data::FileStatus locked{};
-  const int code =
-      data::retry(subject_, [&] { return ::fstat(file_.number(), &locked) == 0 ? 0 : errno; });
+  const int code = data::retry(
+      subject_, [&] { return ::fstat(file_.number(), &locked) == 0 ? 0 : errno; },
+      data::is_read_fault);
   return code == 0 && locked.st_dev == present->st_dev && locked.st_ino == present->st_ino;
 }
 

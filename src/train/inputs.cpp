@@ -19,7 +19,8 @@ namespace {
 using data::InputError;
 
 /// Covers every label, but of a large set only evenly spaced samples, to keep start-up short.
-std::string identity_of(const data::Dataset* dataset) {
+/// It leaves out the samples in `corrupt`, and adds those that it cannot read.
+std::string identity_of(const data::Dataset* dataset, std::vector<std::int64_t>& corrupt) {
   if (dataset == nullptr) return "none";
   const auto checksum = [](uLong so_far, const auto& values) {
     return crc32_z(so_far, reinterpret_cast<const Bytef*>(values.data()),
@@ -31,10 +32,13 @@ std::string identity_of(const data::Dataset* dataset) {
       std::min(std::clamp<std::int64_t>(affordable, 16, 4096), dataset->size());
   uLong contents = 0;
   for (std::int64_t taken = 0; taken < count; ++taken) {
+    const std::int64_t index = taken * dataset->size() / count;
+    if (std::ranges::find(corrupt, index) != corrupt.end()) continue;
     try {
-      dataset->read(taken * dataset->size() / count, sample.data());
+      dataset->read(index, sample.data());
     } catch (const data::CorruptSample&) {
-      continue;  // It is reported when its turn comes.
+      corrupt.push_back(index);  // It is reported when its turn comes.
+      continue;
     }
     contents = checksum(contents, sample);
   }
@@ -139,7 +143,8 @@ void compare_resumed_names(const ModelDescription& stored, Inputs& inputs) {
 
 }  // namespace
 
-Inputs open_inputs(const Flags& flags, const ModelDescription& stored) {
+Inputs open_inputs(const Flags& flags, const ModelDescription& stored,
+                   const CorruptProbes& once_corrupt) {
   data::check_encoding(flags.encoding);
   const bool evaluates = only_evaluates(flags);
   if (evaluates && flags.num_classes.value_or(stored.classes) != stored.classes) {
@@ -152,8 +157,10 @@ Inputs open_inputs(const Flags& flags, const ModelDescription& stored) {
   if (only_exports(flags, stored)) return open_no_data(flags, stored);
   Inputs inputs =
       flags.model->reads_dialogues() ? open_dialogues(flags, stored) : open_labelled(flags, stored);
-  inputs.training_identity = identity_of(inputs.training.get());
-  inputs.validation_identity = identity_of(inputs.validation.get());
+  CorruptProbes& corrupt = inputs.corrupt_probes = once_corrupt;
+  inputs.training_identity = identity_of(inputs.training.get(), corrupt["--data"]);
+  inputs.validation_identity = identity_of(inputs.validation.get(), corrupt["--val-data"]);
+  std::erase_if(corrupt, [](const auto& entry) { return entry.second.empty(); });
   inputs.description = describe_trained(flags, inputs);
   if (flags.init_from) compare_input(flags, stored, inputs);
   if (!flags.init_from) compare_resumed_names(stored, inputs);
@@ -168,7 +175,7 @@ Inputs open_inputs(const Flags& flags, const ModelDescription& stored) {
 
 Inputs open_built_in_training_data(const Flags& flags) {
   Inputs inputs = open_labelled_for_training_alone(flags);
-  inputs.training_identity = identity_of(inputs.training.get());
+  inputs.training_identity = identity_of(inputs.training.get(), inputs.corrupt_probes["--data"]);
   inputs.description = describe_trained(flags, inputs);
   return inputs;
 }

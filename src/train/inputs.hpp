@@ -1,6 +1,7 @@
 // Opens the data that the flags name, and checks that its parts fit each other and any saved model.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,6 +21,9 @@ inline constexpr std::string_view synthetic = "synthetic";
 /// Whether the run scores and saves the weights of --init-from as they are.
 inline bool only_evaluates(const Flags& flags) { return flags.init_from && flags.steps == 0; }
 
+/// By --data and --val-data, the samples that an identity leaves out because they were corrupt.
+using CorruptProbes = std::map<std::string, std::vector<std::int64_t>>;
+
 struct Inputs {
   std::unique_ptr<data::Dataset> training;
   std::unique_ptr<data::Dataset> validation;  ///< May be null.
@@ -32,6 +36,7 @@ struct Inputs {
   std::vector<std::string> notes = {};        ///< For one rank to print.
   /// What tells these data sets from others, wherever they are stored. Checkpoints hold the text.
   std::string training_identity, validation_identity;
+  CorruptProbes corrupt_probes = {};
 
   // Of dialogues.
   std::string vocabulary = {};
@@ -40,8 +45,10 @@ struct Inputs {
 };
 
 /// `stored` describes the weights that the run starts from: those of --init-from if that flag is
-/// set, and otherwise those of the checkpoint that it resumes. Throws InputError.
-Inputs open_inputs(const Flags& flags, const ModelDescription& stored = {});
+/// set, and otherwise those of the checkpoint that it resumes. The identities leave out
+/// `once_corrupt`, so that a corrupt file may be replaced with a sound one. Throws InputError.
+Inputs open_inputs(const Flags& flags, const ModelDescription& stored = {},
+                   const CorruptProbes& once_corrupt = {});
 
 /// Opens labelled training data alone. It does not ask the program's own reader, which expects to
 /// be called on every rank. Throws InputError.

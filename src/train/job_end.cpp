@@ -91,7 +91,7 @@ bool is_first_on_host() {
 
 void end_job(const std::string& message) {
   take_charge();
-  print_error(message);
+  print_error_report(message);
   abort_through_mpi();
 }
 
@@ -101,7 +101,7 @@ void end_job_after(const Failure& failure) {
   if (!failure.found_here) {
     // The finder ends the job when it has had its say. This is for when it does not.
     std::this_thread::sleep_for(finders_time);
-    print_error(failure.message);
+    print_error_report(failure.message);
   }
   abort_through_mpi();
 }

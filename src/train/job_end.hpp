@@ -8,7 +8,8 @@
 
 namespace roundel::train {
 
-/// Prints the message, unless another thread is ending the job already.
+/// Prints the message, unless another thread is ending the job already. Users' text in it must be
+/// printable.
 [[noreturn]] void end_job(const std::string& message);
 
 /// For Options::on_failure while MPI is running.

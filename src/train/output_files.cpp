@@ -13,7 +13,7 @@ void change_output(const std::string& subject, const std::string& failure,
   const int code = data::retry(subject, attempt);
   if (code == 0) return;
   const std::string cause = failure + ": " + std::generic_category().message(code);
-  if (code == ENOSPC || code == EDQUOT) throw data::SystemError(subject, cause);
+  if (data::is_out_of_room(code)) throw data::SystemError(subject, cause);
   throw data::InputError(subject, cause);
 }
 

@@ -14,6 +14,7 @@
 #include "train/earlier_run.hpp"
 #include "train/file_deadline.hpp"
 #include "train/initial_weights.hpp"
+#include "train/memory_check.hpp"
 #include "train/resumption.hpp"
 #include "train/sample_checks.hpp"
 #include "train/stored_model.hpp"
@@ -40,12 +41,11 @@ void print_notes(const Context& context, const Flags& flags, const PreparedRun& 
       run.settings.precision != nn::Precision::fp32) {
     warn(context, "on the CPU, layers on sequences compute in fp32 whatever --dtype says");
   }
-  // OpenMP reads this variable when it is loaded, which is too early for us to set it.
   if (run.threads > std::max(context.core_share(), 1.0) &&
       std::getenv("OMP_WAIT_POLICY") == nullptr) {
     warn(context,
-         fmt::format("--threads {} is more than this rank's share of the cores, {:.2g}, and "
-                     "idle threads spin. Use fewer, give the ranks more cores (mpirun "
+         fmt::format("--threads {} is more than this rank's share of the cores, {:.2g}, so they "
+                     "wait for each other. Use fewer, give the ranks more cores (mpirun "
                      "--bind-to none), or set OMP_WAIT_POLICY=passive",
                      run.threads, context.core_share()));
   }
@@ -104,16 +104,14 @@ class Preparation {
     resolve();
     compare_ranks();
     compare_with_earlier_run();
+    fit_to_host();
     check_data();
-    run_.threads = flags_.threads.value_or(default_threads(context_));
     run_.tf32 = context_.gpu() >= 0 && !flags_.no_tf32;
     run_.nondeterministic = flags_.nondeterministic;
     on_all_ranks(&context_, [&] { run_.kernels = make_kernels(context_, flags_, run_); });
     on_root([&] {
       run_.deadline = find_deadline(flags_.time_limit, warn_);
-      const CheckpointFile* saved = checkpoint();
-      run_.initial_values =
-          saved != nullptr ? read_values(*saved, run_.settings) : InitialValues{first_weights()};
+      run_.initial_values = initial_values();
       open_outputs();
       print_notes(context_, given_, run_);
     });
@@ -127,6 +125,20 @@ class Preparation {
     });
   }
 
+  FileDeadline output_deadline() const {
+    return FileDeadline("at start-up for the files in --out " + given_.out.value_or("runs"));
+  }
+
+  FileDeadline init_from_deadline() const {
+    return FileDeadline("at start-up for " + given_.init_from.value_or("") + " to be read");
+  }
+
+  FileDeadline data_deadline(const char* action) const {
+    return FileDeadline(fmt::format("at start-up for the data in {}{} to be {}",
+                                    flags_.data.value_or(default_data),
+                                    flags_.val_data ? " and " + *flags_.val_data : "", action));
+  }
+
   /// Null except on rank 0 of a run that goes on from one.
   const CheckpointFile* checkpoint() const {
     return earlier_ && earlier_->newest ? &*earlier_->newest : nullptr;
@@ -136,6 +148,7 @@ class Preparation {
     std::string saved;
     on_root([&] {
       if (!given_.resume || !given_.out) return;
+      const FileDeadline deadline = output_deadline();
       if (auto folder = RunFolder::reopen(*given_.out)) earlier_.emplace(std::move(*folder), warn_);
       if (checkpoint() != nullptr) saved = encode(checkpoint()->state());
     });
@@ -154,7 +167,7 @@ class Preparation {
         stored.classes = saved_classes(run_.start);
         stored.vocabulary = run_.start.vocabulary;
       } else if (given_.init_from) {
-        const CallDeadline deadline = file_deadline("at start-up for --init-from to be read");
+        const FileDeadline deadline = init_from_deadline();
         stored_ = open_stored_model(*given_.init_from, given_.model_given ? given_.model : nullptr);
         stored = stored_->description;
       }
@@ -175,18 +188,27 @@ class Preparation {
       } else if (stored.classes > 0) {
         adopt_stored_model(stored, flags_);
       }
-      const CallDeadline deadline =
-          file_deadline("at start-up for the data to be opened and indexed");
-      run_.inputs = open_inputs(flags_, stored);
+      const FileDeadline deadline = data_deadline("opened and indexed");
+      run_.inputs = open_inputs(flags_, stored, run_.start.corrupt_probes);
       run_.settings = resolve_settings(flags_, run_.inputs, context_.size(), global_batch);
       run_.description = to_metadata(run_.inputs.description);
       record_settings(run_.start, flags_, run_.settings, run_.inputs);
     });
   }
 
+  void fit_to_host() {
+    const HostLimits limits = share_host_limits(context_);
+    run_.threads = flags_.threads.value_or(default_threads(context_, limits.cores));
+    on_all_ranks(&context_, [&] {
+      check_memory(
+          estimate_memory(run_.settings, run_.inputs, context_.size(), context_.gpu() >= 0),
+          limits.memory, run_.settings, flags_, /*saves=*/context_.rank() == 0);
+    });
+  }
+
   void check_data() {
     on_all_ranks(&context_, [&] {
-      const CallDeadline deadline = file_deadline("at start-up for the samples to be checked");
+      const FileDeadline deadline = data_deadline("checked");
       for (const auto* dataset : {run_.inputs.training.get(), run_.inputs.validation.get()}) {
         if (dataset == nullptr || run_.inputs.has_no_data) continue;
         check_samples(*dataset, run_.settings, context_.rank(), context_.size());
@@ -194,9 +216,15 @@ class Preparation {
     });
   }
 
+  InitialValues initial_values() const {
+    if (checkpoint() == nullptr) return {first_weights()};
+    const FileDeadline deadline = output_deadline();
+    return read_values(*checkpoint(), run_.settings);
+  }
+
   std::vector<float> first_weights() const {
     if (!stored_) return run_.settings.graph.initial_weights(run_.settings.seed);
-    const CallDeadline deadline = file_deadline("at start-up for --init-from to be read");
+    const FileDeadline deadline = init_from_deadline();
     InitialWeights weights = load_initial_weights(*stored_, run_.inputs.description, run_.settings);
     for (const std::string& warning : stored_->warnings) warn_(warning);
     const ModelDescription& stored = stored_->description;
@@ -217,6 +245,7 @@ class Preparation {
     int finished = 0;
     on_root([&] {
       if (!earlier_) return;
+      const FileDeadline deadline = output_deadline();
       std::vector<std::string> changes;
       if (const CheckpointFile* saved = checkpoint()) {
         changes = check_same_run(saved->state(), run_.start, saved->path());
@@ -241,9 +270,11 @@ class Preparation {
     if (flags_.batch_size &&
         *flags_.batch_size * context_.size() * flags_.accumulate.value_or(1) != global_batch) {
       warn_(fmt::format(
-          "the global batch stays {}, so --batch-size {} only limits a pass: each rank takes up to "
-          "{} x {} samples in a step",
-          global_batch, *flags_.batch_size, settings.passes, settings.capacity));
+          "the global batch stays {}, so --batch-size {} {}: each rank takes up to {} x {} samples "
+          "in a step",
+          global_batch, *flags_.batch_size,
+          settings.sync_bn ? "has no effect with --sync-bn" : "only limits a pass", settings.passes,
+          settings.capacity));
     }
     if (settings.schedule.kind != nn::ScheduleKind::constant &&
         settings.schedule.total_steps != saved.schedule_steps) {
@@ -254,6 +285,7 @@ class Preparation {
   }
 
   void open_outputs() {
+    const FileDeadline deadline = output_deadline();
     EarlierRun claimed =
         earlier_ ? std::move(*earlier_)
                  : EarlierRun(RunFolder::create(flags_.out, run_.settings.model), warn_);

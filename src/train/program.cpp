@@ -6,6 +6,7 @@
 #include <optional>
 #include <thread>
 
+#include "data/printable.hpp"
 #include "nn/cuda_back_end.hpp"
 #include "roundel/errors.hpp"
 #include "roundel/launch.hpp"
@@ -53,7 +54,8 @@ class Job {
       }
       int status = 0;
       try {
-        loop_ = std::make_unique<TrainingLoop>(context, prepare(context, flags), terminal_columns);
+        loop_ = std::make_unique<TrainingLoop>(context, flags, prepare(context, flags),
+                                               terminal_columns);
         loop_->run();
       } catch (const JobEnded& ended) {
         status = ended.status;
@@ -71,8 +73,10 @@ class Job {
       abort(std::string(error.what()) +
             ". Try a smaller batch, --accumulate to split it, or more GPUs; nvidia-smi shows what "
             "else uses this one");
+    } catch (const Error& error) {
+      abort(error.what());  // The library has made its names printable, and may use several lines.
     } catch (const std::exception& error) {
-      abort(error.what());
+      abort(data::printable(error.what()));
     }
   }
 
@@ -80,8 +84,10 @@ class Job {
 
  private:
   Flags read_flags(int argc, char** argv) const {
-    const CallDeadline deadline("at start-up for every rank to read its flags",
-                                on_failure(end_job_after));
+    const CallDeadline deadline(
+        "at start-up for every rank to read its flags. If the hosts cannot reach each other, name "
+        "their common network in OMPI_MCA_btl_tcp_if_include",
+        on_failure(end_job_after));
     Flags flags;
     on_all_ranks(nullptr, [&] {
       flags = parse_flags(argv[0], {argv + 1, argv + argc});

@@ -54,6 +54,7 @@ std::int64_t saved_count(const RunState& saved, const std::string& flag) {
 void record_settings(RunState& state, const Flags& flags, const Settings& settings,
                      const Inputs& inputs) {
   state.data = {{"--data", inputs.training_identity}, {"--val-data", inputs.validation_identity}};
+  state.corrupt_probes = inputs.corrupt_probes;
   state.schedule_steps = settings.schedule.total_steps;
   state.vocabulary = inputs.vocabulary;
   state.flags.clear();

@@ -76,9 +76,9 @@ std::vector<BucketFigures> StepTimer::buckets() {
   return buckets_.figures();
 }
 
-Profile StepTimer::gather() {
+Profile StepTimer::gather(const Remedies& remedies) {
   read_steps(0);
-  return profiler_.gather();
+  return profiler_.gather(remedies);
 }
 
 void StepTimer::end_lap(Lap lap) {

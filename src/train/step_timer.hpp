@@ -51,7 +51,7 @@ class StepTimer {
   const StepLog& log();
   std::vector<BucketFigures> buckets();
   /// Every rank must call this.
-  Profile gather();
+  Profile gather(const Remedies& remedies = {});
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -39,6 +39,16 @@ bool notice_has_arrived() {
 
 }  // namespace
 
+// Each rank watches the deadline, because rank 0 may be waiting for one whose read has stalled.
+StopRequest::StopRequest(Context& context, std::optional<Deadline> deadline) : context_(context) {
+  const auto now = std::chrono::steady_clock::now();
+  std::array<std::int64_t, 3> shared{};
+  if (deadline) shared = {1, (deadline->time - now).count(), deadline->from_slurm ? 1 : 0};
+  context.broadcast(shared, 0, "deadline");
+  const auto [exists, left, from_slurm] = shared;
+  if (exists != 0) deadline_ = {now + std::chrono::steady_clock::duration(left), from_slurm != 0};
+}
+
 void StopRequest::listen() {
   defer_termination();
   if (context_.rank() == 0)

@@ -21,9 +21,8 @@ constexpr int status_stopped = 75;
 
 class StopRequest {
  public:
-  /// The context must span MPI_COMM_WORLD. It is enough that rank 0 has a deadline.
-  StopRequest(Context& context, std::optional<Deadline> deadline)
-      : context_(context), deadline_(deadline) {}
+  /// The context must span MPI_COMM_WORLD. Every rank must call this, and rank 0's deadline counts.
+  StopRequest(Context& context, std::optional<Deadline> deadline);
 
   /// From now on, signals ask for a stop instead of ending the process, and rank 0 says so at once.
   void listen();

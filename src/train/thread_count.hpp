@@ -11,6 +11,6 @@ namespace roundel::train {
 /// Its share of the cores that it may run on, but no more than OMP_NUM_THREADS, its share of any
 /// `quotas`, or what Slurm has allotted to it. Quotas, and sites that do not bind tasks, leave
 /// every core of the node in the mask.
-int default_threads(const Context& context, std::span<const HostLimit> quotas = {});
+int default_threads(const Context& context, std::span<const HostLimit> quotas);
 
 }  // namespace roundel::train

@@ -9,6 +9,7 @@
 #include "train/agreement.hpp"
 #include "train/file_deadline.hpp"
 #include "train/learning_check.hpp"
+#include "train/remedies.hpp"
 #include "train/weights_file.hpp"
 
 namespace roundel::train {
@@ -42,9 +43,11 @@ const char* name_of(GpuPath path) {
 
 }  // namespace
 
-TrainingLoop::TrainingLoop(Context& context, PreparedRun run, int terminal_columns)
+TrainingLoop::TrainingLoop(Context& context, const Flags& flags, PreparedRun run,
+                           int terminal_columns)
     : context_(context),
       run_(std::move(run)),
+      remedies_(remedies_for(flags, run_.settings, run_.inputs)),
       replica_(context, *run_.kernels, run_.settings, run_.inputs, std::move(run_.initial_values),
                run_.start),
       state_(run_.start),
@@ -202,7 +205,7 @@ void TrainingLoop::stop(const std::string& cause) {
         for (const BatchSource* source : replica_.batch_sources()) source->rethrow_error();
       },
       "read errors");
-  const Profile profile = replica_.timer().gather();
+  const Profile profile = replica_.timer().gather(remedies_);
   if (progress_) progress_->show(profile);
   throw JobEnded{status_stopped};
 }
@@ -269,7 +272,7 @@ double TrainingLoop::time_to_stop() const {
 void TrainingLoop::finish() {
   Summary summary = describe_job();
   if (writer_) summary.saving = writer_->finish();  // Its snapshot makes room for the copy below.
-  const Profile profile = replica_.timer().gather();
+  const Profile profile = replica_.timer().gather(remedies_);
   summary.buckets = replica_.timer().buckets();
   // No loss has seen the last update. A sum of floats in a double is finite only if they all are.
   const std::vector<float> weights = replica_.weights();
@@ -304,6 +307,7 @@ void TrainingLoop::write_results(const Summary& summary, const Profile& profile,
       save_weights(folder.model_path(), run_.settings.graph, weights, state_.optimizer.updates,
                    run_.description);
     });
+    writer_->write_best();
     // The summary comes last, so that its presence means a finished run.
     writer_->with_room([&] { folder.write_summary(summary, profile); });
   } catch (const std::system_error& error) {

@@ -18,7 +18,7 @@ namespace roundel::train {
 class TrainingLoop {
  public:
   /// `terminal_columns` is 0 if progress goes elsewhere.
-  TrainingLoop(Context& context, PreparedRun run, int terminal_columns);
+  TrainingLoop(Context& context, const Flags& flags, PreparedRun run, int terminal_columns);
 
   /// Every rank must call this. Throws JobEnded on all if the run goes wrong, or once a
   /// request to stop has been met.
@@ -61,6 +61,7 @@ class TrainingLoop {
 
   Context& context_;
   PreparedRun run_;
+  Remedies remedies_;
   Replica replica_;
   RunState state_;  ///< Its step, time and totals are those of the last snapshot.
   HealthCheck health_{context_, run_.settings};

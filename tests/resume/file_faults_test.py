@@ -5,33 +5,23 @@ ROUNDEL_TEST_FILE_FAULTS names the library that injects the faults: see file_fau
 
 import collections
 import errno
-import io
 import os
 import random
 import shutil
 import signal
-import struct
+import sys
 import tarfile
 import unittest
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from jobs import Job, JobTest, Results, record_of, stopped_step, tensors_of, write_dataset
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "models"))
+from pictures import write_png  # noqa: E402
+
 STALL = 0
-
-
-def png_of(label, seed):
-    def chunk(kind, body):
-        return (
-            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-        )
-
-    draw = random.Random(seed)
-    rows = (bytes([0, *(draw.randrange(200) + 25 * label for _ in range(12))]) for _ in range(4))
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 4, 4, 8, 2, 0, 0, 0))
-    pixels = chunk(b"IDAT", zlib.compress(b"".join(rows)))
-    return b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b"")
 
 
 def is_sound(checkpoint):
@@ -47,16 +37,18 @@ class FaultTest(JobTest):
         self.folder = self.folder.resolve()
         self.images = self.folder / "data/images"
         for index in range(24):
-            (self.images / str(index % 2)).mkdir(parents=True, exist_ok=True)
-            (self.images / f"{index % 2}/{index}.png").write_bytes(png_of(index % 2, index))
+            self.write_image(self.images / f"{index % 2}/{index}.png", index)
         with tarfile.open(self.folder / "data/held.tar", "w") as shard:
-            for index in range(12):
-                parts = {"cls": b"%d" % (index % 2), "png": png_of(index % 2, 100 + index)}
-                for ending, contents in parts.items():
-                    member = tarfile.TarInfo(f"{index}.{ending}")
-                    member.size = len(contents)
-                    shard.addfile(member, io.BytesIO(contents))
+            for index in range(100, 112):
+                self.write_image(self.folder / "png", index)
+                (self.folder / "cls").write_text(str(index % 2))
+                for ending in ("cls", "png"):
+                    shard.add(self.folder / ending, f"{index}.{ending}")
         self.recipe = f"{self.recipe_in(self.folder)} --epochs 8"
+
+    @staticmethod
+    def write_image(path, index):
+        write_png(path, 4, 4, (15 * (index % 2), 0, 0), index)
 
     @staticmethod
     def recipe_in(folder):
@@ -130,6 +122,19 @@ class Reading(FaultTest):
         seen = collections.deque(maxlen=2)
         return lambda: seen.append(job.output()) or (len(seen) == 2 and seen[0] == seen[1])
 
+    def test_a_corrupt_image_may_be_replaced_but_not_removed(self):
+        for index in range(24, 120):
+            self.write_image(self.images / f"{index % 2}/{index}.png", index)
+        corrupt = self.images / "1/7.png"
+        os.truncate(corrupt, 60)
+        self.assertIn("Keep such a file or replace it", self.train(1, f"{self.recipe} --steps 20"))
+        corrupt.unlink()
+        self.assert_refused(1, "--resume --steps 21", "Put back any file that was removed")
+        self.write_image(corrupt, 7)
+        for steps in (21, 40):
+            self.train(1, f"--resume --steps {steps}")
+        self.assertEqual(self.out.summary()["train_corrupt_samples"], 0)
+
     def test_data_that_is_overwritten_is_noticed_before_the_next_checkpoint(self):
         job = self.start(2, self.endless)
         job.wait_until(self.out.steps)
@@ -166,9 +171,12 @@ class EveryMethod(FaultTest):
         log = self.folder / "operations"
         job.wait_until(lambda: log.exists() and "injected" in log.read_text())
         job.wait_until(Reading.stands_still(job), pause=0.3)
-        job.signal(0, signal.SIGTERM)
+        for rank in (0, 1):
+            job.signal(rank, signal.SIGTERM)
         step = stopped_step(self.finish(job, 75))
         self.assertEqual(self.out.steps()[-1], step)
+        output = self.train(2, "--resume --time-limit 3s", 75, variables=fault)
+        self.assertEqual(self.out.steps()[-1], stopped_step(output))
 
 
 class OnGpus(FaultTest):

@@ -1,18 +1,25 @@
 # The tests for a build with -Db_sanitize. tools/check builds only the target "sanitized".
+finds_races = get_option('b_sanitize') == 'thread'
 sanitizer_environment = {
-  'ASAN_OPTIONS': 'strict_init_order=1',
+  'ASAN_OPTIONS': 'strict_init_order=1:verify_asan_link_order=0',
   'LSAN_OPTIONS': 'print_suppressions=0:suppressions=' + meson.current_source_dir() / 'leaks.txt',
   'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
   'TSAN_OPTIONS': 'halt_on_error=1:suppressions=' + meson.current_source_dir() / 'races.txt',
   # Open MPI's TCP transport, which these ranks do not need, takes two locks in both orders.
   'OMPI_MCA_btl': 'self,vader',
 }
+sanitized_programs = [unit_tests, mpi_tests, helpers_test, c_api_test]
 
-trainer_programs = has_trainer ? [train, train_tests] : []
-alias_target('sanitized', unit_tests, mpi_tests, helpers_test, c_api_test, trainer_programs)
+if not finds_races
+  # The launcher and Python load it too, so it is not sanitized itself.
+  keep_plugins = shared_module('keep-plugins', 'keep_plugins.cpp', cpp_args: '-fno-sanitize=all',
+                               link_args: '-fno-sanitize=all')
+  sanitizer_environment += {'LD_PRELOAD': keep_plugins.full_path()}
+  sanitized_programs += keep_plugins
+endif
 
 # The filters drop long repeats of what other cases cover. The simulations have only one thread.
-simulations = get_option('b_sanitize') == 'thread' ? '*.Random*Jobs*' : '*.RandomLargeJobs*'
+simulations = finds_races ? '*.Random*Jobs*' : '*.RandomLargeJobs*'
 test('sanitized units', unit_tests, args: '--gtest_filter=-' + simulations,
      env: sanitizer_environment, suite: 'sanitizers', timeout: 600)
 foreach name, run : {
@@ -27,7 +34,23 @@ foreach name, run : {
 endforeach
 
 if has_trainer
+  trainer_environment = sanitizer_environment + program_environment + passive
+  jobs_test = ['-B', files('jobs_test.py')]
+  # Their ranks compute on one thread, since ThreadSanitizer cannot see GNU OpenMP's barriers.
+  test('sanitized jobs', python, args: [jobs_test, 'Jobs'], env: trainer_environment,
+       suite: 'sanitizers', timeout: 600)
   test('sanitized trainer', train_tests,
-       args: '--gtest_filter=EveryLayer.Matches*:Program.AStepIs*:Program.AskingForAGpu*:-*cnn',
-       env: sanitizer_environment + program_environment + passive, suite: 'sanitizers', timeout: 600)
+       args: '--gtest_filter=' + (finds_races ? 'Prefetcher.*' : '-Program.*:*FiniteDifferences*:*cnn'),
+       env: trainer_environment, suite: 'sanitizers', timeout: 600)
+  sanitized_programs += [train, train_tests]
+  if not finds_races
+    planted_leak = executable('planted_leak', 'planted_leak.cpp',
+                              dependencies: [mpi, dependency('libpng', include_type: 'system')])
+    test('a planted leak is reported', python, args: [jobs_test, 'Leaks'],
+         env: sanitizer_environment + {'ROUNDEL_TEST_PLANTED_LEAK': planted_leak.full_path()},
+         suite: 'sanitizers', timeout: 120)
+    sanitized_programs += planted_leak
+  endif
 endif
+
+alias_target('sanitized', sanitized_programs)

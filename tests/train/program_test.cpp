@@ -190,7 +190,7 @@ TEST_F(Program, DivergenceStopsWithAHint) {
   EXPECT_FALSE(std::filesystem::exists(folder / "wild/model.safetensors"));
 }
 
-TEST_F(Program, AFailureOnOneRankAbortsTheJobWithItsMessageFirst) {
+TEST_F(Program, ResultsThatCannotBeWrittenEndTheJobWithOneMessage) {
   write_file(folder / "blocked/model.safetensors.partial/obstacle", "");
   const Finished result = launch(ranks(3, "--data training --steps 1 --out blocked"));
   EXPECT_EQ(result.status, 1);

@@ -3,15 +3,17 @@
 import array
 import json
 import math
+import operator
 import os
 import random
+import re
 import subprocess
 import sys
 import unittest
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "resume"))
-from jobs import JobTest, Results, tensors_of, write_samples  # noqa: E402
+from jobs import JobTest, Results, tensors_of, write_dataset, write_samples  # noqa: E402
 
 PLAIN = "--no-shuffle --schedule constant --optimizer sgd --momentum 0 --weight-decay 0"
 
@@ -118,6 +120,42 @@ class Steps(Scenario):
         output = self.train(1, "--resume --steps 2", 1, variables={"ROUNDEL_TIMEOUT": "3s"})
         self.assertIn("for the model to be written to --out", output)
 
+    def test_a_run_that_has_not_learnt_is_flagged(self):
+        idle = self.run_of(1, f"{self.recipe} --lr 0 --epochs 1")
+        self.assertIn(f"caution {idle.summary()['learning_warning']}", self.output)
+        self.assertIn("The model has not learnt", self.output)
+        self.assertIsNone(self.run_of(1, self.recipe).summary()["learning_warning"])
+
+    def alone(self, flags, before="", **variables):
+        """Without the --threads that the other jobs get."""
+        command = f"{before} {os.environ['ROUNDEL_TEST_TRAIN']} {flags}"
+        environment = {k: v for k, v in os.environ.items() if not k.startswith(("OMP_", "GOMP_"))}
+        return subprocess.run(
+            command.split(),
+            cwd=self.folder,
+            env=environment | variables,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+
+    @unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "one core has no idle threads")
+    def test_openmps_variables_limit_the_threads_and_idle_ones_sleep_soon(self):
+        flags = f"{self.recipe} --steps 1"
+        self.assertIn("1 thread a rank", self.alone(flags, OMP_NUM_THREADS="1").stdout)
+        for chosen, spins in (({}, "5000"), ({"OMP_WAIT_POLICY": "passive"}, "0")):
+            shown = self.alone("--version", OMP_DISPLAY_ENV="verbose", **chosen).stderr
+            self.assertEqual(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", shown)[-1], spins)
+
+    def test_the_memory_check_heeds_ulimit_and_counts_the_ranks_of_the_node(self):
+        flags = "--model resnet50 --data synthetic --steps 1 --batch-size"
+        limited = self.alone(f"{flags} 100", before=f"prlimit --as={4 << 30}")
+        self.assertEqual(limited.returncode, 2, limited.stderr)
+        self.assertIn("ulimit -v allows 4.0 GiB", limited.stderr)
+        # A sample needs about 70 MB, so one rank takes half of the machine.
+        half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") // 140_000_000
+        self.assertIn("for 4 ranks here", self.train(4, f"{flags} {half}", 2))
+
     def test_a_type_that_the_processor_lacks_is_refused_with_another(self):
         self.assertRegex(
             self.train(2, "--dtype fp16 --data synthetic", 2), "Use --dtype (bf16|fp32)"
@@ -152,6 +190,19 @@ class Norms(Scenario):
         alone = floats_of(self.run_of(1, flags))
         together = floats_of(self.run_of(3, f"{flags} --sync-bn"))
         self.assertLess(math.dist(together, alone), 1e-3 * math.dist(start, alone))
+
+    def test_synchronised_norms_make_one_step_on_any_rank_count_with_default_flags(self):
+        resnet = "--model resnet18 --data synthetic --image-size 16 --num-classes 4"
+        resnet += f" --val-data {self.folder}/few --sync-bn"
+        write_dataset(self.folder / "few", 4, shape=(3, 16, 16))
+        start = floats_of(self.run_of(1, f"{resnet} --steps 0"))
+        for flags, rank_counts in (("", (3, 4)), ("--accumulate 3", (4,))):
+            alone = floats_of(self.run_of(1, f"{resnet} --steps 1 {flags}"))
+            for ranks in rank_counts:
+                together = floats_of(self.run_of(ranks, f"{resnet} --steps 1 {flags}"))
+                self.assertLess(max(map(abs, map(operator.sub, together, alone))), 1e-5)
+                self.assertLess(math.dist(together, alone), 1e-4 * math.dist(start, alone))
+        self.assertIn("micro-batch 22 x 3", self.output)
 
     def test_without_that_all_ranks_validate_with_the_statistics_that_are_saved(self):
         trained = self.run_of(3, f"{self.resnet} --steps 2")

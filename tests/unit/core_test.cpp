@@ -74,8 +74,11 @@ TEST(Settings, HorovodsShutdownTimeLimitsOnlyALateRank) {
 
 TEST(Settings, NondeterministicIsOffUnlessAskedForAndMustBeEqualOnAllRanks) {
   const char* name = "ROUNDEL_NONDETERMINISTIC";
-  EXPECT_EQ(job_wide_settings({}).at(name), "false");
-  EXPECT_EQ(job_wide_settings(resolve_settings({}, {{name, "1"}}).options).at(name), "true");
+  Options on_gpus;
+  on_gpus.device = DeviceChoice::automatic;
+  EXPECT_EQ(job_wide_settings(on_gpus).at(name), "false");
+  EXPECT_EQ(job_wide_settings(resolve_settings(on_gpus, {{name, "1"}}).options).at(name), "true");
+  EXPECT_EQ(job_wide_settings(resolve_settings({}, {{name, "1"}}).options).at(name), "false");
 }
 
 TEST(Text, UsersNamesCarryNoControlCharacters) {
