@@ -30,8 +30,6 @@ class BatchSource {
   /// Whether next() has returned null.
   bool has_failed() const { return is_unreachable_ || error_; }
   bool has_error() const { return error_ != nullptr; }
-  /// Whether that was the file system's fault, so that touching the data again might hang.
-  bool is_unreachable() const { return is_unreachable_; }
   /// Throws what kept a batch from being read, if anything did, as an InputError or a SystemError.
   void rethrow_error() const;
 
@@ -46,7 +44,7 @@ class BatchSource {
   std::string path_;
   std::unique_ptr<data::Prefetcher> prefetcher_;
   std::exception_ptr error_;
-  bool is_unreachable_ = false;
+  bool is_unreachable_ = false;  ///< The file system has failed or stalled.
   std::set<std::string> named_;  ///< The messages about corrupt samples so far.
 };
 

@@ -58,12 +58,11 @@ std::string CheckpointWriter::write_now(const RunState& state) {
 
 void CheckpointWriter::check_folder(const RunState& state) {
   const std::string& path = outputs_.folder.path();
-  std::string fault;
   try {
     const FileDeadline deadline("for the lock of --out " + path);
-    return outputs_.folder.lock().check();
-  } catch (const data::SystemError& error) {
-    fault = error.what();
+    if (outputs_.folder.lock().is_held()) return;
+  } catch (const data::SystemError&) {
+    return;  // The folder may only be out of reach. The write looks again, and reports that.
   }
   // Another job may be writing to --out by now, so nothing more may go there.
   const FileDeadline deadline("for a checkpoint to be written beside --out " + path);
@@ -77,7 +76,8 @@ void CheckpointWriter::check_folder(const RunState& state) {
   } catch (const std::runtime_error& error) {
     outcome = fmt::format("Step {} could not be saved elsewhere: {}", state.step, error.what());
   }
-  throw data::SystemError(fault + ". " + outcome);
+  throw data::SystemError("--out " + path,
+                          "was deleted or replaced, or another job has taken it over. " + outcome);
 }
 
 SavingFigures CheckpointWriter::finish() {
@@ -88,7 +88,12 @@ SavingFigures CheckpointWriter::finish() {
 }
 
 void CheckpointWriter::write_best() {
-  with_room([&] { best_.update(outputs_.checkpoints, {}, {}); });
+  try {
+    with_room([&] { best_.update(outputs_.checkpoints, {}, {}); });
+  } catch (const data::InputError& error) {
+    // No restart would mend a damaged checkpoint, so the run must be able to finish without it.
+    warn_(fmt::format("{} is not up to date: {}", best_.path(), error.what()));
+  }
 }
 
 void CheckpointWriter::with_room(const std::function<void()>& write) {
@@ -143,6 +148,7 @@ void CheckpointWriter::add_checkpoint(const RunState& state) {
   CheckpointFolder& checkpoints = outputs_.checkpoints;
   const FileDeadline deadline("for a checkpoint to be written to " +
                               checkpoints.file(state.step).string());
+  outputs_.folder.lock().check();
   outputs_.metrics.sync();
   const auto add = [&] {
     checkpoints.add(state, layout_, values_, run_.description, outputs_.kept_checkpoints);

@@ -38,7 +38,7 @@ class CheckpointWriter {
   SavingFigures finish();
 
   /// Brings the best weights up to date, which a failed write or a crash may have left behind their
-  /// checkpoint. Call it after finish(). Throws what writing them throws.
+  /// checkpoint. Call it after finish(). Throws if the system fails.
   void write_best();
 
   /// Calls `write` until it no longer fails for want of room, removing spare checkpoints between.

@@ -130,7 +130,7 @@ int FolderLock::try_lock() {
   return result;
 }
 
-bool FolderLock::is_at_path() const {
+bool FolderLock::is_held() const {
   const std::optional<data::FileStatus> present = data::file_status(path_);
   if (!present) return false;
   data::FileStatus locked{};
@@ -141,7 +141,7 @@ bool FolderLock::is_at_path() const {
 }
 
 void FolderLock::check() const {
-  if (is_at_path()) return;
+  if (is_held()) return;
   throw data::SystemError(subject_, "was deleted or replaced, or another job has taken it over");
 }
 

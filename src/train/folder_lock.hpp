@@ -24,11 +24,12 @@ class FolderLock {
   /// Throws SystemError if the lock file is no longer the one that this process locked, because
   /// the folder was deleted or replaced, or the lock was taken over. Call it before each save.
   void check() const;
+  /// The same test as an answer. It throws SystemError only if the file system gives none.
+  bool is_held() const;
 
  private:
   /// Returns 0, or the errno of flock().
   int try_lock();
-  bool is_at_path() const;
 
   std::string subject_;
   std::string path_;

@@ -93,6 +93,22 @@ void adopt_stored_model(const ModelDescription& stored, Flags& flags) {
   }
 }
 
+/// Data that is missing from where the last job read it may be on a mount that is away. Returns
+/// whether any was, and has come back. Throws SystemError if it stays away.
+bool wait_for_saved_data(const Flags& flags, const RunState& saved) {
+  bool was_away = false;
+  for (const std::string& path : unchanged_data_paths(flags, saved)) {
+    const std::string first_file = data::expand_braces(path).front();
+    for (data::Backoff backoff; !data::path_exists(first_file); was_away = true) {
+      if (backoff.pause()) continue;
+      throw data::SystemError(first_file,
+                              "is missing, but the run has read it there. If it has moved, give "
+                              "its new place with --data or --val-data");
+    }
+  }
+  return was_away;
+}
+
 /// The stages of prepare(), and what they hand on to each other.
 class Preparation {
  public:
@@ -150,7 +166,8 @@ class Preparation {
       if (!given_.resume || !given_.out) return;
       const FileDeadline deadline = output_deadline();
       if (auto folder = RunFolder::reopen(*given_.out)) earlier_.emplace(std::move(*folder), warn_);
-      if (checkpoint() != nullptr) saved = encode(checkpoint()->state());
+      if (checkpoint() == nullptr) return RunFolder::refuse_rescued_run(*given_.out);
+      saved = encode(checkpoint()->state());
     });
     saved = context_.broadcast_bytes(saved, 0, "checkpoint");
     resuming_ = !saved.empty();
@@ -189,11 +206,20 @@ class Preparation {
         adopt_stored_model(stored, flags_);
       }
       const FileDeadline deadline = data_deadline("opened and indexed");
-      run_.inputs = open_inputs(flags_, stored, run_.start.corrupt_probes);
+      run_.inputs = open_data(stored);
       run_.settings = resolve_settings(flags_, run_.inputs, context_.size(), global_batch);
       run_.description = to_metadata(run_.inputs.description);
       record_settings(run_.start, flags_, run_.settings, run_.inputs);
     });
+  }
+
+  Inputs open_data(const ModelDescription& stored) const {
+    try {
+      return open_inputs(flags_, stored, run_.start.corrupt_probes);
+    } catch (const data::InputError&) {
+      if (!resuming_ || !wait_for_saved_data(flags_, run_.start)) throw;
+      return open_inputs(flags_, stored, run_.start.corrupt_probes);
+    }
   }
 
   void fit_to_host() {

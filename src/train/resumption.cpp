@@ -144,6 +144,17 @@ std::int64_t saved_global_batch(const RunState& saved) {
   return saved_count(saved, "--global-batch");
 }
 
+std::vector<std::string> unchanged_data_paths(const Flags& flags, const RunState& saved) {
+  std::vector<std::string> paths;
+  for (const auto& [flag, path] :
+       {std::pair{"--data", flags.data}, {"--val-data", flags.val_data}}) {
+    if (path && *path != synthetic && lasting_path(path) == shown_value(saved.flags, flag)) {
+      paths.push_back(*path);
+    }
+  }
+  return paths;
+}
+
 std::vector<std::string> check_same_run(const RunState& saved, const RunState& now,
                                         const std::string& subject) {
   std::string differences;
@@ -155,8 +166,12 @@ std::vector<std::string> check_same_run(const RunState& saved, const RunState& n
       const std::string& flag = entry.first;
       const std::string before = shown_value(saved.*part, flag);
       const std::string after = shown_value(now.*part, flag);
-      if (before == after || (part == &RunState::flags && is_among(free_flags, flag))) continue;
+      if (before == after) continue;
       const std::string change = fmt::format("{} was {} and is now {}", flag, before, after);
+      if (flag == "--accumulate" && now.flags.contains("--sync-bn")) {
+        warnings.push_back(change + ", so --sync-bn normalises other groups of samples");
+      }
+      if (part == &RunState::flags && is_among(free_flags, flag)) continue;
       if (is_among(tunable_flags, flag)) {
         warnings.push_back(change);
       } else {

@@ -22,6 +22,9 @@ Flags inherit_flags(const Flags& given, const RunState& saved);
 int saved_classes(const RunState& saved);
 std::int64_t saved_global_batch(const RunState& saved);
 
+/// The paths of --data and --val-data, if they are those that `saved` has.
+std::vector<std::string> unchanged_data_paths(const Flags& flags, const RunState& saved);
+
 /// Throws InputError about `subject`, naming every difference, unless `now` is the same run as
 /// `saved`. Returns a warning for each change that is allowed but alters the result.
 std::vector<std::string> check_same_run(const RunState& saved, const RunState& now,

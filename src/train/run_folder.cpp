@@ -1,6 +1,7 @@
 #include "train/run_folder.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 
 #include <array>
 #include <cmath>
@@ -8,6 +9,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "data/printable.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/output_files.hpp"
 
@@ -52,6 +54,10 @@ std::string make_fresh_folder(const std::string& stem) {
     });
     if (is_new) return path;
   }
+}
+
+std::string rescue_folder_of(const std::string& path) {
+  return (fs::absolute(path) / "").lexically_normal().parent_path().string() + "-rescued";
 }
 
 bool holds(const std::string& folder, const char* name) {
@@ -113,8 +119,17 @@ RunFolder RunFolder::create(const std::optional<std::string>& path, const std::s
 }
 
 RunFolder RunFolder::create_beside(const std::string& path) {
-  const fs::path folder = (fs::absolute(path) / "").lexically_normal().parent_path();
-  return create(make_fresh_folder(folder.string() + "-rescued"), "");
+  return create(make_fresh_folder(rescue_folder_of(path)), "");
+}
+
+void RunFolder::refuse_rescued_run(const std::string& path) {
+  const std::string rescue = rescue_folder_of(path);
+  if (!holds(rescue, checkpoints_name)) return;
+  throw InputError("--out " + path,
+                   fmt::format("holds no checkpoint, but a job that lost this folder has saved its "
+                               "work beside it. Continue with --resume --out {}, or remove that "
+                               "folder to start afresh",
+                               data::shell_quoted(rescue)));
 }
 
 std::optional<RunFolder> RunFolder::reopen(const std::string& path) {

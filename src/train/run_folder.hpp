@@ -25,6 +25,8 @@ class RunFolder {
   static RunFolder create(const std::optional<std::string>& path, const std::string& model);
   /// Claims a new folder next to `path`, for a checkpoint that cannot go there.
   static RunFolder create_beside(const std::string& path);
+  /// Throws InputError if that has happened, so that a restart does not begin again at step 0.
+  static void refuse_rescued_run(const std::string& path);
   /// Claims the folder of an earlier job and leaves its files alone. Nothing if there was no job.
   static std::optional<RunFolder> reopen(const std::string& path);
 

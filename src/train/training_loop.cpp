@@ -74,7 +74,7 @@ void TrainingLoop::run() {
 }
 
 bool TrainingLoop::close() {
-  bool closed = true;
+  bool closed = !overwrite_check_.is_stalled();
   for (BatchSource* source : replica_.batch_sources()) closed = source->close() && closed;
   writer_.reset();  // This waits for a checkpoint that is being written.
   return closed;
@@ -183,11 +183,8 @@ void TrainingLoop::save() {
 
 // The checkpoint comes first, because the job may be killed at any moment.
 void TrainingLoop::stop(const std::string& cause) {
-  int data_is_unreachable =
-      std::ranges::any_of(replica_.batch_sources(), &BatchSource::is_unreachable);
-  context_.allreduce(Tensor(&data_is_unreachable, {1}), Reduction::max, "unreachable data");
   note_medians();
-  take_snapshot(/*checks_data=*/data_is_unreachable == 0);
+  take_snapshot();
   on_all_ranks(
       &context_,
       [&] {
@@ -210,7 +207,7 @@ void TrainingLoop::stop(const std::string& cause) {
   throw JobEnded{status_stopped};
 }
 
-void TrainingLoop::take_snapshot(bool checks_data) {
+void TrainingLoop::take_snapshot() {
   state_.step = replica_.steps();
   state_.totals = mark_now();  // Waits for the back end, which is training until then.
   state_.seconds = seconds();
@@ -223,11 +220,7 @@ void TrainingLoop::take_snapshot(bool checks_data) {
   on_all_ranks(
       &context_,
       [&] {
-        if (checks_data) {
-          const FileDeadline deadline("to check that " + run_.inputs.training->source() +
-                                      " is unchanged");
-          data::check_files_unchanged();
-        }
+        overwrite_check_.run();
         if (writer_) writer_->check_folder(state_);
       },
       "files are unchanged");

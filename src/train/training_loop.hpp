@@ -8,6 +8,7 @@
 #include "roundel/context.hpp"
 #include "train/checkpoint_writer.hpp"
 #include "train/health.hpp"
+#include "train/overwrite_check.hpp"
 #include "train/preparation.hpp"
 #include "train/progress.hpp"
 #include "train/replica.hpp"
@@ -40,7 +41,7 @@ class TrainingLoop {
   [[noreturn]] void stop(const std::string& cause);
   /// Brings the state up to date, and on rank 0 copies the tensors for the writer. Throws JobEnded
   /// if the data has been overwritten, or --out is no longer this job's.
-  void take_snapshot(bool checks_data = true);
+  void take_snapshot();
   bool save_is_due() const;
   void note_medians();
   void finish();
@@ -65,6 +66,7 @@ class TrainingLoop {
   Replica replica_;
   RunState state_;  ///< Its step, time and totals are those of the last snapshot.
   HealthCheck health_{context_, run_.settings};
+  OverwriteCheck overwrite_check_{context_};
   StopRequest stop_request_;
   Wish wants_stop_ = [this] { return stop_request_.pending(); };
   Wish wants_pause_ = [this] { return stop_request_.pending() || save_is_due(); };

@@ -43,7 +43,7 @@ data::StoredTensor find_stored(const data::SafetensorsFile& file, const nn::Para
 /// Norms' counters, Inception's auxiliary head, and the rest of a checkpoint.
 bool is_harmless_extra(const std::string& name) {
   return name.ends_with(counter_suffix) || name.starts_with("AuxLogits.") ||
-         name.starts_with("optimizer/");
+         name.starts_with("optimizer/") || name.starts_with("ranks/");
 }
 
 [[noreturn]] void refuse_shape(const data::SafetensorsFile& file, const data::StoredTensor& tensor,

@@ -29,6 +29,12 @@ std::chrono::milliseconds time_of_this_rank(const char* variable) {
   return std::chrono::milliseconds(std::stoi(number));
 }
 
+std::vector<std::int32_t> two_classes(int count) {
+  std::vector<std::int32_t> labels(count, 1);
+  labels.front() = 0;
+  return labels;
+}
+
 class Naps final : public data::Dataset {
  public:
   explicit Naps(data::Split split)
@@ -36,7 +42,7 @@ class Naps final : public data::Dataset {
                  "naps",
                  {4},
                  nn::SampleType::float32,
-                 std::vector<std::int32_t>(split == data::Split::training ? 600 : 3, 1)}) {}
+                 two_classes(split == data::Split::training ? 600 : 3)}) {}
 
   void read(std::int64_t /*index*/, std::byte* target) const override {
     std::memset(target, 0, 4 * sizeof(float));

@@ -122,6 +122,21 @@ class Reading(FaultTest):
         seen = collections.deque(maxlen=2)
         return lambda: seen.append(job.output()) or (len(seen) == 2 and seen[0] == seen[1])
 
+    def test_a_restart_that_finds_its_data_still_away_is_not_bad_input(self):
+        self.train(1, f"{self.recipe} --steps 1")
+        self.images.rename(self.folder / "away")
+        brief = {"ROUNDEL_FILE_RETRY": "0.05"}
+        output = self.train(1, f"{self.recipe} --resume", 1, variables=brief)
+        self.assertIn("data/images: is missing, but the run has read it there", output)
+        self.assert_refused(1, "--resume --steps 2 --data misspelt", "misspelt", variables=brief)
+
+    def test_a_lock_that_is_out_of_reach_is_not_taken_for_a_deleted_folder(self):
+        job = self.start(
+            1, self.endless, variables=self.fault(self.folder, "stat64 out/.lock", skip=6)
+        )
+        job.wait_until(lambda: "Training goes on" in job.output())
+        self.assertEqual(list(self.folder.glob("out-rescued*")), [])
+
     def test_a_corrupt_image_may_be_replaced_but_not_removed(self):
         for index in range(24, 120):
             self.write_image(self.images / f"{index % 2}/{index}.png", index)
@@ -164,6 +179,14 @@ class EveryMethod(FaultTest):
         output = self.train(1, self.recipe, 1, variables=self.unreadable_images(0, code=STALL))
         self.assertRegex(output, r"error: .*data/images: gave up \(ROUNDEL_TIMEOUT\)")
         self.assertEqual(self.out.steps()[-1], stopped_step(output))
+
+    def test_a_stall_in_the_look_for_overwritten_data_does_not_keep_back_a_save(self):
+        self.train(1, f"{self.recipe} --steps 1 --out probe", variables=self.fault(self.folder))
+        looks = (self.folder / "operations").read_text().count("fstat64 data/held.tar")
+        fault = self.fault(self.folder, "fstat64 data/held.tar", STALL, skip=looks - 1)
+        output = self.train(1, f"{self.recipe} --steps 1", variables=fault)
+        self.assertIn("Checkpoints are saved without that check", output)
+        self.assertEqual(self.out.steps(), [1])
 
     def test_a_request_to_stop_does_not_wait_for_a_stalled_read(self):
         fault = self.unreadable_images(1, code=STALL) | {"ROUNDEL_TIMEOUT": "30m"}

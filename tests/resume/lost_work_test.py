@@ -118,6 +118,28 @@ class Saving(JobTest):
         self.train(1, "--resume --steps 98")
         self.assertTrue(tensors_of(best) == weights)
 
+    def test_a_run_finishes_though_its_best_checkpoint_is_damaged(self):
+        self.train(1, f"{self.recipe} --epochs 12 --schedule constant --lr 0.01")
+        (self.out.path / "best.safetensors").unlink()
+        with (self.out.path / "checkpoints/best.safetensors").open("r+b") as best:
+            best.seek(-4, os.SEEK_END)
+            best.write(b"gone")
+        self.assertIn("best.safetensors is not up to date", self.train(1, "--resume --steps 97"))
+
+    def test_checkpoints_with_the_ranks_own_state_serve_as_models(self):
+        for number, method in enumerate(("--local-steps 2", "--compress powersgd")):
+            self.train(1, f"{self.recipe} {method} --steps 3 --out run{number}")
+            trained = Results(self.folder / f"run{number}")
+            self.assertIn("ranks/", str(list(tensors_of(trained.checkpoint(3)))))
+            start = f"--init-from {trained.checkpoint(3)} --steps 0 --global-batch 6"
+            self.train(1, f"{self.data} {start} --out again{number}")
+            again = Results(self.folder / f"again{number}")
+            self.assertEqual(again.summary()["val_loss"], trained.summary()["val_loss"])
+
+    def test_other_groups_for_sync_bn_are_warned_of(self):
+        self.train(1, f"{self.recipe} --sync-bn --steps 1")
+        self.assertIn("normalises other groups", self.train(1, "--resume --steps 2 --accumulate 2"))
+
     def test_a_job_whose_folder_is_deleted_saves_elsewhere_and_leaves_the_next_job_alone(self):
         first = self.start(2, f"{LONG_EPOCH} --checkpoint-interval 0.2s")
         first.wait_until(self.out.steps)
@@ -129,6 +151,8 @@ class Saving(JobTest):
         rescued = Results(self.folder.resolve() / "out-rescued")
         self.assertIn(f"Continue with --resume --out {rescued.path}", self.finish(first, 1))
         self.assertTrue(self.out.contents() == second)
+        shutil.rmtree(self.out.path)
+        self.assertIn(str(rescued.path), self.train(1, f"{LONG_EPOCH} --resume", 2))
         (step,) = rescued.steps()
         self.assertIn(
             f"from step {step}", self.train(1, f"--resume --out {rescued.path} --steps {step + 1}")
