@@ -16,6 +16,11 @@ namespace {
 
 /// Beside a step that takes longer than this, an allocation costs nothing.
 constexpr Duration unused_block_lifetime = std::chrono::seconds(5);
+/// A look at a busy GPU costs `event_latency`, so few calls of trim() take one. They are drawn at
+/// random, as a fixed period might always miss the part of a step in which the GPU is idle.
+constexpr unsigned trims_per_look = 64;
+/// Even an idle GPU needs a moment to reach an event.
+constexpr Duration event_latency = std::chrono::microseconds(200);
 
 /// Rounds up by at most an eighth and at most 2 MiB, so that similar requests share a block.
 std::size_t block_size_for(std::size_t bytes) {
@@ -36,18 +41,26 @@ Function* driver_function(const char* name) {
 }
 #endif
 
-/// Makes `event` stand for the work queued so far on all of the GPU's streams, and returns whether
-/// that worked. Before CUDA 12.5 no event can, so the work is waited for instead.
-bool record_all_streams(cudaEvent_t event) {
+/// Whether one event can stand for the work on all streams, which needs CUDA 12.5.
+bool has_context_events() {
 #if CUDART_VERSION >= 12050
-  static auto* const get_context = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
-  static auto* const record = driver_function<decltype(cuCtxRecordEvent)>("cuCtxRecordEvent");
-  if (get_context != nullptr && record != nullptr) {
+  static const bool found = driver_function<void>("cuCtxRecordEvent") != nullptr;
+  return found;
+#else
+  return false;
+#endif
+}
+
+/// Makes `event` stand for the work queued so far on all of the GPU's streams, and returns whether
+/// that worked. Without context events, the work is waited for instead.
+bool record_all_streams([[maybe_unused]] cudaEvent_t event) {
+#if CUDART_VERSION >= 12050
+  if (has_context_events()) {
+    static auto* const get_context = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
+    static auto* const record = driver_function<decltype(cuCtxRecordEvent)>("cuCtxRecordEvent");
     CUcontext context = nullptr;
     return get_context(&context) == CUDA_SUCCESS && record(context, event) == CUDA_SUCCESS;
   }
-#else
-  static_cast<void>(event);
 #endif
   return cudaDeviceSynchronize() == cudaSuccess;
 }
@@ -70,24 +83,31 @@ Allocation CachingAllocator::allocate(std::size_t bytes, Kind kind, const Stream
   const std::optional<Block> cached = take_cached(bytes, kind == Kind::pinned);
   const Block block = cached ? *cached : create(block_size_for(bytes), kind == Kind::pinned);
   Allocation memory(static_cast<std::byte*>(block.address),
-                    [this, block, only_user = kind == Kind::device ? nullptr : stream](std::byte*) {
-                      give_back(block, only_user.get());
-                    });
+                    [this, block, kind, stream](std::byte*) { give_back(block, kind, stream); });
   if (cached) check(cudaStreamWaitEvent(stream.get(), block.last_use, 0), "cudaStreamWaitEvent");
   return memory;
 }
 
 void CachingAllocator::trim() {
-  const Clock::time_point now = Clock::now();
-  const Clock::time_point stale = now - unused_block_lifetime;
+  const Clock::time_point stale = Clock::now() - unused_block_lifetime;
   {
     const std::lock_guard lock(mutex_);
-    if (now < next_trim_) return;
-    next_trim_ = now + unused_block_lifetime / 10;
+    if (random_() % trims_per_look != 0 || !abandoned_.empty()) return;
     const auto is_stale = [&](const auto& entry) { return entry.second.dropped < stale; };
     if (std::ranges::none_of(cache_, is_stale)) return;
   }
-  if (becomes_idle_within(std::chrono::microseconds(200))) free_dropped_before(stale);
+  check(cudaSetDevice(ordinal_), "cudaSetDevice");
+  if (has_context_events() && becomes_idle_within(event_latency)) free_dropped_before(stale);
+}
+
+void CachingAllocator::abandon(const StreamPointer& stream) {
+  const std::lock_guard lock(mutex_);
+  abandoned_.push_back(stream);
+}
+
+std::vector<StreamPointer> CachingAllocator::abandoned_streams() {
+  const std::lock_guard lock(mutex_);
+  return abandoned_;
 }
 
 // The smallest block that fits is taken, unless more than half of it would lie unused.
@@ -107,7 +127,8 @@ CachingAllocator::Block CachingAllocator::create(std::size_t bytes, bool pinned)
     return pinned ? cudaMallocHost(&block.address, bytes) : cudaMalloc(&block.address, bytes);
   };
   cudaError_t status = try_to_allocate();
-  if (status == cudaErrorMemoryAllocation && becomes_idle_within(std::chrono::seconds(10))) {
+  if (status == cudaErrorMemoryAllocation && abandoned_streams().empty() &&
+      becomes_idle_within(std::chrono::seconds(10))) {
     cudaGetLastError();
     free_dropped_before(Clock::time_point::max());
     status = try_to_allocate();
@@ -128,19 +149,29 @@ CachingAllocator::Block CachingAllocator::create(std::size_t bytes, bool pinned)
   return block;
 }
 
-void CachingAllocator::give_back(Block block, cudaStream_t stream) noexcept {
-  if (abandoned_) return;
+void CachingAllocator::give_back(Block block, Kind kind, const StreamPointer& stream) noexcept {
+  const std::vector<StreamPointer> abandoned = abandoned_streams();
+  if (std::ranges::count(abandoned, stream) > 0) return;
   cudaSetDevice(ordinal_);  // Any thread may drop an allocation.
-  const bool recorded = stream != nullptr ? cudaEventRecord(block.last_use, stream) == cudaSuccess
-                                          : record_all_streams(block.last_use);
+  const bool on_any_stream = kind == Kind::device;
+  // The block's next use would wait for all streams, and so for one that may never move on.
+  const auto is_busy = [](const auto& lost) { return cudaStreamQuery(lost.get()) != cudaSuccess; };
+  if (on_any_stream && std::ranges::any_of(abandoned, is_busy)) return;
+  const bool recorded = on_any_stream
+                            ? record_all_streams(block.last_use)
+                            : cudaEventRecord(block.last_use, stream.get()) == cudaSuccess;
   block.dropped = Clock::now();
+  // Without context events the GPU has just been waited for, and is known to be idle only now.
+  if (on_any_stream && !has_context_events()) {
+    free_dropped_before(block.dropped - unused_block_lifetime);
+  }
   std::unique_lock lock(mutex_);
   if (recorded && owners_ > 0) {
     cache_.emplace(block.bytes, block);
     return;
   }
   lock.unlock();
-  destroy(block);
+  if (abandoned.empty()) destroy(block);
 }
 
 void CachingAllocator::leave() noexcept {
@@ -154,6 +185,7 @@ void CachingAllocator::free_dropped_before(Clock::time_point time) noexcept {
   std::multimap<std::size_t, Block> unused;
   {
     const std::lock_guard lock(mutex_);
+    if (!abandoned_.empty()) return;
     for (auto entry = cache_.begin(); entry != cache_.end();) {
       const auto current = entry++;
       if (current->second.dropped < time) unused.insert(cache_.extract(current));
@@ -163,7 +195,6 @@ void CachingAllocator::free_dropped_before(Clock::time_point time) noexcept {
 }
 
 void CachingAllocator::destroy(const Block& block) const noexcept {
-  if (abandoned_) return;
   cudaSetDevice(ordinal_);
   cudaEventDestroy(block.last_use);
   block.pinned ? cudaFreeHost(block.address) : cudaFree(block.address);

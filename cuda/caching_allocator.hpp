@@ -6,13 +6,14 @@
 
 #include <cuda_runtime_api.h>
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <random>
+#include <vector>
 
 #include "core/clock.hpp"
 #include "device/device.hpp"
@@ -38,10 +39,12 @@ class CachingAllocator {
   /// The memory is free from this point of `stream` on, so other streams have to wait for that one.
   /// It may be dropped while queued work still uses it.
   Allocation allocate(std::size_t bytes, Kind kind, const StreamPointer& stream);
-  /// Frees the blocks that have not been used for some seconds, if the GPU is idle.
+  /// Now and then frees the blocks that have not been used for some seconds, if the GPU is idle.
+  /// That spoils a graph capture, so only a call that the program has made may lead here.
   void trim();
-  /// Nothing is freed from now on, as the GPU's work will not end.
-  void abandon() { abandoned_ = true; }
+  /// The work on `stream` may never end. What was allocated with it is leaked when dropped, and
+  /// cudaFree is never called again. The other streams go on sharing the cache.
+  void abandon(const StreamPointer& stream);
 
  private:
   struct Block {
@@ -54,19 +57,19 @@ class CachingAllocator {
 
   std::optional<Block> take_cached(std::size_t bytes, bool pinned);
   Block create(std::size_t bytes, bool pinned);
-  /// `stream` is the only one that has used the block, or null if any may have.
-  void give_back(Block block, cudaStream_t stream) noexcept;
+  void give_back(Block block, Kind kind, const StreamPointer& stream) noexcept;
+  std::vector<StreamPointer> abandoned_streams();
   void leave() noexcept;
   void free_dropped_before(Clock::time_point time) noexcept;
   void destroy(const Block& block) const noexcept;
   static bool becomes_idle_within(Duration limit);
 
   const int ordinal_;
-  std::atomic<bool> abandoned_ = false;
   std::mutex mutex_;  ///< Guards what follows, and is never held during a call to CUDA.
   int owners_ = 0;
   std::multimap<std::size_t, Block> cache_;  ///< By size.
-  Clock::time_point next_trim_;
+  std::vector<StreamPointer> abandoned_;
+  std::minstd_rand random_;
 };
 
 }  // namespace roundel::cuda

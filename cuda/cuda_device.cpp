@@ -116,7 +116,7 @@ class CudaDevice final : public Device {
   }
 
   void trim_cache() override { allocator_->trim(); }
-  void abandon() override { allocator_->abandon(); }
+  void abandon() override { allocator_->abandon(stream_); }
 
   void copy(void* target, const void* source, std::size_t bytes, Stream stream) override {
     if (bytes == 0 || target == source) return;
@@ -144,7 +144,7 @@ class CudaDevice final : public Device {
   int ordinal_;
   std::shared_ptr<CachingAllocator> allocator_ = CachingAllocator::of(ordinal_);
   std::shared_ptr<EventPool> events_;
-  StreamPointer stream_;  ///< Shared with the scratch that is in use on it.
+  StreamPointer stream_;  ///< Shared with the allocations that were made on it.
 };
 
 /// CUDA opens a card that the kernels were not compiled for, and refuses only their launch.

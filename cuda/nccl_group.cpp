@@ -3,15 +3,19 @@
 #include <fmt/core.h>
 #include <nccl.h>
 #include <nvtx3/nvToolsExt.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <future>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <stdexcept>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "device/gpu.hpp"
 #include "roundel/errors.hpp"
@@ -84,14 +88,14 @@ class NvlsExclusion {
   NvlsExclusion() {
     const std::lock_guard lock(mutex);
     if (holders == 0 && std::getenv(variable) != nullptr) return;
-    if (holders++ == 0) setenv(variable, "^NVLS,NVLSTree", /*replace=*/0);
+    if (holders++ == 0) publish(/*excluding=*/true);
     holds_ = true;
   }
   NvlsExclusion(const NvlsExclusion&) = delete;
   NvlsExclusion& operator=(const NvlsExclusion&) = delete;
   ~NvlsExclusion() {
     const std::lock_guard lock(mutex);
-    if (holds_ && --holders == 0) unsetenv(variable);
+    if (holds_ && --holders == 0) publish(/*excluding=*/false);
   }
 
   static bool user_has_chosen() {
@@ -100,7 +104,22 @@ class NvlsExclusion {
   }
 
  private:
+  // NCCL's, MPI's and the program's threads may be inside getenv. setenv may free the array that
+  // they read and unsetenv shifts it, so `environ` is pointed at a copy that is never freed.
+  static void publish(bool excluding) {
+    static auto& copies = *new std::list<std::vector<char*>>;
+    char* const ours = const_cast<char*>(setting);
+    std::vector<char*>& copy = copies.emplace_back();
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+      if (*entry != ours) copy.push_back(*entry);
+    }
+    if (excluding) copy.push_back(ours);
+    copy.push_back(nullptr);
+    std::atomic_ref(environ).store(copy.data());
+  }
+
   static constexpr const char* variable = "NCCL_ALGO";
+  static constexpr const char* setting = "NCCL_ALGO=^NVLS,NVLSTree";
   static inline std::mutex mutex;
   static inline int holders = 0;
   bool holds_ = false;

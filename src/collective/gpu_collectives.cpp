@@ -73,10 +73,6 @@ void GpuCollectives::check_group() {
   if (group_) group_->settled();
 }
 
-void GpuCollectives::trim_cache() {
-  if (!settling_) device_.trim_cache();
-}
-
 void GpuCollectives::close_group() {
   if (group_) {
     group_->finalise();
@@ -99,14 +95,12 @@ bool GpuCollectives::abort() noexcept {
   } catch (const std::exception&) {
     dry = true;  // A GPU that reports an error runs nothing more.
   }
-  dry ? claim_.reset() : device_.abandon();
+  if (dry) claim_.reset();
   return dry;
 }
 
 void GpuCollectives::settle() {
-  settling_ = true;
   poll_until(supervisor_, [&] { return group_->settled(); });
-  settling_ = false;
 }
 
 void GpuCollectives::await(Event& event) {

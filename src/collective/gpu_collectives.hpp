@@ -38,12 +38,11 @@ class GpuCollectives : public Collectives {
 
   /// Throws if NCCL has failed in the background. Any thread may call it.
   void check_group();
-  /// Frees cached memory that has long been unused, unless a collective is in flight.
-  void trim_cache();
   /// After the stream's work has ended. Another context may then use NCCL on this GPU.
   void close_group();
   /// After a failure: ends NCCL's kernels and lets the stream run dry, so that callers can have
-  /// their memory back. Returns false if that takes too long, and then gives the GPU up for lost.
+  /// their memory back. Returns false if that takes too long; the device must then be abandoned.
+  /// A call to CUDA or NCCL that is stuck, on any thread, can still keep it from returning.
   bool abort() noexcept;
 
  protected:
@@ -77,7 +76,6 @@ class GpuCollectives : public Collectives {
   std::size_t fusion_bytes_;
   Allocation fusion_buffer_;
   GpuClaim claim_;
-  bool settling_ = false;  ///< NCCL may be about to queue a kernel.
 };
 
 }  // namespace roundel

@@ -46,8 +46,8 @@ class DeviceGroup {
   virtual void finalise() = 0;
   /// After finalise() has settled.
   virtual void destroy() = 0;
-  /// Ends the group's kernels, so that their stream moves on. Returns within seconds, with false
-  /// if it had to leave the abort running.
+  /// Ends the group's kernels, so that their stream moves on. Once no other thread is inside the
+  /// group, it returns within seconds, with false if it had to leave the abort running.
   virtual bool abort() noexcept = 0;
 };
 

@@ -15,10 +15,7 @@ void DeviceFlights::add(const ActivityRecord::Transfer& transfer, EventPointer f
 }
 
 bool DeviceFlights::poll() {
-  if (flights_.empty()) {
-    if (job_.gpu_collectives() != nullptr) job_.gpu_collectives()->trim_cache();
-    return true;
-  }
+  if (flights_.empty()) return true;
   const Duration now = clock_.elapsed();
   while (!flights_.empty() && flights_.front().finished->reached()) {
     job_.activity().complete(flights_.front().transfer);

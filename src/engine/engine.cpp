@@ -15,6 +15,8 @@ namespace {
 constexpr Duration long_rest = std::chrono::hours(1);
 constexpr const char* gpu_is_still_working =
     "work on the GPU could not be stopped, and may still write to tensors. End the process.";
+/// This is above the 10 s that NCCL gets to abort and the 5 s that the stream gets to run dry.
+constexpr Duration longest_gpu_abort = std::chrono::seconds(16);
 /// How often a blocked caller asks the watchdog about the driver.
 constexpr Duration between_looks_at_driver = std::chrono::milliseconds(200);
 
@@ -59,6 +61,7 @@ Statistics Engine::statistics() const {
 void Engine::submit(const OperationPointer& operation, Start start) {
   const protocol::Request& request = operation->request;
   job_.watchdog().throw_if_stuck();
+  if (request.signature.memory == Memory::device) trim_gpu_cache();
   Lock lock(mutex_);
   if (failure_) {
     failure_was_seen_ = true;
@@ -131,6 +134,7 @@ void Engine::await(Event& event, Isolation isolation) {
     return failing_ || event.reached();
   });
   throw_if_failed(isolation);
+  trim_gpu_cache();
 }
 
 void Engine::check() {
@@ -332,10 +336,36 @@ void Engine::handle_failure(const std::exception_ptr& cause) noexcept {
   if (job_.timeline() != nullptr) job_.timeline()->salvage();
   job_.watchdog().pulse();
   spread_ = spread_failure(job_, cause);
-  // This frees the program's streams, and any of its threads that are waiting for them.
-  if (job_.gpu_collectives() != nullptr && !job_.gpu_collectives()->abort()) {
+  if (job_.gpu_collectives() != nullptr && !abort_gpu()) {
+    job_.gpu()->abandon();
     job_.log().write(LogLevel::error, gpu_is_still_working);
   }
+}
+
+// The watchdog has stood down by now, so the abort gets a thread that can be left behind.
+bool Engine::abort_gpu() noexcept {
+  try {
+    const auto is_dry = std::make_shared<bool>(false);
+    gpu_aborter_.emplace("roundel abort").post([this, is_dry] {
+      try {
+        job_.select_gpu();
+      } catch (const Error&) {
+        // NCCL must be aborted even if the GPU has failed.
+      }
+      *is_dry = job_.gpu_collectives()->abort();
+    });
+    return gpu_aborter_->wait_for(longest_gpu_abort) && *is_dry;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+void Engine::trim_gpu_cache() {
+  Lock lock(mutex_);
+  // A GPU that looks idle may be about to get one of this context's collectives.
+  if (job_.gpu() == nullptr || driving_ || has_work_ || has_news_ || stopped_) return;
+  lock.unlock();
+  job_.gpu()->trim_cache();
 }
 
 void Engine::leave_driver_behind() {
@@ -400,7 +430,7 @@ void Engine::shut_down() noexcept {
     wake_thread_.notify_one();
     if (thread_.joinable() && !left_behind_) thread_.join();
     Job::Ending ending = Job::Ending::stuck;
-    if (!left_behind_ && probes_have_ended()) {
+    if (!left_behind_ && !(gpu_aborter_ && gpu_aborter_->is_busy()) && probes_have_ended()) {
       ending = spread_.is_abort ? Job::Ending::aborted : Job::Ending::failed;
       if (!failure_) ending = Job::Ending::closed;
     }

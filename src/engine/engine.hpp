@@ -83,6 +83,12 @@ class Engine {
   template <class Task>
   void as_driver(Lock& lock, bool isolating, Task task);
   void handle_failure(const std::exception_ptr& cause) noexcept;
+  /// Frees the program's streams, and any of its threads that are waiting for them. Returns false
+  /// if the GPU may still be working.
+  bool abort_gpu() noexcept;
+  /// For the program's own calls only, and never as the driver, since heartbeats would stop if the
+  /// GPU got new work just before cudaFree.
+  void trim_gpu_cache();
   /// Fails the context without the driver, which is stuck. The lock is held, as for the next.
   void leave_driver_behind();
   void fail_if_left_behind(Operation& operation);
@@ -99,9 +105,10 @@ class Engine {
 
   const int uncaught_exceptions_at_start_ = std::uncaught_exceptions();
   Job job_;
-  std::optional<Coordinator> coordinator_;  ///< For the driver only, like the next two.
+  std::optional<Coordinator> coordinator_;  ///< For the driver only, like the next three.
   std::vector<OperationPointer> accepting_;
   SpreadFailure spread_;
+  std::optional<Worker> gpu_aborter_;
 
   mutable std::mutex mutex_;
   std::condition_variable wake_thread_;

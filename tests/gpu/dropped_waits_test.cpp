@@ -91,8 +91,8 @@ std::map<std::string, std::set<std::string>> find_waits(const std::string& listi
     const bool jumped = !frame.callee.empty() && !is_wrapper(frame.callee);
     const std::string place = jumped ? frame.callee : frame.function + " at " + address;
     if (place.starts_with("roundel::testing::")) continue;
-    // This query guards no data: without it cudaFree waits for the GPU instead.
-    if (call == "cudaEventQuery" && place.find("CachingAllocator") != std::string::npos) continue;
+    // These queries guard no data: without them the allocator waits for the GPU instead.
+    if (call.ends_with("Query") && place.find("CachingAllocator") != std::string::npos) continue;
     waits[(call + " in ").append(place)].insert((call + ':').append(address));
   }
   return waits;

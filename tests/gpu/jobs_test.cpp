@@ -109,7 +109,18 @@ TEST(GpuSums, NvlsIsExcludedUnlessTheOptionsOrTheUsersNcclAlgoAllowIt) {
   std::filesystem::remove(file);
 }
 
-TEST(GpuMemory, AnIdleContextFreesItsCache) { expect_success(run(1, "", "idle"), 1, "nccl alone"); }
+TEST(GpuSums, ExcludingNvlsLeavesTheEnvironmentReadableByOtherThreads) {
+  expect_success(run(1, "", "environment"), 1, "nccl alone");
+}
+
+TEST(GpuMemory, AnIdleContextLeavesTheGpuAloneAndLaterWorkFreesItsStaleCache) {
+  expect_success(run(1, "", "idle"), 1, "nccl alone");
+  expect_success(run(1, "ROUNDEL_TEST_GPU_CONTEXT_EVENTS=0", "idle"), 1, "nccl alone");
+}
+
+TEST(GpuMemory, AnAbandonedDeviceLeavesTheCacheWorkingForTheOthers) {
+  expect_success(run(1, "", "abandoned"), 1, "nccl alone");
+}
 
 TEST(GpuMemory, ADriverWithoutEventsForAWholeContextWillDo) {
   const Finished job =
@@ -196,6 +207,12 @@ TEST(GpuFaults, WithoutAHandlerACallThatIsStuckInNcclThrows) {
       run(2, "ROUNDEL_TEST_NCCL_FAULT=stuck ROUNDEL_TEST_NCCL_FAULT_AFTER=6 ROUNDEL_DEAD_AFTER=2s");
   EXPECT_EQ(job.status, 1) << job.output;
   EXPECT_TRUE(mentions(job.output, {"failed: its engine has been stuck"}));
+}
+
+TEST(GpuFaults, AnAbortThatIsStuckBehindAnotherCallToNcclIsLeftBehind) {
+  const Finished job = run(1, "ROUNDEL_DEAD_AFTER=2s", "stuck_check");
+  expect_failure(job, 1, {"a call to MPI or NCCL has been stuck"});
+  EXPECT_TRUE(mentions(job.output, {"work on the GPU could not be stopped"}));
 }
 
 TEST(GpuDoctor, ShowsEachRanksGpuAndThePathAndFindsSharing) {

@@ -32,7 +32,7 @@ foreach run : [
 endforeach
 
 gpu_scenarios = executable('gpu_scenarios', 'scenarios.cpp', dependencies: roundel_on_double_dep,
-                           override_options: test_options)
+                           include_directories: source_include, override_options: test_options)
 double_doctor = executable('double_doctor', 'doctor.cpp',
                            dependencies: [cluster_tools_dep, roundel_on_double_dep],
                            override_options: test_options)

@@ -11,8 +11,10 @@
 #include <optional>
 #include <set>
 #include <stdexcept>
+#include <string_view>
 #include <thread>
 
+#include "device/gpu.hpp"
 #include "roundel/roundel.hpp"
 #include "support/gpu_double/control.hpp"
 
@@ -77,16 +79,68 @@ bool sums_repeat(Context& context) {
   return sums.size() == 1;
 }
 
-/// Drops a result, and then does nothing until the library has freed it.
-void idle_until_the_cache_shrinks(Context& context) {
-  const Gradients gradients = declare(context);
-  const std::size_t before = gpu_double::counters().device_bytes;
-  context.allgather(gradients.tensor("w"));
-  require(gpu_double::counters().device_bytes > before, "the result was not cached");
-  for (int turn = 0; gpu_double::counters().device_bytes > before; ++turn) {
-    require(turn < 600, "the cache was kept");
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+/// Drops a large result, and rests until it is stale. Then it goes on with steps that need no new
+/// memory until the library has freed that result.
+void rest_and_work_until_the_cache_shrinks(Context& context) {
+  using gpu_double::counters;
+  Gradients gradients = declare(context);
+  GradientOptions on_device;
+  on_device.memory = Memory::device;
+  const Gradients large(context, {{"large", {100'000}}}, on_device);
+  const bool driver_is_old = std::getenv("ROUNDEL_TEST_GPU_CONTEXT_EVENTS") != nullptr;
+  context.allgather(large.tensor("large"));
+  context.barrier();
+  const gpu_double::Counters before = counters();
+  std::this_thread::sleep_for(std::chrono::seconds(7));
+  context.barrier();
+  require(counters().context_events == before.context_events, "a graph capture was spoiled");
+  require(counters().host_waits == before.host_waits, "an idle context waited for the GPU");
+  {
+    const gpu_double::Pause pause;  // A step that waited for the GPU would hang.
+    for (int step = 0; step < 200; ++step) {
+      gradients.ready("w");
+      gradients.wait(nullptr);
+    }
   }
+  for (int turn = 0; counters().device_bytes >= before.device_bytes; ++turn) {
+    require(turn < 10'000, "the cache was kept");
+    gradients.ready("w");
+    gradients.wait();
+    if (driver_is_old) context.allgather(gradients.tensor("w"));
+  }
+}
+
+/// Gives up a second device object on the context's GPU, as a process set that is stuck does.
+void work_beside_an_abandoned_device(Context& context) {
+  using gpu_double::counters;
+  const Gradients gradients = declare(context);
+  const std::unique_ptr<Device> lost = open_gpu(context.gpu());
+  Allocation in_use = lost->allocate(4096);
+  const std::byte* address = in_use.get();
+  lost->abandon();
+  in_use.reset();
+  const std::unique_ptr<Device> sound = open_gpu(context.gpu());
+  require(sound->allocate(4096).get() != address, "an abandoned device's memory was reused");
+  {
+    const gpu_double::Pause pause;
+    lost->mark(lost->stream());
+    address = sound->allocate(1 << 16).get();
+    require(sound->allocate(1 << 16).get() != address, "a stream waits for the abandoned one");
+  }
+  gpu_double::finish(static_cast<cudaStream_t>(lost->stream()));
+
+  context.allgather(gradients.tensor("w"));
+  const gpu_double::Counters before = counters();
+  for (int step = 0; step < 3; ++step) context.allgather(gradients.tensor("w"));
+  require(counters().allocations == before.allocations, "each step allocates");
+}
+
+/// Another thread may still be inside getenv, in the array that held the library's NCCL_ALGO.
+void require_environment_to_stay_readable() {
+  for (char** entry = gpu_double::environment_read_by_nccl(); *entry != nullptr; ++entry) {
+    if (std::string_view(*entry).starts_with("NCCL_ALGO=")) return;
+  }
+  throw std::runtime_error("the environment was changed in place");
 }
 
 /// Does everything on threads that never select a GPU, the destruction of each object too.
@@ -138,7 +192,14 @@ std::string run(const std::string& name) {
     const char* algorithms = std::getenv("NCCL_ALGO");
     summary += std::string("; NCCL_ALGO is ") + (algorithms != nullptr ? algorithms : "unset");
   } else if (name == "idle") {
-    idle_until_the_cache_shrinks(*context);
+    rest_and_work_until_the_cache_shrinks(*context);
+  } else if (name == "abandoned") {
+    work_beside_an_abandoned_device(*context);
+  } else if (name == "environment") {
+    require_environment_to_stay_readable();
+  } else if (name == "stuck_check") {
+    gpu_double::hang_next_nccl_poll();
+    context->check();
   } else if (name == "gathers") {
     gather_ahead_of_the_gpu(*context);
   } else {

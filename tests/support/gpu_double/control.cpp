@@ -33,6 +33,16 @@ void cancel_nccl_fault() {
   machine().nccl_fault = NcclFault::none;
 }
 
+void hang_next_nccl_poll() {
+  const Lock lock(machine().mutex);
+  machine().next_nccl_poll_hangs = true;
+}
+
+char** environment_read_by_nccl() {
+  const Lock lock(machine().mutex);
+  return machine().nccl_environment;
+}
+
 void finish(cudaStream_t stream) {
   Lock lock(machine().mutex);
   Scheduler& scheduler = machine().scheduler;

@@ -15,9 +15,10 @@ inline constexpr int violation_status = 86;
 
 /// Totals for this process.
 struct Counters {
-  std::uint64_t allocations = 0;  ///< Of device or pinned memory.
-  std::uint64_t handles = 0;      ///< Streams and events created.
-  std::uint64_t host_waits = 0;   ///< Calls that may block until the GPU has caught up.
+  std::uint64_t allocations = 0;     ///< Of device or pinned memory.
+  std::uint64_t handles = 0;         ///< Streams and events created.
+  std::uint64_t host_waits = 0;      ///< Calls that may block until the GPU has caught up.
+  std::uint64_t context_events = 0;  ///< Calls of cuCtxRecordEvent, which spoil a graph capture.
   std::uint64_t kernels = 0;
   std::uint64_t copies = 0;
   std::uint64_t nccl_calls = 0;
@@ -42,6 +43,10 @@ std::size_t set_memory_size(std::size_t bytes);
 void fail_next_nccl_launch();
 /// Takes that back, for a rank whose peer failed before its own kernel had started.
 void cancel_nccl_fault();
+/// The next call of ncclCommGetAsyncError never returns.
+void hang_next_nccl_poll();
+/// The array that `environ` pointed to when a communicator last read its variables.
+char** environment_read_by_nccl();
 
 /// Like cudaStreamSynchronize, but neither counted nor ever dropped: for a test's own waits.
 void finish(cudaStream_t stream);

@@ -64,6 +64,7 @@ cudaError_t look_at(const TaskPointer& task) {
 
 [[maybe_unused]] CUresult record_context_event(CUcontext context, CUevent event) {
   const Lock lock(machine().mutex);
+  ++machine().counters.context_events;
   Event& found = event_of("cuCtxRecordEvent", event);
   if (reinterpret_cast<std::intptr_t>(context) != found.device + 1)
     return CUDA_ERROR_INVALID_HANDLE;

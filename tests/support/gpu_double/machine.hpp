@@ -55,6 +55,8 @@ struct Machine {
   std::size_t memory_size = settings.memory;
   NcclFault nccl_fault = settings.nccl_fault;
   std::uint64_t launches_before_fault = settings.nccl_fault_after;
+  bool next_nccl_poll_hangs = false;
+  char** nccl_environment = nullptr;
   /// By device, the communicator that has kernels queued there, if any.
   std::map<int, const Service*> busy_communicators;
   Scheduler scheduler{mutex, device_memory, settings.seed, settings.prompt};

@@ -179,7 +179,11 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId,
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
-  const Lock lock(machine().mutex);
+  Lock lock(machine().mutex);
+  if (std::exchange(machine().next_nccl_poll_hangs, false)) {
+    lock.unlock();
+    for (;;) pause();
+  }
   const CommunicatorPointer communicator = communicator_of("ncclCommGetAsyncError", comm);
   *asyncError = note_error(*communicator, communicator->poll());
   return ncclSuccess;

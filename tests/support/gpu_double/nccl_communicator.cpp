@@ -1,5 +1,7 @@
 #include "support/gpu_double/nccl_communicator.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <set>
@@ -90,6 +92,7 @@ ncclResult_t NcclCommunicator::poll() {
   if (phase_ == Phase::starting) {
     if (!have_all_greeted()) return ncclInProgress;
     // NCCL reads NCCL_ALGO for each communicator, late in its start.
+    machine().nccl_environment = environ;
     uses_nvls_ = machine().settings.generation >= 9 && allows_nvls();
     phase_ = Phase::ready;
   } else if (phase_ == Phase::launching) {
