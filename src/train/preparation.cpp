@@ -115,6 +115,13 @@ class Preparation {
   Preparation(Context& context, const Flags& given)
       : context_(context), given_(given), flags_(given) {}
 
+  // A run that is refused closes its files here, which on NFS waits for the server.
+  ~Preparation() {
+    const FileDeadline deadline = output_deadline();
+    earlier_.reset();
+    run_ = {};
+  }
+
   PreparedRun finish() && {
     find_checkpoint();
     resolve();

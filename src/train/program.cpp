@@ -60,8 +60,7 @@ class Job {
       } catch (const JobEnded& ended) {
         status = ended.status;
       }
-      if (loop_ && !loop_->close()) stalled_loop_ = loop_.release();
-      loop_.reset();
+      close_loop(flags);
       FileDeadline::stop_watching();
       context.close();
       return status;
@@ -119,6 +118,15 @@ class Job {
       if (rank_ == 0) print_error(error.what());
       throw JobEnded{status_bad_input};
     }
+  }
+
+  void close_loop(const Flags& flags) {
+    if (loop_ && !loop_->close()) stalled_loop_ = loop_.release();
+    // Closing a file on NFS waits for the server.
+    const FileDeadline deadline(fmt::format("to close the files in --out {} and --data {}",
+                                            flags.out.value_or("runs"),
+                                            flags.data.value_or("of the run")));
+    loop_.reset();
   }
 
   [[noreturn]] void abort(const std::string& message) {
