@@ -1,6 +1,6 @@
 project(
   'roundel', 'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'Apache-2.0',
   meson_version: '>=0.61',
   # Most of a file's compile time goes to headers, so files are compiled in groups. Those of one

@@ -35,7 +35,7 @@ enum {
 
 /* The text of this thread's latest error, valid until its next; empty if it has had none. */
 const char* roundel_last_error(void);
-/* Of the library that is loaded, such as "0.1.0". */
+/* Of the library that is loaded, such as "0.2.0". */
 const char* roundel_version(void);
 
 /* Tensors */

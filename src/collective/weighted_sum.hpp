@@ -74,8 +74,8 @@ inline void reduce_scaled(const ReduceRule& rule, std::size_t count,
   const WeightedSum sum{count, sources, scales, targets};
   visit_type(rule.type, [&]<class Element>(Element) {
     if constexpr (!std::is_integral_v<Element>) {
-      target_form == Form::partial ? sum.run<Element, Wide<Element>>()
-                                   : sum.run<Element, Element>();
+      if (target_form == Form::partial) return sum.run<Element, Wide<Element>>();
+      sum.run<Element, Element>();
     }
   });
 }

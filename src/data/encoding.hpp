@@ -17,8 +17,8 @@ void check_encoding(const Encoding& encoding);
 /// What the readers of data need to know of the run.
 struct ReadOptions {
   Encoding encoding = {};
-  /// The run resumes a checkpoint of format version 1, which Roundel 0.1.0 wrote, and so it must
-  /// get the samples that that release read.
+  /// The run resumes a checkpoint that Roundel 0.1.0 wrote, and so it must get
+  /// the samples that that release read.
   bool resumes_version_1 = false;
 
   /// Throws InputError if it does. `misreading` says what that release made of `path`.

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <functional>
 #include <utility>
 
 #include "core/text.hpp"
@@ -284,20 +285,23 @@ void Engine::drive_until(Lock& lock, Isolation isolation, Done done) {
 void Engine::drive(Lock& lock, bool isolating) {
   has_news_ = false;
   accepting_.swap(inbox_);
-  const auto round = [this, closing = closing_] {
+  as_driver(lock, isolating, std::bind_front(&Engine::run_round, this, closing_));
+  if (left_behind_) return;
+  ++statistics_.rounds;
+  const std::optional<Duration> pause = coordinator_->pause();
+  has_work_ = pause.has_value();
+  next_round_ = Clock::now() + pause.value_or(job_.heartbeat().value_or(long_rest));
+}
+
+void Engine::run_round(bool closing) {
+  const auto round = [this, closing] {
     coordinator_->accept(accepting_);
     if (closing) coordinator_->close();
     job_.watch().throw_if_requested();
     coordinator_->run_round();
   };
   // Between neighbourhoods every round calls MPI. Inside one, the coordinator isolates what does.
-  as_driver(lock, isolating,
-            [&] { job_.fabric().neighbourhoods() > 1 ? job_.watch().isolate(round) : round(); });
-  if (left_behind_) return;
-  ++statistics_.rounds;
-  const std::optional<Duration> pause = coordinator_->pause();
-  has_work_ = pause.has_value();
-  next_round_ = Clock::now() + pause.value_or(job_.heartbeat().value_or(long_rest));
+  job_.fabric().neighbourhoods() > 1 ? job_.watch().isolate(round) : round();
 }
 
 template <class Task>

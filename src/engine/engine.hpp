@@ -79,6 +79,7 @@ class Engine {
   void drive_until(Lock& lock, Isolation isolation, Done done);
   bool round_is_due() const { return has_news_ || Clock::now() >= next_round_; }
   void drive(Lock& lock, bool isolating);
+  void run_round(bool closing);
   /// Runs `task` as the driver, without the lock, and fails the context if it throws.
   template <class Task>
   void as_driver(Lock& lock, bool isolating, Task task);

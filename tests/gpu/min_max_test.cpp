@@ -12,7 +12,7 @@ TEST_P(Collectives, MinAndMaxAreNanExactlyWhereAnyRankHasOne) {
   for (int owner = 0; owner < size; ++owner) {
     const long double sign = owner % 2 == 0 ? 1 : -1;
     mine.insert(mine.end(), {owner == rank ? std::copysign(NAN, sign) : 1, rank - 1.5L,
-                             rank == 0 ? INFINITY : 2, rank == 0 ? -INFINITY : 2});
+                             rank == 0 ? HUGE_VALL : 2, rank == 0 ? -HUGE_VALL : 2});
   }
   const auto expect_shares = [&](const Values& values, Reduction reduction, std::size_t shares) {
     ASSERT_EQ(values.size(), 4 * shares);

@@ -1,4 +1,4 @@
-"""A saved model describes itself: `--init-from`, `roundel predict` and `roundel chat` need no flags.
+"""A saved model describes itself: `--init-from`, `predict` and `chat` need no flags.
 
 meson.build says which programs the environment names.
 """

@@ -3,7 +3,7 @@
 Usage: lint_units.py BUILD_FOLDER FILES...
 
 Meson compiles files in groups, and checking a group costs little more than checking one of its
-files. A file that is built outside Meson stands for itself.
+files. A file that is built outside Meson, or only with a sanitizer, stands for itself.
 """
 
 import json
@@ -11,7 +11,7 @@ import re
 import sys
 from pathlib import Path
 
-BUILT_OUTSIDE = ("docs/examples/", "tests/embedding/libtorch_test.cpp")
+BUILT_OUTSIDE = ("docs/examples/", "tests/embedding/libtorch_test.cpp", "tests/sanitizers/")
 
 
 def units_of(build: Path) -> dict[Path, set[Path]]:

@@ -96,8 +96,10 @@ void NcclCall::write_output(Mesh& mesh) const {
       return;
     }
     for (std::string& part : parts) part.resize(part_bytes());
-    if (uses_nvls)
-      std::ranges::rotate(parts, std::next(parts.begin(), static_cast<int>(sequence % size)));
+    if (uses_nvls) {
+      std::rotate(parts.begin(), std::next(parts.begin(), static_cast<int>(sequence % size)),
+                  parts.end());
+    }
     reduce(parts, type, operation, to);
     return;
   }
