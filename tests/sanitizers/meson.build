@@ -1,7 +1,9 @@
 # The tests for a build with -Db_sanitize. tools/check builds only the target "sanitized".
 finds_races = get_option('b_sanitize') == 'thread'
 sanitizer_environment = {
-  'ASAN_OPTIONS': 'strict_init_order=1:verify_asan_link_order=0',
+  # Up to GCC 13, the leak check misreads a loaded library's thread-local block at some addresses
+  # and crashes, unless it leaves __tls_get_addr alone.
+  'ASAN_OPTIONS': 'strict_init_order=1:verify_asan_link_order=0:intercept_tls_get_addr=0',
   'LSAN_OPTIONS': 'print_suppressions=0:suppressions=' + meson.current_source_dir() / 'leaks.txt',
   'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
   'TSAN_OPTIONS': 'halt_on_error=1:suppressions=' + meson.current_source_dir() / 'races.txt',
