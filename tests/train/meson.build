@@ -127,5 +127,7 @@ test('train program on the gpu double',
        'ROUNDEL_TEST_MPIRUN': ' '.join(test_launcher),
        'ROUNDEL_TEST_TRAIN': double_train.full_path(),
        'ROUNDEL_TEST_KERNELS': double_kernel_tests.full_path(),
+       # Open MPI 4.1's mpirun often garbles the notice that MPI_Abort sends it, and may then crash.
+       'OMPI_MCA_orte_execute_quiet': '1',
      },
      depends: [double_train, double_kernel_tests], suite: 'gpu', timeout: 400, is_parallel: false)
