@@ -25,6 +25,7 @@ add_project_arguments(
 light_optimization = get_option('optimization') == '0' ? [] : ['optimization=1']
 
 threads = dependency('threads')
+dl = cpp.find_library('dl', required: false)
 # Only MPI's C interface is used, and Open MPI's C++ bindings do not compile without warnings.
 mpi = declare_dependency(
   dependencies: dependency('mpi', language: 'cpp', include_type: 'system'),
@@ -42,15 +43,31 @@ json = has_trainer ? dependency('nlohmann_json', include_type: 'system') : disab
 
 public_include = include_directories('include')
 source_include = include_directories('src')
+project_includes = [public_include, source_include]
 
+# Each folder's meson.build adds the folders that its files may include from.
+may_include = {}
 subdir('cuda')
 subdir('src')
 subdir('tools')
 
+include_rules = []
+foreach folder, allowed : may_include
+  include_rules += folder + '=' + ','.join(allowed)
+endforeach
+include_checker = find_program('tools/lib/check_includes.py')
+custom_target(
+  'include-check',
+  command: [include_checker, meson.project_source_root(), '@OUTPUT@', include_rules],
+  output: 'includes-checked',
+  depfile: 'includes-checked.d',
+  build_by_default: not meson.is_subproject(),
+)
+
 # Declared here so that they are built at the top of the build folder.
 roundel_program = executable(
   'roundel', 'tools/roundel/main.cpp',
-  dependencies: [roundel_tool_dep, cluster_tools_dep, pack_dep, predict_dep, cli11],
+  dependencies: [commands_dep, roundel_train_dep, cli11],
   override_options: light_optimization,  # CLI11 is slow to optimise.
   install: true,
   install_rpath: program_rpath,

@@ -16,10 +16,10 @@ endif
 
 has_nccl = false
 has_gpu_trainer = false
-no_device_group = files('../src/device/no_device_group.cpp')
+no_device_group = files('../src/runtime/no_device_group.cpp')
 if not has_cuda
   gpu_back_end = static_library(
-    'roundel-gpu', '../src/device/no_gpu.cpp', no_device_group,
+    'roundel-gpu', '../src/runtime/no_gpu.cpp', no_device_group,
     include_directories: [public_include, source_include],
     gnu_symbol_visibility: 'inlineshidden', pic: true,
   )
@@ -71,9 +71,10 @@ nvcc_flags += '-gencode=arch=compute_@0@,code=compute_@0@'.format(newest)
 if get_option('werror')
   nvcc_flags += '-Werror=all-warnings'
 endif
-foreach folder : ['include', 'src', 'cuda']
+foreach folder : ['include', 'src', 'cuda', 'cuda/runtime']
   nvcc_flags += '-I' + meson.project_source_root() / folder
 endforeach
+nvcc_flags += '-I' + meson.project_build_root() / 'src'  # For generated headers.
 
 # Plain objects, because Meson's own CUDA language would link every dependent with nvcc.
 compile_kernels = generator(
@@ -83,18 +84,21 @@ compile_kernels = generator(
   arguments: nvcc_flags + ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
 )
 
+subdir('runtime')
+subdir('nccl')
+
 # Apart from the kernels, so that the tests can link the same objects to their own CUDA runtime.
 gpu_host_code = static_library(
   'roundel-cuda-host',
-  'caching_allocator.cpp', 'cuda_device.cpp', 'inventory.cpp',
-  has_nccl ? 'nccl_group.cpp' : no_device_group,
+  runtime_sources,
+  has_nccl ? nccl_sources : no_device_group,
   cpp_args: '-DROUNDEL_GPU_ARCHITECTURES="@0@"'.format(','.join(cuda_architectures)),
   include_directories: [public_include, source_include],
   dependencies: [cuda_headers, fmt],
   gnu_symbol_visibility: 'inlineshidden', pic: true,
 )
 gpu_back_end = static_library(
-  'roundel-gpu', compile_kernels.process('element_kernels.cu'),
+  'roundel-gpu', compile_kernels.process(runtime_kernels),
   objects: gpu_host_code.extract_all_objects(recursive: false), pic: true,
 )
 gpu_back_end_needs = has_nccl ? [cudart, nccl] : [cudart]

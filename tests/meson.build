@@ -29,23 +29,26 @@ launch_dep = declare_dependency(
   include_directories: test_include,
 )
 
-subdir('unit')
-subdir('mpi')
-subdir('embedding')
-subdir('peers')
+rapidcheck_dep = cpp.find_library('rapidcheck', has_headers: 'rapidcheck.h')
+
+subdir('base')
+subdir('comm')
+subdir('bindings')
 if has_nccl
   subdir('support/gpu_double')
-  subdir('gpu')
+  subdir('cuda')
 endif
 if has_trainer
   subdir('cluster')
+  subdir('cluster/slurm')
   subdir('data')
+  subdir('nn')
   subdir('train')
-  subdir('diagnosis')
-  subdir('report')
-  subdir('resume')
+  subdir('train/checkpoint')
+  subdir('comm/trace')
   subdir('models')
-  subdir('slurm')
+  subdir('tools')
+  subdir('release')
   subdir('setup')
   subdir('docs')
 endif

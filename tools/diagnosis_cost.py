@@ -44,7 +44,7 @@ def measure(arguments: argparse.Namespace, timeline: Path) -> None:
     layers = layers_of_a_step(arguments, timeline)
 
     def empty_step(mode: str, path: Path | None) -> float:
-        command = ["tests/diagnosis/step_cost", mode, str(layers)]
+        command = ["tests/comm/trace/step_cost", mode, str(layers)]
         return float(launch(arguments, command, recording(path)))
 
     costs: dict[str, list[float]] = {"statistics alone": [], "with the timeline": []}

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "nn/device_memory.hpp"
+#include "nn/backend/device_memory.hpp"
 #include "roundel/train/samples.hpp"
 
 namespace roundel::nn::gpu {

@@ -6,11 +6,11 @@
 #include <limits>
 #include <stdexcept>
 
+#include "base/overloaded.hpp"
 #include "cublas.hpp"
 #include "layer_kernels.hpp"
 #include "layout_kernels.hpp"
 #include "loss_kernels.hpp"
-#include "nn/overloaded.hpp"
 #include "operators.hpp"
 #include "optimizer_kernels.hpp"
 #include "sum_kernels.hpp"

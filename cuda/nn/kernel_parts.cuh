@@ -8,7 +8,7 @@
 #include <launch.cuh>
 #include <type_traits>
 
-#include "core/portable.hpp"
+#include "base/portable.hpp"
 #include "memory.hpp"
 #include "queue.hpp"
 

@@ -1,8 +1,8 @@
 // The kernels of the layers that need neither a library nor a sum.
 #pragma once
 
-#include "nn/row_kernels.hpp"
-#include "nn/windows.hpp"
+#include "nn/backend/row_kernels.hpp"
+#include "nn/ops/windows.hpp"
 #include "queue.hpp"
 
 namespace roundel::nn::gpu {

@@ -2,7 +2,7 @@
 // addresses and no two write the same.
 #include "kernel_parts.cuh"
 #include "layout_kernels.hpp"
-#include "nn/layer_maths.hpp"
+#include "nn/ops/layer_maths.hpp"
 
 namespace roundel::nn::gpu {
 namespace {

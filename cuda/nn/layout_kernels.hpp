@@ -1,8 +1,8 @@
 // The kernels that only move values, or change their type.
 #pragma once
 
-#include "nn/joins.hpp"
-#include "nn/kernels.hpp"
+#include "nn/backend/kernels.hpp"
+#include "nn/ops/joins.hpp"
 #include "queue.hpp"
 
 namespace roundel::nn::gpu {

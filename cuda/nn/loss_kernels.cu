@@ -5,7 +5,7 @@
 
 #include "kernel_parts.cuh"
 #include "loss_kernels.hpp"
-#include "nn/layer_maths.hpp"
+#include "nn/ops/layer_maths.hpp"
 
 namespace roundel::nn::gpu {
 namespace {

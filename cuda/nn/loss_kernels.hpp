@@ -2,7 +2,7 @@
 #pragma once
 
 #include "memory.hpp"
-#include "nn/kernels.hpp"
+#include "nn/backend/kernels.hpp"
 #include "queue.hpp"
 
 namespace roundel::nn::gpu {

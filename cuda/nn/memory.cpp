@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "check.hpp"
-#include "nn/cuda_back_end.hpp"
+#include "nn/backend/cuda_back_end.hpp"
+#include "runtime/check.hpp"
 
 namespace roundel::nn::gpu {
 

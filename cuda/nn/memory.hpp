@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <string>
 
-#include "nn/device_memory.hpp"
+#include "nn/backend/device_memory.hpp"
 
 namespace roundel::nn::gpu {
 

@@ -1,4 +1,7 @@
 # The trainer's GPU back end. It is a module, so that a run on the CPU never loads cuDNN or cuBLAS.
+may_include += {'cuda/nn': [
+  'cuda/runtime', 'include/roundel/train', 'src/base', 'src/nn/backend', 'src/nn/ops',
+]}
 cudnn = cpp.find_library('cudnn', dirs: cuda_library_folders, required: get_option('cudnn'))
 cublas = cpp.find_library('cublas', dirs: cuda_library_folders, required: get_option('cudnn'))
 has_gpu_trainer = cudnn.found() and cublas.found()
@@ -10,8 +13,6 @@ summary('Training on GPUs (cuDNN, cuBLAS)', has_gpu_trainer, bool_yn: true)
 if not has_gpu_trainer
   subdir_done()
 endif
-
-dl = cpp.find_library('dl', required: false)
 
 # Apart from the kernels, so that the tests can link the same objects to their own libraries.
 gpu_trainer_host_code = static_library(

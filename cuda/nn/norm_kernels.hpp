@@ -3,7 +3,7 @@
 #pragma once
 
 #include "memory.hpp"
-#include "nn/normalisation.hpp"
+#include "nn/ops/normalisation.hpp"
 #include "queue.hpp"
 
 namespace roundel::nn::gpu {

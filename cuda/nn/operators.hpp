@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "memory.hpp"
-#include "nn/cuda_back_end.hpp"
+#include "nn/backend/cuda_back_end.hpp"
 #include "queue.hpp"
 #include "streams.hpp"
 

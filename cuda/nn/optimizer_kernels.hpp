@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "memory.hpp"
-#include "nn/kernels.hpp"
+#include "nn/backend/kernels.hpp"
 
 namespace roundel::nn::gpu {
 

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/arithmetic.hpp"
+#include "base/arithmetic.hpp"
 #include "roundel/train/samples.hpp"
 
 namespace roundel::nn::gpu {

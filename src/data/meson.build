@@ -1,50 +1,19 @@
 # Data sets and file formats. They need neither MPI nor a back end.
-data_dependencies = [dependency('zlib'), dependency('libjpeg', include_type: 'system'),
+data_dependencies = [dependency('zlib'), dependency('libarchive', include_type: 'system'),
+                     dependency('libjpeg', include_type: 'system'),
                      dependency('libpng', include_type: 'system'),
                      dependency('libutf8proc', include_type: 'system'),
                      dependency('libpcre2-8', include_type: 'system'), fmt, threads]
+data_part = {'include_directories': project_includes, 'dependencies': [data_dependencies, json]}
 
-data_sources = files(
-  'cifar.cpp',
-  'class_names.cpp',
-  'conversations.cpp',
-  'dataset.cpp',
-  'dialogue_table.cpp',
-  'dialogues.cpp',
-  'encoding.cpp',
-  'files.cpp',
-  'formats.cpp',
-  'framing.cpp',
-  'gzip.cpp',
-  'idx.cpp',
-  'image.cpp',
-  'image_set.cpp',
-  'image_tree.cpp',
-  'jpeg.cpp',
-  'paths.cpp',
-  'png.cpp',
-  'prefetcher.cpp',
-  'printable.cpp',
-  'record_writer.cpp',
-  'recordio.cpp',
-  'recordio_images.cpp',
-  'resize.cpp',
-  'retry.cpp',
-  'safetensors.cpp',
-  'safetensors_dataset.cpp',
-  'shard_files.cpp',
-  'spool.cpp',
-  'synthetic.cpp',
-  'tar.cpp',
-  'text_file.cpp',
-  'vocabulary.cpp',
-  'webdataset.cpp',
-  'words.cpp',
-)
+data_parts = []
+subdir('formats')
+subdir('text')
+subdir('vision')
+subdir('loader')
 
 roundel_data_dep = declare_dependency(
-  link_with: static_library('roundel-data', data_sources, include_directories: [public_include, source_include],
-                            dependencies: [data_dependencies, json]),
-  include_directories: [public_include, source_include],
+  link_with: data_parts,
+  include_directories: project_includes,
   dependencies: data_dependencies,
 )

@@ -1,6 +1,6 @@
 #include "models/models.hpp"
 
-#include "models/image_models.hpp"
+#include "models/vision/image_models.hpp"
 
 namespace roundel::models {
 namespace {

@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "nn/kernels.hpp"
-#include "nn/packing.hpp"
-#include "nn/stages.hpp"
+#include "nn/backend/kernels.hpp"
+#include "nn/graph/packing.hpp"
+#include "nn/passes/stages.hpp"
 #include "roundel/train/graph.hpp"
 
 namespace roundel::nn {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "train/console.hpp"
-#include "train/file_deadline.hpp"
+#include "train/launch/console.hpp"
+#include "train/launch/file_deadline.hpp"
 
 namespace roundel::train {
 namespace {

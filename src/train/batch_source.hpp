@@ -8,7 +8,7 @@
 #include <set>
 #include <string>
 
-#include "data/prefetcher.hpp"
+#include "data/loader/prefetcher.hpp"
 #include "roundel/context.hpp"
 
 namespace roundel::train {

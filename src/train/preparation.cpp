@@ -7,18 +7,18 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "nn/cuda_back_end.hpp"
+#include "nn/backend/cuda_back_end.hpp"
 #include "roundel/train/input_error.hpp"
-#include "train/agreement.hpp"
-#include "train/console.hpp"
-#include "train/earlier_run.hpp"
-#include "train/file_deadline.hpp"
-#include "train/initial_weights.hpp"
-#include "train/memory_check.hpp"
-#include "train/resumption.hpp"
-#include "train/sample_checks.hpp"
-#include "train/stored_model.hpp"
-#include "train/thread_count.hpp"
+#include "train/checkpoint/earlier_run.hpp"
+#include "train/checkpoint/initial_weights.hpp"
+#include "train/checkpoint/stored_model.hpp"
+#include "train/config/resumption.hpp"
+#include "train/launch/agreement.hpp"
+#include "train/launch/console.hpp"
+#include "train/launch/file_deadline.hpp"
+#include "train/launch/memory_check.hpp"
+#include "train/launch/thread_count.hpp"
+#include "train/tasks/sample_checks.hpp"
 
 namespace roundel::train {
 namespace {

@@ -6,15 +6,15 @@
 #include <optional>
 #include <vector>
 
-#include "nn/kernels.hpp"
+#include "nn/backend/kernels.hpp"
 #include "roundel/context.hpp"
-#include "train/checkpoint_folder.hpp"
-#include "train/flags.hpp"
-#include "train/inputs.hpp"
-#include "train/replica_state.hpp"
-#include "train/run_folder.hpp"
-#include "train/settings.hpp"
-#include "train/time_limit.hpp"
+#include "train/checkpoint/checkpoint_folder.hpp"
+#include "train/config/flags.hpp"
+#include "train/config/settings.hpp"
+#include "train/launch/time_limit.hpp"
+#include "train/metrics/run_folder.hpp"
+#include "train/parallel/replica_state.hpp"
+#include "train/tasks/inputs.hpp"
 
 namespace roundel::train {
 

@@ -6,19 +6,19 @@
 #include <optional>
 #include <thread>
 
-#include "data/printable.hpp"
-#include "nn/cuda_back_end.hpp"
+#include "data/formats/printable.hpp"
+#include "nn/backend/cuda_back_end.hpp"
 #include "roundel/errors.hpp"
 #include "roundel/launch.hpp"
-#include "train/additions.hpp"
-#include "train/agreement.hpp"
-#include "train/file_deadline.hpp"
-#include "train/flags.hpp"
-#include "train/job_end.hpp"
-#include "train/openmp_binding.hpp"
-#include "train/signal_shelter.hpp"
-#include "train/stop_signals.hpp"
-#include "train/terminal.hpp"
+#include "train/config/additions.hpp"
+#include "train/config/flags.hpp"
+#include "train/launch/agreement.hpp"
+#include "train/launch/file_deadline.hpp"
+#include "train/launch/job_end.hpp"
+#include "train/launch/openmp_binding.hpp"
+#include "train/launch/signal_shelter.hpp"
+#include "train/launch/stop_signals.hpp"
+#include "train/launch/terminal.hpp"
 #include "train/training_loop.hpp"
 
 namespace roundel::train {

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <set>
 
-#include "nn/random.hpp"
-#include "train/sample_order.hpp"
+#include "nn/graph/random.hpp"
+#include "train/tasks/sample_order.hpp"
 
 namespace roundel::train {
 namespace {

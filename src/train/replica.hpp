@@ -8,15 +8,15 @@
 #include <set>
 #include <vector>
 
-#include "data/prefetcher.hpp"
+#include "data/loader/prefetcher.hpp"
 #include "nn/network.hpp"
-#include "nn/optimizer.hpp"
+#include "nn/optim/optimizer.hpp"
 #include "train/batch_source.hpp"
-#include "train/exchange.hpp"
-#include "train/replica_state.hpp"
-#include "train/run_state.hpp"
-#include "train/settings.hpp"
-#include "train/step_timer.hpp"
+#include "train/checkpoint/run_state.hpp"
+#include "train/config/settings.hpp"
+#include "train/metrics/step_timer.hpp"
+#include "train/parallel/exchange.hpp"
+#include "train/parallel/replica_state.hpp"
 
 namespace roundel::train {
 

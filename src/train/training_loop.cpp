@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "train/agreement.hpp"
-#include "train/file_deadline.hpp"
-#include "train/learning_check.hpp"
-#include "train/remedies.hpp"
-#include "train/weights_file.hpp"
+#include "train/checkpoint/weights_file.hpp"
+#include "train/launch/agreement.hpp"
+#include "train/launch/file_deadline.hpp"
+#include "train/metrics/remedies.hpp"
+#include "train/tasks/learning_check.hpp"
 
 namespace roundel::train {
 namespace {

@@ -6,13 +6,13 @@
 #include <optional>
 
 #include "roundel/context.hpp"
-#include "train/checkpoint_writer.hpp"
-#include "train/health.hpp"
-#include "train/overwrite_check.hpp"
+#include "train/checkpoint/checkpoint_writer.hpp"
+#include "train/checkpoint/overwrite_check.hpp"
+#include "train/launch/stop_request.hpp"
+#include "train/metrics/health.hpp"
+#include "train/metrics/progress.hpp"
 #include "train/preparation.hpp"
-#include "train/progress.hpp"
 #include "train/replica.hpp"
-#include "train/stop_request.hpp"
 
 namespace roundel::train {
 

@@ -1,8 +1,8 @@
 // `roundel pack`, `train` and `roundel predict` as programs. The environment names them.
 #include <fmt/core.h>
 
+#include "data/formats/safetensors.hpp"
 #include "data/image_fixtures.hpp"
-#include "data/safetensors.hpp"
 
 namespace roundel::testing {
 namespace {

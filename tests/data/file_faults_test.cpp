@@ -13,7 +13,7 @@
 #include <limits>
 #include <thread>
 
-#include "data/files.hpp"
+#include "data/formats/files.hpp"
 #include "data/image_fixtures.hpp"
 
 namespace {

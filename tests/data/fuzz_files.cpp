@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "data/formats.hpp"
+#include "data/vision/formats.hpp"
 
 namespace roundel::testing {
 namespace {

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "data/formats.hpp"
+#include "data/vision/formats.hpp"
+#include "support/fixtures.hpp"
 #include "support/launch.hpp"
 #include "support/text_checks.hpp"
-#include "train/fixtures.hpp"
 
 namespace roundel::testing {
 

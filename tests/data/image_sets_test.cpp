@@ -3,11 +3,11 @@
 
 #include <filesystem>
 
-#include "data/class_names.hpp"
+#include "data/formats/paths.hpp"
+#include "data/formats/recordio.hpp"
+#include "data/formats/text_file.hpp"
 #include "data/image_fixtures.hpp"
-#include "data/paths.hpp"
-#include "data/recordio.hpp"
-#include "data/text_file.hpp"
+#include "data/vision/class_names.hpp"
 
 namespace roundel::testing {
 namespace {

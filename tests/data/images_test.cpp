@@ -8,8 +8,8 @@
 #include <set>
 
 #include "data/image_fixtures.hpp"
-#include "data/prefetcher.hpp"
-#include "data/resize.hpp"
+#include "data/loader/prefetcher.hpp"
+#include "data/vision/resize.hpp"
 
 namespace roundel::testing {
 namespace {

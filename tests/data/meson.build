@@ -1,6 +1,6 @@
 image_tests = executable(
   'image_tests',
-  '../train/fixtures.cpp',
+  '../support/fixtures.cpp',
   'commands_test.cpp',
   'fuzz_files.cpp',
   'fuzz_test.cpp',
@@ -9,7 +9,7 @@ image_tests = executable(
   'images_test.cpp',
   'pack_test.cpp',
   'text_test.cpp',
-  dependencies: [pack_dep, launch_dep, gtest_main],
+  dependencies: [commands_dep, roundel_train_dep, launch_dep, gtest_main],
   override_options: test_options,
 )
 
@@ -38,7 +38,7 @@ foreach call : ['open64', 'close', 'pread64', 'write', 'fsync', 'rename', 'stat6
   wrapped_calls += '-Wl,--wrap=' + call
 endforeach
 test('data files on a failing system',
-     executable('file_fault_tests', '../train/fixtures.cpp', 'file_faults_test.cpp',
+     executable('file_fault_tests', '../support/fixtures.cpp', 'file_faults_test.cpp',
                 'image_fixtures.cpp', dependencies: [roundel_data_dep, launch_dep, gtest_main],
                 link_args: wrapped_calls, override_options: test_options),
      suite: 'data', timeout: 120)

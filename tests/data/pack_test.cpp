@@ -1,4 +1,4 @@
-#include "roundel/pack.hpp"
+#include "roundel/pack/pack.hpp"
 
 #include <fmt/core.h>
 

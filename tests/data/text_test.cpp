@@ -3,11 +3,11 @@
 
 #include <sstream>
 
-#include "data/class_names.hpp"
-#include "data/dialogues.hpp"
+#include "data/formats/text_file.hpp"
 #include "data/image_fixtures.hpp"
-#include "data/text_file.hpp"
-#include "data/words.hpp"
+#include "data/text/dialogues.hpp"
+#include "data/text/words.hpp"
+#include "data/vision/class_names.hpp"
 
 namespace roundel::testing {
 namespace {

@@ -7,7 +7,7 @@ import zlib
 
 from manual import SOURCE
 
-sys.path.append(str(SOURCE / "tests/resume"))
+sys.path.append(str(SOURCE / "tests/train/checkpoint"))
 from jobs import write_dataset  # noqa: E402
 
 

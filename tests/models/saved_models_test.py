@@ -17,7 +17,7 @@ from unittest import mock
 
 from pictures import colours, write_classes
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "resume"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "train/checkpoint"))
 from jobs import (  # noqa: E402
     JobTest,
     Results,

@@ -10,7 +10,7 @@ sanitizer_environment = {
   # Open MPI's TCP transport, which these ranks do not need, takes two locks in both orders.
   'OMPI_MCA_btl': 'self,vader',
 }
-sanitized_programs = [unit_tests, mpi_tests, helpers_test, c_api_test]
+sanitized_programs = [base_tests, unit_tests, mpi_tests, helpers_test, c_api_test]
 
 if not finds_races
   # The launcher and Python load it too, so it is not sanitized itself.
@@ -22,6 +22,7 @@ endif
 
 # The filters drop long repeats of what other cases cover. The simulations have only one thread.
 simulations = finds_races ? '*.Random*Jobs*' : '*.RandomLargeJobs*'
+test('sanitized base', base_tests, env: sanitizer_environment, suite: 'sanitizers', timeout: 600)
 test('sanitized units', unit_tests, args: '--gtest_filter=-' + simulations,
      env: sanitizer_environment, suite: 'sanitizers', timeout: 600)
 foreach name, run : {
@@ -42,10 +43,13 @@ if has_trainer
   test('sanitized jobs', python, args: [jobs_test, 'Jobs'], env: trainer_environment,
        suite: 'sanitizers', timeout: 600)
   test('sanitized trainer', train_tests,
-       args: '--gtest_filter=' + (finds_races ? 'Prefetcher.*' : '-Program.*:*FiniteDifferences*:*cnn'),
+       args: '--gtest_filter=' + (finds_races ? 'Prefetcher.*' : '-Program.*'),
        env: trainer_environment, suite: 'sanitizers', timeout: 600)
   sanitized_programs += [train, train_tests]
   if not finds_races
+    test('sanitized nn', nn_tests, args: '--gtest_filter=-*FiniteDifferences*:*cnn',
+         env: trainer_environment, suite: 'sanitizers', timeout: 600)
+    sanitized_programs += nn_tests
     planted_leak = executable('planted_leak', 'planted_leak.cpp',
                               dependencies: [mpi, dependency('libpng', include_type: 'system')])
     test('a planted leak is reported', python, args: [jobs_test, 'Leaks'],

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "core/wire.hpp"
+#include "base/wire.hpp"
 
 namespace roundel::testing {
 namespace {

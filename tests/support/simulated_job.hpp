@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "protocol/arbiter.hpp"
-#include "protocol/negotiator.hpp"
+#include "comm/protocol/arbiter.hpp"
+#include "comm/protocol/negotiator.hpp"
 
 namespace roundel::testing {
 

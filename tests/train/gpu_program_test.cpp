@@ -5,7 +5,7 @@
 #include <set>
 #include <sstream>
 
-#include "nn/step_state.hpp"
+#include "nn/backend/step_state.hpp"
 #include "train/program_fixture.hpp"
 
 namespace roundel::testing {

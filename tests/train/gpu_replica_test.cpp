@@ -4,13 +4,13 @@
 #include <numeric>
 #include <set>
 
-#include "data/dataset.hpp"
-#include "nn/cuda_back_end.hpp"
+#include "data/loader/dataset.hpp"
+#include "nn/backend/cuda_back_end.hpp"
+#include "support/fixtures.hpp"
 #include "support/gpu_double/control.hpp"
 #include "support/gpu_double/cudnn_cublas_common.hpp"
 #include "support/mpi_world.hpp"
 #include "support/text_checks.hpp"
-#include "train/fixtures.hpp"
 #include "train/replica.hpp"
 
 namespace roundel::testing {

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "data/dataset.hpp"
-#include "nn/cuda_back_end.hpp"
-#include "nn/random.hpp"
+#include "data/loader/dataset.hpp"
+#include "nn/backend/cuda_back_end.hpp"
+#include "nn/graph/random.hpp"
 #include "support/gpu_double/control.hpp"
 #include "support/gpu_double/cudnn_cublas_common.hpp"
 #include "support/mpi_world.hpp"

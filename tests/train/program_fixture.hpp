@@ -7,13 +7,13 @@
 #include <cmath>
 #include <filesystem>
 
-#include "data/safetensors.hpp"
+#include "data/formats/safetensors.hpp"
 #include "models/models.hpp"
+#include "nn/reference.hpp"
+#include "support/fixtures.hpp"
 #include "support/launch.hpp"
 #include "support/text_checks.hpp"
-#include "train/fixtures.hpp"
-#include "train/reference.hpp"
-#include "train/weights_file.hpp"
+#include "train/checkpoint/weights_file.hpp"
 
 namespace roundel::testing {
 

@@ -12,7 +12,7 @@ import sys
 import unittest
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "resume"))
+sys.path.insert(0, str(Path(__file__).parent / "checkpoint"))
 from jobs import JobTest, Results, tensors_of, write_dataset, write_samples  # noqa: E402
 
 PLAIN = "--no-shuffle --schedule constant --optimizer sgd --momentum 0 --weight-decay 0"

@@ -1,5 +1,5 @@
 // From a command line to the settings of a run, without MPI.
-#include "train/settings.hpp"
+#include "train/config/settings.hpp"
 
 #include <gtest/gtest.h>
 
@@ -9,14 +9,14 @@
 #include <numeric>
 #include <sstream>
 
-#include "data/printable.hpp"
+#include "data/formats/printable.hpp"
 #include "roundel/train/input_error.hpp"
-#include "train/fixtures.hpp"
-#include "train/learning_check.hpp"
-#include "train/memory_check.hpp"
-#include "train/run_folder.hpp"
-#include "train/sample_order.hpp"
-#include "train/weights_file.hpp"
+#include "support/fixtures.hpp"
+#include "train/checkpoint/weights_file.hpp"
+#include "train/launch/memory_check.hpp"
+#include "train/metrics/run_folder.hpp"
+#include "train/tasks/learning_check.hpp"
+#include "train/tasks/sample_order.hpp"
 
 namespace roundel::testing {
 namespace {

@@ -20,5 +20,9 @@ dependencies:
   - libpng
   - libutf8proc
   - pcre2
+  - libarchive
+  - libhwloc
   - gtest
+  - rapidcheck
+  - libboost-devel
   - python

@@ -11,7 +11,7 @@ import re
 import sys
 from pathlib import Path
 
-BUILT_OUTSIDE = ("docs/examples/", "tests/embedding/libtorch_test.cpp", "tests/sanitizers/")
+BUILT_OUTSIDE = ("docs/examples/", "tests/bindings/libtorch_test.cpp", "tests/sanitizers/")
 
 
 def units_of(build: Path) -> dict[Path, set[Path]]:

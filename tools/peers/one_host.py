@@ -136,7 +136,7 @@ def records(path: Path, smoke: bool) -> Turns:
 
 def build_autoencoder() -> str:
     """Builds the libtorch example, optimised, and returns its path."""
-    library, program = BUILD / "src/engine", str(BUILD / "autoencoder")
+    library, program = BUILD / "src", str(BUILD / "autoencoder")
     command = ["mpic++", "-std=c++17", "-O2", "-DOMPI_SKIP_MPICXX", f"-I{ROOT / 'include'}"]
     command += ["-isystem/usr/include/torch/csrc/api/include", "-o", program]
     command += map(str, (ROOT / "docs/examples/autoencoder").glob("*.cpp"))

@@ -7,10 +7,10 @@
 #include <iostream>
 #include <string_view>
 
-#include "data/printable.hpp"
-#include "roundel/chat.hpp"
-#include "roundel/pack.hpp"
-#include "roundel/predict.hpp"
+#include "data/formats/printable.hpp"
+#include "roundel/chat/chat.hpp"
+#include "roundel/pack/pack.hpp"
+#include "roundel/predict/predict.hpp"
 #include "roundel/train/input_error.hpp"
 
 namespace roundel::tool {

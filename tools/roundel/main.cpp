@@ -6,15 +6,15 @@
 #include <iostream>
 #include <thread>
 
-#include "data/printable.hpp"
-#include "roundel/bench.hpp"
-#include "roundel/doctor.hpp"
-#include "roundel/gradient_sizes.hpp"
+#include "data/formats/printable.hpp"
+#include "roundel/bench/bench.hpp"
+#include "roundel/bench/gradient_sizes.hpp"
+#include "roundel/doctor/doctor.hpp"
 #include "roundel/image_commands.hpp"
-#include "roundel/relaunch.hpp"
+#include "roundel/run/relaunch.hpp"
 #include "roundel/study_commands.hpp"
-#include "train/build_description.hpp"
-#include "train/openmp_binding.hpp"
+#include "train/config/build_description.hpp"
+#include "train/launch/openmp_binding.hpp"
 
 namespace {
 

@@ -5,8 +5,8 @@
 #include <iostream>
 #include <string_view>
 
-#include "roundel/report.hpp"
-#include "roundel/scale.hpp"
+#include "roundel/report/report.hpp"
+#include "roundel/scale/scale.hpp"
 #include "roundel/train/input_error.hpp"
 
 namespace roundel::tool {

@@ -26,7 +26,14 @@ struct Model {
   /// are resized to that input.
   ModelOptions usual = {{1, 28, 28}, 10};
   Recipe recipe = {};
+  /// The task that trains it. If empty, that is "seq2seq" for a model with a hidden size, and
+  /// "classification" for any other.
+  std::string task = {};
 
+  std::string task_name() const {
+    if (!task.empty()) return task;
+    return reads_dialogues() ? "seq2seq" : "classification";
+  }
   bool reads_dialogues() const { return usual.hidden_size > 0; }
 };
 

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "core/float16.hpp"
+#include "base/float16.hpp"
 #include "support/gpu_double/device_work.hpp"
 
 namespace roundel::gpu_double {

@@ -1,1 +1,1 @@
-#include "../../../cuda/element_kernels.cu"  // NOLINT(bugprone-suspicious-include)
+#include "../../../cuda/runtime/element_kernels.cu"  // NOLINT(bugprone-suspicious-include)

@@ -41,7 +41,7 @@ roundel_kernels_on_host = static_library(
   override_options: ['optimization=1'],
 )
 roundel_on_double_dep = declare_dependency(
-  link_with: [roundel_parts, gpu_host_code, roundel_kernels_on_host],
+  link_with: [library_parts, gpu_host_code, roundel_kernels_on_host],
   include_directories: public_include,
   dependencies: [gpu_double_dep, roundel_needs],
 )

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/float16.hpp"
+#include "base/float16.hpp"
 #include "support/gpu_double/device_work.hpp"
 
 namespace roundel::gpu_double {

@@ -9,8 +9,8 @@
 #include <cstdlib>
 #include <vector>
 
-#include "check.hpp"
 #include "roundel/roundel.hpp"
+#include "runtime/check.hpp"
 
 namespace {
 

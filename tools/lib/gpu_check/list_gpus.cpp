@@ -2,7 +2,7 @@
 #include <cstdio>
 #include <exception>
 
-#include "device/gpu.hpp"
+#include "runtime/gpu.hpp"
 
 int main() {
   try {

@@ -4,7 +4,7 @@ if not is_variable('gpu_kernel_tests') or not is_variable('gpu_conformance')
 endif
 
 list_gpus = executable(
-  'list_gpus', 'list_gpus.cpp', '../../../cuda/inventory.cpp',
+  'list_gpus', 'list_gpus.cpp', '../../../cuda/runtime/inventory.cpp',
   include_directories: [public_include, source_include],
   dependencies: [cuda_headers, cudart, fmt],
 )
@@ -53,9 +53,9 @@ foreach name, programs : {'programs': real_programs, 'double-programs': double_p
 endforeach
 
 gpu_check = meson.project_source_root() / 'tools/gpu-check'
-test('gpu-check on the double', find_program('../../../tests/train/gpu_check_test.py'),
+test('gpu-check on the double', find_program('../../../tests/cuda/gpu_check_test.py'),
      args: [gpu_check, lists['double-programs']], depends: targets['double-programs'],
      suite: 'slow', timeout: 600, is_parallel: false)
-test('gpu-check bundle on a bare host', find_program('../../../tests/train/bundle_test'),
+test('gpu-check bundle on a bare host', find_program('../../../tests/cuda/bundle_test'),
      args: [gpu_check, lists['programs'], roundel_library], depends: targets['programs'],
      suite: 'root', timeout: 400, is_parallel: false)

@@ -1,0 +1,131 @@
+#include "base/text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+namespace roundel {
+namespace {
+
+bool is_control(char32_t code) {
+  return code < 0x20 || (code >= 0x7F && code <= 0x9F) || (code >= 0x2028 && code <= 0x202E) ||
+         (code >= 0x2066 && code <= 0x2069);
+}
+
+}  // namespace
+
+Utf8Character first_character(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return {lead, 1};
+  const std::size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
+  if (lead < 0xC0 || lead > 0xF4 || text.size() < length) return {};
+  char32_t code = lead & (0x7FU >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xC0) != 0x80) return {};
+    code = code << 6 | (next & 0x3F);
+  }
+  constexpr std::array<char32_t, 3> least{0x80, 0x800, 0x10000};
+  const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
+  if (code < least.at(length - 2) || code > 0x10FFFF || is_surrogate) return {};
+  return {code, length};
+}
+
+std::string escape_controls(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const auto [code, length] = first_character(text);
+    const std::string_view bytes = text.substr(0, std::max<std::size_t>(length, 1));
+    if (length > 0 && !is_control(code)) {
+      shown += bytes;
+    } else if (code == '\n' || code == '\t') {
+      shown += code == '\n' ? "\\n" : "\\t";
+    } else {
+      for (const unsigned char byte : bytes) shown += fmt::format("\\x{:02X}", byte);
+    }
+    text.remove_prefix(bytes.size());
+  }
+  return shown;
+}
+
+std::string describe_ranks(std::vector<int> ranks, const std::vector<std::string>& hosts) {
+  std::sort(ranks.begin(), ranks.end());
+  if (ranks.size() == 1) {
+    return fmt::format("rank {} ({})", ranks[0], escape_controls(hosts.at(ranks[0])));
+  }
+
+  std::vector<std::string> runs;
+  std::set<std::string> their_hosts;
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    runs.push_back(first == last ? std::to_string(ranks[first])
+                                 : fmt::format("{}-{}", ranks[first], ranks[last]));
+  }
+  for (const int rank : ranks) their_hosts.insert(hosts.at(rank));
+  std::string text = "ranks " + describe_list(runs, 16);
+  if (std::any_of(hosts.begin(), hosts.end(),
+                  [&](const std::string& host) { return !their_hosts.contains(host); })) {
+    text += fmt::format(" ({})", describe_list({their_hosts.begin(), their_hosts.end()}, 4));
+  }
+  return text;
+}
+
+std::string describe_differences(const std::vector<std::string>& value_of_rank,
+                                 const std::vector<std::string>& hosts) {
+  std::map<std::string, std::vector<int>> ranks_with;
+  for (std::size_t rank = 0; rank < value_of_rank.size(); ++rank) {
+    if (value_of_rank[rank].empty()) continue;
+    ranks_with[value_of_rank[rank]].push_back(static_cast<int>(rank));
+  }
+  if (ranks_with.size() < 2) return {};
+
+  std::vector<std::string> parts;
+  for (std::size_t rank = 0; rank < value_of_rank.size(); ++rank) {
+    if (value_of_rank[rank].empty()) continue;
+    const std::vector<int>& ranks = ranks_with[value_of_rank[rank]];
+    if (ranks.front() != static_cast<int>(rank)) continue;
+    parts.push_back(fmt::format("{} on {}", value_of_rank[rank], describe_ranks(ranks, hosts)));
+  }
+  return describe_list(parts);
+}
+
+std::string describe_first_problem(const std::vector<std::string>& problem_of_rank,
+                                   const std::vector<std::string>& hosts) {
+  std::vector<int> ranks;
+  for (std::size_t rank = 0; rank < problem_of_rank.size(); ++rank) {
+    const std::string& problem = problem_of_rank[rank];
+    if (ranks.empty() ? !problem.empty() : problem == problem_of_rank[ranks[0]]) {
+      ranks.push_back(static_cast<int>(rank));
+    }
+  }
+  if (ranks.empty()) return {};
+  if (ranks.size() == problem_of_rank.size()) return problem_of_rank[0];
+  return fmt::format("on {}, {}", describe_ranks(ranks, hosts), problem_of_rank[ranks[0]]);
+}
+
+std::string describe_list(const std::vector<std::string>& items, std::size_t most,
+                          const char* separator) {
+  const std::size_t shown = std::min(items.size(), most);
+  std::string text;
+  for (std::size_t index = 0; index < shown; ++index) {
+    text.append(index > 0 ? separator : "").append(escape_controls(items[index]));
+  }
+  if (shown < items.size()) text += fmt::format("{}and {} more", separator, items.size() - shown);
+  return text;
+}
+
+std::string describe_duration(Duration duration) {
+  const double seconds = std::chrono::duration<double>(duration).count();
+  return seconds < 120 ? fmt::format("{:.3g} s", seconds) : fmt::format("{:.0f} min", seconds / 60);
+}
+
+std::string describe_bytes(std::size_t bytes) {
+  if (bytes < 1024) return fmt::format("{} bytes", bytes);
+  const double kibibytes = static_cast<double>(bytes) / 1024;
+  return kibibytes < 1024 ? fmt::format("{:.0f} KiB", kibibytes)
+                          : fmt::format("{:.1f} MiB", kibibytes / 1024);
+}
+
+}  // namespace roundel

@@ -1,0 +1,308 @@
+// The C API's collectives, with their handles and results.
+#include <cstdlib>
+#include <cstring>
+#include <variant>
+
+#include "bindings/c/boundary.hpp"
+
+struct roundel_rows {
+  roundel::SparseRows result;
+};
+
+struct roundel_work {
+  std::variant<roundel::Work, roundel::Future<roundel::Rows>, roundel::Future<roundel::SparseRows>>
+      handle;
+  bool waited = false;
+};
+
+namespace roundel::c_api {
+namespace {
+
+ReduceOptions how_of(const roundel_reduce_options* theirs) {
+  const roundel_reduce_options given = read_struct(theirs, "how");
+  ReduceOptions how(reduction_of(given.reduction));
+  how.prescale = given.prescale;
+  how.postscale = given.postscale;
+  how.weight = given.weight;
+  how.compression = compression_of(given.compression);
+  return how;
+}
+
+std::optional<Tensor> output_of(const roundel_tensor* output) {
+  if (output == nullptr) return std::nullopt;
+  return tensor_of(output, "output");
+}
+
+template <class Start>
+roundel_status start_work(const char* function, roundel_work** work, Start start) {
+  return guard(function, [&] { hand_over(work, "work", start); });
+}
+
+template <class Run>
+roundel_status run_for_rows(const char* function, const roundel_tensor* output, roundel_rows** rows,
+                            Run run) {
+  return guard(function, [&] {
+    if (rows == nullptr && output != nullptr) return static_cast<void>(run());
+    hand_over(rows, "rows", [&] { return SparseRows{{}, run()}; });
+  });
+}
+
+Work& work_of(roundel_work* work) {
+  return std::visit([](Work& base) -> Work& { return base; }, need(work, "work").handle);
+}
+
+/// `stream` is nothing or one Stream.
+template <class... MaybeStream>
+void wait_for_work(roundel_work* work, roundel_rows** rows, MaybeStream... stream) {
+  Work& base = work_of(work);
+  if (rows != nullptr && std::holds_alternative<Work>(work->handle)) {
+    *rows = nullptr;
+    throw UsageError("this operation has no result, so rows must be null");
+  }
+  work->waited = true;
+  if (rows == nullptr) return base.wait(stream...);
+  hand_over(rows, "rows", [&] {
+    auto* dense = std::get_if<Future<Rows>>(&work->handle);
+    return dense != nullptr ? SparseRows{{}, dense->get(stream...)}
+                            : std::get<Future<SparseRows>>(work->handle).get(stream...);
+  });
+}
+
+void write_list(const std::vector<std::int64_t>& list, const int64_t** items, const char* what,
+                size_t* count) {
+  need(items, what) = list.data();
+  need(count, "count") = list.size();
+}
+
+}  // namespace
+}  // namespace roundel::c_api
+
+using namespace roundel;
+using namespace roundel::c_api;
+
+roundel_status roundel_rows_tensor(const roundel_rows* rows, roundel_tensor* tensor) {
+  return guard(__func__, [&] {
+    const Tensor& values = need(rows, "rows").result.values.tensor;
+    write_tensor(tensor, values, values.shape());
+  });
+}
+
+roundel_status roundel_rows_splits(const roundel_rows* rows, const int64_t** splits,
+                                   size_t* count) {
+  return guard(__func__, [&] {
+    write_list(need(rows, "rows").result.values.splits, splits, "splits", count);
+  });
+}
+
+roundel_status roundel_rows_indices(const roundel_rows* rows, const int64_t** indices,
+                                    size_t* count) {
+  return guard(__func__,
+               [&] { write_list(need(rows, "rows").result.indices, indices, "indices", count); });
+}
+
+roundel_status roundel_rows_destroy(roundel_rows* rows) { return destroy(__func__, rows); }
+
+roundel_status roundel_work_done(roundel_work* work, bool* done) {
+  return guard(__func__, [&] { need(done, "done") = work_of(work).done(); });
+}
+
+roundel_status roundel_work_wait(roundel_work* work, roundel_rows** rows) {
+  return guard(__func__, [&] { wait_for_work(work, rows); });
+}
+
+roundel_status roundel_work_wait_on_stream(roundel_work* work, void* stream, roundel_rows** rows) {
+  return guard(__func__, [&] { wait_for_work(work, rows, stream); });
+}
+
+roundel_status roundel_work_destroy(roundel_work* work) {
+  const std::unique_ptr<roundel_work> owner(work);
+  return guard(__func__, [&] {
+    if (!need(work, "work").waited) wait_for_work(work, nullptr);
+  });
+}
+
+roundel_status roundel_allreduce(roundel_context* context, const roundel_tensor* input,
+                                 const roundel_tensor* output, const roundel_reduce_options* how,
+                                 const char* name) {
+  return guard(__func__, [&] {
+    Context& job = context_of(context);
+    const Tensor source = tensor_of(input, "input");
+    job.allreduce(source, output_of(output).value_or(source), how_of(how), name_of(name));
+  });
+}
+
+roundel_status roundel_allreduce_async(roundel_context* context, const roundel_tensor* input,
+                                       const roundel_tensor* output,
+                                       const roundel_reduce_options* how, const char* name,
+                                       roundel_work** work) {
+  return start_work(__func__, work, [&] {
+    Context& job = context_of(context);
+    const Tensor source = tensor_of(input, "input");
+    return job.allreduce_async(source, output_of(output).value_or(source), how_of(how),
+                               name_of(name));
+  });
+}
+
+roundel_status roundel_allreduce_group(roundel_context* context, const roundel_tensor* tensors,
+                                       size_t count, const roundel_reduce_options* how,
+                                       const char* name) {
+  return guard(__func__, [&] {
+    context_of(context).allreduce_group(tensors_of(tensors, count), how_of(how), name_of(name));
+  });
+}
+
+roundel_status roundel_allreduce_group_async(roundel_context* context,
+                                             const roundel_tensor* tensors, size_t count,
+                                             const roundel_reduce_options* how, const char* name,
+                                             roundel_work** work) {
+  return start_work(__func__, work, [&] {
+    return context_of(context).allreduce_group_async(tensors_of(tensors, count), how_of(how),
+                                                     name_of(name));
+  });
+}
+
+roundel_status roundel_allreduce_sparse(roundel_context* context, const int64_t* indices,
+                                        size_t count, const roundel_tensor* input,
+                                        roundel_reduction reduction, const char* name,
+                                        roundel_rows** rows) {
+  return guard(__func__, [&] {
+    hand_over(rows, "rows", [&] {
+      return context_of(context).allreduce_sparse(list_of(indices, count, "indices"),
+                                                  tensor_of(input, "input"),
+                                                  reduction_of(reduction), name_of(name));
+    });
+  });
+}
+
+roundel_status roundel_allreduce_sparse_async(roundel_context* context, const int64_t* indices,
+                                              size_t count, const roundel_tensor* input,
+                                              roundel_reduction reduction, const char* name,
+                                              roundel_work** work) {
+  return start_work(__func__, work, [&] {
+    return context_of(context).allreduce_sparse_async(list_of(indices, count, "indices"),
+                                                      tensor_of(input, "input"),
+                                                      reduction_of(reduction), name_of(name));
+  });
+}
+
+roundel_status roundel_broadcast(roundel_context* context, const roundel_tensor* tensor, int root,
+                                 const char* name) {
+  return guard(__func__, [&] {
+    context_of(context).broadcast(tensor_of(tensor, "tensor"), root, name_of(name));
+  });
+}
+
+roundel_status roundel_broadcast_async(roundel_context* context, const roundel_tensor* tensor,
+                                       int root, const char* name, roundel_work** work) {
+  return start_work(__func__, work, [&] {
+    return context_of(context).broadcast_async(tensor_of(tensor, "tensor"), root, name_of(name));
+  });
+}
+
+roundel_status roundel_broadcast_group(roundel_context* context, const roundel_tensor* tensors,
+                                       size_t count, int root, const char* name) {
+  return guard(__func__, [&] {
+    context_of(context).broadcast_group(tensors_of(tensors, count), root, name_of(name));
+  });
+}
+
+roundel_status roundel_broadcast_group_async(roundel_context* context,
+                                             const roundel_tensor* tensors, size_t count, int root,
+                                             const char* name, roundel_work** work) {
+  return start_work(__func__, work, [&] {
+    return context_of(context).broadcast_group_async(tensors_of(tensors, count), root,
+                                                     name_of(name));
+  });
+}
+
+roundel_status roundel_broadcast_bytes(roundel_context* context, const void* bytes, size_t size,
+                                       int root, const char* name, char** copy, size_t* copy_size) {
+  return guard(__func__, [&] {
+    Context& job = context_of(context);
+    need(copy, "copy") = nullptr;
+    need(copy_size, "copy_size") = 0;
+    std::string text;
+    if (job.rank() == root && size > 0) {
+      text.assign(&need(static_cast<const char*>(bytes), "bytes"), size);
+    }
+    text = job.broadcast_bytes(std::move(text), root, name_of(name));
+    *copy = static_cast<char*>(std::malloc(text.size() + 1));
+    if (*copy == nullptr) throw std::bad_alloc();
+    std::memcpy(*copy, text.c_str(), text.size() + 1);
+    *copy_size = text.size();
+  });
+}
+
+roundel_status roundel_allgather(roundel_context* context, const roundel_tensor* input,
+                                 const roundel_tensor* output, const char* name,
+                                 roundel_rows** rows) {
+  return run_for_rows(__func__, output, rows, [&] {
+    return context_of(context).allgather(tensor_of(input, "input"), name_of(name),
+                                         output_of(output));
+  });
+}
+
+roundel_status roundel_allgather_async(roundel_context* context, const roundel_tensor* input,
+                                       const roundel_tensor* output, const char* name,
+                                       roundel_work** work) {
+  return start_work(__func__, work, [&] {
+    return context_of(context).allgather_async(tensor_of(input, "input"), name_of(name),
+                                               output_of(output));
+  });
+}
+
+roundel_status roundel_reduce_scatter(roundel_context* context, const roundel_tensor* input,
+                                      const roundel_tensor* output,
+                                      const roundel_reduce_options* how, const char* name,
+                                      roundel_rows** rows) {
+  return run_for_rows(__func__, output, rows, [&] {
+    return context_of(context).reduce_scatter(tensor_of(input, "input"), how_of(how), name_of(name),
+                                              output_of(output));
+  });
+}
+
+roundel_status roundel_reduce_scatter_async(roundel_context* context, const roundel_tensor* input,
+                                            const roundel_tensor* output,
+                                            const roundel_reduce_options* how, const char* name,
+                                            roundel_work** work) {
+  return start_work(__func__, work, [&] {
+    return context_of(context).reduce_scatter_async(tensor_of(input, "input"), how_of(how),
+                                                    name_of(name), output_of(output));
+  });
+}
+
+roundel_status roundel_alltoall(roundel_context* context, const roundel_tensor* input,
+                                const roundel_tensor* output, const int64_t* splits, size_t count,
+                                const char* name, roundel_rows** rows) {
+  return run_for_rows(__func__, output, rows, [&] {
+    return context_of(context).alltoall(tensor_of(input, "input"), list_of(splits, count, "splits"),
+                                        name_of(name), output_of(output));
+  });
+}
+
+roundel_status roundel_alltoall_async(roundel_context* context, const roundel_tensor* input,
+                                      const roundel_tensor* output, const int64_t* splits,
+                                      size_t count, const char* name, roundel_work** work) {
+  return start_work(__func__, work, [&] {
+    return context_of(context).alltoall_async(tensor_of(input, "input"),
+                                              list_of(splits, count, "splits"), name_of(name),
+                                              output_of(output));
+  });
+}
+
+roundel_status roundel_barrier(roundel_context* context, const char* name) {
+  return guard(__func__, [&] { context_of(context).barrier(name_of(name)); });
+}
+
+roundel_status roundel_barrier_async(roundel_context* context, const char* name,
+                                     roundel_work** work) {
+  return start_work(__func__, work,
+                    [&] { return context_of(context).barrier_async(name_of(name)); });
+}
+
+roundel_status roundel_join(roundel_context* context, int* last_rank) {
+  return guard(__func__, [&] {
+    const int last = context_of(context).join();
+    if (last_rank != nullptr) *last_rank = last;
+  });
+}

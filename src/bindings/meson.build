@@ -1,0 +1,2 @@
+# The library for other languages than C++.
+subdir('c')

@@ -1,0 +1,281 @@
+#include "roundel/context.hpp"
+
+#include <fmt/core.h>
+
+#include <set>
+#include <utility>
+
+#include "base/text.hpp"
+#include "comm/engine/engine.hpp"
+#include "comm/engine/submission.hpp"
+#include "runtime/host_device.hpp"
+
+namespace roundel {
+namespace {
+
+using detail::Engine;
+using detail::OperationPointer;
+using EnginePointer = std::shared_ptr<Engine>;
+
+Work start(const EnginePointer& engine, OperationPointer operation,
+           Engine::Start when = Engine::Start::now) {
+  engine->submit(operation, when);
+  return {engine, std::move(operation)};
+}
+
+void run(const EnginePointer& engine, OperationPointer operation) {
+  start(engine, std::move(operation), Engine::Start::at_wait).wait();
+}
+
+Future<Rows> start_rows(const EnginePointer& engine, const OperationPointer& operation) {
+  std::shared_ptr<Rows> result(operation->rows, &operation->rows->result.values);
+  return {start(engine, operation), std::move(result)};
+}
+
+SparseRows run_rows(const EnginePointer& engine, const OperationPointer& operation) {
+  const std::shared_ptr<detail::RowWork> rows = operation->rows;
+  run(engine, operation);
+  return rows->result;
+}
+
+EnginePointer start_engine(std::optional<MPI_Comm> comm, const Options& options) {
+  if (comm == MPI_COMM_NULL) throw UsageError("a Context cannot be made from MPI_COMM_NULL");
+  return Engine::start(comm, resolve_settings(options, process_environment()));
+}
+
+}  // namespace
+
+Context::Context(const Options& options) : engine_(start_engine(std::nullopt, options)) {}
+Context::Context(MPI_Comm comm, const Options& options) : engine_(start_engine(comm, options)) {}
+Context::Context(EnginePointer engine) : engine_(std::move(engine)) {}
+
+Context::~Context() {
+  if (!engine_) return;
+  if (std::uncaught_exceptions() > engine_->uncaught_exceptions_at_start()) {
+    engine_->abort("an exception destroyed its context");
+  } else {
+    engine_->close_quietly();
+  }
+}
+
+int Context::rank() const { return engine_->job().rank(); }
+int Context::size() const { return engine_->job().size(); }
+int Context::local_rank() const { return engine_->job().topology().local_rank; }
+int Context::nodes() const { return static_cast<int>(engine_->job().topology().nodes.size()); }
+double Context::core_share() const { return engine_->job().topology().core_share; }
+const Options& Context::options() const { return engine_->job().options(); }
+Statistics Context::statistics() const { return engine_->statistics(); }
+Activity Context::activity() const { return engine_->job().activity().read(); }
+const std::string& Context::binding_hint() const { return engine_->job().binding_hint(); }
+bool Context::uses_shared_memory() const { return engine_->job().uses_shared_memory(); }
+int Context::gpu() const { return engine_->job().gpu_ordinal(); }
+GpuPath Context::gpu_path() const { return engine_->job().gpu_path(); }
+void Context::select_gpu() const { engine_->job().select_gpu(); }
+
+int Context::local_size() const {
+  const Topology& topology = engine_->job().topology();
+  return static_cast<int>(topology.nodes[topology.node].size());
+}
+
+const std::string& Context::host_name(int rank) const {
+  if (rank < 0 || rank >= size()) throw UsageError("there is no rank " + std::to_string(rank));
+  return engine_->job().topology().hosts[rank];
+}
+
+Work Context::allreduce_async(const Tensor& tensor, const ReduceOptions& how, std::string name) {
+  return start(engine_, make_allreduce(engine_->job(), std::move(name), {&tensor, 1}, how));
+}
+
+void Context::allreduce(const Tensor& tensor, const ReduceOptions& how, std::string name) {
+  run(engine_, make_allreduce(engine_->job(), std::move(name), {&tensor, 1}, how));
+}
+
+Work Context::allreduce_async(const ConstTensor& input, const Tensor& output,
+                              const ReduceOptions& how, std::string name) {
+  return start(engine_, make_allreduce(engine_->job(), std::move(name), input, output, how));
+}
+
+void Context::allreduce(const ConstTensor& input, const Tensor& output, const ReduceOptions& how,
+                        std::string name) {
+  run(engine_, make_allreduce(engine_->job(), std::move(name), input, output, how));
+}
+
+Work Context::allreduce_group_async(const std::vector<Tensor>& tensors, const ReduceOptions& how,
+                                    std::string name) {
+  return start(engine_, make_allreduce(engine_->job(), std::move(name), tensors, how));
+}
+
+void Context::allreduce_group(const std::vector<Tensor>& tensors, const ReduceOptions& how,
+                              std::string name) {
+  run(engine_, make_allreduce(engine_->job(), std::move(name), tensors, how));
+}
+
+Future<SparseRows> Context::allreduce_sparse_async(std::vector<std::int64_t> indices,
+                                                   const ConstTensor& values, Reduction reduction,
+                                                   std::string name) {
+  const OperationPointer operation =
+      make_sparse_allreduce(engine_->job(), std::move(name), std::move(indices), values, reduction);
+  std::shared_ptr<SparseRows> result(operation->rows, &operation->rows->result);
+  return {start(engine_, operation), std::move(result)};
+}
+
+SparseRows Context::allreduce_sparse(std::vector<std::int64_t> indices, const ConstTensor& values,
+                                     Reduction reduction, std::string name) {
+  return run_rows(engine_, make_sparse_allreduce(engine_->job(), std::move(name),
+                                                 std::move(indices), values, reduction));
+}
+
+Work Context::broadcast_async(const Tensor& tensor, int root, std::string name) {
+  return start(engine_, make_broadcast(engine_->job(), std::move(name), {&tensor, 1}, root));
+}
+
+void Context::broadcast(const Tensor& tensor, int root, std::string name) {
+  run(engine_, make_broadcast(engine_->job(), std::move(name), {&tensor, 1}, root));
+}
+
+Work Context::broadcast_group_async(const std::vector<Tensor>& tensors, int root,
+                                    std::string name) {
+  return start(engine_, make_broadcast(engine_->job(), std::move(name), tensors, root));
+}
+
+void Context::broadcast_group(const std::vector<Tensor>& tensors, int root, std::string name) {
+  run(engine_, make_broadcast(engine_->job(), std::move(name), tensors, root));
+}
+
+std::string Context::broadcast_bytes(std::string bytes, int root, const std::string& name) {
+  std::uint64_t length = bytes.size();
+  broadcast(Tensor(&length, {}), root, name);
+  bytes.resize(length);
+  broadcast(Tensor(bytes.data(), DataType::uint8, {static_cast<std::int64_t>(length)}), root, name);
+  return bytes;
+}
+
+Future<Rows> Context::allgather_async(const ConstTensor& input, std::string name,
+                                      const std::optional<Tensor>& output) {
+  return start_rows(engine_, make_allgather(engine_->job(), std::move(name), input, output));
+}
+
+Rows Context::allgather(const ConstTensor& input, std::string name,
+                        const std::optional<Tensor>& output) {
+  return run_rows(engine_, make_allgather(engine_->job(), std::move(name), input, output)).values;
+}
+
+Future<Rows> Context::reduce_scatter_async(const ConstTensor& input, const ReduceOptions& how,
+                                           std::string name, const std::optional<Tensor>& output) {
+  return start_rows(engine_,
+                    make_reduce_scatter(engine_->job(), std::move(name), input, how, output));
+}
+
+Rows Context::reduce_scatter(const ConstTensor& input, const ReduceOptions& how, std::string name,
+                             const std::optional<Tensor>& output) {
+  return run_rows(engine_, make_reduce_scatter(engine_->job(), std::move(name), input, how, output))
+      .values;
+}
+
+Future<Rows> Context::alltoall_async(const ConstTensor& input, std::vector<std::int64_t> splits,
+                                     std::string name, const std::optional<Tensor>& output) {
+  return start_rows(
+      engine_, make_alltoall(engine_->job(), std::move(name), input, std::move(splits), output));
+}
+
+Rows Context::alltoall(const ConstTensor& input, std::vector<std::int64_t> splits, std::string name,
+                       const std::optional<Tensor>& output) {
+  return run_rows(engine_,
+                  make_alltoall(engine_->job(), std::move(name), input, std::move(splits), output))
+      .values;
+}
+
+Work Context::barrier_async(std::string name) {
+  return start(engine_, make_barrier(engine_->job(), std::move(name)));
+}
+
+void Context::barrier(std::string name) {
+  run(engine_, make_barrier(engine_->job(), std::move(name)));
+}
+
+int Context::join() {
+  const auto operation = std::make_shared<detail::Operation>();
+  operation->request = {protocol::join_name, {protocol::Kind::join}};
+  run(engine_, operation);
+  return operation->last_joined;
+}
+
+std::optional<Context> Context::subset(const std::vector<int>& ranks) {
+  const std::set<int> distinct(ranks.begin(), ranks.end());
+  if (ranks.empty() || distinct.size() != ranks.size() || *distinct.begin() < 0 ||
+      *distinct.rbegin() >= size()) {
+    throw UsageError(fmt::format("a subset needs different ranks from 0 to {}, but was given {}",
+                                 size() - 1, to_string(Shape(ranks.begin(), ranks.end()))));
+  }
+  std::optional<Communicator> members;
+  const auto operation = std::make_shared<detail::Operation>();
+  operation->request = {"", {protocol::Kind::declaration}};
+  operation->declare = [&](detail::Job& job) {
+    const std::string differences = describe_differences(
+        job.ranks().allgather(to_string(Shape(ranks.begin(), ranks.end()))), job.topology().hosts);
+    if (!differences.empty()) throw MismatchError("ranks disagree on a subset: " + differences);
+    if (distinct.contains(rank())) members.emplace(job.ranks().subset(ranks, /*tag=*/0));
+  };
+  run(engine_, operation);
+  if (!members) return std::nullopt;
+
+  Settings settings = engine_->job().settings();
+  settings.inherited = true;
+  settings.options.device = gpu() >= 0 ? DeviceChoice::cuda : DeviceChoice::cpu;
+  settings.options.gpu = gpu();
+  settings.options.timeline.clear();  // The file is this context's.
+  settings.options.gpu_path = GpuPath::mpi;
+  // CUDA-aware MPI must not run beside this context's NCCL.
+  settings.options.cuda_aware_mpi &= gpu_path() == GpuPath::mpi;
+  Context set(Engine::start(members->handle(), std::move(settings)));
+  members->release();
+  return set;
+}
+
+void Context::copy(const ConstTensor& source, const Tensor& target) {
+  const std::size_t bytes = source.bytes();
+  if (source.type() != target.type() || bytes != target.bytes()) {
+    throw UsageError(fmt::format("cannot copy {} {} to {} {}", to_string(source.type()),
+                                 to_string(source.shape()), to_string(target.type()),
+                                 to_string(target.shape())));
+  }
+  if (bytes > 0 && (source.data() == nullptr || target.data() == nullptr)) {
+    throw UsageError("cannot copy to or from a tensor whose data is null");
+  }
+  const bool from_device = source.memory() == Memory::device;
+  const bool to_device = target.memory() == Memory::device;
+  if (!from_device && !to_device) {
+    return HostDevice().copy(target.data(), source.data(), bytes, nullptr);
+  }
+  Device* device = engine_->job().gpu();
+  if (device == nullptr) {
+    throw UsageError("cannot copy device memory: the context has no GPU. Set Options::device.");
+  }
+  device->select();
+  Stream stream = to_device ? target.stream() : source.stream();
+  if (from_device && source.stream() != stream) device->mark(source.stream())->hold(stream);
+  device->copy(target.data(), source.data(), bytes, stream);
+  engine_->await_local(*device->mark(stream));
+}
+
+void Context::log(LogLevel level, const std::string& message) const {
+  engine_->job().log().write(level, message);
+}
+
+bool Context::records_timeline() const {
+  const Timeline* timeline = engine_->job().timeline();
+  return timeline != nullptr && timeline->is_recording();
+}
+
+void Context::add_span(std::string_view name, Clock::time_point begin, Clock::time_point end,
+                       std::string_view track) const {
+  if (end < begin)
+    throw UsageError(fmt::format("span \"{}\" ends before it begins", escape_controls(name)));
+  if (records_timeline()) engine_->job().timeline()->add(track, name, begin, end);
+}
+
+void Context::check() { engine_->check(); }
+void Context::close() { engine_->close(); }
+void Context::abort(const std::string& reason) noexcept { engine_->abort(reason); }
+
+}  // namespace roundel

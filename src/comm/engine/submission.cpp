@@ -1,0 +1,314 @@
+#include "comm/engine/submission.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "comm/engine/row_layout.hpp"
+
+namespace roundel::detail {
+namespace {
+
+using protocol::Kind;
+
+/// Fills in one operation, and words its errors.
+class Builder {
+ public:
+  Builder(const Job& job, std::string name, Kind kind, bool declared = false)
+      : job_(job), declared_(declared) {
+    operation_->request.name = std::move(name);
+    signature().kind = kind;
+    if (operation_->request.name.find('\0') != std::string::npos) {
+      throw UsageError("an operation's name must not hold a null character");
+    }
+  }
+
+  protocol::Signature& signature() { return operation_->request.signature; }
+  Operation& operation() { return *operation_; }
+
+  [[noreturn]] void refuse(const std::string& cause) {
+    throw UsageError(describe(operation_->request.name, signature().kind) + ": " + cause);
+  }
+
+  void describe_as(DataType type, const Shape& shape, Memory memory) {
+    signature().type = type;
+    signature().shape = shape;
+    signature().memory = memory;
+    explain([&] { signature().bytes(); });
+    if (memory == Memory::device && job_.gpu() == nullptr) {
+      refuse("it is in device memory, but the context has no GPU. Set Options::device.");
+    }
+  }
+
+  void reduce_by(const ReduceOptions& how) {
+    explain([&] { to_string(how.reduction); });
+    const DataType type = signature().type;
+    const bool weighted = how.reduction == Reduction::weighted_average;
+    if (type == DataType::boolean && how.reduction == Reduction::average) {
+      refuse(R"(booleans have no average. Use max for "any" or min for "all".)");
+    }
+    if (!is_float(type) && (weighted || how.prescale != 1 || how.postscale != 1)) {
+      refuse(
+          fmt::format("only floats can be scaled or weighted, and it holds {}", to_string(type)));
+    }
+    if (!std::isfinite(how.prescale) || !std::isfinite(how.postscale)) {
+      refuse("its prescale and postscale must be finite");
+    }
+    if (weighted && !(std::isfinite(how.weight) && how.weight >= 0)) {
+      refuse(fmt::format("its weight is {}, but must be finite and not negative", how.weight));
+    }
+    if (how.reduction == Reduction::adasum && !is_float(type)) {
+      refuse("Adasum needs floats, and it holds " + to_string(type));
+    }
+    if (how.reduction == Reduction::adasum && signature().kind == Kind::reduce_scatter) {
+      refuse("Adasum needs whole tensors. Use an allreduce.");
+    }
+    compress_by(how);
+    signature().reduction = how.reduction;
+    signature().algorithm = job_.options().algorithm;
+    signature().prescale = how.prescale;
+    signature().postscale = how.postscale;
+    operation_->weight = how.weight;
+    for (Conversion& tensor : operation_->tensors) tensor.scale = how.prescale;
+  }
+
+  void take_in_place(std::span<const Tensor> tensors) {
+    if (tensors.empty()) return;
+    describe_as(tensors[0].type(), tensors[0].shape(), tensors[0].memory());
+    for (const Tensor& tensor : tensors) {
+      if (&tensor != tensors.data()) signature().further_shapes.push_back(tensor.shape());
+      const std::size_t count = use(tensor, tensors.size() > 1 ? "a tensor" : "its data");
+      auto* data = static_cast<std::byte*>(tensor.data());
+      operation_->tensors.push_back({data, data, count});
+    }
+  }
+
+  /// Memory that is reduced twice in one transfer would end up different on each rank.
+  void refuse_overlaps() {
+    if (operation_->tensors.size() < 2) return;
+    std::vector<Conversion> tensors = operation_->tensors;
+    std::erase_if(tensors, [](const Conversion& tensor) { return tensor.count == 0; });
+    std::sort(tensors.begin(), tensors.end(),
+              [](const auto& a, const auto& b) { return std::less<>()(a.source, b.source); });
+    const std::size_t width = size_of(signature().type);
+    const auto touch = [&](const Conversion& a, const Conversion& b) {
+      return overlap(a.source, a.count * width, b.source, b.count * width);
+    };
+    if (std::adjacent_find(tensors.begin(), tensors.end(), touch) == tensors.end()) return;
+    refuse("two of its tensors share memory. List tied weights once.");
+  }
+
+  void take_input(const ConstTensor& input) {
+    describe_as(input.type(), input.shape(), input.memory());
+    operation_->tensors.push_back(
+        {static_cast<const std::byte*>(input.data()), nullptr, use(input, "its input")});
+  }
+
+  /// Returns the shape of a row.
+  Shape take_rows(const ConstTensor& input, const std::optional<Tensor>& output) {
+    take_input(input);
+    if (input.shape().empty()) refuse("a scalar has no rows. Give it the shape [1].");
+    Shape row(input.shape().begin() + 1, input.shape().end());
+    operation_->rows = std::make_shared<RowWork>();
+    operation_->rows->output = output;
+    if (output) {
+      const std::int64_t rows = output->shape().empty() ? 0 : output->shape()[0];
+      take_output(*output, with_rows(rows, row));
+    }
+    return row;
+  }
+
+  void take_output(const Tensor& output, const Shape& needed) {
+    use(output, "its output");
+    if (output.shape() == needed) return;
+    refuse(fmt::format("its output has the shape {}, but must have {}", to_string(output.shape()),
+                       to_string(needed)));
+  }
+
+  /// The events are recorded last, once nothing can be refused.
+  OperationPointer finish() {
+    if (!streams_.empty()) job_.gpu()->select();
+    for (Stream stream : streams_) operation_->inputs_ready.push_back(job_.gpu()->mark(stream));
+    return std::move(operation_);
+  }
+
+ private:
+  template <class Check>
+  void explain(Check check) {
+    try {
+      check();
+    } catch (const UsageError& error) {
+      refuse(error.what());
+    }
+  }
+
+  void compress_by(const ReduceOptions& how) {
+    explain([&] { to_string(how.compression); });
+    signature().compression = how.compression;
+    if (how.compression == Compression::none) return;
+    if (signature().type != DataType::float32) {
+      refuse("only float32 can be compressed, and it holds " + to_string(signature().type));
+    }
+    const bool low_rank = how.compression == Compression::powersgd;
+    if (low_rank && !declared_) {
+      refuse("PowerSGD keeps state from step to step. Set it in GradientOptions.");
+    }
+    if (how.reduction != Reduction::sum && how.reduction != Reduction::average &&
+        (low_rank || how.reduction != Reduction::weighted_average)) {
+      refuse(
+          fmt::format("{} compression does not suit the reduction \"{}\". Use a sum or an average.",
+                      to_string(how.compression), to_string(how.reduction)));
+    }
+  }
+
+  /// Returns its number of elements.
+  template <class Void>
+  std::size_t use(const BasicTensor<Void>& tensor, const char* role) {
+    std::size_t count = 0;
+    explain([&] { count = tensor.bytes() / size_of(tensor.type()); });
+    if (tensor.type() != signature().type || tensor.memory() != signature().memory) {
+      refuse(fmt::format("{} is {} in {} memory, but the first tensor is {} in {} memory", role,
+                         to_string(tensor.type()), to_string(tensor.memory()),
+                         to_string(signature().type), to_string(signature().memory)));
+    }
+    if (count > 0 && tensor.data() == nullptr) {
+      refuse(fmt::format("{} is null but its shape is {}", role, to_string(tensor.shape())));
+    }
+    if (count > 0 &&
+        reinterpret_cast<std::uintptr_t>(tensor.data()) % size_of(tensor.type()) != 0) {
+      refuse(fmt::format("{} is not aligned for {}", role, to_string(tensor.type())));
+    }
+    if (tensor.memory() == Memory::device &&
+        std::find(streams_.begin(), streams_.end(), tensor.stream()) == streams_.end()) {
+      streams_.push_back(tensor.stream());
+    }
+    return count;
+  }
+
+  const Job& job_;
+  bool declared_;  ///< It describes a gradient.
+  OperationPointer operation_ = std::make_shared<Operation>();
+  std::vector<Stream> streams_;
+};
+
+void check_splits(Builder& builder, const std::vector<std::int64_t>& splits, std::int64_t rows,
+                  int ranks) {
+  if (splits.size() != static_cast<std::size_t>(ranks)) {
+    builder.refuse(fmt::format("it has {} splits for {} ranks", splits.size(), ranks));
+  }
+  std::int64_t left = rows;
+  for (const std::int64_t split : splits) left = split < 0 || split > left ? -1 : left - split;
+  if (left == 0) return;
+  builder.refuse(fmt::format("its splits {} must not be negative, and must add up to its {} rows",
+                             to_string(splits), rows));
+}
+
+}  // namespace
+
+protocol::Request gradient_request(const Job& job, const GradientSpec& spec, Memory memory,
+                                   const ReduceOptions& how) {
+  Builder builder(job, spec.name, Kind::allreduce, /*declared=*/true);
+  builder.describe_as(spec.type, spec.shape, memory);
+  builder.reduce_by(how);
+  return builder.finish()->request;
+}
+
+OperationPointer make_allreduce(const Job& job, std::string name, std::span<const Tensor> tensors,
+                                const ReduceOptions& how) {
+  Builder builder(job, std::move(name), Kind::allreduce);
+  builder.take_in_place(tensors);
+  builder.refuse_overlaps();
+  if (!tensors.empty()) builder.reduce_by(how);
+  return builder.finish();
+}
+
+OperationPointer make_allreduce(const Job& job, std::string name, const ConstTensor& input,
+                                const Tensor& output, const ReduceOptions& how) {
+  Builder builder(job, std::move(name), Kind::allreduce);
+  builder.take_input(input);
+  builder.take_output(output, input.shape());
+  if (input.data() != output.data() &&
+      overlap(input.data(), input.bytes(), output.data(), output.bytes())) {
+    builder.refuse("its output overlaps its input without being the same memory");
+  }
+  builder.operation().tensors[0].target = static_cast<std::byte*>(output.data());
+  builder.reduce_by(how);
+  return builder.finish();
+}
+
+OperationPointer make_sparse_allreduce(const Job& job, std::string name,
+                                       std::vector<std::int64_t> indices, const ConstTensor& values,
+                                       Reduction reduction) {
+  Builder builder(job, std::move(name), Kind::sparse_allreduce);
+  builder.signature().shape = builder.take_rows(values, std::nullopt);
+  if (reduction != Reduction::sum && reduction != Reduction::average) {
+    builder.refuse("sparse rows can only be summed or averaged");
+  }
+  builder.reduce_by(reduction);
+  const std::int64_t rows = values.shape()[0];
+  if (static_cast<std::int64_t>(indices.size()) != rows) {
+    builder.refuse(fmt::format("it has {} indices for {} rows", indices.size(), rows));
+  }
+  if (std::any_of(indices.begin(), indices.end(), [](std::int64_t index) { return index < 0; })) {
+    builder.refuse("an index is negative");
+  }
+  builder.operation().rows->rows_to_rank.assign(job.size(), rows);
+  builder.operation().rows->indices = std::move(indices);
+  return builder.finish();
+}
+
+OperationPointer make_broadcast(const Job& job, std::string name, std::span<const Tensor> tensors,
+                                int root) {
+  Builder builder(job, std::move(name), Kind::broadcast);
+  builder.take_in_place(tensors);
+  if (root < 0 || root >= job.size()) {
+    builder.refuse(fmt::format("the root is {}, but the ranks are 0 to {}", root, job.size() - 1));
+  }
+  builder.signature().root = root;
+  return builder.finish();
+}
+
+OperationPointer make_allgather(const Job& job, std::string name, const ConstTensor& input,
+                                const std::optional<Tensor>& output) {
+  Builder builder(job, std::move(name), Kind::allgather);
+  builder.signature().shape = builder.take_rows(input, output);
+  builder.operation().rows->rows_to_rank.assign(job.size(), input.shape()[0]);
+  return builder.finish();
+}
+
+OperationPointer make_reduce_scatter(const Job& job, std::string name, const ConstTensor& input,
+                                     const ReduceOptions& how,
+                                     const std::optional<Tensor>& output) {
+  Builder builder(job, std::move(name), Kind::reduce_scatter);
+  const Shape row = builder.take_rows(input, output);
+  if (output) {
+    builder.take_output(*output,
+                        with_rows(even_splits(input.shape()[0], job.size())[job.rank()], row));
+  }
+  builder.reduce_by(how);
+  return builder.finish();
+}
+
+OperationPointer make_alltoall(const Job& job, std::string name, const ConstTensor& input,
+                               std::vector<std::int64_t> splits,
+                               const std::optional<Tensor>& output) {
+  Builder builder(job, std::move(name), Kind::alltoall);
+  builder.signature().shape = builder.take_rows(input, output);
+  const std::int64_t rows = input.shape()[0];
+  if (splits.empty() && rows % job.size() != 0) {
+    builder.refuse(
+        fmt::format("its {} rows do not divide among {} ranks. Give splits.", rows, job.size()));
+  }
+  if (splits.empty()) splits = even_splits(rows, job.size());
+  check_splits(builder, splits, rows, job.size());
+  builder.operation().rows->rows_to_rank = std::move(splits);
+  return builder.finish();
+}
+
+OperationPointer make_barrier(const Job& job, std::string name) {
+  return Builder(job, std::move(name), Kind::barrier).finish();
+}
+
+}  // namespace roundel::detail

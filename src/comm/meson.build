@@ -1,0 +1,9 @@
+# libroundel.
+library_parts = [roundel_base, roundel_runtime]
+subdir('protocol')
+subdir('transport')
+subdir('collectives')
+subdir('health')
+subdir('trace')
+subdir('engine')
+subdir('ddp')

@@ -1,0 +1,137 @@
+#include "comm/transport/mpi_session.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "comm/transport/mpi_error.hpp"
+
+namespace roundel {
+namespace {
+
+/// MPI belongs to the whole process, so this little has to as well.
+struct ProcessMpi {
+  std::mutex mutex;
+  pid_t owner = 0;  ///< A forked child inherits the exit handlers, and must not run them.
+  std::atomic<bool> ranks_may_be_dead{false};
+  std::atomic<bool> is_stuck{false};
+  std::function<void()> finalize;
+  std::vector<std::function<void()>*> closers;  ///< Of the open contexts, oldest first.
+};
+
+ProcessMpi& process_mpi() {
+  static auto* const state = new ProcessMpi;  // Exit handlers outlive static objects.
+  return *state;
+}
+
+void close_at_exit(int status, void*) {
+  ProcessMpi& process = process_mpi();
+  if (status != 0 || getpid() != process.owner) return;
+  for (std::unique_lock lock(process.mutex); !process.closers.empty(); lock.lock()) {
+    const std::function<void()> close = *process.closers.back();
+    process.closers.pop_back();
+    lock.unlock();
+    close();
+  }
+}
+
+// After a failure, which closing may be the first to show, finalising could wait for a dead rank.
+// The launcher then ends the job, as it does whenever a rank leaves unfinalised.
+void finalise_at_exit(int status, void*) {
+  close_at_exit(status, nullptr);
+  const ProcessMpi& process = process_mpi();
+  if (status != 0 || getpid() != process.owner) return;
+  if (process.ranks_may_be_dead || process.is_stuck) return;
+  int finalised = 0;
+  MPI_Finalized(&finalised);
+  if (finalised == 0) process.finalize();
+}
+
+}  // namespace
+
+MpiSession::MpiSession(const std::function<void()>& start, std::function<void()> finalize) {
+  const std::lock_guard lock(process_mpi().mutex);
+  process_mpi().owner = getpid();
+  int initialised = 0;
+  int finalised = 0;
+  MPI_Initialized(&initialised);
+  MPI_Finalized(&finalised);
+  if (finalised != 0) {
+    throw UsageError(
+        "MPI has been finalised and cannot start again. Call MPI_Finalize after the last Context.");
+  }
+  if (initialised == 0) {
+    if (!start) {
+      throw UsageError(
+          "a Context was given a communicator before MPI was started. Call MPI_Init_thread first, "
+          "or construct the Context without one.");
+    }
+    start();
+    process_mpi().finalize = std::move(finalize);
+    on_exit(finalise_at_exit, nullptr);
+  }
+  int level = MPI_THREAD_SINGLE;
+  check_mpi(MPI_Query_thread(&level), "MPI_Query_thread");
+  allows_threads_ = level == MPI_THREAD_MULTIPLE;
+}
+
+MpiSession::~MpiSession() {
+  if (ended_) return;
+  detach();
+  end(Outlook::ranks_may_be_dead);
+}
+
+// Looked up at run time, as the MPI that a program runs with may not be the one it was built with.
+bool MpiSession::takes_device_pointers() {
+  const auto query = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support"));
+  return query != nullptr && query() == 1;
+}
+
+// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, while MPI still works.
+void MpiSession::before_finalize(std::function<void()> close) {
+  close_ = std::move(close);
+  {
+    const std::lock_guard lock(process_mpi().mutex);
+    process_mpi().closers.push_back(&close_);
+  }
+  check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key_, nullptr),
+            "MPI_Comm_create_keyval");
+  check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key_, this), "MPI_Comm_set_attr");
+}
+
+// Exit handlers run newest first.
+void MpiSession::close_contexts_first_at_exit() {
+  static std::once_flag registered;
+  std::call_once(registered, [] { on_exit(close_at_exit, nullptr); });
+}
+
+int MpiSession::on_delete(MPI_Comm, int, void* session, void*) {
+  auto& self = *static_cast<MpiSession*>(session);
+  if (self.key_ == MPI_KEYVAL_INVALID) return MPI_SUCCESS;  // detach() is removing the attribute.
+  self.key_ = MPI_KEYVAL_INVALID;
+  self.close_();
+  return MPI_SUCCESS;
+}
+
+void MpiSession::detach() noexcept {
+  if (int key = std::exchange(key_, MPI_KEYVAL_INVALID); key != MPI_KEYVAL_INVALID) {
+    MPI_Comm_delete_attr(MPI_COMM_SELF, key);
+    MPI_Comm_free_keyval(&key);
+  }
+}
+
+void MpiSession::end(Outlook outlook) noexcept {
+  ended_ = true;
+  if (outlook == Outlook::all_ranks_alive) process_mpi().ranks_may_be_dead = false;
+  if (outlook == Outlook::ranks_may_be_dead) process_mpi().ranks_may_be_dead = true;
+  if (outlook == Outlook::mpi_is_stuck) process_mpi().is_stuck = true;
+  const std::lock_guard lock(process_mpi().mutex);
+  std::erase(process_mpi().closers, &close_);
+}
+
+}  // namespace roundel

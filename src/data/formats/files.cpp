@@ -1,0 +1,162 @@
+#include "data/formats/files.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+#include "roundel/train/input_error.hpp"
+
+namespace roundel::data {
+namespace {
+
+[[noreturn]] void fail_to_write(const std::string& path, int code) {
+  throw std::system_error(code, std::generic_category(), path + ": cannot write");
+}
+
+/// Makes a rename last through a power cut. Not every file system can, so this may do nothing.
+void sync_folder_of(const std::string& path) {
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path() / ".";
+  const Descriptor opened(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (opened.number() >= 0) ::fsync(opened.number());
+}
+
+/// Returns 0 or an errno, as do the next two functions.
+int try_to_open(const std::string& path, Descriptor& file, FileStatus& status) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const int number = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (number < 0) return errno;
+  file = Descriptor(number);
+  return ::fstat(number, &status) == 0 ? 0 : errno;
+}
+
+int try_to_write(const Descriptor& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(file.number(), bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return errno;
+    bytes.remove_prefix(static_cast<std::size_t>(count));
+  }
+  return 0;
+}
+
+int try_to_replace(const std::string& path, const std::string& partial,
+                   std::span<const std::string_view> pieces) {
+  Descriptor file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (file.number() < 0) return errno;
+  for (const std::string_view piece : pieces) {
+    if (const int code = try_to_write(file, piece); code != 0) return code;
+  }
+  if (::fsync(file.number()) != 0) return errno;
+  if (const int code = file.close(); code != 0) return code;
+  return std::rename(partial.c_str(), path.c_str()) == 0 ? 0 : errno;
+}
+
+std::optional<FileStatus> status_by(int (*call)(const char*, FileStatus*),
+                                    const std::string& path) {
+  FileStatus status{};
+  const auto inspect = [&] { return call(path.c_str(), &status) == 0 ? 0 : errno; };
+  if (retry(path, inspect, is_read_fault) != 0) return {};
+  return status;
+}
+
+}  // namespace
+
+std::string system_message() { return std::generic_category().message(errno); }
+
+Descriptor::Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+
+Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
+  std::swap(number_, other.number_);
+  return *this;
+}
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) ::close(number_);
+}
+
+int Descriptor::close() { return ::close(std::exchange(number_, -1)) == 0 ? 0 : errno; }
+
+std::optional<FileStatus> file_status(const std::string& path) { return status_by(::stat, path); }
+
+std::optional<FileStatus> link_status(const std::string& path) { return status_by(::lstat, path); }
+
+InputFile::InputFile(std::string path, FaultTest is_fault) : path_(std::move(path)) {
+  const auto open = [&] { return try_to_open(path_, descriptor_, status_); };
+  if (const int code = retry(path_, open, is_fault); code != 0) {
+    throw OpenError(path_, std::generic_category().message(code));
+  }
+  if (S_ISDIR(status_.st_mode)) throw InputError(path_, "is a folder, not a file");
+  if (!S_ISREG(status_.st_mode)) throw InputError(path_, "is not a regular file");
+}
+
+void InputFile::read(std::uint64_t offset, void* target, std::size_t bytes) const {
+  std::size_t done = 0;
+  const auto read_rest = [&] {
+    while (done < bytes) {
+      const ssize_t count = ::pread(descriptor(), static_cast<char*>(target) + done, bytes - done,
+                                    static_cast<off_t>(offset + done));
+      if (count == 0) {
+        throw InputError(path_, "is truncated: it has no byte " + std::to_string(offset + done));
+      }
+      if (count > 0) {
+        done += static_cast<std::size_t>(count);
+      } else if (const int code = errno; code != EINTR) {
+        reopen();
+        return code;
+      }
+    }
+    return 0;
+  };
+  retry(path_, read_rest, is_any_error);
+}
+
+// A stale handle never recovers, so the path is opened again. dup3() swaps the new handle in under
+// the same number, which is safe while other threads read.
+void InputFile::reopen() const {
+  Descriptor fresh;
+  FileStatus now{};
+  if (try_to_open(path_, fresh, now) != 0) return;
+  // Another file at the same path must not be read in place of this one. Inode numbers are reused
+  // at once, so they cannot tell.
+  if (now.st_size != status_.st_size || now.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
+      now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec) {
+    return;
+  }
+  ::dup3(fresh.number(), descriptor(), O_CLOEXEC);
+}
+
+void write_all(const Descriptor& file, const std::string& path, std::string_view bytes) {
+  if (const int code = try_to_write(file, bytes); code != 0) fail_to_write(path, code);
+}
+
+void write_at(const Descriptor& file, const std::string& path, std::uint64_t offset,
+              std::string_view bytes) {
+  const int code = retry(path, [&] {
+    if (::lseek(file.number(), static_cast<off_t>(offset), SEEK_SET) < 0) return errno;
+    return try_to_write(file, bytes);
+  });
+  if (code != 0) fail_to_write(path, code);
+}
+
+// After a failed fsync() the kernel may have dropped the pages, so only a new file can be trusted.
+void write_atomically(const std::string& path, std::span<const std::string_view> pieces) {
+  const std::string partial = path + ".partial";
+  Backoff backoff;
+  while (const int code = try_to_replace(path, partial, pieces)) {
+    ::unlink(partial.c_str());
+    if (!is_system_fault(code) || !backoff.pause()) fail_to_write(path, code);
+  }
+  sync_folder_of(path);
+}
+
+void write_atomically(const std::string& path, std::initializer_list<std::string_view> pieces) {
+  write_atomically(path, std::span(pieces.begin(), pieces.size()));
+}
+
+}  // namespace roundel::data

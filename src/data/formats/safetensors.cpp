@@ -1,0 +1,318 @@
+#include "data/formats/safetensors.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "roundel/train/input_error.hpp"
+
+namespace roundel::data {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors is little-endian");
+
+using Json = nlohmann::json;
+
+constexpr std::uint64_t length_bytes = 8;
+/// Room for over 100,000 tensors. Parsed JSON takes many times the memory of its text.
+constexpr std::uint64_t largest_header = 16 << 20;
+
+/// 0 for a type that we do not know.
+std::uint64_t width_of(const std::string& type) {
+  static const std::map<std::string, std::uint64_t> widths{
+      {"BOOL", 1}, {"U8", 1},  {"I8", 1},   {"F8_E4M3", 1}, {"F8_E5M2", 1}, {"U16", 2},
+      {"I16", 2},  {"F16", 2}, {"BF16", 2}, {"U32", 4},     {"I32", 4},     {"F32", 4},
+      {"U64", 8},  {"I64", 8}, {"F64", 8},  {"C64", 8}};
+  const auto found = widths.find(type);
+  return found == widths.end() ? 0 : found->second;
+}
+
+/// Text from the file, made safe and short enough for a message.
+std::string quote(const std::string& text) {
+  return Json(text.substr(0, 100)).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string read_header(const InputFile& file) {
+  std::string start(std::min<std::uint64_t>(file.size(), 16), '\0');
+  file.read(0, start.data(), start.size());
+  if (start.size() <= length_bytes || start[length_bytes] != '{') {
+    const char* hint = start.empty()                       ? ": it is empty"
+                       : start.starts_with("PK")           ? ": it is a zip archive, such as "
+                                                             "torch.save and numpy.savez write"
+                       : start.starts_with("version http") ? ": it is a Git LFS pointer"
+                       : start.starts_with("\x1f\x8b")     ? ": it is compressed with gzip"
+                                                           : "";
+    throw InputError(file.path(), std::string("is not a safetensors file") + hint);
+  }
+  std::uint64_t length = 0;
+  file.read(0, &length, length_bytes);
+  if (length > file.size() - length_bytes) {
+    throw InputError(file.path(),
+                     fmt::format("is truncated or not a safetensors file: it has {} bytes, but "
+                                 "claims a header of {}",
+                                 file.size(), length));
+  }
+  if (length > largest_header) {
+    throw InputError(file.path(), fmt::format("has a header of {} bytes; the limit is {}", length,
+                                              largest_header));
+  }
+  std::string text(length, '\0');
+  file.read(length_bytes, text.data(), text.size());
+  return text;
+}
+
+/// Refuses, as they are met, what a JSON parser would let through.
+class HeaderChecker final : public Json::json_sax_t {
+ public:
+  explicit HeaderChecker(const std::string& path) : path_(path) {}
+
+  bool start_object(std::size_t) override { return enter(); }
+  bool start_array(std::size_t) override { return enter(); }
+  bool end_object() override { return leave(); }
+  bool end_array() override { return leave(); }
+  bool key(std::string& name) override {
+    if (keys_.back().insert(name).second) return true;
+    throw InputError(path_, "its header names " + quote(name) + " twice");
+  }
+  bool parse_error(std::size_t position, const std::string&, const Json::exception&) override {
+    throw InputError(path_, fmt::format("its header is not valid JSON, at byte {} of the file",
+                                        length_bytes + position));
+  }
+  bool null() override { return true; }
+  bool boolean(bool) override { return true; }
+  bool number_integer(std::int64_t) override { return true; }
+  bool number_unsigned(std::uint64_t) override { return true; }
+  bool number_float(double, const std::string&) override { return true; }
+  bool string(std::string&) override { return true; }
+  bool binary(Json::binary_t&) override { return true; }
+
+ private:
+  bool enter() {
+    if (keys_.size() == 3) throw InputError(path_, "its header is nested too deeply");
+    keys_.emplace_back();
+    return true;
+  }
+  bool leave() {
+    keys_.pop_back();
+    return true;
+  }
+
+  const std::string& path_;
+  std::vector<std::set<std::string>> keys_;
+};
+
+StoredTensor parse_tensor(const std::string& path, const std::string& name, const Json& entry) {
+  const auto bad = [&](const std::string& cause) {
+    return InputError(path, "tensor " + quote(name) + " " + cause);
+  };
+  const auto sizes = [&](const std::string& field) {
+    if (!entry.contains(field) || !entry[field].is_array()) throw bad("has no " + field);
+    std::vector<std::int64_t> values;
+    for (const Json& value : entry[field]) {
+      if (!value.is_number_unsigned() || value.get<std::int64_t>() < 0) {
+        throw bad("has something other than a size in its " + field);
+      }
+      values.push_back(value.get<std::int64_t>());
+    }
+    return values;
+  };
+  if (!entry.contains("dtype") || !entry["dtype"].is_string()) throw bad("has no dtype");
+  StoredTensor tensor{name, entry["dtype"].get<std::string>(), sizes("shape")};
+  const std::uint64_t width = width_of(tensor.type);
+  if (width == 0) throw bad("has the unknown type " + quote(tensor.type));
+  if (tensor.shape.size() > 32) throw bad("has more than 32 dimensions");
+  tensor.bytes = width;
+  for (const std::int64_t size : tensor.shape) {
+    if (__builtin_mul_overflow(tensor.bytes, size, &tensor.bytes)) {
+      throw bad("has the impossible shape " + describe(tensor.shape));
+    }
+  }
+  tensor.count = tensor.bytes / width;
+  const std::vector<std::int64_t> span = sizes("data_offsets");
+  if (span.size() != 2 || span[1] < span[0] ||
+      static_cast<std::uint64_t>(span[1] - span[0]) != tensor.bytes) {
+    throw bad(fmt::format("is {} {}, which takes {} bytes, but its data_offsets disagree",
+                          tensor.type, describe(tensor.shape), tensor.bytes));
+  }
+  tensor.offset = static_cast<std::uint64_t>(span[0]);
+  return tensor;
+}
+
+/// The tensors must fill the file from `start` on, without gap or overlap.
+void check_coverage(const InputFile& file, const std::map<std::string, StoredTensor>& tensors,
+                    std::uint64_t start) {
+  std::vector<const StoredTensor*> in_order;
+  in_order.reserve(tensors.size());
+  for (const auto& entry : tensors) in_order.push_back(&entry.second);
+  std::sort(in_order.begin(), in_order.end(), [](const auto* left, const auto* right) {
+    return std::pair(left->offset, left->bytes) < std::pair(right->offset, right->bytes);
+  });
+  std::uint64_t end = start;
+  for (const StoredTensor* tensor : in_order) {
+    if (tensor->offset != end) {
+      throw InputError(file.path(),
+                       "tensor " + quote(tensor->name) +
+                           (tensor->offset < end ? " overlaps" : " leaves a gap after") +
+                           " the data before it");
+    }
+    end += tensor->bytes;
+    if (end > file.size()) {
+      throw InputError(file.path(),
+                       fmt::format("is truncated: it has {} bytes, but tensor {} ends at {}",
+                                   file.size(), quote(tensor->name), end));
+    }
+  }
+  if (end != file.size()) {
+    throw InputError(file.path(),
+                     fmt::format("has {} stray bytes after its last tensor", file.size() - end));
+  }
+}
+
+float from_half(std::uint16_t bits) {
+  const int exponent = bits >> 10 & 31;
+  const int fraction = bits & 1023;
+  float size = std::numeric_limits<float>::quiet_NaN();
+  if (exponent == 0) {
+    size = std::ldexp(static_cast<float>(fraction), -24);
+  } else if (exponent < 31) {
+    size = std::ldexp(static_cast<float>(1024 + fraction), exponent - 25);
+  } else if (fraction == 0) {
+    size = std::numeric_limits<float>::infinity();
+  }
+  return bits >> 15 != 0 ? -size : size;
+}
+
+float from_bfloat(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+
+template <class Stored, class Target>
+Target cast(Stored value) {
+  return static_cast<Target>(value);
+}
+
+template <class Target>
+struct Reader {
+  const InputFile& file;
+  const StoredTensor& tensor;
+  std::uint64_t first;
+  std::size_t count;
+  Target* target;
+
+  template <class Stored>
+  void as(Target (*convert)(Stored) = cast<Stored, Target>) const {
+    std::array<Stored, 4096> block;
+    for (std::size_t done = 0; done < count; done += block.size()) {
+      const std::size_t size = std::min(block.size(), count - done);
+      file.read(tensor.offset + (first + done) * sizeof(Stored), block.data(),
+                size * sizeof(Stored));
+      std::transform(block.data(), block.data() + size, target + done, convert);
+    }
+  }
+};
+
+}  // namespace
+
+std::string describe(const std::vector<std::int64_t>& shape) {
+  std::string text;
+  for (const std::int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
+  return "[" + text + "]";
+}
+
+SafetensorsFile::SafetensorsFile(const std::string& path) : file_(path) {
+  const std::string text = read_header(file_);
+  HeaderChecker checker(path);
+  Json::sax_parse(text, &checker);
+  const Json header = Json::parse(text);
+  const std::uint64_t start = length_bytes + text.size();
+  for (const auto& item : header.items()) {
+    if (item.key() == "__metadata__") {
+      for (const auto& entry : item.value().items()) {
+        if (entry.value().is_string()) metadata_[entry.key()] = entry.value().get<std::string>();
+      }
+      continue;
+    }
+    StoredTensor tensor = parse_tensor(path, item.key(), item.value());
+    tensor.offset += start;
+    tensors_.emplace(item.key(), std::move(tensor));
+  }
+  check_coverage(file_, tensors_, start);
+}
+
+const StoredTensor& SafetensorsFile::tensor(const std::string& name) const {
+  if (const auto found = tensors_.find(name); found != tensors_.end()) return found->second;
+  std::string names;
+  int listed = 0;
+  for (const auto& entry : tensors_) {
+    if (listed > 0) names += ", ";
+    names += ++listed > 6 ? "and more" : quote(entry.first);
+    if (listed > 6) break;
+  }
+  throw InputError(path(), fmt::format("has no tensor {}; it holds {}", quote(name),
+                                       names.empty() ? "none" : names));
+}
+
+void SafetensorsFile::read_floats(const StoredTensor& tensor, std::uint64_t first,
+                                  std::size_t count, float* target) const {
+  if (tensor.type == "F32") {
+    return file_.read(tensor.offset + first * sizeof(float), target, count * sizeof(float));
+  }
+  const Reader<float> read{file_, tensor, first, count, target};
+  if (tensor.type == "F16") return read.as(from_half);
+  if (tensor.type == "BF16") return read.as(from_bfloat);
+  if (tensor.type == "F64") return read.as<double>();
+  throw InputError(path(), fmt::format("tensor {} is {}, but must be F32, F16, BF16 or F64",
+                                       quote(tensor.name), tensor.type));
+}
+
+void SafetensorsFile::read_integers(const StoredTensor& tensor, std::uint64_t first,
+                                    std::size_t count, std::int64_t* target) const {
+  const Reader<std::int64_t> read{file_, tensor, first, count, target};
+  if (tensor.type == "I64") return read.as<std::int64_t>();
+  if (tensor.type == "I32") return read.as<std::int32_t>();
+  if (tensor.type == "I16") return read.as<std::int16_t>();
+  if (tensor.type == "I8") return read.as<std::int8_t>();
+  if (tensor.type == "U8") return read.as<std::uint8_t>();
+  throw InputError(path(), fmt::format("tensor {} is {}, but must be I64, I32, I16, I8 or U8",
+                                       quote(tensor.name), tensor.type));
+}
+
+std::uint64_t TensorToStore::bytes() const {
+  std::uint64_t total = width_of(type);
+  for (const std::int64_t size : shape) total *= static_cast<std::uint64_t>(size);
+  return total;
+}
+
+void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
+                       std::string_view values, const Metadata& metadata) {
+  write_safetensors(path, tensors, std::span(&values, 1), metadata);
+}
+
+void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
+                       std::span<const std::string_view> pieces, const Metadata& metadata) {
+  Json header = {{"__metadata__", metadata}};
+  header["__metadata__"]["format"] = "pt";  // Hugging Face's loaders look for this entry.
+  std::uint64_t offset = 0;
+  for (const TensorToStore& tensor : tensors) {
+    const std::uint64_t bytes = tensor.bytes();
+    header[tensor.name] = {{"dtype", tensor.type},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {offset, offset + bytes}}};
+    offset += bytes;
+  }
+  std::uint64_t given = 0;
+  for (const std::string_view piece : pieces) given += piece.size();
+  if (offset != given) throw std::invalid_argument(path + ": shapes and values disagree");
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const std::uint64_t length = text.size();
+  std::vector<std::string_view> all{{reinterpret_cast<const char*>(&length), length_bytes}, text};
+  all.insert(all.end(), pieces.begin(), pieces.end());
+  write_atomically(path, all);
+}
+
+}  // namespace roundel::data

@@ -1,0 +1,135 @@
+// A file's times say cheaply that it has not changed. When they move, a checksum tells a file that
+// was overwritten from one that was only touched, as people do to keep scratch space from a purge.
+#include "data/formats/shard_files.hpp"
+
+#include <fmt/core.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <ctime>
+#include <set>
+
+namespace roundel::data {
+namespace {
+
+constexpr std::size_t shards_kept_open = 64;
+constexpr std::uint64_t checksum_bytes_per_set = 32 << 20;
+constexpr std::uint64_t min_checksum_bytes = 32 << 10;
+
+struct LiveShardFiles {
+  std::mutex mutex;
+  std::set<const ShardFiles*> sets;
+};
+
+LiveShardFiles& live_shard_files() {
+  static LiveShardFiles live;
+  return live;
+}
+
+/// Covers a file of up to `budget` bytes whole, and a larger one in evenly spaced blocks.
+std::uint32_t sampled_checksum(const InputFile& file, std::uint64_t budget) {
+  const std::uint64_t blocks = std::min<std::uint64_t>(budget / 4096, 128);
+  std::vector<Bytef> block(std::min((budget + blocks - 1) / blocks, file.size()));
+  const std::uint64_t last = file.size() - block.size();
+  const std::uint64_t stride =
+      std::max<std::uint64_t>(block.size(), (last + blocks - 2) / (blocks - 1));
+  uLong checksum = 0;
+  for (std::uint64_t offset = 0;; offset += stride) {
+    file.read(std::min(offset, last), block.data(), block.size());
+    checksum = crc32_z(checksum, block.data(), block.size());
+    if (offset >= last) return static_cast<std::uint32_t>(checksum);
+  }
+}
+
+/// Unlike the modification time, the status change time cannot be set back by `cp -p`.
+std::int64_t ctime_of(const FileStatus& status) {
+  return status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec;
+}
+
+/// Returns nothing for a file that changed just now, because a second write within the same tick
+/// of the file system's clock would leave the time as it is.
+std::optional<std::int64_t> settled_ctime(const FileStatus& status) {
+  if (std::abs(std::time(nullptr) - status.st_ctim.tv_sec) < 2) return std::nullopt;
+  return ctime_of(status);
+}
+
+}  // namespace
+
+ShardFiles::ShardFiles(const std::vector<std::string>& paths)
+    : checksum_bytes_(std::max(checksum_bytes_per_set / paths.size(), min_checksum_bytes)) {
+  for (const std::string& path : paths) {
+    const auto file = std::make_shared<const InputFile>(path);
+    const std::optional<std::int64_t> ctime = settled_ctime(file->status());
+    shards_.push_back({path, shards_.size() < shards_kept_open ? file : nullptr, file->size(),
+                       sampled_checksum(*file, checksum_bytes_), ctime});
+  }
+  const std::lock_guard lock(live_shard_files().mutex);
+  live_shard_files().sets.insert(this);
+}
+
+ShardFiles::~ShardFiles() {
+  const std::lock_guard lock(live_shard_files().mutex);
+  live_shard_files().sets.erase(this);
+}
+
+std::shared_ptr<const InputFile> ShardFiles::open(std::uint32_t shard) const {
+  const Shard& wanted = shards_[shard];
+  if (wanted.file) return wanted.file;
+  auto file = std::make_shared<const InputFile>(wanted.path, is_any_error);
+  if (!is_verified(wanted, file->status())) verify(wanted, *file, file->status());
+  return file;
+}
+
+void ShardFiles::release(std::uint32_t shard) {
+  const std::lock_guard lock(live_shard_files().mutex);
+  shards_[shard].file = nullptr;
+  shards_[shard].is_released = true;
+}
+
+void ShardFiles::check_unchanged() const {
+  for (const Shard& shard : shards_) {
+    if (shard.is_released) continue;
+    // An open handle keeps reading the old file after another has been renamed to its path.
+    FileStatus status{};
+    const int result = shard.file ? ::fstat(shard.file->descriptor(), &status)
+                                  : ::stat(shard.path.c_str(), &status);
+    if (result != 0 || is_verified(shard, status)) continue;
+    try {
+      const auto file = shard.file ? shard.file : std::make_shared<const InputFile>(shard.path);
+      verify(shard, *file, shard.file ? status : file->status());
+    } catch (const OpenError&) {
+      continue;
+    } catch (const SystemError&) {
+      return;  // The loader reports an outage, and the checkpoint that follows must be written.
+    }
+  }
+}
+
+bool ShardFiles::is_verified(const Shard& shard, const FileStatus& status) const {
+  const std::lock_guard lock(mutex_);
+  return shard.verified_ctime == ctime_of(status) &&
+         shard.size == static_cast<std::uint64_t>(status.st_size);
+}
+
+void ShardFiles::verify(const Shard& shard, const InputFile& file, const FileStatus& status) const {
+  const std::optional<std::int64_t> ctime = settled_ctime(status);
+  const auto size = static_cast<std::uint64_t>(status.st_size);
+  if (size != shard.size || sampled_checksum(file, checksum_bytes_) != shard.checksum) {
+    throw InputError(
+        shard.path,
+        fmt::format("was overwritten during the run: {}. Restore it and resume, or start a new run",
+                    size == shard.size
+                        ? "its contents have changed"
+                        : fmt::format("it had {} bytes, and now has {}", shard.size, size)));
+  }
+  const std::lock_guard lock(mutex_);
+  shard.verified_ctime = ctime;
+}
+
+void check_files_unchanged() {
+  const std::lock_guard lock(live_shard_files().mutex);
+  for (const ShardFiles* files : live_shard_files().sets) files->check_unchanged();
+}
+
+}  // namespace roundel::data

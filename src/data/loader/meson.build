@@ -1,0 +1,9 @@
+# Data sets, their order, and the threads that load batches.
+may_include += {'src/data/loader': [
+  'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/nn/graph',
+]}
+data_parts += static_library(
+  'roundel-data-loader',
+  'dataset.cpp', 'prefetcher.cpp', 'synthetic.cpp',
+  kwargs: data_part,
+)

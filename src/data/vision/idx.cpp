@@ -1,0 +1,175 @@
+// IDX folders, as MNIST and Fashion-MNIST come. The pixels are held in memory, as bytes.
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <optional>
+
+#include "data/formats/gzip.hpp"
+#include "data/formats/safetensors.hpp"
+#include "data/vision/formats.hpp"
+#include "roundel/train/input_error.hpp"
+
+namespace roundel::data {
+namespace {
+
+/// Data is read in blocks of about this size, so memory grows with what a file really holds and
+/// not with what its header claims.
+constexpr std::int64_t block_bytes = 1 << 20;
+
+/// An IDX file of unsigned bytes, gzipped or not.
+class IdxFile {
+ public:
+  explicit IdxFile(const std::string& path) : file_(path), stream_(file_) {
+    std::array<std::uint8_t, 4> word{};
+    read(word.data(), word.size());
+    if (word[0] != 0 || word[1] != 0) throw InputError(path, "is not an IDX file");
+    if (word[2] != 0x08) {
+      throw InputError(path, fmt::format("has elements of IDX type 0x{:02X}, but only unsigned "
+                                         "bytes (0x08) can be read",
+                                         word[2]));
+    }
+    shape_.resize(word[3]);
+    for (std::int64_t& size : shape_) {
+      read(word.data(), word.size());
+      for (const std::uint8_t byte : word) size = size << 8 | byte;
+    }
+  }
+
+  const std::string& path() const { return file_.path(); }
+  const std::vector<std::int64_t>& shape() const { return shape_; }
+
+  /// Refuses at once a claim that the file, or this machine, is too small for.
+  void expect(std::int64_t bytes) const {
+    constexpr std::uint64_t best_compression = 1032;
+    const std::uint64_t most = file_.size() * (stream_.is_gzipped() ? best_compression : 1);
+    if (static_cast<std::uint64_t>(bytes) > most) {
+      throw InputError(path(),
+                       fmt::format("is truncated: it has {} bytes, too few for the shape {}",
+                                   file_.size(), describe(shape_)));
+    }
+    if (bytes / ::sysconf(_SC_PAGESIZE) > ::sysconf(_SC_PHYS_PAGES) / 2) {
+      throw InputError(path(), fmt::format("has the shape {}, which would take over half of this "
+                                           "machine's memory",
+                                           describe(shape_)));
+    }
+  }
+
+  void read(std::uint8_t* target, std::size_t bytes) {
+    if (stream_.read(target, bytes) < bytes) {
+      throw InputError(
+          path(), fmt::format("is truncated: its contents end after {} bytes", stream_.position()));
+    }
+  }
+
+  /// Reading to the end is also what makes zlib compare the checksum.
+  void expect_end() {
+    std::uint8_t extra = 0;
+    if (stream_.read(&extra, 1) != 0) {
+      throw InputError(path(),
+                       "holds more data than its shape " + describe(shape_) + " has room for");
+    }
+  }
+
+ private:
+  InputFile file_;
+  GzipReader stream_;
+  std::vector<std::int64_t> shape_;
+};
+
+using Blocks = std::vector<std::vector<std::uint8_t>>;
+
+std::int64_t items_per_block(std::int64_t item_bytes) {
+  return std::max<std::int64_t>(block_bytes / item_bytes, 1);
+}
+
+Blocks read_blocks(IdxFile& file, std::int64_t item_bytes) {
+  Blocks blocks;
+  for (std::int64_t left = file.shape()[0]; left > 0;) {
+    const std::int64_t items = std::min(left, items_per_block(item_bytes));
+    blocks.emplace_back(items * item_bytes);
+    file.read(blocks.back().data(), blocks.back().size());
+    left -= items;
+  }
+  file.expect_end();
+  return blocks;
+}
+
+class IdxDataset final : public Dataset {
+ public:
+  static std::unique_ptr<Dataset> load(IdxFile& images, IdxFile& labels) {
+    const nn::Extent extent = sample_extent(images.path(), images.shape());
+    const std::int64_t count = images.shape()[0];
+    if (labels.shape().size() != 1) {
+      throw InputError(labels.path(), "has the shape " + describe(labels.shape()) +
+                                          ", but labels have one dimension");
+    }
+    images.expect(count * extent.count());
+    if (labels.shape()[0] != count) {
+      throw InputError(labels.path(), fmt::format("has {} labels, but {} has {} images",
+                                                  labels.shape()[0], images.path(), count));
+    }
+    Contents contents{images.path(), labels.path(), extent, nn::SampleType::pixel, {}};
+    for (const auto& block : read_blocks(labels, 1)) {
+      contents.labels.insert(contents.labels.end(), block.begin(), block.end());
+    }
+    return std::make_unique<IdxDataset>(std::move(contents), read_blocks(images, extent.count()));
+  }
+
+  IdxDataset(Contents contents, Blocks blocks)
+      : Dataset(std::move(contents)), blocks_(std::move(blocks)) {}
+
+  void read(std::int64_t index, std::byte* target) const override {
+    const std::int64_t bytes = extent().count();
+    const std::int64_t per_block = items_per_block(bytes);
+    std::memcpy(target, blocks_[index / per_block].data() + index % per_block * bytes, bytes);
+  }
+
+ private:
+  Blocks blocks_;
+};
+
+struct Role {
+  const char* name;
+  const char* format;
+};
+constexpr Role images_role{"images", "idx3"};
+constexpr Role labels_role{"labels", "idx1"};
+
+std::string file_name(Split split, Role role, char separator = '-') {
+  return fmt::format("{}-{}{}{}-ubyte", split == Split::training ? "train" : "t10k", role.name,
+                     separator, role.format);
+}
+
+std::optional<std::string> find_file(const std::string& folder, Split split, Role role) {
+  for (const char* ending : {"", ".gz"}) {
+    for (const char separator : {'-', '.'}) {
+      std::string path =
+          folder + (folder.ends_with('/') ? "" : "/") + file_name(split, role, separator) + ending;
+      // Some archives unpack each file into a folder of its name.
+      if (const auto status = link_status(path); status && !S_ISDIR(status->st_mode)) return path;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool has_idx_split(const std::string& folder, Split split) {
+  return find_file(folder, split, images_role) || find_file(folder, split, labels_role);
+}
+
+std::unique_ptr<Dataset> open_idx(const std::string& folder, Split split) {
+  const auto open = [&](Role role) {
+    const auto path = find_file(folder, split, role);
+    if (!path) throw InputError(folder, "has no " + file_name(split, role) + ", gzipped or not");
+    return IdxFile(*path);
+  };
+  IdxFile images = open(images_role);
+  IdxFile labels = open(labels_role);
+  return IdxDataset::load(images, labels);
+}
+
+}  // namespace roundel::data

@@ -1,0 +1,215 @@
+// jpeglib.h uses FILE and size_t without declaring them.
+#include <cstdio>
+// clang-format off
+#include <jpeglib.h>
+#include <jerror.h>
+// clang-format on
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <csetjmp>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+#include "data/vision/image_codecs.hpp"
+
+namespace roundel::data {
+namespace {
+
+/// Turns libjpeg's errors into exceptions without unwinding through C.
+class JpegErrors : public jpeg_error_mgr {
+ public:
+  JpegErrors() {
+    jpeg_std_error(this);
+    error_exit = [](j_common_ptr codec) {
+      char text[JMSG_LENGTH_MAX];
+      codec->err->format_message(codec, text);
+      fail(codec, text);
+    };
+    // libjpeg only warns when it makes up pixels. Its other warnings are about harmless oddities.
+    emit_message = [](j_common_ptr codec, int /*level*/) {
+      const int code = codec->err->msg_code;
+      if (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE ||
+          code == JWRN_MUST_RESYNC) {
+        codec->err->error_exit(codec);
+      }
+    };
+  }
+
+  [[noreturn]] static void fail(j_common_ptr codec, const char* text) {
+    auto* errors = static_cast<JpegErrors*>(codec->err);
+    std::snprintf(errors->text_.data(), errors->text_.size(), "%s", text);
+    std::longjmp(errors->escape_, 1);
+  }
+
+  /// `calls` may be left by a jump, so it must own nothing.
+  template <class Calls>
+  void guard(const char* verdict, const Calls& calls) {
+    if (setjmp(escape_) != 0) throw BadImage(std::string(verdict) + " (" + text_.data() + ")");
+    calls();
+  }
+
+ private:
+  std::jmp_buf escape_{};
+  std::array<char, JMSG_LENGTH_MAX> text_{};
+};
+
+template <class Codec>
+struct OwnedCodec : Codec {
+  OwnedCodec() : Codec{} {}
+  OwnedCodec(const OwnedCodec&) = delete;
+  OwnedCodec& operator=(const OwnedCodec&) = delete;
+  ~OwnedCodec() { jpeg_destroy(reinterpret_cast<j_common_ptr>(static_cast<Codec*>(this))); }
+};
+
+/// Each scan of a progressive file passes over the whole image, and may take only a few bytes.
+void refuse_endless_scans(j_common_ptr codec) {
+  if (reinterpret_cast<j_decompress_ptr>(codec)->input_scan_number > 100) {
+    JpegErrors::fail(codec, "it has over 100 scans");
+  }
+}
+
+/// Inks are stored inverted, as Photoshop writes them and Pillow and OpenCV read them.
+void inks_to_colours(Image& image) {
+  std::uint8_t* pixel = image.row(0);
+  for (std::size_t left = image.size().area(); left > 0; --left, pixel += Image::pixel_bytes) {
+    for (int channel = 0; channel < 3; ++channel) {
+      pixel[channel] = static_cast<std::uint8_t>((pixel[channel] * pixel[3] + 127) / 255);
+    }
+  }
+}
+
+struct PixelRun {
+  JDIMENSION first;
+  JDIMENSION count;
+};
+
+/// The pixels that resizing a stretch to `target` looks at, and two more each side, since
+/// libjpeg treats the edges of a cropped decode as the image's when it upsamples colour.
+PixelRun run_around(double start, double length, int target, JDIMENSION total) {
+  const double margin = std::max(length / target, 1.0) + 2;
+  const auto first = static_cast<JDIMENSION>(std::clamp(start - margin, 0.0, total - 1.0));
+  const double end = std::min(std::ceil(start + length + margin), 1.0 * total);
+  return {first, static_cast<JDIMENSION>(end) - first};
+}
+
+class JpegReader final : public ImageReader {
+ public:
+  explicit JpegReader(ByteView bytes) {
+    codec_.err = &errors_;
+    errors_.guard(unreadable, [&] {
+      jpeg_create_decompress(&codec_);
+      jpeg_mem_src(&codec_, bytes.data(), bytes.size());
+      jpeg_read_header(&codec_, TRUE);
+    });
+    codec_.progress = &progress_;
+    // With Huffman coding, a block of 64 pixels takes at least one bit.
+    check_claimed_size(size(), bytes.size(), codec_.arith_code != 0 ? most_image_pixels : 512);
+    // Decoding stops below the crop, so it would often miss this.
+    const std::string_view scans(reinterpret_cast<const char*>(codec_.src->next_input_byte),
+                                 codec_.src->bytes_in_buffer);
+    if (scans.rfind("\xFF\xD9") == std::string_view::npos) {
+      throw BadImage("is a truncated JPEG image: it ends after " + std::to_string(bytes.size()) +
+                     " bytes, with no end marker");
+    }
+  }
+
+  ImageFormat format() const override { return ImageFormat::jpeg; }
+  ImageSize size() const override {
+    return {static_cast<int>(codec_.image_height), static_cast<int>(codec_.image_width)};
+  }
+
+  Excerpt decode(const Region& wanted, ImageSize target, Detail detail) override {
+    const bool inks = codec_.num_components == 4;
+    codec_.out_color_space = inks ? JCS_CMYK : JCS_EXT_RGBX;
+    // The inverse DCT shrinks by these factors for less than it costs not to.
+    const double room = detail == Detail::full
+                            ? 1
+                            : std::min(wanted.height / target.height, wanted.width / target.width);
+    const int shrink = room >= 8 ? 8 : room >= 4 ? 4 : room >= 2 ? 2 : 1;
+    codec_.scale_num = 1;
+    codec_.scale_denom = shrink;
+    Region region{wanted.top / shrink, wanted.left / shrink, wanted.height / shrink,
+                  wanted.width / shrink};
+
+    PixelRun rows{};
+    PixelRun columns{};
+    errors_.guard(unreadable, [&] {
+      jpeg_start_decompress(&codec_);
+      rows = run_around(region.top, region.height, target.height, codec_.output_height);
+      columns = run_around(region.left, region.width, target.width, codec_.output_width);
+      if (has_common_sampling()) {
+        jpeg_crop_scanline(&codec_, &columns.first, &columns.count);  // Widens it to whole blocks.
+        jpeg_skip_scanlines(&codec_, rows.first);
+      } else {
+        columns = {0, codec_.output_width};
+        rows = {0, rows.first + rows.count};
+      }
+    });
+    Image image({static_cast<int>(rows.count), static_cast<int>(columns.count)});
+    errors_.guard(unreadable, [&] {
+      for (int row = 0; row < image.size().height; ++row) {
+        JSAMPROW pixels = image.row(row);
+        if (jpeg_read_scanlines(&codec_, &pixels, 1) != 1) ERREXIT(&codec_, JERR_INPUT_EOF);
+      }
+    });
+    if (inks) inks_to_colours(image);
+    region.top -= rows.first;
+    region.left -= columns.first;
+    return {std::move(image), region};
+  }
+
+ private:
+  static constexpr const char* unreadable = "is a JPEG image that cannot be decoded";
+
+  /// Before version 3.0, libjpeg-turbo garbles the colour of a cropped and scaled image that is
+  /// sampled 4x2 or 2x4. Rare samplings are therefore all decoded from the top left corner.
+  bool has_common_sampling() const {
+    return codec_.max_h_samp_factor <= 2 && codec_.max_v_samp_factor <= 2;
+  }
+
+  JpegErrors errors_;
+  jpeg_progress_mgr progress_{refuse_endless_scans, 0, 0, 0, 0};
+  OwnedCodec<jpeg_decompress_struct> codec_;
+};
+
+}  // namespace
+
+std::unique_ptr<ImageReader> open_jpeg(ByteView bytes) {
+  return std::make_unique<JpegReader>(bytes);
+}
+
+Bytes encode_jpeg(ByteView planes, ImageSize size, int quality) {
+  Bytes pixels = interleave(planes, size);
+  const std::size_t channels = planes.size() / size.area();
+  struct Output {
+    unsigned char* bytes = nullptr;
+    unsigned long size = 0;
+    ~Output() { std::free(bytes); }
+  } output;
+  JpegErrors errors;
+  OwnedCodec<jpeg_compress_struct> codec;
+  codec.err = &errors;
+  errors.guard("cannot be written as JPEG", [&] {
+    jpeg_create_compress(&codec);
+    codec.image_height = size.height;
+    codec.image_width = size.width;
+    codec.input_components = static_cast<int>(channels);
+    codec.in_color_space = channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    jpeg_set_defaults(&codec);
+    jpeg_set_quality(&codec, quality, TRUE);
+    codec.optimize_coding = TRUE;
+    jpeg_mem_dest(&codec, &output.bytes, &output.size);
+    jpeg_start_compress(&codec, TRUE);
+    while (codec.next_scanline < codec.image_height) {
+      JSAMPROW row = pixels.data() + channels * size.width * codec.next_scanline;
+      jpeg_write_scanlines(&codec, &row, 1);
+    }
+    jpeg_finish_compress(&codec);
+  });
+  return {output.bytes, output.bytes + output.size};
+}
+
+}  // namespace roundel::data

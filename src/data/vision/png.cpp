@@ -1,0 +1,115 @@
+#include <png.h>
+
+#include <array>
+#include <cstdio>
+#include <cstring>
+#include <string>
+
+#include "data/vision/image_codecs.hpp"
+
+namespace roundel::data {
+namespace {
+
+/// Like Pillow's convert("RGB"), it drops transparency and applies no gamma or colour profile.
+class PngReader final : public ImageReader {
+ public:
+  explicit PngReader(ByteView bytes) : unread_(bytes) {
+    codec_.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, fail,
+                                        [](png_structp, png_const_charp) {});
+    codec_.info = png_create_info_struct(codec_.png);
+    if (codec_.info == nullptr) throw std::bad_alloc();
+    guard([&] {
+      png_set_read_fn(codec_.png, this, take);
+      // Text and profiles may unpack to any size, and are of no use here.
+      png_set_keep_unknown_chunks(codec_.png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+      png_read_info(codec_.png, codec_.info);
+    });
+    constexpr int best_compression = 1032;
+    check_claimed_size(size(), bytes.size(),
+                       best_compression * 8 / png_get_bit_depth(codec_.png, codec_.info));
+  }
+
+  ImageFormat format() const override { return ImageFormat::png; }
+  ImageSize size() const override {
+    return {static_cast<int>(png_get_image_height(codec_.png, codec_.info)),
+            static_cast<int>(png_get_image_width(codec_.png, codec_.info))};
+  }
+
+  Excerpt decode(const Region& wanted, ImageSize /*target*/, Detail /*detail*/) override {
+    Image image(size());
+    guard([&] {
+      png_set_expand(codec_.png);
+      png_set_scale_16(codec_.png);
+      png_set_gray_to_rgb(codec_.png);
+      png_set_filler(codec_.png, 0, PNG_FILLER_AFTER);
+      const int passes = png_set_interlace_handling(codec_.png);
+      png_read_update_info(codec_.png, codec_.info);
+      if (png_get_rowbytes(codec_.png, codec_.info) != Image::pixel_bytes * image.size().width) {
+        png_error(codec_.png, "its pixels cannot be converted to RGB");
+      }
+      for (int pass = 0; pass < passes; ++pass) {
+        for (int row = 0; row < image.size().height; ++row) {
+          png_read_row(codec_.png, image.row(row), nullptr);
+        }
+      }
+      png_read_end(codec_.png, nullptr);  // Compares the last checksum.
+    });
+    return {std::move(image), wanted};
+  }
+
+ private:
+  struct Codec {
+    png_structp png = nullptr;
+    png_infop info = nullptr;
+    ~Codec() { png_destroy_read_struct(&png, &info, nullptr); }
+  };
+
+  static void fail(png_structp png, png_const_charp text) {
+    auto& cause = static_cast<PngReader*>(png_get_error_ptr(png))->cause_;
+    std::snprintf(cause.data(), cause.size(), "%s", text);
+    png_longjmp(png, 1);
+  }
+
+  static void take(png_structp png, png_bytep target, std::size_t count) {
+    ByteView& unread = static_cast<PngReader*>(png_get_io_ptr(png))->unread_;
+    if (count > unread.size()) png_error(png, "it is truncated");
+    std::memcpy(target, unread.data(), count);
+    unread = unread.subspan(count);
+  }
+
+  /// `calls` may be left by a jump, so it must own nothing.
+  template <class Calls>
+  void guard(const Calls& calls) {
+    if (setjmp(png_jmpbuf(codec_.png)) != 0) {
+      throw BadImage(std::string("is a PNG image that cannot be decoded (") + cause_.data() + ")");
+    }
+    calls();
+  }
+
+  ByteView unread_;
+  std::array<char, 200> cause_{};
+  Codec codec_;
+};
+
+}  // namespace
+
+std::unique_ptr<ImageReader> open_png(ByteView bytes) { return std::make_unique<PngReader>(bytes); }
+
+Bytes encode_png(ByteView planes, ImageSize size) {
+  const Bytes pixels = interleave(planes, size);
+  png_image image{};
+  image.version = PNG_IMAGE_VERSION;
+  image.height = size.height;
+  image.width = size.width;
+  image.format = planes.size() == size.area() ? PNG_FORMAT_GRAY : PNG_FORMAT_RGB;
+  png_alloc_size_t length = PNG_IMAGE_PNG_SIZE_MAX(image);
+  Bytes encoded(length);
+  if (png_image_write_to_memory(&image, encoded.data(), &length, 0, pixels.data(), 0, nullptr) ==
+      0) {
+    throw BadImage(std::string("cannot be written as PNG (") + image.message + ")");
+  }
+  encoded.resize(length);
+  return encoded;
+}
+
+}  // namespace roundel::data

@@ -1,0 +1,266 @@
+// RecordIO files of images, as MXNet's im2rec and `roundel pack` write them.
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <optional>
+
+#include "data/formats/paths.hpp"
+#include "data/formats/recordio.hpp"
+#include "data/formats/shard_files.hpp"
+#include "data/formats/text_file.hpp"
+#include "data/vision/class_names.hpp"
+#include "data/vision/formats.hpp"
+
+namespace roundel::data {
+namespace {
+
+constexpr std::uint64_t header_and_first_label = sizeof(ImageRecordHeader) + sizeof(float);
+
+struct RecordLayout {
+  float label;
+  std::uint64_t image_start;
+  bool has_label_array;
+};
+
+/// Needs only the start of the payload. None if the record is too short for what it claims.
+std::optional<RecordLayout> layout_of(const Record& record) {
+  ImageRecordHeader header{};
+  if (record.bytes < sizeof header) return std::nullopt;
+  std::memcpy(&header, record.payload.data(), sizeof header);
+  RecordLayout layout{header.label, sizeof header + sizeof(float) * header.label_count,
+                      header.label_count > 0};
+  if (layout.image_start > record.bytes) return std::nullopt;
+  if (layout.has_label_array) {
+    std::memcpy(&layout.label, record.payload.data() + sizeof header, sizeof(float));
+  }
+  return layout;
+}
+
+bool holds_image(const Record& whole) {
+  const auto layout = layout_of(whole);
+  return layout &&
+         image_format(ByteView(whole.payload).subspan(layout->image_start)) != ImageFormat::other;
+}
+
+/// The container says nothing of what it holds, so look before blaming the records one by one.
+void expect_images(const InputFile& file) {
+  std::string example;
+  int records = 0;
+  for (std::uint64_t offset = 0; offset < file.size() && records < 100; ++records) {
+    const Record record = read_record(file, offset, most_image_bytes);
+    if (holds_image(record)) return;
+    if (records == 0) {
+      const auto layout = layout_of(record);
+      const std::string payload(record.payload.begin(), record.payload.end());
+      example = quoted_excerpt(payload.substr(layout ? layout->image_start : 0));
+    }
+    offset = record.end;
+  }
+  throw InputError(file.path(),
+                   fmt::format("is a valid RecordIO file, but not of images: none of its {}{} "
+                               "records holds a JPEG or PNG image. The first holds {}",
+                               records == 100 ? "first " : "", records, example));
+}
+
+/// Finds out what the records' arrays of labels mean, which RecordIO does not say. Two kinds give a
+/// class: one-hot rows, and a class followed by values that are the same in every record.
+class LabelArrays {
+ public:
+  /// `values` has at least two elements. `describe` gives the record's position.
+  void add(const std::vector<float>& values, const auto& describe) {
+    if (count_++ == 0) first_ = values;
+    const auto one = std::find(values.begin(), values.end(), 1.0F);
+    if (values.size() == first_.size() && one != values.end() &&
+        std::count(values.begin(), values.end(), 0.0F) == std::ssize(values) - 1) {
+      one_hot_classes_.push_back(static_cast<std::int32_t>(one - values.begin()));
+    }
+    if (varying_record_.empty() &&
+        !std::equal(values.begin() + 1, values.end(), first_.begin() + 1, first_.end())) {
+      varying_record_ = describe();
+      varying_ = values;
+    }
+  }
+
+  /// The catalogue holds each record's first label until now. Throws InputError.
+  void apply(Catalogue& catalogue, const ReadOptions& options) const {
+    if (count_ == 0) return;
+    if (one_hot_classes_.size() == catalogue.labels.size()) {
+      options.refuse_if_version_1(
+          catalogue.source,
+          "took the first value of each one-hot row for the class. Start a new run");
+      catalogue.labels = one_hot_classes_;
+      catalogue.notes.push_back(fmt::format("{}: the labels are read as one-hot rows of {} classes",
+                                            catalogue.source, first_.size()));
+    } else if (varying_record_.empty()) {
+      catalogue.notes.push_back(fmt::format(
+          "{}: {} records have {} labels. The first is the class, as the others never vary",
+          catalogue.source, count_, first_.size()));
+    } else {
+      throw InputError(varying_record_,
+                       fmt::format("has {} labels, {}, {}. A record needs one class, or a one-hot "
+                                   "row; pack the images again with one label each",
+                                   varying_.size(), excerpt_of(varying_),
+                                   is_detection_header(varying_)
+                                       ? "which look like the boxes of a set for object detection"
+                                       : "and nothing says which of them is the class"));
+    }
+  }
+
+ private:
+  /// MXNet's layout for detection starts with the widths of the header and of one object.
+  static bool is_detection_header(const std::vector<float>& values) {
+    const float rest = static_cast<float>(values.size()) - values[0];
+    return values[0] >= 2 && values[1] >= 5 && rest >= 0 && std::fmod(rest, values[1]) == 0;
+  }
+
+  static std::string excerpt_of(const std::vector<float>& values) {
+    constexpr std::size_t shown = 8;
+    std::string text;
+    for (std::size_t index = 0; index < std::min(values.size(), shown); ++index) {
+      text += fmt::format("{}{}", index > 0 ? ", " : "", values[index]);
+    }
+    return "[" + text + (values.size() > shown ? ", ...]" : "]");
+  }
+
+  std::int64_t count_ = 0;
+  std::vector<float> first_;
+  std::vector<std::int32_t> one_hot_classes_;
+  std::string varying_record_;  ///< The first whose later labels differ from those of `first_`.
+  std::vector<float> varying_;
+};
+
+class RecordImages final : public ImageSet {
+ public:
+  RecordImages(const std::vector<std::string>& paths, const ReadOptions& options) : files_(paths) {
+    catalogue.source = files_.describe();
+    for (std::uint32_t shard = 0; shard < files_.count(); ++shard) add_shard(shard);
+    if (places_.empty()) throw InputError(catalogue.source, "holds no images");
+    label_arrays_.apply(catalogue, options);
+    if (imageless_ > 0) {
+      catalogue.notes.push_back(fmt::format("{}: left out {} records that hold only labels",
+                                            catalogue.source, imageless_));
+    }
+    catalogue.name_classes(class_list_beside(paths[0]), options.encoding);
+  }
+
+  std::string position(std::int64_t index) const override { return describe(places_[index]); }
+
+  Bytes fetch(std::int64_t index) const override {
+    const Place& place = places_[index];
+    Record record = read_record(*files_.open(place.shard), place.offset, most_image_bytes);
+    const auto layout = layout_of(record);
+    if (!layout) throw BadImage("is too short for the header and labels of an image record");
+    Bytes& bytes = record.payload;
+    bytes.erase(bytes.begin(), bytes.begin() + static_cast<std::ptrdiff_t>(layout->image_start));
+    return std::move(bytes);
+  }
+
+ private:
+  struct Place {
+    std::uint64_t offset;
+    std::uint32_t shard;
+    std::uint32_t number;  ///< Among the records of its file.
+  };
+
+  std::string describe(const Place& place) const {
+    return fmt::format("{}, record {} at byte {}", files_.path(place.shard), place.number,
+                       place.offset);
+  }
+
+  void add_shard(std::uint32_t shard) {
+    const auto file = files_.open(shard);
+    const std::string& path = file->path();
+    if (file->size() == 0) throw InputError(path, "is empty");
+    expect_images(*file);
+    const std::string index = path.substr(0, path.size() - 4) + ".idx";
+    if (has_ending(path, ".rec") && path_exists(index)) return add_listed(*file, shard, index);
+    for (Place place{0, shard, 0}; place.offset < file->size(); ++place.number) {
+      place.offset = add_record(*file, place);
+    }
+  }
+
+  void add_listed(const InputFile& file, std::uint32_t shard, const std::string& index) {
+    const std::vector<std::uint64_t> offsets = read_record_index(index, file);
+    std::vector<std::uint64_t> sorted = offsets;
+    std::sort(sorted.begin(), sorted.end());
+    if (const auto twice = std::adjacent_find(sorted.begin(), sorted.end());
+        twice != sorted.end()) {
+      throw InputError(index, fmt::format("lists the record at byte {} twice", *twice));
+    }
+    std::uint64_t covered = 0;
+    for (std::uint32_t number = 0; number < offsets.size(); ++number) {
+      // Knowing the offsets lets the disk fetch many headers at once.
+      if (const std::size_t ahead = number + 256; ahead < offsets.size()) {
+        ::posix_fadvise(file.descriptor(), static_cast<off_t>(offsets[ahead]), 64,
+                        POSIX_FADV_WILLNEED);
+      }
+      std::string start(std::min<std::uint64_t>(4, file.size() - offsets[number]), '\0');
+      try {
+        covered += add_record(file, {offsets[number], shard, number}) - offsets[number];
+      } catch (const InputError&) {
+        file.read(offsets[number], start.data(), start.size());
+        if (start == record_magic) throw;
+        throw InputError(index, fmt::format("lists byte {}, where no record of {} starts: that "
+                                            "file is damaged, or this is the index of another",
+                                            offsets[number], file.path()));
+      }
+    }
+    if (covered < file.size()) {
+      catalogue.notes.push_back(
+          fmt::format("{} lists only part of {}, and only those {} records are used. Remove it to "
+                      "use all",
+                      index, file.path(), offsets.size()));
+    }
+  }
+
+  /// Returns where the record ends.
+  std::uint64_t add_record(const InputFile& file, const Place& place) {
+    const Record record = read_record(file, place.offset, header_and_first_label);
+    const auto layout = layout_of(record);
+    // InsightFace's sets describe themselves in such records.
+    if (layout && layout->has_label_array && layout->image_start == record.bytes) {
+      ++imageless_;
+      return record.end;
+    }
+    float label = layout ? layout->label : 0;
+    if (!(label >= 0 && label < most_classes && label == std::floor(label))) {
+      if (holds_image(read_record(file, place.offset, most_image_bytes))) {
+        throw InputError(describe(place),
+                         fmt::format("has the label {}, but labels are whole numbers from 0 to {}",
+                                     label, most_classes - 1));
+      }
+      label = 0;  // The whole record is corrupt, and will be skipped.
+    }
+    if (layout && layout->image_start > header_and_first_label) {
+      add_label_array(file, place, layout->image_start);
+    }
+    places_.push_back(place);
+    catalogue.labels.push_back(static_cast<std::int32_t>(label));
+    return record.end;
+  }
+
+  void add_label_array(const InputFile& file, const Place& place, std::uint64_t image_start) {
+    const Record record = read_record(file, place.offset, image_start);
+    std::vector<float> values((image_start - sizeof(ImageRecordHeader)) / sizeof(float));
+    std::memcpy(values.data(), record.payload.data() + sizeof(ImageRecordHeader),
+                values.size() * sizeof(float));
+    label_arrays_.add(values, [&] { return describe(place); });
+  }
+
+  ShardFiles files_;
+  LabelArrays label_arrays_;
+  std::vector<Place> places_;
+  std::int64_t imageless_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<ImageSet> open_recordio(const std::vector<std::string>& paths,
+                                        const ReadOptions& options) {
+  return std::make_unique<RecordImages>(paths, options);
+}
+
+}  // namespace roundel::data

@@ -1,0 +1,7 @@
+# ResNet, Inception and VGG.
+may_include += {'src/models/vision': ['src/models']}
+nn_parts += static_library(
+  'roundel-models-vision',
+  'inception.cpp', 'resnet.cpp', 'vgg.cpp',
+  kwargs: nn_part,
+)

@@ -1,0 +1,55 @@
+// The way to the back end for NVIDIA GPUs, which is in cuda/nn. The build links cuda_loader.cpp,
+// which loads it on demand, or no_cuda.cpp.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+#include "nn/backend/kernels.hpp"
+
+namespace roundel::nn {
+
+struct CudaSettings {
+  int gpu = 0;  ///< The CUDA ordinal.
+  /// Lets tensor cores round the factors of convolutions and matrix products to 10 bits.
+  bool tf32 = true;
+  /// Called again and again during a long wait for the GPU, which it may end by throwing.
+  std::function<void()> while_waiting = [] {};
+  /// That of activations and their gradients. Weights, their gradients and all sums stay in fp32.
+  Precision precision = Precision::fp32;
+  /// Keeps activations in fp32 whatever the precision, as layers on sequences need.
+  bool float_activations = false;
+  /// False admits convolutions that add in any order, so that no two runs round alike.
+  bool deterministic = true;
+  /// Is told each choice of an algorithm.
+  std::function<void(const std::string&)> log = [](const std::string&) {};
+};
+
+/// The back end, or a library that it needs, is not there. The message ends in what to install.
+class BackEndMissing : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// This GPU cannot compute in the type that was asked for. The message names one that it can.
+class PrecisionMissing : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Says how much was needed and how much there is.
+class OutOfGpuMemory : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Selects the GPU on the calling thread, which is the one that may use the result.
+std::unique_ptr<Kernels> make_cuda_kernels(const CudaSettings& settings);
+
+}  // namespace roundel::nn
+
+/// The same as the module exports it. The caller owns the result.
+extern "C" [[gnu::visibility("default")]] roundel::nn::Kernels* roundel_new_cuda_kernels(
+    const roundel::nn::CudaSettings& settings);

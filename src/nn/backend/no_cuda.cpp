@@ -1,0 +1,10 @@
+// Stands in for cuda/nn in a build without it.
+#include "nn/backend/cuda_back_end.hpp"
+
+namespace roundel::nn {
+
+std::unique_ptr<Kernels> make_cuda_kernels(const CudaSettings&) {
+  throw BackEndMissing("this build cannot compute on a GPU. Rebuild with cuDNN and cuBLAS");
+}
+
+}  // namespace roundel::nn

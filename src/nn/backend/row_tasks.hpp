@@ -1,0 +1,136 @@
+// What RowKernels::run() does to one element of a matrix, for host and device.
+#pragma once
+
+#include <cstdint>
+
+#include "base/portable.hpp"
+#include "nn/backend/exponential.hpp"
+
+namespace roundel::nn {
+
+/// Row r of the target becomes row `indices[r]` of the source.
+struct GatherRows {
+  std::int64_t width;
+  const std::int32_t* indices;
+  const float* source;
+  float* target;
+
+  ROUNDEL_HOST_DEVICE void operator()(std::int64_t row, std::int64_t column) const {
+    target[row * width + column] = source[indices[row] * width + column];
+  }
+};
+
+/// The reverse, for indices that do not repeat.
+struct ScatterRows {
+  GatherRows rows;
+
+  ROUNDEL_HOST_DEVICE void operator()(std::int64_t row, std::int64_t column) const {
+    rows.target[rows.indices[row] * rows.width + column] = rows.source[row * rows.width + column];
+  }
+};
+
+/// Row k of the target becomes the sum of the source's rows whose key is k, if there are any. The
+/// first of them does the whole sum, so no atomics are needed.
+struct SumRowsByKey {
+  std::int64_t rows;
+  std::int64_t width;
+  const std::int32_t* keys;
+  const std::int32_t* rows_by_key;
+  const float* source;
+  float* target;
+
+  ROUNDEL_HOST_DEVICE void operator()(std::int64_t place, std::int64_t column) const {
+    const std::int32_t key = keys[rows_by_key[place]];
+    if (place > 0 && keys[rows_by_key[place - 1]] == key) return;
+    float sum = 0.0F;
+    for (; place < rows && keys[rows_by_key[place]] == key; ++place) {
+      sum += source[rows_by_key[place] * width + column];
+    }
+    target[key * width + column] = sum;
+  }
+};
+
+struct AddRow {
+  std::int64_t width;
+  const float* addend;
+  float* values;
+
+  ROUNDEL_HOST_DEVICE void operator()(std::int64_t row, std::int64_t column) const {
+    values[row * width + column] += addend[column];
+  }
+};
+
+/// One time step of the sequences that are still going. A row of gates holds PyTorch's input,
+/// forget, cell and output gates end to end. A row of state holds the hidden vector, then the cell.
+struct LstmCell {
+  std::int64_t width;
+  const float* input_bias;
+  const float* hidden_bias;
+  float* gates;  ///< The two matrix products on the way in, and the gates' values on the way out.
+  const float* state;
+  float* hidden;
+  std::int64_t continuing;  ///< The first so many rows have another step.
+  float* next_state;        ///< For those.
+  float* final_state;       ///< For the others.
+
+  ROUNDEL_HOST_DEVICE void operator()(std::int64_t row, std::int64_t column) const {
+    float* own = gates + 4 * width * row;
+    const float input = sigmoid(biased(own, column));
+    const float forget = sigmoid(biased(own, width + column));
+    const float candidate = hyperbolic_tangent(biased(own, 2 * width + column));
+    const float output = sigmoid(biased(own, 3 * width + column));
+    const float cell = forget * state[(2 * row + 1) * width + column] + input * candidate;
+    const float result = output * hyperbolic_tangent(cell);
+    own[column] = input;
+    own[width + column] = forget;
+    own[2 * width + column] = candidate;
+    own[3 * width + column] = output;
+    hidden[row * width + column] = result;
+    float* next = (row < continuing ? next_state : final_state) + 2 * width * row;
+    next[column] = result;
+    next[width + column] = cell;
+  }
+
+  ROUNDEL_HOST_DEVICE float biased(const float* sums, std::int64_t at) const {
+    return sums[at] + input_bias[at] + hidden_bias[at];
+  }
+};
+
+struct LstmCellBackward {
+  std::int64_t width;
+  float* gates;  ///< Their values on the way in, and the gradients of their sums on the way out.
+  const float* state;
+  const float* hidden_gradient;  ///< Through the layer's output.
+  /// Of the state that the step made. On the way out its cell half is that of the state before.
+  float* state_gradient;
+
+  ROUNDEL_HOST_DEVICE void operator()(std::int64_t row, std::int64_t column) const {
+    float* own = gates + 4 * width * row + column;
+    float* carried = state_gradient + 2 * width * row + column;
+    const float input = own[0];
+    const float forget = own[width];
+    const float candidate = own[2 * width];
+    const float output = own[3 * width];
+    const float old_cell = state[(2 * row + 1) * width + column];
+    const float squashed = hyperbolic_tangent(forget * old_cell + input * candidate);
+    const float to_hidden = carried[0] + hidden_gradient[row * width + column];
+    const float to_cell = carried[width] + to_hidden * output * (1 - squashed * squashed);
+    own[0] = to_cell * candidate * input * (1 - input);
+    own[width] = to_cell * old_cell * forget * (1 - forget);
+    own[2 * width] = to_cell * input * (1 - candidate * candidate);
+    own[3 * width] = to_hidden * squashed * output * (1 - output);
+    carried[width] = to_cell * forget;
+  }
+};
+
+/// Of a single row. It touches no memory for a factor of 1.
+struct Rescale {
+  const float* factor;
+  float* values;
+
+  ROUNDEL_HOST_DEVICE void operator()(std::int64_t, std::int64_t column) const {
+    if (*factor != 1) values[column] *= *factor;
+  }
+};
+
+}  // namespace roundel::nn

@@ -1,0 +1,176 @@
+// The loops of batch norm. Its formulas are in nn/normalisation.hpp.
+#include <algorithm>
+
+#include "nn/cpu/operators.hpp"
+#include "nn/cpu/stored_values.hpp"
+#include "nn/ops/normalisation.hpp"
+
+namespace roundel::nn::onednn {
+namespace {
+
+/// The rows are always summed in this many parts, so the result does not depend on the threads.
+constexpr std::int64_t most_row_parts = 32;
+
+/// With the fused layers fixed at compile time the loops have no branch, and are vectorised.
+template <class Value, bool Residual, bool Rectified>
+struct NormElements : Normalisation {
+  using Normalisation::Normalisation;
+
+  Terms forward_terms(std::int64_t index, int /*channel*/) const {
+    const double value = load(input, index);
+    return {value, value * value};
+  }
+
+  void forward(std::int64_t index, int channel) const {
+    float value = normalised(index, channel);
+    if (Residual) value += load(addend, index);
+    store(output, index, Rectified ? relu(value) : value);
+  }
+
+  Terms backward_terms(std::int64_t index, int channel) const {
+    const float gradient = passed_gradient(index, channel);
+    return {gradient, gradient * (load(input, index) - mean[channel])};
+  }
+
+  void backward(std::int64_t index, int channel) const {
+    store(input_gradient, index,
+          norm_input_gradient(passed_gradient(index, channel), load(input, index) - mean[channel],
+                              gain[channel], mean_gradient[channel], slope[channel]));
+  }
+
+  void backward_to_addend(std::int64_t index, int channel) const {
+    store(addend_gradient, index, passed_gradient(index, channel));
+  }
+
+ private:
+  static float load(const void* values, std::int64_t index) {
+    return float(static_cast<const Value*>(values)[index]);
+  }
+  static void store(void* values, std::int64_t index, float value) {
+    static_cast<Value*>(values)[index] = Value(value);
+  }
+
+  float normalised(std::int64_t index, int channel) const {
+    return normalised_value(load(input, index), mean[channel], gain[channel],
+                            parameters[shift][channel]);
+  }
+
+  /// Without an addend the ReLU's input is computed again, which is quicker than reading its
+  /// output.
+  float passed_gradient(std::int64_t index, int channel) const {
+    const float gradient = load(output_gradient, index);
+    if (!Rectified) return gradient;
+    return relu_gradient(Residual ? load(output, index) : normalised(index, channel), gradient);
+  }
+};
+
+template <class Value, bool Residual, bool Rectified>
+class Normaliser final : public Operator {
+  using Elements = NormElements<Value, Residual, Rectified>;
+
+ public:
+  Normaliser(const NormFusion& fusion, Scratch& scratch) : fusion_(fusion), scratch_(scratch) {
+    scratch.reserve(sizeof(double) * most_row_parts * 2 * fusion.extent.channels);
+  }
+
+  void forward(const Operands& operands) override {
+    const Elements norm(fusion_, operands);
+    if (operands.training) {
+      sum_rows<&Elements::forward_terms>(norm);
+      synchronise(operands, norm);
+    }
+    for (int channel = 0; channel < norm.channels; ++channel) norm.prepare_forward(channel);
+    for_each_value<&Elements::forward>(norm);
+  }
+
+  void repeat(const Operands& operands) override {
+    for_each_value<&Elements::forward>(Elements(fusion_, operands));
+  }
+
+  void backward(const Operands& operands) override {
+    const Elements norm(fusion_, operands);
+    sum_rows<&Elements::backward_terms>(norm);
+    for (int channel = 0; channel < norm.channels; ++channel) norm.write_gradients(channel);
+    synchronise(operands, norm);
+    for (int channel = 0; channel < norm.channels; ++channel) norm.prepare_backward(channel);
+    const bool to_addend = Residual && !operands.input_gradients.back().empty();
+    if (operands.input_gradient().empty()) {
+      if (to_addend) for_each_value<&Elements::backward_to_addend>(norm);
+    } else if (to_addend) {
+      for_each_value<&Elements::backward, &Elements::backward_to_addend>(norm);
+    } else {
+      for_each_value<&Elements::backward>(norm);
+    }
+  }
+
+ private:
+  template <auto... Steps>
+  static void for_each_value(const Elements& shared) {
+    parallel_for(shared.rows, shared.channels, [&](auto part) {
+      const Elements norm = shared;
+      for (std::int64_t row = part.begin; row < part.end; ++row) {
+#pragma omp simd
+        for (int channel = 0; channel < norm.channels; ++channel) {
+          ((norm.*Steps)(row * norm.channels + channel, channel), ...);
+        }
+      }
+    });
+  }
+
+  template <auto TermsOf>
+  void sum_rows(const Elements& shared) const {
+    const std::int64_t parts = std::clamp<std::int64_t>(shared.rows / 16, 1, most_row_parts);
+    const std::int64_t size = 2 * shared.channels;
+    auto* partial = scratch_.as<double>();
+    parallel_for(parts, shared.rows / parts * shared.channels, [&](auto own) {
+      const Elements norm = shared;
+      for (std::int64_t part = own.begin; part < own.end; ++part) {
+        double* first = partial + part * size;
+        double* second = first + norm.channels;
+        std::fill_n(first, size, 0.0);
+        const std::int64_t end = norm.rows * (part + 1) / parts;
+        for (std::int64_t row = norm.rows * part / parts; row < end; ++row) {
+#pragma omp simd
+          for (int channel = 0; channel < norm.channels; ++channel) {
+            add_terms((norm.*TermsOf)(row * norm.channels + channel, channel), first[channel],
+                      second[channel]);
+          }
+        }
+      }
+    });
+    std::copy_n(partial, size, shared.sums);
+    for (std::int64_t part = 1; part < parts; ++part) {
+      std::transform(shared.sums, shared.sums + size, partial + part * size, shared.sums,
+                     std::plus());
+    }
+    shared.sums[size] = static_cast<double>(shared.rows);
+  }
+
+  static void add_terms(Terms terms, double& first, double& second) {
+    first += terms.first;
+    second += terms.second;
+  }
+
+  NormFusion fusion_;
+  Scratch& scratch_;
+};
+
+template <class Value, bool Residual>
+std::unique_ptr<Operator> make_normaliser(const NormFusion& fusion, Scratch& scratch) {
+  if (fusion.rectified) return std::make_unique<Normaliser<Value, Residual, true>>(fusion, scratch);
+  return std::make_unique<Normaliser<Value, Residual, false>>(fusion, scratch);
+}
+
+}  // namespace
+
+Plan plan_batch_norm(const PlanRequest& request, Workspace& workspace) {
+  const NormFusion fusion(request);
+  Plan plan = fusion.plan(with_value_type(workspace.stored, [&]<class Value>(Value) {
+    return fusion.residual ? make_normaliser<Value, true>(fusion, workspace.activations)
+                           : make_normaliser<Value, false>(fusion, workspace.activations);
+  }));
+  plan.repeats = !fusion.residual;
+  return plan;
+}
+
+}  // namespace roundel::nn::onednn

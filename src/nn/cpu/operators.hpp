@@ -1,0 +1,70 @@
+// The CPU back end's operators. Activations are in sample, row, column, channel order:
+// oneDNN's blocked layouts would pad 20 and 50 channels to 32 and 64, and are slower for it.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "nn/backend/kernels.hpp"
+
+namespace roundel::nn::onednn {
+
+/// Zeroed memory, followed by slack so that a vector load may start at any of its elements.
+Allocation allocate_host(std::size_t bytes);
+
+/// Memory that operators share, and that holds nothing from one call to the next.
+class Scratch {
+ public:
+  /// May move the memory.
+  void reserve(std::size_t bytes) {
+    if (bytes <= bytes_) return;
+    memory_ = allocate_host(bytes);
+    bytes_ = bytes;
+  }
+  template <class T>
+  T* as() const {
+    return static_cast<T*>(memory_.get());
+  }
+
+ private:
+  Allocation memory_{nullptr, nullptr};
+  std::size_t bytes_ = 0;
+};
+
+struct Workspace {
+  Precision precision = Precision::fp32;  ///< Of the factors of convolutions.
+  Precision stored = Precision::fp32;     ///< Of activations and their gradients.
+  Scratch weights;
+  Scratch activations;
+  Scratch lists;
+};
+
+/// A convolution's forward pass alone, for operators that build on it.
+class ForwardConvolution {
+ public:
+  virtual ~ForwardConvolution() = default;
+  /// `same_weights` promises that neither they nor the workspace's have changed since the last run.
+  virtual void run(int samples, const float* input, const float* weights, const float* bias,
+                   float* output, bool same_weights) = 0;
+};
+
+std::unique_ptr<ForwardConvolution> plan_forward_convolution(const Node& node, int samples,
+                                                             Workspace& workspace);
+Plan plan_convolution(RowKernels& maths, const PlanRequest& request, Workspace& workspace);
+
+/// Whether the request starts with a convolution, a ReLU and a max-pool that can run as one.
+bool is_pooled_convolution(const PlanRequest& request);
+Plan plan_pooled_convolution(const PlanRequest& request, Workspace& workspace);
+
+std::unique_ptr<RowKernels> make_row_kernels();
+
+Plan plan_linear(RowKernels& maths, const PlanRequest& request, Workspace& workspace);
+Plan plan_batch_norm(const PlanRequest& request, Workspace& workspace);
+Plan plan_average_pool(const Node& node, Precision stored);
+Plan plan_join(Kernels& kernels, const Node& node, Precision stored);
+Plan plan_relu(const Node& node, Precision stored);
+Plan plan_max_pool(const Node& node, int capacity, Precision stored);
+Plan plan_flatten(const Node& node, Precision stored);
+Plan plan_dropout(const Node& node, Precision stored);
+
+}  // namespace roundel::nn::onednn

@@ -1,0 +1,96 @@
+// RowKernels on oneDNN's matrix product and our own loops.
+#include <oneapi/dnnl/dnnl.h>
+
+#include <algorithm>
+#include <new>
+#include <stdexcept>
+
+#include "nn/cpu/loops.hpp"
+#include "nn/cpu/operators.hpp"
+
+namespace roundel::nn::onednn {
+namespace {
+
+void multiply_plainly(const Matrix& left, const Matrix& right, const Destination& product) {
+  const dnnl_status_t status =
+      dnnl_sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', left.rows,
+                 right.columns, left.columns, 1.0F, left.values, left.stride, right.values,
+                 right.stride, product.accumulate ? 1.0F : 0.0F, product.values, product.stride);
+  if (status == dnnl_out_of_memory) throw std::bad_alloc();
+  if (status != dnnl_success) {
+    throw std::runtime_error("oneDNN's matrix product failed with status " +
+                             std::to_string(status));
+  }
+}
+
+constexpr std::int64_t most_turned_rows = 64;
+
+/// oneDNN repacks a transposed right factor. For a small batch and large weights that takes longer
+/// than the product, so the transpose of the product, with the weights on the left, is quicker.
+bool is_quicker_turned(const Matrix& left, const Matrix& right) {
+  return right.transposed && !left.transposed && left.rows >= 12 && left.rows <= most_turned_rows &&
+         right.rows * right.columns >= 1 << 19;
+}
+
+void turn_back(const float* turned, std::int64_t rows, std::int64_t columns,
+               const Destination& product) {
+  constexpr std::int64_t block = 64;
+  parallel_for((columns + block - 1) / block, block * rows, [&](auto part) {
+    for (std::int64_t first = part.begin * block; first < part.end * block; first += block) {
+      const std::int64_t end = std::min(first + block, columns);
+      for (std::int64_t row = 0; row < rows; ++row) {
+        float* to = product.values + row * product.stride;
+        for (std::int64_t column = first; column < end; ++column) {
+          const float value = turned[column * rows + row];
+          to[column] = product.accumulate ? to[column] + value : value;
+        }
+      }
+    }
+  });
+}
+
+class HostRowKernels final : public RowKernels {
+ public:
+  void multiply(const Matrix& left, const Matrix& right, const Destination& product) override {
+    if (!is_quicker_turned(left, right)) return multiply_plainly(left, right, product);
+    turned_.reserve(sizeof(float) * most_turned_rows * right.columns);
+    multiply_plainly(right.transpose(), left.transpose(), {turned_.as<float>(), left.rows});
+    turn_back(turned_.as<float>(), left.rows, right.columns, product);
+  }
+
+  void sum_rows(const Matrix& values, float* sums) override {
+    parallel_for(values.columns, values.rows, [&](auto part) {
+      std::fill(sums + part.begin, sums + part.end, 0.0F);
+      for (std::int64_t row = 0; row < values.rows; ++row) {
+        const float* terms = values.values + row * values.stride;
+        for (std::int64_t index = part.begin; index < part.end; ++index)
+          sums[index] += terms[index];
+      }
+    });
+  }
+
+  void run(std::int64_t rows, std::int64_t columns, const RowTask& task) override {
+    std::visit([&](const auto& body) { run_on_each(rows, columns, body); }, task);
+  }
+
+ private:
+  template <class Task>
+  static void run_on_each(std::int64_t rows, std::int64_t columns, const Task& shared) {
+    parallel_for(rows, columns, [&](auto part) {
+      const Task task = shared;
+      const std::int64_t width = columns;
+      for (std::int64_t row = part.begin; row < part.end; ++row) {
+#pragma omp simd
+        for (std::int64_t column = 0; column < width; ++column) task(row, column);
+      }
+    });
+  }
+
+  Scratch turned_;
+};
+
+}  // namespace
+
+std::unique_ptr<RowKernels> make_row_kernels() { return std::make_unique<HostRowKernels>(); }
+
+}  // namespace roundel::nn::onednn

@@ -1,0 +1,119 @@
+// The host's side of conversions and tasks. Vector code is chosen at run time, and sums have a
+// fixed number of lanes, so results do not depend on the processor.
+#include <algorithm>
+#include <array>
+
+#include "runtime/host_device.hpp"
+
+namespace roundel {
+namespace {
+
+#if defined(__x86_64__)
+template <class Loops>
+[[gnu::target("avx2"), gnu::flatten]] void with_avx2(const Loops& loops) {
+  loops();
+}
+#endif
+
+template <class Loops>
+void vectorised(const Loops& loops) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2")) return with_avx2(loops);
+#endif
+  loops();
+}
+
+float dot_product(const float* one, const float* other, std::size_t count) {
+  constexpr std::size_t lanes = 32;
+  std::array<float, lanes> sums{};
+  std::size_t done = 0;
+  for (; done + lanes <= count; done += lanes) {
+    for (std::size_t lane = 0; lane < lanes; ++lane) {
+      sums[lane] += one[done + lane] * other[done + lane];
+    }
+  }
+  for (std::size_t half = lanes / 2; half > 0; half /= 2) {
+    for (std::size_t lane = 0; lane < half; ++lane) sums[lane] += sums[lane + half];
+  }
+  for (; done < count; ++done) sums[0] += one[done] * other[done];
+  return sums[0];
+}
+
+void add_multiple(float* sums, float factor, const float* terms, std::size_t count) {
+  for (std::size_t index = 0; index < count; ++index) sums[index] += factor * terms[index];
+}
+
+template <class Body>
+void run_loops(const Body body) {
+  const std::size_t size = body.size();
+  for (std::size_t index = 0; index < size; ++index) body(index);
+}
+
+// These three pass over whole gradients. They take a row at a time, which stays in cache, and rely
+// on the host's one part for each sum.
+
+void run_loops(const LeftParts task) {
+  const LowRank& matrix = task.matrix;
+  for (std::size_t row = 0; row < matrix.rows; ++row) {
+    float* error = matrix.error + row * matrix.columns;
+    add_multiple(error, 1, matrix.gradient + row * matrix.columns, matrix.columns);
+    for (std::size_t k = 0; k < matrix.rank; ++k) {
+      task.terms[k * matrix.rows + row] =
+          dot_product(error, matrix.kept_right + k * matrix.columns, matrix.columns);
+    }
+  }
+}
+
+void run_loops(const RightParts task) {
+  const LowRank& matrix = task.matrix;
+  std::fill_n(task.terms, matrix.rank * matrix.columns, 0.0F);
+  for (std::size_t row = 0; row < matrix.rows; ++row) {
+    for (std::size_t k = 0; k < matrix.rank; ++k) {
+      add_multiple(task.terms + k * matrix.columns, matrix.left[k * matrix.rows + row],
+                   matrix.error + row * matrix.columns, matrix.columns);
+    }
+  }
+}
+
+void run_loops(const Rebuild task) {
+  const LowRank& matrix = task.matrix;
+  for (std::size_t row = 0; row < matrix.rows; ++row) {
+    float* gradient = matrix.gradient + row * matrix.columns;
+    float* error = matrix.error + row * matrix.columns;
+    std::fill_n(gradient, matrix.columns, 0.0F);
+    for (std::size_t k = 0; k < matrix.rank; ++k) {
+      const float left = matrix.left[k * matrix.rows + row];
+      add_multiple(gradient, left, matrix.right + k * matrix.columns, matrix.columns);
+      add_multiple(error, -left, matrix.kept_right + k * matrix.columns, matrix.columns);
+    }
+    std::transform(error, error + matrix.columns, error,
+                   [](float value) { return finite_or_zero(value); });
+  }
+}
+
+}  // namespace
+
+void HostDevice::convert(std::span<const Conversion> runs, DataType from, DataType to,
+                         int divisor) {
+  for (const Conversion& next : runs) {
+    if (from == to && divisor == 1 && next.scale == 1) {
+      copy(next.target, next.source, next.count * size_of(from), nullptr);
+      continue;
+    }
+    visit_conversion(from, to, [&]<class From, class To>(From, To) {
+      vectorised([&] {
+        const Conversion run = next;  // A copy, which no store can alias.
+        const int by = divisor;
+        for (std::size_t index = 0; index < run.count; ++index) {
+          convert_element<From, To>(run, index, by);
+        }
+      });
+    });
+  }
+}
+
+void HostDevice::run(const DeviceTask& task) {
+  std::visit([](const auto& body) { vectorised([&] { run_loops(body); }); }, task);
+}
+
+}  // namespace roundel

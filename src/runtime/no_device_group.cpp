@@ -1,0 +1,15 @@
+// Device groups in a build without NCCL.
+#include <stdexcept>
+
+#include "runtime/gpu.hpp"
+
+namespace roundel {
+
+std::string device_group_version() { return {}; }
+std::string new_device_group_id(bool) { throw std::logic_error("this build has no NCCL"); }
+
+std::unique_ptr<DeviceGroup> open_device_group(const std::string&, int, int, int, Device&) {
+  throw std::logic_error("this build has no NCCL");
+}
+
+}  // namespace roundel

@@ -1,0 +1,251 @@
+// The maths of PowerSGD, Adasum, min and max, for the host and for kernels. A task is a body to
+// call for each index below its size(), in any order. So a long sum takes two tasks: one adds every
+// `parts`-th term into each of that many parts, and SumParts adds those.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <variant>
+
+#include "base/portable.hpp"
+
+namespace roundel {
+
+template <class T>
+struct SumParts {
+  const T* terms;  ///< [parts][count]
+  T* sums;
+  std::size_t count;
+  std::size_t parts;
+
+  std::size_t size() const { return count; }
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
+    T sum = 0;
+    for (std::size_t part = 0; part < parts; ++part) sum += terms[part * count + index];
+    sums[index] = sum;
+  }
+};
+
+/// One gradient of PowerSGD, which is approximated by the transpose of `left` times `right`.
+struct LowRank {
+  std::size_t rows;
+  std::size_t columns;
+  std::size_t rank;
+  float* gradient;    ///< [rows][columns]
+  float* error;       ///< Likewise. What this rank has yet to send.
+  float* left;        ///< [rank][rows], reduced over the ranks.
+  float* right;       ///< [rank][columns], reduced over the ranks.
+  float* kept_right;  ///< The last step's `right`, and within a step this rank's part of the next.
+  double* triangle;   ///< [rank][rank]: the Gram matrix of `left`, and then its Cholesky factor.
+};
+
+ROUNDEL_HOST_DEVICE inline float finite_or_zero(float value) {
+  return value - value == 0 ? value : 0.0F;  // NOLINT(misc-redundant-expression)
+}
+
+/// Adds the gradient to the error, and multiplies that by the kept right factor.
+struct LeftParts {
+  LowRank matrix;
+  float* terms;
+  std::size_t parts;
+
+  std::size_t size() const { return matrix.rows * parts; }
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
+    const std::size_t row = index / parts;
+    const std::size_t part = index % parts;
+    float* error = matrix.error + row * matrix.columns;
+    for (std::size_t k = 0; k < matrix.rank; ++k) {
+      float sum = 0;
+      for (std::size_t column = part; column < matrix.columns; column += parts) {
+        if (k == 0) error[column] += matrix.gradient[row * matrix.columns + column];
+        sum += error[column] * matrix.kept_right[k * matrix.columns + column];
+      }
+      terms[(part * matrix.rank + k) * matrix.rows + row] = sum;
+    }
+  }
+};
+
+struct GramParts {
+  LowRank matrix;
+  double* terms;
+  std::size_t parts;
+
+  std::size_t size() const { return matrix.rank * matrix.rank * parts; }
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
+    const std::size_t entry = index / parts;
+    const float* one = matrix.left + entry / matrix.rank * matrix.rows;
+    const float* other = matrix.left + entry % matrix.rank * matrix.rows;
+    double sum = 0;
+    for (std::size_t row = index % parts; row < matrix.rows; row += parts) {
+      sum += static_cast<double>(one[row]) * other[row];
+    }
+    terms[index % parts * matrix.rank * matrix.rank + entry] = sum;
+  }
+};
+
+/// Leaves the inverses on the diagonal: 0 for a direction that the earlier ones span already.
+struct Cholesky {
+  LowRank matrix;
+
+  static std::size_t size() { return 1; }
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t) const {
+    constexpr double least_new_share = 1e-10;  // Of a squared length; well above float's rounding.
+    for (std::size_t k = 0; k < matrix.rank; ++k) {
+      double* line = matrix.triangle + k * matrix.rank;
+      double rest = line[k];
+      for (std::size_t earlier = 0; earlier < k; ++earlier) {
+        const double* above = matrix.triangle + earlier * matrix.rank;
+        for (std::size_t term = 0; term < earlier; ++term)
+          line[earlier] -= line[term] * above[term];
+        line[earlier] *= above[earlier];
+        rest -= line[earlier] * line[earlier];
+      }
+      // Multiplying by 0 lets an infinity through as NaN, which the caller has to see.
+      line[k] = rest > least_new_share * line[k] ? 1 / sqrt(rest) : 0 * line[k];
+    }
+  }
+};
+
+/// Gives `left` what Gram-Schmidt would, with one pass over it.
+struct Orthonormalise {
+  LowRank matrix;
+
+  std::size_t size() const { return matrix.rows; }
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t row) const {
+    for (std::size_t k = 0; k < matrix.rank; ++k) {
+      const double* line = matrix.triangle + k * matrix.rank;
+      double value = matrix.left[k * matrix.rows + row];
+      for (std::size_t earlier = 0; earlier < k; ++earlier) {
+        value -= line[earlier] * matrix.left[earlier * matrix.rows + row];
+      }
+      matrix.left[k * matrix.rows + row] = static_cast<float>(value * line[k]);
+    }
+  }
+};
+
+/// Multiplies the left factor by the error.
+struct RightParts {
+  LowRank matrix;
+  float* terms;
+  std::size_t parts;
+
+  std::size_t size() const { return parts * matrix.rank * matrix.columns; }
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
+    const std::size_t column = index % matrix.columns;
+    const float* left = matrix.left + index / matrix.columns % matrix.rank * matrix.rows;
+    float sum = 0;
+    for (std::size_t row = index / matrix.columns / matrix.rank; row < matrix.rows; row += parts) {
+      sum += left[row] * matrix.error[row * matrix.columns + column];
+    }
+    terms[index] = sum;
+  }
+};
+
+/// Writes the gradient, and takes what this rank sent off its error. An overflow spoils only the
+/// gradient, so that a step that is skipped for it leaves usable state.
+struct Rebuild {
+  LowRank matrix;
+
+  std::size_t size() const { return matrix.rows * matrix.columns; }
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
+    float all = 0;
+    float sent = 0;
+    for (std::size_t k = 0; k < matrix.rank; ++k) {
+      const float left = matrix.left[k * matrix.rows + index / matrix.columns];
+      all += left * matrix.right[k * matrix.columns + index % matrix.columns];
+      sent += left * matrix.kept_right[k * matrix.columns + index % matrix.columns];
+    }
+    matrix.gradient[index] = all;
+    matrix.error[index] = finite_or_zero(matrix.error[index] - sent);
+  }
+};
+
+/// A direction that is lost, or has never been found, starts again from fixed random numbers.
+struct KeepRight {
+  LowRank matrix;
+
+  std::size_t size() const { return matrix.rank * matrix.columns; }
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
+    if (matrix.triangle[index / matrix.columns * (matrix.rank + 1)] > 0) {
+      matrix.kept_right[index] = finite_or_zero(matrix.right[index]);
+      return;
+    }
+    std::uint64_t bits = (index + 1) * 0x9e3779b97f4a7c15U;
+    bits = (bits ^ (bits >> 31)) * 0xd6e8feb86659fd93U;
+    matrix.kept_right[index] = static_cast<float>(bits >> 40) * 0x1p-23F - 1.0F;
+  }
+};
+
+/// Adasum's three products of a pair: first with first, first with second, second with second.
+constexpr std::size_t pair_products = 3;
+
+template <class T>
+struct PairParts {
+  const T* first;
+  const T* second;
+  std::size_t count;
+  double* terms;
+  std::size_t parts;
+
+  std::size_t size() const { return parts; }
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t part) const {
+    double sums[pair_products]{};
+    for (std::size_t index = part; index < count; index += parts) {
+      const double one = first[index];
+      const double other = second[index];
+      sums[0] += one * one;
+      sums[1] += one * other;
+      sums[2] += other * other;
+    }
+    for (std::size_t k = 0; k < pair_products; ++k) terms[part * pair_products + k] = sums[k];
+  }
+};
+
+/// Each of the two gives up half of its projection on the other. The result replaces the first.
+template <class T>
+struct CombinePair {
+  T* first;
+  const T* second;
+  std::size_t count;
+  const double* products;
+
+  std::size_t size() const { return count; }
+  ROUNDEL_HOST_DEVICE T share(double square) const {
+    return static_cast<T>(square > 0 ? 1 - products[1] / (2 * square) : 1);
+  }
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
+    first[index] = share(products[0]) * first[index] + share(products[2]) * second[index];
+  }
+};
+
+enum class KeyDirection : std::uint8_t { for_min, for_max, to_floats };
+
+/// Turns the bits of floats into signed integers that sort as the floats do, or back again. On the
+/// way there, a NaN becomes the integer that a min or a max must choose.
+template <class Key>
+struct OrderKeys {
+  const Key* source;
+  Key* target;
+  std::size_t count;
+  KeyDirection direction;
+
+  std::size_t size() const { return count; }
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
+    constexpr auto magnitude = static_cast<Key>(sizeof(Key) == 4 ? INT32_MAX : INT64_MAX);
+    constexpr auto infinity = static_cast<Key>(sizeof(Key) == 4 ? 0x7f800000 : 0x7ff0000000000000);
+    Key bits = source[index];
+    if (direction != KeyDirection::to_floats && (bits & magnitude) > infinity) {
+      bits =
+          direction == KeyDirection::for_min ? Key{-1} : magnitude;  // Both are the bits of a NaN.
+    }
+    target[index] = bits < 0 ? bits ^ magnitude : bits;
+  }
+};
+
+using DeviceTask = std::variant<SumParts<float>, SumParts<double>, LeftParts, GramParts, Cholesky,
+                                Orthonormalise, RightParts, Rebuild, KeepRight, PairParts<float>,
+                                PairParts<double>, CombinePair<float>, CombinePair<double>,
+                                OrderKeys<std::int32_t>, OrderKeys<std::int64_t>>;
+
+}  // namespace roundel

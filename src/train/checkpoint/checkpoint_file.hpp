@@ -1,0 +1,66 @@
+// One checkpoint: a safetensors file whose metadata holds the run's state, a format version and
+// checksums. docs/checkpoints.md describes the format.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "data/formats/safetensors.hpp"
+#include "roundel/train/input_error.hpp"
+#include "train/checkpoint/run_state.hpp"
+#include "train/config/settings.hpp"
+
+namespace roundel::train {
+
+/// Raise it when an older program would resume wrongly from a new file, and add a fixture to
+/// tests/train/checkpoint. Every earlier version must still open.
+constexpr int checkpoint_version = 1;
+
+using TensorLayout = std::vector<data::TensorToStore>;
+
+TensorLayout weights_layout(const nn::Graph& graph);
+/// Of the weights and then the optimizer's moments.
+TensorLayout state_layout(const Settings& settings);
+std::size_t count_values(const TensorLayout& layout);
+
+/// The file appears whole or not at all. `description` is that of a model file. Throws
+/// std::system_error.
+void write_checkpoint(const std::string& path, const RunState& state, const TensorLayout& layout,
+                      std::span<const float> values, data::Metadata description = {});
+
+/// Whether a safetensors file claims to be a checkpoint. Throws InputError.
+bool is_checkpoint(const std::string& path);
+
+/// The file is sound, but a later version of this program wrote it.
+class NewerFormat : public data::InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// Failures are InputErrors, or SystemErrors if the file could not be read.
+class CheckpointFile {
+ public:
+  /// Reads and checks the header only.
+  explicit CheckpointFile(const std::string& path);
+
+  const std::string& path() const { return file_.path(); }
+  const RunState& state() const { return state_; }
+  const data::Metadata& metadata() const { return file_.metadata(); }
+  /// Checks every tensor against its checksum.
+  void verify() const;
+  /// Nothing if the file has no such tensor.
+  std::optional<Shape> shape_of(const std::string& name) const;
+  /// Those tensors, end to end.
+  std::vector<float> read(const TensorLayout& layout) const;
+
+ private:
+  data::SafetensorsFile file_;
+  RunState state_;
+  std::map<std::string, std::uint32_t> checksums_;
+};
+
+}  // namespace roundel::train

@@ -1,0 +1,148 @@
+#include "train/checkpoint/folder_lock.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <system_error>
+#include <thread>
+
+#include "data/formats/printable.hpp"
+#include "roundel/train/input_error.hpp"
+
+namespace roundel::train {
+namespace {
+
+/// The process that holds a lock, as the line in the lock file describes it.
+struct LockHolder {
+  std::string host;
+  unsigned long slurm_job = 0;
+  unsigned long restarts = 0;
+
+  static LockHolder this_process() {
+    std::array<char, 256> name{};
+    ::gethostname(name.data(), name.size() - 1);
+    const auto number_in = [](const char* variable) {
+      const char* value = std::getenv(variable);
+      return value != nullptr ? std::strtoul(value, nullptr, 10) : 0;
+    };
+    return {name.data(), number_in("SLURM_JOB_ID"), number_in("SLURM_RESTART_COUNT")};
+  }
+
+  /// Fields that the line lacks keep their defaults.
+  static LockHolder parse(const std::string& line) {
+    std::array<char, 256> name{};
+    LockHolder holder;
+    // NOLINTNEXTLINE(cert-err34-c): a number that does not convert stays 0.
+    std::sscanf(line.c_str(), "process %*d on %255[^,], Slurm job %lu, restart %lu", name.data(),
+                &holder.slurm_job, &holder.restarts);
+    holder.host = name.data();
+    return holder;
+  }
+
+  std::string describe() const {
+    std::string line = fmt::format("process {} on {}", ::getpid(), host);
+    if (slurm_job != 0) line += fmt::format(", Slurm job {}", slurm_job);
+    if (slurm_job != 0 && restarts != 0) line += fmt::format(", restart {}", restarts);
+    return line + "\n";
+  }
+
+  /// Slurm has ended the earlier runs of a requeued job, and a job that resumes on another node has
+  /// given up the first. A holder on this host in this run is a step that is still alive.
+  bool succeeds(const LockHolder& holder, bool resumes) const {
+    if (slurm_job == 0 || slurm_job != holder.slurm_job) return false;
+    if (restarts != holder.restarts) return restarts > holder.restarts;
+    return resumes && host != holder.host;
+  }
+};
+
+}  // namespace
+
+FolderLock::FolderLock(const std::string& folder, std::chrono::milliseconds patience)
+    : subject_("--out " + folder), path_(folder + "/" + file_name) {
+  const LockHolder self = LockHolder::this_process();
+  const auto end = std::chrono::steady_clock::now() + patience;
+  for (int code = 0; (code = try_lock()) != 0;) {
+    if (code != EWOULDBLOCK) {
+      warning_ =
+          fmt::format("{} cannot be locked ({}), so nothing keeps a second job from resuming there",
+                      subject_, std::generic_category().message(code));
+      return;
+    }
+    if (std::chrono::steady_clock::now() < end) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      continue;
+    }
+    std::string line;
+    std::getline(std::ifstream(path_), line);
+    const std::string holder =
+        line.empty() ? "" : " (" + data::printable(line.substr(0, 200)) + ")";
+    if (!warning_.empty() || !self.succeeds(LockHolder::parse(line), patience.count() > 0)) {
+      throw data::InputError(
+          subject_,
+          fmt::format("is in use by another job{}. Wait for it, or choose another folder. "
+                      "If that job's node has crashed, clear its lock: rm -- {}",
+                      holder, data::shell_quoted(path_)));
+    }
+    // Nobody can release the old lock, so a new file takes the place of the locked one. Should the
+    // holder wake up, its check() fails before it saves.
+    file_ = data::Descriptor();
+    code = data::retry(subject_, [&] { return ::unlink(path_.c_str()) == 0 ? 0 : errno; });
+    if (code != 0 && code != ENOENT) {
+      throw data::InputError(subject_, "cannot write: " + std::generic_category().message(code));
+    }
+    warning_ =
+        fmt::format("{}: took over the lock that this Slurm job left behind{}", subject_, holder);
+  }
+  // A full disk may go without the text. The lock works all the same, but cannot be taken over.
+  const std::string line = self.describe();
+  data::retry(subject_, [&] {
+    const bool written = ::ftruncate(file_.number(), 0) == 0 &&
+                         ::pwrite(file_.number(), line.data(), line.size(), 0) >= 0 &&
+                         ::fdatasync(file_.number()) == 0;
+    return written ? 0 : errno;
+  });
+}
+
+int FolderLock::try_lock() {
+  int result = 0;
+  // Each attempt opens the file again, since a stale NFS handle stays stale.
+  data::retry(subject_, [&] {
+    // NFS grants an exclusive lock only on a file that is open for writing.
+    const int number = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (const int code = errno; number < 0) {
+      if (data::is_system_fault(code)) return code;
+      const std::string cause = "cannot write: " + std::generic_category().message(code);
+      if (data::is_out_of_room(code)) throw data::SystemError(subject_, cause);
+      throw data::InputError(subject_, cause);
+    }
+    file_ = data::Descriptor(number);
+    result = ::flock(number, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    return result == EWOULDBLOCK || result == ENOLCK ? 0 : result;
+  });
+  return result;
+}
+
+bool FolderLock::is_held() const {
+  const std::optional<data::FileStatus> present = data::file_status(path_);
+  if (!present) return false;
+  data::FileStatus locked{};
+  const int code = data::retry(
+      subject_, [&] { return ::fstat(file_.number(), &locked) == 0 ? 0 : errno; },
+      data::is_read_fault);
+  return code == 0 && locked.st_dev == present->st_dev && locked.st_ino == present->st_ino;
+}
+
+void FolderLock::check() const {
+  if (is_held()) return;
+  throw data::SystemError(subject_, "was deleted or replaced, or another job has taken it over");
+}
+
+}  // namespace roundel::train

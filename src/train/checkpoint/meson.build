@@ -1,0 +1,14 @@
+# Checkpoints and saved models.
+may_include += {'src/train/checkpoint': [
+  'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/data/loader',
+  'src/data/text', 'src/data/vision', 'src/models', 'src/nn/backend', 'src/train',
+  'src/train/config', 'src/train/launch', 'src/train/metrics', 'src/train/tasks',
+  'src/train/tasks/classification',
+]}
+train_parts += static_library(
+  'roundel-train-checkpoint',
+  'best_weights.cpp', 'checkpoint_file.cpp', 'checkpoint_folder.cpp', 'checkpoint_writer.cpp',
+  'earlier_run.cpp', 'folder_lock.cpp', 'initial_weights.cpp', 'model_description.cpp',
+  'overwrite_check.cpp', 'run_state.cpp', 'stored_model.cpp', 'weights_file.cpp',
+  kwargs: train_part,
+)

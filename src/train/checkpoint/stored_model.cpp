@@ -1,0 +1,217 @@
+#include "train/checkpoint/stored_model.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "data/formats/paths.hpp"
+#include "data/formats/text_file.hpp"
+#include "train/checkpoint/checkpoint_folder.hpp"
+#include "train/checkpoint/weights_file.hpp"
+#include "train/config/additions.hpp"
+#include "train/tasks/inputs.hpp"
+
+namespace roundel::train {
+namespace {
+
+using data::InputError;
+
+constexpr const char* final_weights_name = "model.safetensors";
+constexpr const char* checkpoint_folder_name = "checkpoints";
+
+void choose_file(const std::string& folder, StoredModel& stored) {
+  const std::string final_weights = data::join_path(folder, final_weights_name);
+  const bool has_final_weights = data::path_exists(final_weights);
+  // A run that was extended and then stopped still holds the model file of its earlier end.
+  if (!has_final_weights || !data::path_exists(data::join_path(folder, "summary.json"))) {
+    const std::string below = data::join_path(folder, checkpoint_folder_name);
+    CheckpointFolder checkpoints(data::is_folder(below) ? below : folder,
+                                 [&](const std::string& text) { stored.warnings.push_back(text); });
+    if (const std::optional<CheckpointFile> newest = checkpoints.open_newest()) {
+      stored.path = newest->path();
+      stored.choice = fmt::format("using {}, the newest checkpoint", stored.path);
+      return;
+    }
+  }
+  if (!has_final_weights) {
+    throw InputError(folder,
+                     "holds neither a model.safetensors nor a checkpoint. Name a run's "
+                     "folder, or a file of weights");
+  }
+  stored.path = final_weights;
+  stored.choice = "using " + stored.path;
+}
+
+std::string offered_names() {
+  std::string names;
+  for (const models::Model& model : offered_models()) {
+    names += (names.empty() ? "" : ", ") + model.name;
+  }
+  return names;
+}
+
+/// The largest model whose tensors are all there, since a deep ResNet has a shallow one's too.
+const models::Model& recognise_model(const data::SafetensorsFile& file) {
+  const models::Model* largest = nullptr;
+  std::size_t most = 0;
+  std::string example;
+  for (const models::Model& model : offered_models()) {
+    try {
+      const nn::Graph graph = model.build(model.usual);
+      if (const nn::Parameter* missing = first_missing(file, graph)) {
+        if (model.name != default_model().name) continue;
+        example = fmt::format(" For {} it has no tensor \"{}\".", model.name, missing->name);
+      } else if (graph.parameters().size() > most) {
+        largest = &model;
+        most = graph.parameters().size();
+      }
+    } catch (const nn::ShapeError&) {
+      continue;  // A user's model need not accept the input that Model::usual has by default.
+    }
+  }
+  if (largest != nullptr) return *largest;
+  throw InputError(file.path(), fmt::format("does not have the tensor names of any of {}.{} With "
+                                            "--model, the first that is missing is named",
+                                            offered_names(), example));
+}
+
+/// The model file of the run that the checkpoint lies in, if that describes the same model.
+std::optional<ModelDescription> description_beside(const std::string& checkpoint,
+                                                   const ModelDescription& known) {
+  std::error_code error;
+  const std::filesystem::path folder = std::filesystem::canonical(checkpoint, error).parent_path();
+  if (error) throw data::SystemError(checkpoint, error.message());
+  if (folder.filename() != checkpoint_folder_name) return std::nullopt;
+  const std::string path = folder.parent_path() / final_weights_name;
+  try {
+    ModelDescription beside = read_description(data::SafetensorsFile(path).metadata(), path);
+    if (beside.name == known.name && beside.input == known.input) return beside;
+  } catch (const InputError&) {
+    return std::nullopt;  // The run has not finished, or its model file is damaged.
+  }
+  return std::nullopt;
+}
+
+/// Opens the run's training data again. Its checksums prove that it is framed as it was then.
+std::optional<ModelDescription> description_from_data(RunState& run, const ModelDescription& known,
+                                                      const models::Model& model) {
+  Flags flags;
+  flags.model = &model;
+  flags.num_classes = known.classes;
+  if (run.flags.contains("--data")) flags.data = run.flags["--data"];
+  flags.image_size = data::to_number<int>(run.flags["--image-size"]);
+  try {
+    Inputs inputs = open_built_in_training_data(flags);
+    if (inputs.training_identity == run.data["--data"]) return std::move(inputs.description);
+  } catch (const InputError&) {
+    return std::nullopt;  // The data has been moved or changed.
+  }
+  return std::nullopt;
+}
+
+/// Checkpoints of Roundel 0.1.0 hold no description, but they do hold the run's flags and the shape
+/// of its samples. The class names and the preprocessing have to be found elsewhere.
+void derive_description(RunState run, const models::Model* asked, StoredModel& stored) {
+  ModelDescription& description = stored.description;
+  description.name = run.flags["--model"];
+  description.vocabulary = run.vocabulary;
+  description.classes = data::to_number<int>(run.flags["--num-classes"]).value_or(0);
+  // The identity reads "60000 samples of 1x28x28 (labels ...".
+  std::string_view identity = run.data["--data"];
+  identity = identity.substr(0, identity.find(" ("));
+  description.input = parse_extent(identity.substr(identity.rfind(' ') + 1));
+  if (!description.input || description.classes < 1 || description.classes > data::most_classes) {
+    throw InputError(stored.path, "its record of the run does not give the model's sizes");
+  }
+  const models::Model& model =
+      asked != nullptr ? *asked : offered_model(description.name, stored.path);
+  if (model.reads_dialogues()) {
+    description.type = nn::SampleType::token;
+    return;
+  }
+  std::optional<ModelDescription> found = description_beside(stored.path, description);
+  if (!found) found = description_from_data(run, description, model);
+  if (found) {
+    description.type = found->type;
+    description.style = found->style;
+    description.class_names = std::move(found->class_names);
+    return;
+  }
+  stored.warnings.push_back(fmt::format(
+      "{} is a checkpoint of an earlier version, and neither its run's model.safetensors nor its "
+      "training data is where it was. So its classes have no names, and the framing of images is "
+      "guessed from their size",
+      stored.path));
+}
+
+/// Checks that the file has the model's tensors, and reads from them the sizes that it leaves out.
+void complete_sizes(const data::SafetensorsFile& file, StoredModel& stored) {
+  const models::Model& model = *stored.model;
+  ModelDescription& description = stored.description;
+  const bool is_saved_model = description.name == model.name;
+  models::ModelOptions options = model.usual;
+  if (is_saved_model && description.input) options.input = *description.input;
+  if (description.classes > 0) options.classes = description.classes;
+  const nn::Graph graph = model.build(options);
+  if (const nn::Parameter* missing = first_missing(file, graph);
+      missing != nullptr && !is_saved_model && !description.name.empty()) {
+    throw InputError(stored.path,
+                     fmt::format("has no tensor \"{}\": it holds the model {}, not {}. Leave out "
+                                 "--model",
+                                 missing->name, description.name, model.name));
+  } else if (missing != nullptr) {
+    file.tensor(missing->name);  // This throws, and lists the tensors that the file has.
+  }
+  if (description.classes == 0) {
+    description.classes =
+        stored_size(file, model, options, &models::ModelOptions::classes, data::most_classes)
+            .value_or(graph.output().channels);
+  }
+  if (model.reads_dialogues() && description.hidden_size == 0) {
+    description.hidden_size =
+        stored_size(file, model, options, &models::ModelOptions::hidden_size, most_hidden_size)
+            .value_or(options.hidden_size);
+  }
+  if (std::ssize(description.class_names) > description.classes) {
+    description.class_names.resize(description.classes);
+  }
+  description.name = model.name;
+}
+
+}  // namespace
+
+const models::Model& offered_model(const std::string& name, const std::string& subject) {
+  const auto found = std::ranges::find(offered_models(), name, &models::Model::name);
+  if (found != offered_models().end()) return *found;
+  throw InputError(subject, fmt::format("holds the model {}, but this program has only {}. Use the "
+                                        "program that trained it",
+                                        data::quoted_excerpt(name), offered_names()));
+}
+
+StoredModel open_stored_model(const std::string& path, const models::Model* asked) {
+  StoredModel stored;
+  stored.path = path;
+  if (data::is_folder(path)) choose_file(path, stored);
+  const data::SafetensorsFile file(stored.path);
+  stored.description = read_description(file.metadata(), stored.path);
+  stored.is_checkpoint = is_checkpoint(stored.path);
+  if (stored.is_checkpoint) {
+    const CheckpointFile checkpoint(stored.path);
+    if (stored.choice.empty()) checkpoint.verify();  // choose_file() verifies the one it takes.
+    if (stored.description.name.empty()) derive_description(checkpoint.state(), asked, stored);
+  }
+  const std::string& name = stored.description.name;
+  stored.model = asked != nullptr ? asked
+                 : name.empty()   ? &recognise_model(file)
+                                  : &offered_model(name, stored.path);
+  try {
+    complete_sizes(file, stored);
+  } catch (const nn::ShapeError& error) {
+    throw InputError(stored.path, fmt::format("its input does not suit the model {}: {}",
+                                              stored.model->name, error.what()));
+  }
+  return stored;
+}
+
+}  // namespace roundel::train

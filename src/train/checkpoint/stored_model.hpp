@@ -1,0 +1,32 @@
+// The one loader of saved models, which --init-from, `roundel predict` and `roundel chat` share.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "models/models.hpp"
+#include "train/checkpoint/model_description.hpp"
+
+namespace roundel::train {
+
+struct StoredModel {
+  std::string path;  ///< The file of weights. load_weights() reads it.
+  const models::Model* model = nullptr;
+  /// It always has the name, the classes and any hidden size. What the file does not state of those
+  /// is taken from its tensors.
+  ModelDescription description;
+  bool is_checkpoint = false;
+  /// If a folder was given, a sentence that says which of its files was taken.
+  std::string choice;
+  std::vector<std::string> warnings;
+};
+
+/// Opens a model file, a checkpoint, a state dict from PyTorch, or a run's folder. A finished run
+/// gives its model.safetensors, and any other its newest checkpoint. `asked` is the model that a
+/// flag names, or null. Throws InputError.
+StoredModel open_stored_model(const std::string& path, const models::Model* asked);
+
+/// Throws InputError about `subject` if this program has no model of that name.
+const models::Model& offered_model(const std::string& name, const std::string& subject);
+
+}  // namespace roundel::train

@@ -1,0 +1,71 @@
+// The command line of `train`. A flag that was not given is empty, and the model's recipe decides.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "models/models.hpp"
+#include "nn/backend/optimizer_maths.hpp"
+#include "nn/optim/schedule.hpp"
+#include "roundel/options.hpp"
+#include "roundel/tensor.hpp"
+#include "train/config/additions.hpp"
+
+namespace roundel::train {
+
+inline constexpr const char* default_data = "/usr/share/datasets/fashion-mnist";
+inline constexpr int most_hidden_size = 1 << 14;
+inline constexpr int most_tokens = 1024;
+inline constexpr int default_kept_checkpoints = 3;
+
+struct Flags {
+  /// The answer to --help or --version. If there is one, nothing is trained.
+  std::string reply;
+  /// What these were parsed from.
+  std::vector<std::string> arguments;
+
+  const models::Model* model = &default_model();
+  bool model_given = false;
+  std::optional<std::string> data, val_data, init_from, out, timeline, encoding;
+  std::optional<std::int64_t> batch_size, global_batch, epochs, steps;
+  std::optional<int> accumulate, threads, num_classes, image_size;
+  std::optional<nn::OptimizerKind> optimizer;
+  std::optional<nn::ScheduleKind> schedule;
+  std::optional<double> lr, momentum, weight_decay, dropout, clip_norm, clip_value, warmup_epochs;
+  std::optional<double> label_smoothing;
+  std::optional<int> patience, hidden_size, vocab_size, max_tokens;
+  std::optional<std::int64_t> max_conversations;
+  std::optional<std::uint64_t> seed;
+  bool no_shuffle = false;
+  bool no_augment = false;
+  bool sync_bn = false;
+  nn::Precision precision = nn::Precision::fp32;
+  DeviceChoice device = DeviceChoice::automatic;
+  bool no_tf32 = false;
+  bool nondeterministic = false;
+  std::optional<Compression> compression;
+  std::optional<int> powersgd_rank, local_steps;
+  bool adasum = false;
+  bool shard_optimizer = false;
+  bool autotune = false;
+  bool resume = false;
+  std::optional<std::int64_t> checkpoint_every;
+  std::optional<int> keep_checkpoints;
+  std::optional<double> checkpoint_interval, time_limit;  ///< In seconds.
+};
+
+/// `arguments` excludes the program's name. Throws data::InputError.
+Flags parse_flags(const std::string& program, std::vector<std::string> arguments);
+
+/// Throws InputError for a flag of another kind of model. --init-from may choose the model, so this
+/// comes after parsing.
+void check_flags_suit_model(const Flags& flags);
+
+/// As the flags spell them.
+std::string name_of(nn::OptimizerKind optimizer);
+std::string name_of(nn::ScheduleKind schedule);
+std::string name_of(nn::Precision precision);
+
+}  // namespace roundel::train

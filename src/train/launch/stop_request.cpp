@@ -1,0 +1,156 @@
+#include "train/launch/stop_request.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <csignal>
+
+#include "roundel/launch.hpp"
+#include "train/launch/console.hpp"
+#include "train/launch/job_end.hpp"
+
+namespace roundel::train {
+namespace {
+
+constexpr int stop_notice_tag = 75;
+
+/// A probe gives the core away when ranks outnumber cores, so fast steps do not make one each.
+constexpr std::chrono::milliseconds time_between_looks{20};
+
+void send_notice(int rank) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Isend(nullptr, 0, MPI_BYTE, rank, stop_notice_tag, MPI_COMM_WORLD, &request);
+  MPI_Request_free(&request);
+}
+
+void receive_notice() {
+  MPI_Recv(nullptr, 0, MPI_BYTE, MPI_ANY_SOURCE, stop_notice_tag, MPI_COMM_WORLD,
+           MPI_STATUS_IGNORE);
+}
+
+bool notice_has_arrived() {
+  int found = 0;
+  // Open MPI reads the network only after a probe has failed, so the second may find more.
+  for (int probe = 0; probe < 2 && found == 0; ++probe) {
+    MPI_Iprobe(MPI_ANY_SOURCE, stop_notice_tag, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+  }
+  return found != 0;
+}
+
+}  // namespace
+
+// Each rank watches the deadline, because rank 0 may be waiting for one whose read has stalled.
+StopRequest::StopRequest(Context& context, std::optional<Deadline> deadline) : context_(context) {
+  const auto now = std::chrono::steady_clock::now();
+  std::array<std::int64_t, 3> shared{};
+  if (deadline) shared = {1, (deadline->time - now).count(), deadline->from_slurm ? 1 : 0};
+  context.broadcast(shared, 0, "deadline");
+  const auto [exists, left, from_slurm] = shared;
+  if (exists != 0) deadline_ = {now + std::chrono::steady_clock::duration(left), from_slurm != 0};
+}
+
+void StopRequest::listen() {
+  defer_termination();
+  if (context_.rank() == 0)
+    watcher_.emplace([this](int number) { announce(cause_of_signal(number)); });
+}
+
+bool StopRequest::pending() {
+  const bool told = receive_notices();
+  if (cause_ != none) return true;
+  cause_ = own_cause();
+  if (cause_ == none && told) cause_ = another_rank;
+  if (cause_ == none) return false;
+  if (context_.rank() == 0 || !told) send_notices();
+  announce(cause_);
+  return true;
+}
+
+std::optional<std::string> StopRequest::agree() {
+  pending();
+  int cause = data_is_unreadable_ ? unreadable_data : cause_;
+  context_.allreduce(Tensor(&cause, {1}), Reduction::max, "stop");
+  if (cause == none) return std::nullopt;
+  announce(static_cast<Cause>(cause));
+  return describe(static_cast<Cause>(cause));
+}
+
+void StopRequest::close() {
+  watcher_.reset();
+  const bool is_root = context_.rank() == 0;
+  std::array<int, 2> senders{};  // Rank 0, and the others.
+  senders[is_root ? 0 : 1] = has_sent_ ? 1 : 0;
+  context_.allreduce(senders, Reduction::sum, "stop notices");
+  const int expected = senders[is_root ? 1 : 0];
+  if (notices_received_ == expected) return;
+  const CallDeadline deadline("for the other ranks' stop notices", on_failure(end_job_after));
+  for (; notices_received_ < expected; ++notices_received_) receive_notice();
+}
+
+StopRequest::Cause StopRequest::cause_of_signal(int number) {
+  switch (number) {
+    case SIGTERM:
+      return termination;
+    case SIGINT:
+      return interrupt;
+    case SIGHUP:
+      return hang_up;
+    case SIGPIPE:
+      return closed_pipe;
+    default:
+      return user_signal;
+  }
+}
+
+std::string StopRequest::describe(Cause cause) {
+  constexpr std::array reasons{"",
+                               "another rank asked",
+                               "--time-limit is near",
+                               "the Slurm job's end time is near",
+                               "SIGUSR1 was received",
+                               "the output was closed",
+                               "SIGHUP was received",
+                               "SIGINT was received",
+                               "SIGTERM was received",
+                               "the data cannot be read"};
+  return reasons.at(cause);
+}
+
+StopRequest::Cause StopRequest::own_cause() const {
+  if (data_is_unreadable_) return unreadable_data;
+  if (const int number = received_stop_signal()) return cause_of_signal(number);
+  if (!deadline_ || !deadline_->is_within(lead_)) return none;
+  return deadline_->from_slurm ? slurm_end : time_limit;
+}
+
+void StopRequest::announce(Cause cause) {
+  if (context_.rank() != 0 || announced_.exchange(true)) return;
+  std::string line = "Saving, because " + describe(cause);
+  if (cause == time_limit || cause == slurm_end) {
+    line += fmt::format(" ({:.1f} s were kept for that)", lead_);
+  } else if (cause == interrupt) {
+    line += ". Another Ctrl-C quits without saving";
+  } else if (cause == termination && std::getenv("OMPI_COMM_WORLD_RANK") != nullptr) {
+    line +=
+        ". If mpirun sent it, it kills the ranks in about a second, saved or not. It waits for the "
+        "save after SIGUSR1, and under `roundel run`";
+  }
+  print_line(line);
+}
+
+bool StopRequest::receive_notices() {
+  const auto now = std::chrono::steady_clock::now();
+  if (context_.size() == 1 || now < next_look_) return false;
+  next_look_ = now + time_between_looks;
+  const int before = notices_received_;
+  for (; notice_has_arrived(); ++notices_received_) receive_notice();
+  return notices_received_ > before;
+}
+
+void StopRequest::send_notices() {
+  has_sent_ = true;
+  if (context_.rank() != 0) return send_notice(0);
+  for (int rank = 1; rank < context_.size(); ++rank) send_notice(rank);
+}
+
+}  // namespace roundel::train

@@ -1,0 +1,34 @@
+// Scalars for TensorBoard: Event messages of its protocol, framed as TFRecords.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "data/formats/files.hpp"
+
+namespace roundel::train {
+
+class EventFile {
+ public:
+  using Scalars = std::vector<std::pair<std::string, float>>;
+
+  /// Starts a file in the folder, in place of those of earlier jobs. Throws InputError or
+  /// SystemError.
+  explicit EventFile(const std::string& folder);
+
+  /// Holds them until flush().
+  void add(std::int64_t step, double seconds_ago, const Scalars& scalars);
+  /// Throws std::system_error. The next call then goes on where this one stopped.
+  void flush();
+
+ private:
+  void add_record(const std::string& event);
+
+  std::string path_;
+  data::Descriptor file_;
+  std::string unwritten_;
+};
+
+}  // namespace roundel::train

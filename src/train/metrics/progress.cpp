@@ -1,0 +1,135 @@
+#include "train/metrics/progress.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "data/formats/printable.hpp"
+#include "train/launch/console.hpp"
+#include "train/metrics/banner.hpp"
+#include "train/metrics/counts.hpp"
+
+namespace roundel::train {
+namespace {
+
+std::string speed(double rate) {
+  return rate < 100 ? fmt::format("{:.1f}", rate) : grouped(std::llround(rate));
+}
+
+std::string duration(double seconds) {
+  const std::int64_t whole = std::llround(seconds);
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+std::string describe_quality(const Score& score, const nn::Graph& graph) {
+  const std::string loss = fmt::format("loss {:.4f}", score.loss());
+  if (graph.has_sequences())
+    return fmt::format("{}, perplexity {:.1f}", loss, std::exp(score.loss()));
+  std::string text = fmt::format("{}, accuracy {:.2f}%", loss, 100 * score.accuracy());
+  constexpr int few_classes = 10;
+  if (graph.output().channels <= few_classes) return text;
+  return fmt::format("{}, top-5 {:.2f}%", text, 100 * score.top_five_accuracy());
+}
+
+}  // namespace
+
+Progress::Progress(const Settings& settings, int ranks, int columns)
+    : settings_(settings), ranks_(ranks), columns_(columns) {}
+
+void Progress::start(const Inputs& inputs, const Summary& job, double seconds) {
+  next_update_ = seconds + interval();
+  for (const std::string& line : banner_lines(settings_, inputs, job)) print_line(line);
+}
+
+void Progress::update(const Report& report) {
+  next_update_ = report.seconds + interval();
+  const std::string figures = fmt::format("loss {:.4f}  {}  {}", report.training.loss(),
+                                          time_left(report), throughput(report.samples_per_second));
+  if (columns_ == 0) {
+    return print_progress(fmt::format("step {}/{}  {}", report.step, settings_.steps, figures),
+                          /*in_place=*/false);
+  }
+  // A line that wraps cannot be redrawn.
+  const auto room = static_cast<std::size_t>(columns_ - 1);
+  std::string line = fmt::format("{:3}%  {}", 100 * report.step / settings_.steps, figures);
+  constexpr std::int64_t bar = 20;
+  if (line.size() + bar + 3 <= room) {
+    line = fmt::format("[{:<{}}] {}", std::string(bar * report.step / settings_.steps, '='), bar,
+                       line);
+  }
+  print_progress(line.substr(0, room), /*in_place=*/true);
+}
+
+void Progress::end_epoch(const Report& report) {
+  if (columns_ == 0) next_update_ = report.seconds + interval();
+  std::string line = report.training.samples == 0
+                         ? "no training"
+                         : fmt::format("epoch {}/{}  loss {:.4f}", report.epoch, settings_.epochs(),
+                                       report.training.loss());
+  if (report.validation.samples > 0) {
+    line += "  validation " + describe_quality(report.validation, settings_.graph);
+  }
+  if (const std::int64_t corrupt = report.training.corrupt + report.validation.corrupt;
+      corrupt > 0) {
+    line += "  skipped " + counted(corrupt, "corrupt sample");
+  }
+  if (report.training.samples > 0 && columns_ == 0) {
+    line += fmt::format("  {}  {}", time_left(report), throughput(report.samples_per_second));
+  }
+  print_line(line);
+}
+
+void Progress::finish(const Summary& summary, const Profile& profile, const std::string& folder,
+                      const std::string& best) {
+  const Report& last = summary.last_epoch;
+  if (last.step > 0) {
+    print_line(fmt::format("trained {} in {:.1f} s; the median step did {}",
+                           counted(last.step, "step"), last.seconds,
+                           throughput(summary.samples_per_second)));
+  }
+  show(profile);
+  if (summary.stopped_early) {
+    print_line("stopped early: the validation loss has not fallen for " +
+               counted(settings_.patience, "epoch"));
+  }
+  if (!summary.learning_warning.empty()) print_line("caution " + summary.learning_warning);
+  if (!best.empty()) print_line("the best weights are " + best);
+  print_line("results are in " + folder);
+}
+
+void Progress::show(const Profile& profile) {
+  const std::vector<RankFigures>& ranks = profile.figures.ranks;
+  if (ranks.front().steps == 0) return;
+  const auto in_ms = [&](const char* name, double PhaseTimes::*phase) {
+    const auto [least, most] =
+        std::ranges::minmax(ranks, {}, [&](const RankFigures& rank) { return rank.mean.*phase; });
+    const int digits = most.mean.*phase < 0.01 ? 2 : 1;
+    const std::string low = fmt::format("{:.{}f}", 1e3 * least.mean.*phase, digits);
+    const std::string high = fmt::format("{:.{}f}", 1e3 * most.mean.*phase, digits);
+    return fmt::format("{} {}", name, low == high ? low : low + "-" + high);
+  };
+  print_line(fmt::format("split   {:.2f} ms a step: {}, {}, {}, {}, {}", 1e3 * ranks.front().wall,
+                         in_ms("data", &PhaseTimes::data), in_ms("compute", &PhaseTimes::compute),
+                         in_ms("exchange", &PhaseTimes::exchange), in_ms("wait", &PhaseTimes::wait),
+                         in_ms("update", &PhaseTimes::update)));
+  print_line("verdict " + profile.verdict.text);
+}
+
+void Progress::stop(std::int64_t step, const std::string& cause, const std::string& folder) {
+  print_line(fmt::format("saved and stopped at step {} of {}: {}. Continue with --resume --out {}",
+                         step, settings_.steps, cause, data::shell_quoted(folder)));
+}
+
+std::string Progress::throughput(double samples_per_second) const {
+  return fmt::format("{} samples/s in all, {} a rank", speed(samples_per_second),
+                     speed(samples_per_second / ranks_));
+}
+
+std::string Progress::time_left(const Report& report) const {
+  const auto steps_left = static_cast<double>(settings_.steps - report.step);
+  return duration(report.seconds * steps_left / static_cast<double>(report.step)) + " left";
+}
+
+}  // namespace roundel::train

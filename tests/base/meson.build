@@ -1,0 +1,8 @@
+base_tests = executable(
+  'base_tests', 'core_test.cpp', 'diagnostics_test.cpp',
+  include_directories: test_include,
+  link_with: gpu_back_end,  # A unity build pulls in the whole engine.
+  dependencies: [roundel_parts_dep, gpu_back_end_needs, gtest_main],
+  override_options: test_options,
+)
+test('base units', base_tests, suite: 'library', timeout: 180)

@@ -1,0 +1,66 @@
+unit_tests = executable(
+  'unit_tests', 'negotiation_test.cpp', 'planning_test.cpp', '../support/simulated_job.cpp',
+  include_directories: test_include,
+  link_with: gpu_back_end,  # A unity build pulls in the whole engine.
+  dependencies: [roundel_parts_dep, gpu_back_end_needs, gtest_main],
+  override_options: test_options,
+)
+test('units', unit_tests, suite: 'library', timeout: 180)
+
+mpi_world = static_library('mpi-world', '../support/mpi_world.cpp',
+                           include_directories: [test_include, public_include],
+                           dependencies: [mpi, gtest], override_options: test_options)
+# Supplies main().
+mpi_world_dep = declare_dependency(link_with: mpi_world, dependencies: [mpi, gtest],
+                                   include_directories: [test_include, public_include])
+
+# Compiled once, and linked with a place for its tensors: the host here, a GPU in ../cuda.
+conformance = static_library(
+  'conformance',
+  'collectives_test.cpp',
+  'compression_test.cpp',
+  'conformance.cpp',
+  'gradients_test.cpp',
+  'membership_test.cpp',
+  'misuse_test.cpp',
+  'rows_test.cpp',
+  'serial.cpp',
+  'serial_methods.cpp',
+  'sharding_test.cpp',
+  include_directories: source_include,
+  dependencies: mpi_world_dep,
+  override_options: test_options,
+)
+conformance_dep = declare_dependency(link_whole: conformance, dependencies: mpi_world_dep)
+
+mpi_tests = executable('mpi_tests', 'autotune_test.cpp', 'engine_test.cpp', 'host_place.cpp',
+                       dependencies: [roundel_dep, conformance_dep], override_options: test_options)
+foreach ranks : ['1', '2', '3', '4', '5', '8']
+  test('mpi on @0@ ranks'.format(ranks), mpirun, args: [mpirun_flags, '-np', ranks, mpi_tests],
+       suite: ranks == '8' ? ['slow', 'library'] : 'library', timeout: 240, is_parallel: false)
+endforeach
+test('mpi on 3 ranks without threads', mpirun, args: [mpirun_flags, '-np', '3', mpi_tests],
+     env: {'ROUNDEL_TEST_THREADLESS': '1'}, suite: 'library', timeout: 240, is_parallel: false)
+
+rest_test = executable('rest_test', 'rest_test.cpp', dependencies: [roundel_dep, mpi_world_dep],
+                       override_options: test_options)
+test('idle ranks', mpirun, args: [mpirun_flags, '-np', '2', rest_test], suite: 'library',
+     timeout: 120, is_parallel: false)
+large_test = executable('large_test', 'large_test.cpp', dependencies: [roundel_dep, mpi_world_dep],
+                        override_options: test_options)
+test('more than 2^31 elements', mpirun, args: [mpirun_flags, '-np', '2', large_test],
+     suite: 'large', timeout: 600, is_parallel: false)
+
+scenarios = executable('scenarios', 'scenarios.cpp', dependencies: roundel_dep,
+                       override_options: test_options)
+job_environment = {
+  'ROUNDEL_TEST_MPIRUN': ' '.join(test_launcher),
+  'ROUNDEL_TEST_MPI_TESTS': mpi_tests.full_path(),
+  'ROUNDEL_TEST_SCENARIOS': scenarios.full_path(),
+  'ROUNDEL_TEST_TOOL': roundel_program.full_path(),
+}
+jobs_test = executable('jobs_test', 'diagnosis_test.cpp', 'jobs_test.cpp',
+                       dependencies: [launch_dep, commands_dep, roundel_train_dep, gtest_main],
+                       override_options: test_options)
+test('whole jobs', jobs_test, env: job_environment, depends: [scenarios, roundel_program],
+     suite: 'library', timeout: 300, is_parallel: false)

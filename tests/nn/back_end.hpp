@@ -1,0 +1,13 @@
+// The back end that the tests of layers and optimizers run on. Each program links one definition.
+#pragma once
+
+#include "nn/backend/kernels.hpp"
+
+namespace roundel::testing {
+
+std::unique_ptr<nn::Kernels> make_tested_kernels(int threads,
+                                                 nn::Precision precision = nn::Precision::fp32,
+                                                 bool float_activations = false);
+bool tested_back_end_computes_in(nn::Precision precision);
+
+}  // namespace roundel::testing

@@ -1,0 +1,16 @@
+#include "nn/back_end.hpp"
+#include "nn/backend/cuda_back_end.hpp"
+
+std::unique_ptr<roundel::nn::Kernels> roundel::testing::make_tested_kernels(
+    int /*threads*/, nn::Precision precision, bool float_activations) {
+  return nn::make_cuda_kernels(
+      {.tf32 = false, .precision = precision, .float_activations = float_activations});
+}
+
+bool roundel::testing::tested_back_end_computes_in(nn::Precision precision) {
+  try {
+    return make_tested_kernels(1, precision) != nullptr;
+  } catch (const nn::PrecisionMissing&) {
+    return false;
+  }
+}

@@ -1,0 +1,130 @@
+// What needs a back end whose memory the host can read.
+#include <barrier>
+#include <future>
+#include <numeric>
+
+#include "nn/rounding.hpp"
+#include "roundel/train/own_layer.hpp"
+
+namespace roundel::testing {
+namespace {
+
+class ScaledSquare final : public nn::OwnLayer {
+ public:
+  std::vector<nn::Parameter> parameters(const nn::Extent&) const override {
+    return {{"scale", {1}, {nn::Distribution::constant, 0.5F}}};
+  }
+  void forward(const nn::LayerCall& call) const override {
+    for (std::int64_t at = 0; at < call.samples * call.input_extent.count(); ++at) {
+      call.output[at] = *call.parameters[0] * call.input[at] * call.input[at];
+    }
+  }
+  void backward(const nn::LayerCall& call) const override {
+    float& sum = *call.parameter_gradients[0] = 0;
+    for (std::int64_t at = 0; at < call.samples * call.input_extent.count(); ++at) {
+      sum += call.output_gradient[at] * call.output[at] / *call.parameters[0];
+      if (call.input_gradient == nullptr) continue;
+      call.input_gradient[at] = call.output_gradient[at] * 2 * *call.parameters[0] * call.input[at];
+    }
+  }
+};
+
+TEST(OwnLayer, MatchesTheReferenceAtTheInputAndAfterANorm) {
+  const nn::Own square{std::make_shared<ScaledSquare>()};
+  nn::Graph graph({2, 3, 3});
+  graph.add(square, "first").add(nn::Convolution{4, 2}, "front").add(nn::BatchNorm{}, "norm");
+  graph.add(square, "second").add(nn::Flatten{}).add(nn::Linear{3}, "back");
+  EXPECT_EQ(graph.parameters().front().name, "first.scale");
+  Harness harness(graph, 4);
+  const Samples samples = random_samples(graph, 3);
+  const Outcome expected = run_reference(graph, harness.weights, samples, true, mask_key);
+  const Outcome actual = harness.train(samples);
+  for (std::size_t index = 0; index < expected.gradient.size(); ++index) {
+    EXPECT_NEAR(actual.gradient[index], expected.gradient[index], 1e-3) << index;
+  }
+}
+
+TEST(OwnLayer, GetsFloatsWhileConvolutionsRoundToBf16) {
+  if (!nn::cpu_computes_in(nn::Precision::bf16)) GTEST_SKIP() << "this processor has no bf16";
+  nn::Graph graph({5, 6, 6});
+  graph.add(nn::Convolution{19, 3}, "front").add(nn::Own{std::make_shared<ScaledSquare>()}, "own");
+  graph.add(nn::Convolution{8, 2}, "second").add(nn::Flatten{}).add(nn::Linear{3}, "back");
+  expect_close({"own", graph}, make_tested_kernels(1, nn::Precision::bf16, graph.needs_floats()),
+               0x1p-8, true);
+}
+
+TEST(OwnLayer, FieldsOutOfRangeAreRefused) {
+  for (const nn::Layer& layer : std::vector<nn::Layer>{
+           nn::Own{}, nn::Dropout{1}, nn::MaxPool{2, 0}, nn::MaxPool{2, 1, 2},
+           nn::Convolution{0, 1}, nn::Convolution{1, 0}, nn::AdaptiveAveragePool{0}}) {
+    EXPECT_THROW(nn::Graph({2, 4, 4}).add(layer), nn::ShapeError) << layer.index();
+  }
+}
+
+// Such products are computed as their transposes.
+TEST(RowKernels, FewRowsTimesLargeWeightsOverwriteOrAccumulate) {
+  constexpr std::int64_t rows = 13, inner = 515, columns = 1027, stride = columns + 5;
+  const auto small_integers = [](std::int64_t count) {
+    std::vector<float> values(count);
+    for (std::int64_t at = 0; at < count; ++at) values[at] = float(random_bits(count, at) % 7);
+    return values;
+  };
+  const std::vector<float> left = small_integers(rows * 2 * inner);
+  const std::vector<float> weights = small_integers(columns * inner);
+  for (const bool accumulate : {false, true}) {
+    std::vector<float> product = small_integers(rows * stride);
+    std::vector<float> expected = product;
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t column = 0; column < columns; ++column) {
+        float& sum = expected[row * stride + column];
+        const float* factors = &left[row * 2 * inner];
+        sum = std::inner_product(factors, factors + inner, &weights[column * inner],
+                                 accumulate ? sum : 0.0F);
+      }
+    }
+    make_tested_kernels(3)->rows().multiply({left.data(), rows, inner, 2 * inner},
+                                            nn::Matrix{weights.data(), columns, inner}.transpose(),
+                                            {product.data(), stride, accumulate});
+    EXPECT_TRUE(product == expected);
+  }
+}
+
+// Two networks on threads stand for two ranks, which lets their batches be as uneven as we like.
+TEST(SynchronisedNorm, BatchesOfThreeAndFiveEqualOneOfEight) {
+  nn::Graph graph({2, 3, 3});
+  graph.add(nn::Convolution{4, 2, 1, 0, false}, "front")
+      .add(nn::BatchNorm{}, "norm")
+      .add(nn::Relu{});
+  graph.add(nn::Flatten{}).add(nn::Linear{3}, "back");
+  const Samples all = random_samples(graph, 8);
+
+  std::barrier meeting(2);
+  std::array<std::vector<double>, 2> offered;
+  const auto run_rank = [&](int rank, int begin, int end) {
+    const nn::SumOverRanks sum = [&](nn::DeviceSpan<double> sums) {
+      offered[rank].assign(sums.address(), sums.address() + sums.size());
+      meeting.arrive_and_wait();
+      std::transform(offered[0].begin(), offered[0].end(), offered[1].begin(), sums.address(),
+                     std::plus());
+      meeting.arrive_and_wait();
+    };
+    const std::int64_t size = graph.input().count();
+    const Samples own{{all.values.begin() + begin * size, all.values.begin() + end * size},
+                      {all.labels.begin() + begin, all.labels.begin() + end},
+                      {all.indices.begin() + begin, all.indices.begin() + end}};
+    return Harness(graph, 5).train(own, {.sum_over_ranks = &sum});
+  };
+  auto running = std::async(std::launch::async, run_rank, 0, 0, 3);
+  const Outcome second = run_rank(1, 3, 8);
+  const Outcome first = running.get();
+
+  const Outcome expected = run_reference(graph, Harness(graph, 1).weights, all, true, mask_key);
+  EXPECT_NEAR(first.loss + second.loss, expected.loss, 1e-5 * expected.loss);
+  for (std::size_t index = 0; index < expected.gradient.size(); ++index) {
+    EXPECT_NEAR(first.gradient[index] + second.gradient[index], expected.gradient[index], 1e-4)
+        << index;
+  }
+}
+
+}  // namespace
+}  // namespace roundel::testing

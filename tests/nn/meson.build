@@ -1,0 +1,79 @@
+train_support = static_library(
+  'train-support', '../support/fixtures.cpp', 'reference.cpp',
+  include_directories: test_include, dependencies: train_parts_dep,
+  override_options: ['optimization=1'],  # The reference is slow enough.
+)
+train_support_dep = declare_dependency(link_with: train_support, include_directories: test_include,
+                                       dependencies: train_parts_dep)
+
+# Compiled once, and linked with a back end: the CPU, the double of a GPU, or a real one.
+kernel_suite = static_library(
+  'kernel-suite', 'layer_cases.cpp', 'network_test.cpp', 'optimizer_test.cpp',
+  dependencies: [train_support_dep, gtest], override_options: test_options,
+)
+kernel_suite_dep = declare_dependency(link_whole: kernel_suite,
+                                      dependencies: [train_support_dep, gtest_main])
+
+# Some tests run more threads than a small machine has cores.
+passive = {'OMP_WAIT_POLICY': 'passive'}
+
+nn_tests = executable('nn_tests', 'back_end_cpu.cpp', 'host_network_test.cpp',
+                      dependencies: [kernel_suite_dep, roundel_train_dep],
+                      override_options: test_options)
+test('nn units', nn_tests, env: passive, suite: 'train', timeout: 240)
+
+# The back end's own loops are compiled once for each vector unit.
+if host_machine.cpu_family() == 'x86_64'
+  foreach unit : ['AVX2', 'SSE41']
+    test('nn kernels on ' + unit, nn_tests,
+         args: '--gtest_filter=EveryLayer.Matches*:Network.*:Optimizer.*',
+         env: passive + {'ONEDNN_MAX_CPU_ISA': unit}, suite: 'train', timeout: 240)
+  endforeach
+endif
+
+if not has_gpu_trainer
+  subdir_done()
+endif
+
+# For a real GPU, so meson test does not run it.
+gpu_kernel_tests = executable(
+  'gpu_kernel_tests', 'back_end_cuda.cpp', 'gpu_precision_test.cpp',
+  dependencies: [kernel_suite_dep, roundel_train_dep],
+  override_options: test_options, kwargs: with_gpu_trainer,
+)
+
+test('train with the real cudnn',
+     executable('cudnn_descriptors_test', 'cudnn_descriptors_test.cpp',
+                '../../cuda/nn/cudnn_descriptors.cpp', '../../cuda/nn/memory.cpp',
+                dependencies: [train_support_dep, roundel_train_dep, cuda_headers, cudart, cudnn,
+                               gtest_main],
+                override_options: test_options, kwargs: with_gpu_trainer),
+     suite: 'gpu', timeout: 120)
+
+if not is_variable('gpu_double_dep')
+  subdir_done()
+endif
+
+# The back end's own objects on the double. Link it in place of the module.
+trainer_on_double = static_library(
+  'trainer-on-double',
+  'kernels_on_host.cpp',
+  '../support/gpu_double/cublas.cpp',
+  '../support/gpu_double/cudnn_convolution.cpp',
+  '../support/gpu_double/cudnn_objects.cpp',
+  objects: gpu_trainer_host_code.extract_all_objects(recursive: false),
+  # In this order, so that the double's launch.cuh is the one found.
+  include_directories: ['../support/gpu_double', '../../cuda', public_include, source_include],
+  dependencies: gpu_double_headers,
+)
+trainer_on_double_dep = declare_dependency(
+  link_whole: trainer_on_double,
+  dependencies: [train_parts_dep, roundel_on_double_dep, dl],
+)
+
+double_kernel_tests = executable(
+  'double_kernel_tests', objects: gpu_kernel_tests.extract_all_objects(recursive: false),
+  dependencies: [kernel_suite_dep, trainer_on_double_dep],
+)
+test('train kernels on the gpu double', double_kernel_tests, env: {'ROUNDEL_TEST_GPU_SEED': '2'},
+     suite: 'gpu', timeout: 240)

@@ -1,0 +1,1 @@
+# Programs that were written against the release, and runs that it saved.

@@ -1,0 +1,289 @@
+#include "roundel/common/run_record.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "data/formats/text_file.hpp"
+#include "roundel/common/wording.hpp"
+#include "roundel/train/input_error.hpp"
+#include "train/checkpoint/checkpoint_folder.hpp"
+
+namespace roundel::tool {
+namespace {
+
+using data::InputError;
+using Json = nlohmann::json;
+namespace fs = std::filesystem;
+
+/// A JSON object, and where to say that it is when a field is wrong.
+class Fields {
+ public:
+  Fields(const Json& json, std::string place) : json_(json), place_(std::move(place)) {
+    if (!json.is_object()) refuse(fmt::format("expected an object, not {}", json.type_name()));
+  }
+
+  [[noreturn]] void refuse(const std::string& cause) const { throw InputError(place_, cause); }
+
+  const Json* find(const char* name) const {
+    const auto found = json_.find(name);
+    return found == json_.end() || found->is_null() ? nullptr : &*found;
+  }
+
+  double number(const char* name) const {
+    const Json* value = find(name);
+    if (value == nullptr) return absent;
+    if (!value->is_number()) refuse_type(name, "a number");
+    // No float is larger, and sums of such values stay finite.
+    if (std::abs(value->get<double>()) > 1e39) refuse(fmt::format("\"{}\" is too large", name));
+    return value->get<double>();
+  }
+
+  double amount(const char* name) const {
+    if (!(number(name) >= 0)) refuse(fmt::format("\"{}\" is missing or negative", name));
+    return number(name);
+  }
+
+  int count(const char* name, int least) const {
+    const double value = amount(name);
+    if (value < least || value > 1e9 || value != std::floor(value)) {
+      refuse(fmt::format("\"{}\" cannot be {}", name, value));
+    }
+    return static_cast<int>(value);
+  }
+
+  std::string text(const char* name) const {
+    const Json* value = find(name);
+    if (value != nullptr && !value->is_string()) refuse_type(name, "a string");
+    return value == nullptr ? "" : value->get<std::string>();
+  }
+
+  std::optional<Fields> object(const char* name) const {
+    if (const Json* value = find(name)) return Fields(*value, place_ + ", " + name);
+    return std::nullopt;
+  }
+
+  std::vector<Fields> list(const char* name) const {
+    std::vector<Fields> items;
+    const Json* value = find(name);
+    if (value == nullptr) return items;
+    if (!value->is_array()) refuse_type(name, "an array");
+    for (const Json& item : *value) {
+      items.emplace_back(item, fmt::format("{}, {}[{}]", place_, name, items.size()));
+    }
+    return items;
+  }
+
+ private:
+  [[noreturn]] void refuse_type(const char* name, const char* expected) const {
+    refuse(fmt::format("\"{}\" must be {}, not {}", name, expected, find(name)->type_name()));
+  }
+
+  const Json& json_;
+  std::string place_;
+};
+
+Measurement read_measurement(const Fields& fields, const char* step) {
+  return {fields.amount(step),       fields.number("seconds"),     fields.number("samples_per_s"),
+          fields.number("lr"),       fields.number("train_loss"),  fields.number("train_accuracy"),
+          fields.number("val_loss"), fields.number("val_accuracy")};
+}
+
+Split read_split(const Fields& fields) {
+  Split split{};
+  std::ranges::transform(phase_names, split.begin(),
+                         [&](const char* name) { return fields.amount(name); });
+  return split;
+}
+
+Json parse_json(std::string_view text, const std::string& place) {
+  try {
+    return Json::parse(text);
+  } catch (const Json::exception& error) {
+    const std::string_view cause = error.what();  // It starts with a code in brackets.
+    throw InputError(place, fmt::format("is not JSON: {}", cause.substr(cause.find(' ') + 1, 200)));
+  }
+}
+
+void read_summary(const std::string& path, RunRecord& run) {
+  const Json json = parse_json(data::read_text(path, 1 << 28), path);
+  const Fields fields(json, path);
+  RunSummary& summary = run.summary.emplace();
+  summary.last = read_measurement(fields, "steps");
+  summary.ranks = fields.count("ranks", 1);
+  summary.nodes = fields.count("nodes", 1);
+  summary.global_batch = fields.count("global_batch", 1);
+  summary.resumed_from = fields.number("resumed_from");
+  summary.peak_rss_mib = fields.number("peak_rss_mib");
+  summary.exchanged_bytes = fields.number("exchanged_bytes_per_step");
+  if (const auto split = fields.object("step_ms"); split && total_of(read_split(*split)) > 0) {
+    summary.median_split = read_split(*split);
+  }
+  for (const Fields& rank : fields.list("step_ms_by_rank")) {
+    summary.by_rank.push_back({rank.count("rank", 0), rank.text("host"), read_split(rank)});
+  }
+  if (std::ranges::all_of(summary.by_rank, [](auto& rank) { return total_of(rank.split) == 0; })) {
+    summary.by_rank.clear();
+  }
+  for (const Fields& bucket : fields.list("buckets")) {
+    summary.buckets.push_back({bucket.amount("bytes"), bucket.amount("ready_ms")});
+  }
+  summary.learning_warning = fields.text("learning_warning");
+  if (const auto verdict = fields.object("verdict")) {
+    summary.limit = verdict->text("limit");
+    summary.verdict = verdict->text("text");
+  }
+  for (const char* name : {"version", "model", "ranks", "nodes", "threads", "device", "gpu_path",
+                           "dtype", "tf32", "nondeterministic", "seed", "global_batch"}) {
+    const Json* value = fields.find(name);
+    if (value == nullptr) continue;
+    run.settings[name] =
+        value->is_structured() || value->is_string() ? fields.text(name) : value->dump();
+  }
+}
+
+void read_metrics(const std::string& path, RunRecord& run) {
+  const std::string whole = data::read_text(path, std::uint64_t{1} << 32);
+  bool went_back = false;
+  std::string unknown_kind;
+  std::string_view rest = whole;
+  for (std::size_t number = 1; !rest.empty(); ++number) {
+    const std::string_view line = data::take_line(rest);
+    if (data::trimmed(line).empty()) continue;
+    const bool is_unended = line.data() + line.size() == whole.data() + whole.size();
+    // A power cut may leave zeros in place of the line.
+    if (is_unended && (line[0] == '{' || line[0] == '\0') && !Json::accept(line)) {
+      run.notes.push_back(
+          fmt::format("Line {} of metrics.jsonl is torn and was left out.", number));
+      break;
+    }
+    const std::string place = fmt::format("{}, line {}", path, number);
+    const Json json = parse_json(line, place);
+    const Fields fields(json, place);
+    const std::string kind = fields.text("kind");
+    if (kind.empty()) fields.refuse("\"kind\" is missing");
+    if (kind != "steps" && kind != "epoch") {
+      unknown_kind = kind;  // A later release may write more kinds.
+      continue;
+    }
+    std::vector<Measurement>& series = kind == "steps" ? run.steps : run.epochs;
+    const Measurement measurement = read_measurement(fields, "step");
+    for (; !series.empty() && series.back().step >= measurement.step; went_back = true) {
+      series.pop_back();
+    }
+    series.push_back(measurement);
+  }
+  if (!unknown_kind.empty()) {
+    run.notes.push_back("Lines of metrics.jsonl of an unknown kind, such as " +
+                        data::quoted_excerpt(unknown_kind) + ", were left out.");
+  }
+  if (went_back) run.notes.emplace_back("metrics.jsonl repeats some steps; the later lines count.");
+}
+
+/// Only checkpoints hold all the flags. Their headers are enough.
+void read_flags(const fs::path& folder, RunRecord& run) {
+  std::error_code ignored;
+  std::string newest;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    if (train::step_in_name(name) > train::step_in_name(newest)) newest = name;
+  }
+  if (newest.empty()) {
+    run.notes.emplace_back("There is no checkpoint, so the run's flags are unknown.");
+    return;
+  }
+  try {
+    const train::CheckpointFile checkpoint(folder / newest);
+    for (const auto& [flag, value] : checkpoint.state().flags) {
+      run.settings[flag] = value.empty() ? "given" : value;
+    }
+    run.has_flags = true;
+  } catch (const InputError& error) {
+    run.notes.push_back(fmt::format("The run's flags are unknown: {}.", error.what()));
+  }
+  // The summary has these too, and an unfinished run must name them alike.
+  for (const auto& [flag, name] : {std::pair{"--model", "model"},
+                                   {"--dtype", "dtype"},
+                                   {"--seed", "seed"},
+                                   {"--global-batch", "global_batch"}}) {
+    if (auto entry = run.settings.extract(flag)) run.settings.emplace(name, entry.mapped());
+  }
+}
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::symlink_status(path, ignored).type() != fs::file_type::not_found;
+}
+
+}  // namespace
+
+double total_of(const Split& split) { return std::accumulate(split.begin(), split.end(), 0.0); }
+
+std::optional<Split> RunSummary::mean_split() const {
+  if (by_rank.empty()) return median_split;
+  Split mean{};
+  for (const RankSplit& rank : by_rank) {
+    for (std::size_t phase = 0; phase < mean.size(); ++phase) {
+      mean[phase] += rank.split[phase] / static_cast<double>(by_rank.size());
+    }
+  }
+  return mean;
+}
+
+const RunSummary& RunRecord::finished() const {
+  if (!summary) throw InputError(folder, "has no summary.json: the run has not finished");
+  return *summary;
+}
+
+std::string RunRecord::setting(const std::string& name) const {
+  const auto found = settings.find(name);
+  return found == settings.end() ? "" : found->second;
+}
+
+Measurement RunRecord::latest() const {
+  if (summary) return summary->last;
+  const Measurement epoch = epochs.empty() ? Measurement{} : epochs.back();
+  if (steps.empty() || steps.back().step <= epoch.step) return epoch;
+  Measurement last = steps.back();
+  last.val_loss = epoch.val_loss;
+  last.val_accuracy = epoch.val_accuracy;
+  return last;
+}
+
+RunRecord read_run(const std::string& folder) {
+  std::error_code error;
+  if (!fs::is_directory(folder, error)) {
+    throw InputError(folder, error ? error.message() : "is a file; name the run's folder instead");
+  }
+  const fs::path summary = fs::path(folder) / "summary.json";
+  const fs::path metrics = fs::path(folder) / "metrics.jsonl";
+  if (!is_present(summary) && !is_present(metrics)) {
+    throw InputError(folder, "holds neither summary.json nor metrics.jsonl. Name train's --out");
+  }
+  RunRecord run;
+  run.folder = folder;
+  if (is_present(summary)) read_summary(summary, run);
+  if (!run.summary) {
+    run.notes.emplace_back("The run has not finished, so it has no verdict or split yet.");
+  } else if (run.summary->verdict.empty()) {
+    run.notes.emplace_back("The release that made this run wrote no verdict or split by rank.");
+  }
+  if (run.summary && run.summary->resumed_from > 0) {
+    run.notes.push_back(
+        fmt::format("Resumed at step {}. The verdict and the split describe the last job.",
+                    figure(run.summary->resumed_from)));
+  }
+  if (is_present(metrics)) {
+    read_metrics(metrics, run);
+  } else {
+    run.notes.emplace_back("There is no metrics.jsonl, so there are no curves.");
+  }
+  read_flags(fs::path(folder) / "checkpoints", run);
+  return run;
+}
+
+}  // namespace roundel::tool

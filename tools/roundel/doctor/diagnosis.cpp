@@ -1,0 +1,249 @@
+#include "roundel/doctor/diagnosis.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <functional>
+#include <set>
+
+namespace roundel::tool {
+namespace {
+
+using Reports = std::vector<RankReport>;
+using Findings = std::vector<Finding>;
+
+/// ResNet-50's gradients, the staging buffers and MPI's own segment.
+constexpr std::uint64_t shared_mebibytes_per_rank = 110;
+
+template <class Item>
+std::string first_few(const std::vector<Item>& items) {
+  constexpr std::size_t most = 6;
+  const std::size_t shown = std::min(items.size(), most);
+  const std::string text = fmt::format("{}", fmt::join(items.data(), items.data() + shown, ", "));
+  return shown < items.size() ? fmt::format("{} and {} more", text, items.size() - shown) : text;
+}
+
+std::string name_ranks(const std::vector<int>& ranks, const Reports& reports) {
+  std::set<std::string> hosts;
+  for (const int rank : ranks) hosts.insert(reports[rank].surroundings.host);
+  return fmt::format("{} {} ({})", ranks.size() == 1 ? "rank" : "ranks", as_ranges(ranks),
+                     first_few(std::vector(hosts.begin(), hosts.end())));
+}
+
+/// "4 on ranks 0-1 (a), 5 on rank 2 (b)"; empty if all ranks have one value.
+std::string find_differences(const Reports& reports,
+                             const std::function<std::string(const Surroundings&)>& value_of) {
+  std::vector<std::string> values;
+  for (const RankReport& report : reports) values.push_back(value_of(report.surroundings));
+  std::vector<std::string> parts;
+  for (const auto& [value, ranks] : group_ranks_by(values)) {
+    parts.push_back((value.empty() ? "none" : value) + " on " + name_ranks(ranks, reports));
+  }
+  return parts.size() > 1 ? first_few(parts) : "";
+}
+
+bool check_version(const Reports& reports, const char* library, std::string Surroundings::*version,
+                   Findings& findings) {
+  const std::string differences = find_differences(reports, version);
+  if (differences.empty()) return true;
+  findings.push_back({true, fmt::format("{}'s version is {}", library, differences),
+                      "Install one version on every host, and check that PATH and LD_LIBRARY_PATH "
+                      "reach them all (mpirun -x PATH -x LD_LIBRARY_PATH)"});
+  return false;
+}
+
+/// Returns whether Roundel's own are sound.
+bool check_settings(const Reports& reports, Findings& findings) {
+  std::set<std::string> names;
+  std::map<std::string, std::vector<int>> ranks_with_fault;
+  for (std::size_t rank = 0; rank < reports.size(); ++rank) {
+    const Surroundings& around = reports[rank].surroundings;
+    for (const auto& setting : around.settings) names.insert(setting.first);
+    for (const std::string& fault : around.setting_faults) {
+      ranks_with_fault[fault].push_back(static_cast<int>(rank));
+    }
+  }
+  for (const auto& [fault, ranks] : ranks_with_fault) {
+    findings.push_back({true, fmt::format("on {}, {}", name_ranks(ranks, reports), fault),
+                        "Correct or unset the variable"});
+  }
+  bool sound = ranks_with_fault.empty();
+  for (const std::string& name : names) {
+    const std::string differences = find_differences(reports, [&](const Surroundings& around) {
+      return around.settings.contains(name) ? around.settings.at(name) : "unset";
+    });
+    if (differences.empty()) continue;
+    // A variable that names devices, such as network cards, may rightly differ between hosts.
+    const bool names_devices =
+        name.ends_with("_IFNAME") || name.ends_with("_HCA") || name.ends_with("_DEVICES");
+    findings.push_back({!names_devices, fmt::format("{} is {}", name, differences),
+                        fmt::format("Pass one value to every host: mpirun -x {}", name)});
+    sound &= !name.starts_with("ROUNDEL_");
+  }
+  return sound;
+}
+
+void check_shared_memory(const Reports& reports, Findings& findings) {
+  std::vector<std::string> short_hosts;
+  std::uint64_t most_needed = 0;
+  for (const RankGroup& host : hosts_of(reports)) {
+    const std::optional<std::uint64_t> free = reports[host.ranks[0]].shared_memory_free;
+    const std::uint64_t needed = shared_mebibytes_per_rank * host.ranks.size();
+    if (host.ranks.size() == 1 || !free || *free >> 20 >= needed) continue;
+    short_hosts.push_back(fmt::format("{} MiB on {}", *free >> 20, host.name));
+    most_needed = std::max(most_needed, needed);
+  }
+  if (short_hosts.empty()) return;
+  findings.push_back(
+      {true,
+       fmt::format("/dev/shm has only {} free. Gradients that do not fit are copied at each step, "
+                   "and ResNet-50's need {} MiB",
+                   first_few(short_hosts), most_needed),
+       fmt::format("Enlarge it: docker run --shm-size={0}m, or mount -o remount,size={0}m /dev/shm",
+                   2 * most_needed)});
+}
+
+/// Returns whether the library would use the GPUs.
+bool check_gpus(const Reports& reports, Findings& findings) {
+  std::vector<int> without;
+  std::map<std::string, std::vector<int>> users;
+  std::vector<std::string> hosts_with_spare;
+  std::vector<std::string> hosts_with_hidden;
+  for (const RankGroup& host : hosts_of(reports)) {
+    for (std::size_t local_rank = 0; local_rank < host.ranks.size(); ++local_rank) {
+      const auto& gpus = reports[host.ranks[local_rank]].surroundings.gpus;
+      (gpus.empty() ? without : users[gpus[local_rank % gpus.size()].uuid])
+          .push_back(host.ranks[local_rank]);
+    }
+    const std::size_t visible = reports[host.ranks[0]].surroundings.gpus.size();
+    if (visible > host.ranks.size()) hosts_with_spare.push_back(host.name);
+    if (visible == 1 && host.ranks.size() > 1) hosts_with_hidden.push_back(host.name);
+  }
+  if (users.empty()) return false;
+  std::vector<int> sharing;
+  for (const auto& [gpu, ranks] : users) {
+    if (ranks.size() > 1) sharing.insert(sharing.end(), ranks.begin(), ranks.end());
+  }
+  std::ranges::sort(without);
+  std::ranges::sort(sharing);
+
+  if (!without.empty()) {
+    findings.push_back(
+        {true,
+         fmt::format("there is no GPU for {}, so the whole job would use CPUs: {}",
+                     name_ranks(without, reports), reports[without[0]].surroundings.why_no_gpu),
+         "Ask for GPUs on every node (--gpus-per-node), and check nvidia-smi and "
+         "CUDA_VISIBLE_DEVICES there"});
+  }
+  const auto& settings = reports[0].surroundings.settings;
+  const auto share = settings.find("ROUNDEL_SHARE_GPUS");
+  const bool may_share = share != settings.end() && share->second == "true";
+  if (!sharing.empty()) {
+    findings.push_back({!may_share, name_ranks(sharing, reports) + " share GPUs",
+                        may_share ? "Start one rank for each GPU, so that NCCL can be used"
+                                  : "Start one rank for each GPU, or set ROUNDEL_SHARE_GPUS=true"});
+  } else if (!hosts_with_hidden.empty()) {
+    findings.push_back({false,
+                        fmt::format("each rank on {} sees only its own GPU, so NCCL may be unable "
+                                    "to use the links between them",
+                                    first_few(hosts_with_hidden)),
+                        "Under Slurm use --gpus-per-node, or add --gpu-bind=none"});
+  }
+  if (!hosts_with_spare.empty()) {
+    findings.push_back(
+        {false, "GPUs lie idle on " + first_few(hosts_with_spare), "Start one rank for each GPU"});
+  }
+  return without.empty() && (sharing.empty() || may_share);
+}
+
+void check_cores(const Reports& reports, const Trial& trial, Findings& findings) {
+  if (!trial.binding_hint.empty()) {
+    const std::size_t stop = trial.binding_hint.rfind(". ");
+    findings.push_back(
+        {true, trial.binding_hint.substr(0, stop), trial.binding_hint.substr(stop + 2)});
+    return;
+  }
+  std::vector<int> crowded;
+  for (std::size_t rank = 0; rank < trial.ranks.size(); ++rank) {
+    if (trial.ranks[rank].core_share < 1 - 1e-6) crowded.push_back(static_cast<int>(rank));
+  }
+  if (crowded.empty()) return;
+  findings.push_back({true, "there is less than a core each for " + name_ranks(crowded, reports),
+                      "Start fewer ranks there, or ask for more cores (--cpus-per-task)"});
+}
+
+void check_transports(const Reports& reports, const TrialPlan& plan, const Trial& trial,
+                      Findings& findings) {
+  std::vector<std::string> without_shared_memory;
+  for (const RankGroup& host : hosts_of(reports)) {
+    if (host.ranks.size() > 1 && !trial.ranks[host.ranks[0]].uses_shared_memory) {
+      without_shared_memory.push_back(host.name);
+    }
+  }
+  if (!without_shared_memory.empty()) {
+    findings.push_back({true,
+                        fmt::format("the ranks on {} exchange through MPI, not shared memory",
+                                    first_few(without_shared_memory)),
+                        "Unset ROUNDEL_SHARED_MEMORY, and give them one /dev/shm with room in it"});
+  }
+  if (!plan.with_gpus || trial.gpu_path == "nccl") return;
+  const char* fix =
+      "Run again with NCCL_DEBUG=INFO. Between nodes, NCCL_SOCKET_IFNAME often has "
+      "to name the right interface";
+  if (trial.gpu_path.empty()) {
+    findings.push_back({true, "the GPUs cannot be used: " + trial.gpu_problem, fix});
+  } else {
+    findings.push_back({false, "the GPU path is " + trial.gpu_path + ", which is slower than nccl",
+                        std::string("Unless that is intended: ") + fix});
+  }
+}
+
+void check_links(const std::vector<Link>& links, Findings& findings) {
+  if (links.size() < 3) return;
+  const double best = std::ranges::max(links, {}, &Link::bytes_per_second).bytes_per_second;
+  std::vector<std::string> slow;
+  for (const Link& link : links) {
+    if (link.bytes_per_second < best / 4) slow.push_back(link.from + " - " + link.to);
+  }
+  if (slow.empty()) return;
+  findings.push_back({false, "under a quarter of the best link's speed: " + first_few(slow),
+                      "If that repeats, check the cable, the speed (ethtool, ibstat) and the load "
+                      "of the host that those links share"});
+}
+
+}  // namespace
+
+Finding diagnose_failed_start(const std::string& message) {
+  // The message about the first contact between hosts ends with its own advice.
+  const std::size_t stop = message.rfind(". ");
+  if (stop != std::string::npos) return {true, message.substr(0, stop), message.substr(stop + 2)};
+  return {true, message, "Try the launcher with hostname, and look for the host that is missing"};
+}
+
+Diagnosis diagnose(const std::vector<RankReport>& ranks) {
+  Diagnosis diagnosis;
+  auto& [findings, plan] = diagnosis;
+  plan.is_possible = check_version(ranks, "Roundel", &Surroundings::version, findings);
+  check_version(ranks, "MPI", &Surroundings::mpi_version, findings);
+  check_version(ranks, "NCCL", &Surroundings::nccl_version, findings);
+  plan.with_default_settings = !check_settings(ranks, findings);
+  check_shared_memory(ranks, findings);
+  plan.with_gpus = check_gpus(ranks, findings);
+  return diagnosis;
+}
+
+std::vector<Finding> diagnose_trial(const std::vector<RankReport>& ranks, const TrialPlan& plan,
+                                    const Trial& trial) {
+  Findings findings;
+  check_cores(ranks, trial, findings);
+  check_transports(ranks, plan, trial, findings);
+  check_links(trial.links, findings);
+  if (plan.with_default_settings) {
+    findings.push_back({false, "the measurements were made with the default settings",
+                        "Correct the settings above, and run this again"});
+  }
+  return findings;
+}
+
+}  // namespace roundel::tool

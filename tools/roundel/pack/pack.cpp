@@ -1,0 +1,200 @@
+#include "roundel/pack/pack.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <list>
+#include <ostream>
+
+#include "data/formats/paths.hpp"
+#include "data/formats/printable.hpp"
+#include "data/vision/formats.hpp"
+#include "data/vision/image_codecs.hpp"
+#include "data/vision/record_writer.hpp"
+#include "data/vision/resize.hpp"
+
+namespace roundel::tool {
+namespace {
+
+/// Samples of bytes as PNG images, which lose nothing.
+class ArrayImages final : public data::ImageSet {
+ public:
+  explicit ArrayImages(std::unique_ptr<data::Dataset> arrays) : arrays_(std::move(arrays)) {
+    const nn::Extent extent = arrays_->extent();
+    if (arrays_->type() != nn::SampleType::pixel) {
+      throw data::InputError(arrays_->source(),
+                             "holds floating-point values, which images cannot; train reads it as "
+                             "it is");
+    }
+    if (extent.channels != 1 && extent.channels != 3) {
+      throw data::InputError(arrays_->source(), "has samples of " + describe(extent) +
+                                                    ", but an image has 1 or 3 channels");
+    }
+    catalogue = {arrays_->source(), arrays_->labels(), arrays_->class_names(), {}};
+  }
+
+  std::string position(std::int64_t index) const override {
+    return fmt::format("{}, sample {}", catalogue.source, index);
+  }
+
+  data::Bytes fetch(std::int64_t index) const override {
+    const nn::Extent extent = arrays_->extent();
+    data::Bytes planes(extent.count());
+    arrays_->read(index, reinterpret_cast<std::byte*>(planes.data()));
+    return data::encode_png(planes, {extent.height, extent.width});
+  }
+
+ private:
+  std::unique_ptr<data::Dataset> arrays_;
+};
+
+std::unique_ptr<data::ImageSet> open_for_packing(const PackArguments& arguments,
+                                                 data::Split split) {
+  const data::Location location = data::locate(arguments.source, split);
+  if (location.holds_images()) return data::open_images(location, {arguments.encoding});
+  return std::make_unique<ArrayImages>(data::open_arrays(location));
+}
+
+data::ImageSize shrunk(data::ImageSize size, std::optional<int> shorter_side) {
+  const std::int64_t shorter = std::min(size.height, size.width);
+  const std::int64_t wanted = std::min<std::int64_t>(shorter_side.value_or(shorter), shorter);
+  return {static_cast<int>(size.height * wanted / shorter),
+          static_cast<int>(size.width * wanted / shorter)};
+}
+
+/// The stored bytes themselves wherever they will do, once they are known to decode.
+data::Bytes pack_image(const data::ImageSet& images, std::int64_t index,
+                       const PackArguments& arguments) {
+  data::Bytes stored = images.fetch(index);
+  const auto reader = images.open(stored);
+  const data::Region whole = data::Region::whole(reader->size());
+  const data::ImageSize size = shrunk(reader->size(), arguments.resize);
+  if (size == reader->size() && reader->format() != data::ImageFormat::other) {
+    reader->decode(whole, {1, 1}, data::Detail::enough);
+    return stored;
+  }
+  data::Bytes planes(3 * size.area());
+  data::resize(reader->decode(whole, size, data::Detail::full), size, planes.data());
+  return reader->format() == data::ImageFormat::jpeg
+             ? data::encode_jpeg(planes, size, arguments.quality)
+             : data::encode_png(planes, size);
+}
+
+/// One split, from opening it to its finished files.
+class SplitPacker {
+ public:
+  SplitPacker(const PackArguments& arguments, data::Split split, std::string path)
+      : arguments_(arguments), images_(open_for_packing(arguments, split)), path_(std::move(path)) {
+    for (const std::string& file : data::RecordWriter::files_of(path_)) {
+      if (!arguments.force && data::path_exists(file)) {
+        throw data::InputError(file, "is already there; pass --force to replace it");
+      }
+    }
+  }
+
+  data::Catalogue& catalogue() { return images_->catalogue; }
+
+  void write(std::ostream& warnings) {
+    for (const std::string& note : catalogue().notes)
+      warnings << "warning: " << data::printable(note) << '\n';
+    try {
+      writer_.emplace(path_);
+    } catch (const std::system_error& error) {
+      throw data::InputError(path_, "cannot write: " + error.code().message());
+    }
+    constexpr std::int64_t block = 256;
+    for (std::int64_t first = 0; first < images_->size(); first += block) {
+      std::vector<Packed> packed(std::min(block, images_->size() - first));
+#pragma omp parallel for schedule(dynamic)
+      for (std::size_t place = 0; place < packed.size(); ++place) {
+        try {
+          packed[place].image =
+              pack_image(*images_, first + static_cast<std::int64_t>(place), arguments_);
+        } catch (...) {
+          packed[place].error = std::current_exception();
+        }
+      }
+      std::int64_t index = first;
+      for (const Packed& one : packed) add(index++, one, warnings);
+    }
+  }
+
+  void finish(std::ostream& results) {
+    writer_->finish(catalogue().class_names);
+    const auto& labels = catalogue().labels;
+    const std::size_t classes = std::max<std::size_t>(
+        catalogue().class_names.size(), *std::max_element(labels.begin(), labels.end()) + 1);
+    results << fmt::format("{}: {} images in {} classes, {:.1f} MiB{}\n", data::printable(path_),
+                           writer_->count(), classes,
+                           static_cast<double>(writer_->bytes()) / (1 << 20),
+                           skipped_ > 0 ? fmt::format("; {} skipped", skipped_) : "");
+  }
+
+ private:
+  struct Packed {
+    data::Bytes image;
+    std::exception_ptr error;
+  };
+
+  void add(std::int64_t index, const Packed& packed, std::ostream& warnings) {
+    try {
+      if (packed.error) std::rethrow_exception(packed.error);
+      writer_->add(catalogue().labels[index], packed.image);
+    } catch (const data::BadImage& fault) {
+      warnings << "warning: skipped "
+               << data::printable(images_->position(index) + ": " + fault.what()) << '\n';
+      if (100 * ++skipped_ <= images_->size()) return;
+      throw data::InputError(catalogue().source,
+                             fmt::format("over 1% of its {} images are corrupt, so nothing was "
+                                         "written. Replace or remove them",
+                                         images_->size()));
+    }
+  }
+
+  const PackArguments& arguments_;
+  std::unique_ptr<data::ImageSet> images_;
+  std::string path_;
+  std::optional<data::RecordWriter> writer_;
+  std::int64_t skipped_ = 0;
+};
+
+void make_folder(const std::string& path) {
+  if (path.empty() || data::is_folder(path)) return;
+  make_folder(data::folder_of(path.substr(0, path.find_last_not_of('/') + 1)));
+  const int code = data::retry(path, [&] { return ::mkdir(path.c_str(), 0777) == 0 ? 0 : errno; });
+  if (code != 0) {
+    throw data::InputError(path,
+                           "cannot be made a folder: " + std::generic_category().message(code));
+  }
+}
+
+}  // namespace
+
+void run_pack(const PackArguments& arguments, std::ostream& results, std::ostream& warnings) {
+  data::check_encoding(arguments.encoding);
+  const std::string& target = arguments.target;
+  const bool one_file = data::has_ending(target, ".rec");
+  std::list<SplitPacker> splits;
+  SplitPacker& training = splits.emplace_back(
+      arguments, data::Split::training, one_file ? target : data::join_path(target, "train.rec"));
+  const std::string validation_path = data::join_path(target, "val.rec");
+  if (!data::has_validation_split(arguments.source)) {
+    if (!one_file && data::path_exists(validation_path)) {
+      training.catalogue().notes.push_back(validation_path + " is not from this source, and stays");
+    }
+  } else if (one_file) {
+    training.catalogue().notes.push_back(
+        arguments.source + " has validation data too; name a folder as the target to pack both");
+  } else {
+    splits.emplace_back(arguments, data::Split::validation, validation_path)
+        .catalogue()
+        .number_classes_like(training.catalogue().class_names, training.catalogue().source);
+  }
+  make_folder(one_file ? data::folder_of(target) : target);
+  for (SplitPacker& split : splits) split.write(warnings);
+  for (SplitPacker& split : splits) split.finish(results);
+}
+
+}  // namespace roundel::tool

@@ -1,0 +1,152 @@
+#include "roundel/scale/scale.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "roundel/common/text_table.hpp"
+#include "roundel/scale/link_units.hpp"
+#include "roundel/scale/scale_prediction.hpp"
+#include "roundel/scale/scale_runs.hpp"
+#include "roundel/train/input_error.hpp"
+
+namespace roundel::tool {
+namespace {
+
+using OrderedJson = nlohmann::ordered_json;
+
+std::vector<RunRecord> read_earlier_runs(const std::vector<std::string>& folders) {
+  std::vector<RunRecord> runs;
+  for (const std::string& folder : folders) {
+    const RunRecord& run = runs.emplace_back(read_run(folder));
+    if (!(run.finished().last.samples_per_s > 0)) {
+      throw data::InputError(folder + "/summary.json", "has no throughput: the run made no steps");
+    }
+    if (run.setting("model") != runs.front().setting("model")) {
+      throw data::InputError(folder, "trained another model than " + folders.front());
+    }
+  }
+  std::ranges::stable_sort(runs, {}, [](const RunRecord& run) { return run.finished().ranks; });
+  return runs;
+}
+
+/// Speed-up and efficiency are relative to `first`.
+OrderedJson scaling_row(const RunSummary& first, int nodes, int ranks, double batch, double rate) {
+  const double speed_up = rate / first.last.samples_per_s;
+  return {{"nodes", nodes},
+          {"ranks", ranks},
+          {"global_batch", std::llround(batch)},
+          {"samples_per_s", rate},
+          {"speed_up", speed_up},
+          {"efficiency", speed_up * first.ranks / ranks}};
+}
+
+OrderedJson measured_rows(const std::vector<RunRecord>& runs) {
+  OrderedJson rows = OrderedJson::array();
+  for (const RunRecord& run : runs) {
+    const RunSummary& summary = run.finished();
+    OrderedJson row = scaling_row(runs.front().finished(), summary.nodes, summary.ranks,
+                                  summary.global_batch, summary.last.samples_per_s);
+    row["verdict"] = {{"limit", summary.limit.empty() ? "unknown" : summary.limit},
+                      {"text", summary.verdict}};
+    rows.push_back(row);
+  }
+  return rows;
+}
+
+OrderedJson predicted_rows(const RunSummary& first, const Forecast& forecast) {
+  OrderedJson rows = OrderedJson::array();
+  for (const Prediction& prediction : forecast.predictions) {
+    OrderedJson row = scaling_row(first, prediction.nodes, prediction.ranks,
+                                  prediction.global_batch, prediction.samples_per_s);
+    row["step_ms"] = prediction.step.total_ms;
+    row["link_ms"] = prediction.step.exposed_ms;
+    rows.push_back(row);
+  }
+  return rows;
+}
+
+std::string scaling_table(const OrderedJson& study) {
+  TextRows rows{
+      {"", "nodes", "ranks", "global batch", "samples/s", "speed-up", "efficiency", "limit"}};
+  for (const char* kind : {"measured", "predicted"}) {
+    for (const OrderedJson& row : study[kind]) {
+      const auto number = [&](const char* name) { return row[name].get<double>(); };
+      rows.push_back({kind, figure(number("nodes")), figure(number("ranks")),
+                      figure(number("global_batch")), figure(number("samples_per_s")),
+                      fmt::format("{:.2f}x", number("speed_up")),
+                      fmt::format("{:.0f}%", 100 * number("efficiency")),
+                      row.contains("verdict")
+                          ? row["verdict"]["limit"].get<std::string>()
+                          : fmt::format("the link adds {} ms a step", figure(number("link_ms")))});
+    }
+  }
+  return text_table(rows, "<>>>>>><");
+}
+
+void print_study(const OrderedJson& study, const std::vector<RunRecord>& runs, std::ostream& out) {
+  out << printable(runs.front().setting("model")) << ", relative to "
+      << counted(runs.front().finished().ranks, "rank") << ":\n"
+      << scaling_table(study) << "\n";
+  for (const RunRecord& run : runs) {
+    const RunSummary& summary = run.finished();
+    out << counted(summary.ranks, "rank") << ": "
+        << (summary.verdict.empty() ? "The run gave no verdict." : printable(summary.verdict))
+        << "\n";
+  }
+}
+
+void print_assumptions(const Forecast& forecast, std::ostream& out) {
+  const Cluster& cluster = forecast.cluster;
+  out << fmt::format(
+      "\nPredictions are not measurements. They replay the buckets of the run on {}, with its\n"
+      "batch on each rank, over {:g} Gbit/s a node with a latency of {:g} us, {} a spare core.\n",
+      counted(forecast.base_ranks, "rank"), cluster.link_bytes_per_s * 8e-9,
+      1e3 * cluster.latency_ms, cluster.has_spare_core ? "with" : "without");
+  for (const std::string& caveat : forecast.caveats) out << caveat << "\n";
+}
+
+}  // namespace
+
+int run_scale(const ScaleArguments& arguments, std::ostream& out) {
+  // A slip in these must show before the runs, not after.
+  Cluster cluster;
+  if (!arguments.link.empty()) cluster.link_bytes_per_s = parse_rate("--link", arguments.link);
+  cluster.latency_ms = parse_latency("--latency", arguments.latency);
+  cluster.core_bytes_per_s = parse_rate("--core-rate", arguments.core_rate);
+  cluster.ranks_per_node = arguments.ranks_per_node;
+  cluster.has_spare_core = arguments.spare_core;
+  if (!arguments.from.empty() && !arguments.train_flags.empty()) {
+    throw data::InputError("--from", "trains nothing, so it takes no flags after --");
+  }
+
+  const ScaleRuns outcome = arguments.from.empty() ? train_at_each_count(arguments)
+                                                   : ScaleRuns{read_earlier_runs(arguments.from)};
+  const std::vector<RunRecord>& runs = outcome.finished;
+  if (runs.empty()) return outcome.status;
+  OrderedJson study = {{"model", runs.front().setting("model")},
+                       {"complete", outcome.status == 0},
+                       {"measured", measured_rows(runs)},
+                       {"predicted", OrderedJson::array()}};
+  std::optional<Forecast> predicted;
+  if (!arguments.link.empty() && outcome.status == 0) {
+    predicted = forecast(runs, cluster, arguments.nodes);
+    study["predicted"] = predicted_rows(runs.front().finished(), *predicted);
+    study["assumptions"] = {{"replayed_ranks", predicted->base_ranks},
+                            {"link_bytes_per_s", cluster.link_bytes_per_s},
+                            {"latency_ms", cluster.latency_ms},
+                            {"core_bytes_per_s", cluster.core_bytes_per_s},
+                            {"spare_core", predicted->cluster.has_spare_core},
+                            {"caveats", predicted->caveats}};
+  }
+  if (arguments.json) {
+    out << study.dump(-1, ' ', true, OrderedJson::error_handler_t::replace) << "\n";
+  } else {
+    print_study(study, runs, out);
+    if (predicted) print_assumptions(*predicted, out);
+  }
+  return outcome.status;
+}
+
+}  // namespace roundel::tool
