@@ -22,6 +22,7 @@ subdir('tasks')
 subdir('parallel')
 train_parts += static_library(
   'roundel-train',
-  'batch_source.cpp', 'preparation.cpp', 'program.cpp', 'replica.cpp', 'training_loop.cpp',
+  'batch_reader.cpp', 'preparation.cpp', 'program.cpp', 'replica.cpp', 'replica_state.cpp',
+  'sample_order.cpp', 'training_loop.cpp', 'training_step.cpp',
   kwargs: train_part,
 )

@@ -18,7 +18,7 @@
 #include "train/launch/file_deadline.hpp"
 #include "train/launch/memory_check.hpp"
 #include "train/launch/thread_count.hpp"
-#include "train/tasks/sample_checks.hpp"
+#include "train/tasks/task.hpp"
 
 namespace roundel::train {
 namespace {
@@ -26,7 +26,7 @@ namespace {
 /// Flags that are legal but may not do what their user expects.
 void print_notes(const Context& context, const Flags& flags, const PreparedRun& run) {
   std::set<std::string> printed;  // One data set may serve for both training and validation.
-  for (const std::string& note : run.inputs.notes) {
+  for (const std::string& note : run.task_data.notes) {
     if (printed.insert(note).second) warn(context, note);
   }
   for (const std::string& note : run.settings.notes) warn(context, note);
@@ -86,11 +86,7 @@ std::unique_ptr<nn::Kernels> make_kernels(Context& context, const Flags& flags,
 /// The model and the sizes of a model of dialogues come from the file unless a flag gives them.
 void adopt_stored_model(const ModelDescription& stored, Flags& flags) {
   if (!flags.model_given) flags.model = &offered_model(stored.name, "--init-from");
-  if (!flags.model->reads_dialogues()) return;
-  if (!flags.hidden_size) flags.hidden_size = stored.hidden_size;
-  if (!flags.max_tokens && stored.input) {
-    flags.max_tokens = std::clamp(stored.input->width, 2, most_tokens);
-  }
+  task_of(*flags.model).inherit_sizes(stored, flags);
 }
 
 /// Data that is missing from where the last job read it may be on a mount that is away. Returns
@@ -213,19 +209,19 @@ class Preparation {
         adopt_stored_model(stored, flags_);
       }
       const FileDeadline deadline = data_deadline("opened and indexed");
-      run_.inputs = open_data(stored);
-      run_.settings = resolve_settings(flags_, run_.inputs, context_.size(), global_batch);
-      run_.description = to_metadata(run_.inputs.description);
-      record_settings(run_.start, flags_, run_.settings, run_.inputs);
+      run_.task_data = open_data(stored);
+      run_.settings = resolve_settings(flags_, run_.task_data, context_.size(), global_batch);
+      run_.description = to_metadata(run_.task_data.description);
+      record_settings(run_.start, flags_, run_.settings, run_.task_data);
     });
   }
 
-  Inputs open_data(const ModelDescription& stored) const {
+  TaskData open_data(const ModelDescription& stored) const {
     try {
-      return open_inputs(flags_, stored, run_.start.corrupt_probes);
+      return open_task_data(flags_, stored, run_.start.corrupt_probes);
     } catch (const data::InputError&) {
       if (!resuming_ || !wait_for_saved_data(flags_, run_.start)) throw;
-      return open_inputs(flags_, stored, run_.start.corrupt_probes);
+      return open_task_data(flags_, stored, run_.start.corrupt_probes);
     }
   }
 
@@ -234,7 +230,7 @@ class Preparation {
     run_.threads = flags_.threads.value_or(default_threads(context_, limits.cores));
     on_all_ranks(&context_, [&] {
       check_memory(
-          estimate_memory(run_.settings, run_.inputs, context_.size(), context_.gpu() >= 0),
+          estimate_memory(run_.settings, run_.task_data, context_.size(), context_.gpu() >= 0),
           limits.memory, run_.settings, flags_, /*saves=*/context_.rank() == 0);
     });
   }
@@ -242,9 +238,11 @@ class Preparation {
   void check_data() {
     on_all_ranks(&context_, [&] {
       const FileDeadline deadline = data_deadline("checked");
-      for (const auto* dataset : {run_.inputs.training.get(), run_.inputs.validation.get()}) {
-        if (dataset == nullptr || run_.inputs.has_no_data) continue;
-        check_samples(*dataset, run_.settings, context_.rank(), context_.size());
+      for (const auto* dataset : {run_.task_data.training.get(), run_.task_data.validation.get()}) {
+        if (dataset == nullptr || run_.task_data.has_no_data) continue;
+        const auto share = data::Range{0, dataset->size()}.part(context_.rank(), context_.size());
+        run_.task_data.task->check_samples(*dataset, share, run_.settings.graph,
+                                           run_.settings.model);
       }
     });
   }
@@ -258,7 +256,8 @@ class Preparation {
   std::vector<float> first_weights() const {
     if (!stored_) return run_.settings.graph.initial_weights(run_.settings.seed);
     const FileDeadline deadline = init_from_deadline();
-    InitialWeights weights = load_initial_weights(*stored_, run_.inputs.description, run_.settings);
+    InitialWeights weights = load_initial_weights(*stored_, run_.task_data.description,
+                                                  run_.settings, *run_.task_data.task);
     for (const std::string& warning : stored_->warnings) warn_(warning);
     const ModelDescription& stored = stored_->description;
     print_line((stored_->choice.empty() ? "using " + stored_->path : stored_->choice) + ": " +
@@ -268,7 +267,7 @@ class Preparation {
   }
 
   void compare_ranks() {
-    const std::string own = fingerprint(run_.settings, run_.inputs) +
+    const std::string own = fingerprint(run_.settings, run_.task_data) +
                             "--init-from: " + flags_.init_from.value_or("not given") + "\n";
     const std::string roots = context_.broadcast_bytes(own, 0, "settings");
     on_all_ranks(&context_, [&] { check_same(own, roots); });
@@ -328,7 +327,7 @@ class Preparation {
     if (flags_.resume && !resuming_) {
       print_line(claimed.folder.path() + " holds no checkpoint, so the run starts afresh");
     }
-    MetricsLog metrics = claimed.folder.begin(run_.start);
+    MetricsLog metrics = claimed.folder.begin(run_.start, *run_.task_data.task);
     claimed.checkpoints.clear_debris();
     run_.outputs = std::make_unique<Outputs>(
         Outputs{std::move(claimed.folder), std::move(metrics), std::move(claimed.checkpoints),

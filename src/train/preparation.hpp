@@ -13,8 +13,8 @@
 #include "train/config/settings.hpp"
 #include "train/launch/time_limit.hpp"
 #include "train/metrics/run_folder.hpp"
-#include "train/parallel/replica_state.hpp"
-#include "train/tasks/inputs.hpp"
+#include "train/replica_state.hpp"
+#include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
 
@@ -27,7 +27,7 @@ struct Outputs {
 };
 
 struct PreparedRun {
-  Inputs inputs;
+  TaskData task_data;
   Settings settings;
   RunState start;
   data::Metadata description;  ///< Every file of weights that the run writes holds this.

@@ -10,7 +10,7 @@
 #include "train/launch/agreement.hpp"
 #include "train/launch/file_deadline.hpp"
 #include "train/metrics/remedies.hpp"
-#include "train/tasks/learning_check.hpp"
+#include "train/tasks/task.hpp"
 
 namespace roundel::train {
 namespace {
@@ -47,13 +47,14 @@ TrainingLoop::TrainingLoop(Context& context, const Flags& flags, PreparedRun run
                            int terminal_columns)
     : context_(context),
       run_(std::move(run)),
-      remedies_(remedies_for(flags, run_.settings, run_.inputs)),
-      replica_(context, *run_.kernels, run_.settings, run_.inputs, std::move(run_.initial_values),
-               run_.start),
+      remedies_(remedies_for(flags, run_.settings, run_.task_data)),
+      replica_(context, *run_.kernels, run_.settings, run_.task_data,
+               std::move(run_.initial_values), run_.start),
       state_(run_.start),
       stop_request_(context, run_.deadline),
       shown_(run_.start.totals) {
-  if (run_.outputs) progress_.emplace(run_.settings, context.size(), terminal_columns);
+  if (run_.outputs)
+    progress_.emplace(run_.settings, run_.task_data, context.size(), terminal_columns);
   on_all_ranks(&context, [&] {
     if (!run_.outputs) return;
     writer_.emplace(run_, replica_.state().layout(),
@@ -75,14 +76,14 @@ void TrainingLoop::run() {
 
 bool TrainingLoop::close() {
   bool closed = !overwrite_check_.is_stalled();
-  for (BatchSource* source : replica_.batch_sources()) closed = source->close() && closed;
+  for (BatchReader* reader : replica_.readers()) closed = reader->close() && closed;
   writer_.reset();  // This waits for a checkpoint that is being written.
   return closed;
 }
 
 void TrainingLoop::train() {
   stop_request_.listen();
-  if (progress_) progress_->start(run_.inputs, describe_job(), seconds());
+  if (progress_) progress_->start(describe_job(), seconds());
   // A resumed run may have less patience than it has used.
   if ((at_end_of_epoch() || out_of_patience()) && !state_.epoch_is_closed()) end_epoch();
   while (replica_.steps() < run_.settings.steps && !out_of_patience()) train_step();
@@ -102,7 +103,7 @@ void TrainingLoop::train_step() {
   }
   if (progress_ && progress_->due(seconds())) progress_->update(report_since(shown_));
   if (at_end_of_epoch()) return end_epoch();
-  const bool all_want_pause = result == Replica::StepResult::made_and_all_want_pause;
+  const bool all_want_pause = result == Replica::StepResult::done_and_all_want_pause;
   if (all_want_pause) {
     if (const auto cause = agree_on_stop()) stop(*cause);
   }
@@ -111,8 +112,8 @@ void TrainingLoop::train_step() {
 }
 
 std::optional<std::string> TrainingLoop::agree_on_stop() {
-  for (const BatchSource* source : replica_.batch_sources()) {
-    if (source->has_error()) stop_request_.report_unreadable_data();
+  for (const BatchReader* reader : replica_.readers()) {
+    if (reader->has_error()) stop_request_.report_unreadable_data();
   }
   return stop_request_.agree();
 }
@@ -132,7 +133,7 @@ void TrainingLoop::end_epoch() {
   Mark end = state_.epoch_start;
   Report report = report_since(end);
   check_training();
-  const data::Dataset* validation = run_.inputs.validation.get();
+  const data::Dataset* validation = run_.task_data.validation.get();
   if (validation != nullptr) {
     save_before_validation();
     report.validation = replica_.validate(*validation, wants_stop_);
@@ -199,7 +200,7 @@ void TrainingLoop::stop(const std::string& cause) {
   on_all_ranks(
       &context_,
       [&] {
-        for (const BatchSource* source : replica_.batch_sources()) source->rethrow_error();
+        for (const BatchReader* reader : replica_.readers()) reader->rethrow_error();
       },
       "read errors");
   const Profile profile = replica_.timer().gather(remedies_);
@@ -230,8 +231,8 @@ void TrainingLoop::take_snapshot() {
 void TrainingLoop::note_medians() {
   // A job that makes no step reports those of the job before.
   if (replica_.steps() == run_.start.step) return;
-  state_.samples_per_second = replica_.step_log().median_samples_per_second();
-  state_.step_times = replica_.step_log().median_times();
+  state_.samples_per_second = replica_.timer().log().median_samples_per_second();
+  state_.step_times = replica_.timer().log().median_times();
 }
 
 void TrainingLoop::record(const char* kind, const Report& report) {
@@ -280,7 +281,12 @@ void TrainingLoop::finish() {
   summary.stopped_early = replica_.steps() < run_.settings.steps;
   summary.saving.longest_pause = longest_pause_;
   summary.peak_rss_mib = peak_rss_mib();
-  if (progress_) summary.learning_warning = learning_warning(summary, run_.inputs);
+  const Report& last = summary.last_epoch;
+  summary.task_metrics = run_.task_data.task->summary_metrics(last.validation, run_.task_data);
+  if (progress_) {
+    summary.learning_warning =
+        learning_warning(last.step, last.training, last.validation, run_.task_data);
+  }
   // This also vouches for the weights: every rank has now finished its last step on its GPU, and
   // the call throws if any of them saw an exchange fail.
   context_.allreduce(Tensor(&summary.peak_rss_mib, {1}), Reduction::max, "peak memory");
@@ -302,7 +308,7 @@ void TrainingLoop::write_results(const Summary& summary, const Profile& profile,
     });
     writer_->write_best();
     // The summary comes last, so that its presence means a finished run.
-    writer_->with_room([&] { folder.write_summary(summary, profile); });
+    writer_->with_room([&] { folder.write_summary(summary, profile, *run_.task_data.task); });
   } catch (const std::system_error& error) {
     throw data::SystemError("the results were not written", error.what());
   }
@@ -318,8 +324,6 @@ Summary TrainingLoop::describe_job() const {
   summary.device = run_.kernels->device();
   summary.gpu_path = name_of(context_.gpu_path());
   summary.precision = train::name_of(run_.settings.precision);
-  summary.of_dialogues = run_.settings.graph.has_sequences();
-  summary.unigram_perplexity = run_.inputs.unigram_perplexity;
   summary.exchange = run_.settings.exchange.describe();
   summary.tf32 = run_.tf32;
   summary.nondeterministic = run_.nondeterministic;
@@ -335,7 +339,8 @@ Summary TrainingLoop::describe_job() const {
 double TrainingLoop::seconds() const { return run_.start.seconds + seconds_since(start_); }
 
 Mark TrainingLoop::mark_now() {
-  return {replica_.score(), run_.start.totals.step_seconds + replica_.step_log().total_seconds()};
+  return {replica_.score(),
+          run_.start.totals.step_seconds + replica_.timer().log().total_seconds()};
 }
 
 Report TrainingLoop::report_since(Mark& mark) {
@@ -355,7 +360,8 @@ Report TrainingLoop::report_since(Mark& mark) {
 }
 
 void TrainingLoop::check_training() {
-  health_.check_corruption(replica_.score().since(state_.epoch_start.score), *run_.inputs.training);
+  health_.check_corruption(replica_.score().since(state_.epoch_start.score),
+                           *run_.task_data.training);
   health_.check_steps(replica_.optimizer_state(), replica_.steps());
 }
 

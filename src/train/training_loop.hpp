@@ -68,8 +68,8 @@ class TrainingLoop {
   HealthCheck health_{context_, run_.settings};
   OverwriteCheck overwrite_check_{context_};
   StopRequest stop_request_;
-  Wish wants_stop_ = [this] { return stop_request_.pending(); };
-  Wish wants_pause_ = [this] { return stop_request_.pending() || save_is_due(); };
+  Condition wants_stop_ = [this] { return stop_request_.pending(); };
+  Condition wants_pause_ = [this] { return stop_request_.pending() || save_is_due(); };
   /// These two on rank 0.
   std::optional<Progress> progress_;
   std::optional<CheckpointWriter> writer_;

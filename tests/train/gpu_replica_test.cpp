@@ -37,15 +37,15 @@ class GpuReplica : public ::testing::Test {
         parse_flags("train", {"--data", data("training", 46), "--val-data", data("validation", 12),
                               "--global-batch", "18", "--accumulate", "2", "--clip-norm", "1",
                               "--dropout", "0.1", "--optimizer", "adam"});
-    inputs = open_inputs(flags);
-    settings_ = resolve_settings(flags, inputs, context.size());
-    return replica_.emplace(context, *kernels, settings_, inputs,
+    task_data = open_task_data(flags);
+    settings_ = resolve_settings(flags, task_data, context.size());
+    return replica_.emplace(context, *kernels, settings_, task_data,
                             InitialValues{settings_.graph.initial_weights(0)});
   }
 
   Context context{MPI_COMM_WORLD, on_gpus()};
   std::unique_ptr<nn::Kernels> kernels = nn::make_cuda_kernels({.gpu = context.gpu()});
-  Inputs inputs;
+  TaskData task_data;
 
  private:
   TemporaryFolder folder_;
@@ -60,7 +60,7 @@ TEST_F(GpuReplica, NoStepAllocatesChoosesAlgorithmsOrBlocksInsideCuda) {
   for (int step = 0; step < 6; ++step) replica.step();
   EXPECT_EQ(replica.score().samples, 2 * 46);
   EXPECT_EQ(gpu_double::counters().host_waits, before.host_waits);
-  EXPECT_EQ(replica.validate(*inputs.validation).samples, 12);
+  EXPECT_EQ(replica.validate(*task_data.validation).samples, 12);
   EXPECT_EQ(gpu_double::counters().allocations, before.allocations);
   EXPECT_EQ(gpu_double::cudnn_searches(), searches);
   EXPECT_EQ(gpu_double::touched_gpus(), std::set{context.local_rank()});

@@ -60,7 +60,7 @@ nn::Graph residual_network() {
 class GpuTraining : public ::testing::Test {
  protected:
   struct Run {
-    Run(DeviceChoice device, const train::Settings& settings, const train::Inputs& inputs)
+    Run(DeviceChoice device, const train::Settings& settings, const train::TaskData& task_data)
         : context(MPI_COMM_WORLD, options_on(device)),
           kernels(context.gpu() < 0 ? nn::make_cpu_kernels(1)
                                     : nn::make_cuda_kernels(
@@ -68,7 +68,7 @@ class GpuTraining : public ::testing::Test {
                                            .tf32 = false,
                                            .precision = settings.precision,
                                            .float_activations = settings.graph.has_sequences()})),
-          replica(context, *kernels, settings, inputs, {settings.graph.initial_weights(0)}) {}
+          replica(context, *kernels, settings, task_data, {settings.graph.initial_weights(0)}) {}
 
     static Options options_on(DeviceChoice device) {
       Options options = options_for(Layout::one_node);
@@ -84,7 +84,8 @@ class GpuTraining : public ::testing::Test {
   /// An epoch is two batches of 8, and one of 2 that leaves the last rank without a sample.
   void plan(const nn::Graph& graph, nn::Precision precision, std::int64_t huge_sample = -1) {
     ASSERT_EQ(world_size(), 3);
-    inputs.training = std::make_unique<MadeUpSamples>(graph, 18, huge_sample);
+    task_data.training = std::make_unique<MadeUpSamples>(graph, 18, huge_sample);
+    task_data.task = &train::find_task(graph.has_sequences() ? "seq2seq" : "classification");
     settings.graph = graph;
     settings.precision = precision;
     settings.batching.samples = 18;
@@ -101,12 +102,12 @@ class GpuTraining : public ::testing::Test {
 
   /// Returns the distance from the CPU's weights, as a share of how far training moved those.
   double train_beside_the_cpu() {
-    Run cpu(DeviceChoice::cpu, settings, inputs);
+    Run cpu(DeviceChoice::cpu, settings, task_data);
     const std::vector<float> first = cpu.replica.weights();
     while (cpu.replica.steps() < settings.steps) cpu.replica.step();
     const std::vector<float> expected = cpu.replica.weights();
 
-    Run gpu(DeviceChoice::cuda, settings, inputs);
+    Run gpu(DeviceChoice::cuda, settings, task_data);
     const std::uint64_t searches = gpu_double::cudnn_searches();
     const gpu_double::Counters before = gpu_double::counters();
     while (gpu.replica.steps() < settings.steps) gpu.replica.step();
@@ -127,7 +128,7 @@ class GpuTraining : public ::testing::Test {
 
   /// The host must be able to queue a whole step, exchanges included, before any of it runs.
   void expect_no_wait_in_a_step() {
-    Run gpu(DeviceChoice::cuda, settings, inputs);
+    Run gpu(DeviceChoice::cuda, settings, task_data);
     {
       const gpu_double::Pause pause;
       gpu.replica.step();
@@ -136,15 +137,15 @@ class GpuTraining : public ::testing::Test {
   }
 
   train::Settings settings;
-  train::Inputs inputs;
+  train::TaskData task_data;
 };
 
 TEST_F(GpuTraining, ACorruptSampleMakesABatchSizeThatWasNotRehearsed) {
   plan(residual_network(), nn::Precision::fp32);
-  static_cast<MadeUpSamples&>(*inputs.training).corrupt_sample = 7;
+  static_cast<MadeUpSamples&>(*task_data.training).corrupt_sample = 7;
   std::vector<double> losses;
   for (const DeviceChoice device : {DeviceChoice::cpu, DeviceChoice::cuda}) {
-    Run run(device, settings, inputs);
+    Run run(device, settings, task_data);
     while (run.replica.steps() < settings.steps) run.replica.step();
     EXPECT_EQ(run.replica.score().corrupt, 2);
     losses.push_back(run.replica.score().loss());
@@ -172,7 +173,7 @@ TEST_F(GpuTraining, SequencesMatchTheCpuAndStepsAreSteady) {
 TEST_F(GpuTraining, AnInfOnOneRankMakesAllSkipTheStepAndHalveOneLossScale) {
   plan(residual_network(), nn::Precision::fp16, 12);  // In rank 1's share of the second step.
   settings.sync_bn = false;
-  Run gpu(DeviceChoice::cuda, settings, inputs);
+  Run gpu(DeviceChoice::cuda, settings, task_data);
   train::Replica& replica = gpu.replica;
   replica.step();
   const nn::StepState first = replica.optimizer_state();

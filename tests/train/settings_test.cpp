@@ -15,8 +15,8 @@
 #include "train/checkpoint/weights_file.hpp"
 #include "train/launch/memory_check.hpp"
 #include "train/metrics/run_folder.hpp"
-#include "train/tasks/learning_check.hpp"
-#include "train/tasks/sample_order.hpp"
+#include "train/sample_order.hpp"
+#include "train/tasks/task.hpp"
 
 namespace roundel::testing {
 namespace {
@@ -30,9 +30,9 @@ Flags parse(const std::string& line) {
 
 Settings resolve(const std::string& line, int ranks = 1) {
   const Flags flags = parse("--data synthetic " + line);
-  const Inputs inputs = open_inputs(flags);
-  Settings settings = resolve_settings(flags, inputs, ranks);
-  check_memory(estimate_memory(settings, inputs, ranks, /*on_gpu=*/false),
+  const TaskData task_data = open_task_data(flags);
+  Settings settings = resolve_settings(flags, task_data, ranks);
+  check_memory(estimate_memory(settings, task_data, ranks, /*on_gpu=*/false),
                read_host_limits().memory, settings, flags, /*saves=*/true);
   return settings;
 }
@@ -49,11 +49,12 @@ void expect_error(const Action& action, const std::string& wanted) {
 }
 
 TEST(Settings, TheRecipeDoesNotDependOnTheRankCount) {
-  const Inputs inputs = open_inputs(parse("--data synthetic"));
-  EXPECT_EQ(fingerprint(resolve("", 1), inputs), fingerprint(resolve("", 7), inputs));
+  const TaskData task_data = open_task_data(parse("--data synthetic"));
+  EXPECT_EQ(fingerprint(resolve("", 1), task_data), fingerprint(resolve("", 7), task_data));
   expect_error(
       [&] {
-        check_same(fingerprint(resolve("--seed 010"), inputs), fingerprint(resolve(""), inputs));
+        check_same(fingerprint(resolve("--seed 010"), task_data),
+                   fingerprint(resolve(""), task_data));
       },
       "--seed: must be the same on all ranks, but is 10 here and 0 on rank 0");
 }
@@ -114,7 +115,7 @@ TEST(Settings, SyncBatchNormGroupsTheSameSamplesOnAnyRankCount) {
     for (const int ranks : {3, 4, 8}) EXPECT_EQ(groups(flags, ranks), groups(flags, 1)) << flags;
   }
   const Flags resumed = parse("--data synthetic --sync-bn --batch-size 10 --accumulate 2");
-  EXPECT_EQ(resolve_settings(resumed, open_inputs(resumed), 1, 80).passes, 2);
+  EXPECT_EQ(resolve_settings(resumed, open_task_data(resumed), 1, 80).passes, 2);
 }
 
 TEST(Settings, ABatchNormOverOneValueIsRefusedOrInALastBatchWarnedOf) {
@@ -135,10 +136,11 @@ TEST(Settings, ABatchNormOverOneValueIsRefusedOrInALastBatchWarnedOf) {
 TEST(MemoryCheck, CountsTheRanksOfTheNodeAndTheOptimizer) {
   const auto check = [](const std::string& line, int ranks, double gibibytes, bool on_gpu = false) {
     const Flags flags = parse("--data synthetic " + line);
-    const Inputs inputs = open_inputs(flags);
-    const Settings settings = resolve_settings(flags, inputs, ranks);
+    const TaskData task_data = open_task_data(flags);
+    const Settings settings = resolve_settings(flags, task_data, ranks);
     const std::vector<HostLimit> limits{{"the cgroup allows", gibibytes * (1 << 30), 1, ranks}};
-    check_memory(estimate_memory(settings, inputs, ranks, on_gpu), limits, settings, flags, true);
+    check_memory(estimate_memory(settings, task_data, ranks, on_gpu), limits, settings, flags,
+                 true);
   };
   const std::string large_batch = "--model resnet50 --batch-size 240";
   EXPECT_NO_THROW(check(large_batch, 1, 24));
@@ -179,12 +181,9 @@ TEST(HostLimits, ComeFromEitherVersionOfCgroupsAndFromTheirParents) {
 }
 
 TEST(LearningCheck, FlagsAModelThatDoesNoBetterThanTheLabelsFrequencies) {
-  const Inputs inputs = open_inputs(parse("--data synthetic"));  // Ten classes.
+  const TaskData task_data = open_task_data(parse("--data synthetic"));  // Ten classes.
   const auto warning = [&](double accuracy, double loss, std::int64_t step = 1) {
-    Summary summary;
-    summary.last_epoch.step = step;
-    summary.last_epoch.validation = {1000 * loss, 1000 * accuracy, 0, 1000, 1000, 0};
-    return learning_warning(summary, inputs);
+    return learning_warning(step, {}, {1000 * loss, 1000 * accuracy, 0, 1000, 1000, 0}, task_data);
   };
   EXPECT_NE(warning(0.105, 2.31).find("has not learnt: its validation accuracy is 10.5%"),
             std::string::npos);
@@ -234,9 +233,9 @@ TEST(Settings, StepsWinOverEpochs) {
 
 TEST(Settings, AKeptGlobalBatchIsCutIntoPassesOfTheBatchSize) {
   const Flags flags = parse("--data synthetic --batch-size 10");
-  const Inputs inputs = open_inputs(flags);
+  const TaskData task_data = open_task_data(flags);
   for (const auto& [ranks, passes, capacity] : {std::tuple{8, 1, 10}, {3, 3, 9}, {16, 1, 5}}) {
-    const Settings settings = resolve_settings(flags, inputs, ranks, 80);
+    const Settings settings = resolve_settings(flags, task_data, ranks, 80);
     EXPECT_EQ(settings.batching.global_batch, 80);
     EXPECT_EQ(settings.passes, passes);
     EXPECT_EQ(settings.capacity, capacity);
@@ -285,8 +284,8 @@ TEST(Settings, BadFlagsAreNamed) {
 TEST(Settings, DataMustFitTheModelAndItself) {
   const TemporaryFolder folder;
   const std::string data = "--model mlp --data " + write_dataset(folder / "a", {1, 2, 2}, {0, 4});
-  EXPECT_EQ(open_inputs(parse(data)).classes, 5);
-  EXPECT_EQ(open_inputs(parse(data), {10}).classes, 10);
+  EXPECT_EQ(open_task_data(parse(data)).classes, 5);
+  EXPECT_EQ(open_task_data(parse(data), {10}).classes, 10);
   expect_error([&] { resolve(data + " --num-classes 4"); }, "/a: sample 1 has the label 4");
   expect_error([&] { resolve(data + " --image-size 3"); }, "--image-size: is 3");
   expect_error(

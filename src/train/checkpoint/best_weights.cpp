@@ -38,7 +38,7 @@ BestWeights::BestWeights(std::string path, const nn::Graph& graph, data::Metadat
 void BestWeights::update(const CheckpointFolder& checkpoints, const RunState& state,
                          std::span<const float> values) {
   const std::optional<std::int64_t> step = checkpoints.best_step();
-  if (!step || (saved_ && !checkpoints.validation(*step).is_better_than(saved_->validation)))
+  if (!step || (saved_ && !checkpoints.validation(*step).is_more_accurate_than(saved_->validation)))
     return;
   if (*step == state.step && !values.empty()) {
     return write(state, values.first(graph_.weight_count()));
@@ -61,7 +61,7 @@ void BestWeights::write(const RunState& state, std::span<const float> weights) {
 
 bool BestWeights::remove_if_redundant(const CheckpointFolder& checkpoints) {
   const std::optional<std::int64_t> step = checkpoints.best_step();
-  if (!saved_ || !step || saved_->validation.is_better_than(checkpoints.validation(*step))) {
+  if (!saved_ || !step || saved_->validation.is_more_accurate_than(checkpoints.validation(*step))) {
     return false;
   }
   std::error_code ignored;

@@ -139,7 +139,7 @@ fs::path CheckpointFolder::file(std::int64_t step) const { return path_ / checkp
 std::optional<std::int64_t> CheckpointFolder::best_step() const {
   std::optional<std::int64_t> best;
   for (const auto& [step, score] : validation_by_step_) {
-    if (score.samples > 0 && (!best || score.is_better_than(validation(*best)))) best = step;
+    if (score.samples > 0 && (!best || score.is_more_accurate_than(validation(*best)))) best = step;
   }
   return best;
 }

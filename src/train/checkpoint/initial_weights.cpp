@@ -7,7 +7,7 @@
 #include <span>
 
 #include "train/checkpoint/weights_file.hpp"
-#include "train/tasks/classification/class_matching.hpp"
+#include "train/tasks/class_matching.hpp"
 
 namespace roundel::train {
 namespace {
@@ -93,10 +93,10 @@ std::string report_kept_by_order(const StoredModel& stored, const ModelDescripti
 }  // namespace
 
 InitialWeights load_initial_weights(const StoredModel& stored, const ModelDescription& wanted,
-                                    const Settings& settings) {
+                                    const Settings& settings, const Task& task) {
   const nn::Graph& graph = settings.graph;
   const ModelDescription& saved = stored.description;
-  if (graph.has_sequences()) return {load_weights(stored.path, graph), ""};
+  if (!task.has_replaceable_head()) return {load_weights(stored.path, graph), ""};
   const bool by_name = !saved.class_names.empty() && !wanted.class_names.empty();
   if (!by_name && saved.classes == wanted.classes) {
     return {load_weights(stored.path, graph), report_kept_by_order(stored, wanted)};

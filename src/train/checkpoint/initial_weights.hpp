@@ -17,6 +17,6 @@ struct InitialWeights {
 /// `wanted` describes the model of this run. A class that the stored model knows by name keeps its
 /// row of the head, and any other gets a fresh one. Throws InputError.
 InitialWeights load_initial_weights(const StoredModel& stored, const ModelDescription& wanted,
-                                    const Settings& settings);
+                                    const Settings& settings, const Task& task);
 
 }  // namespace roundel::train

@@ -118,7 +118,7 @@ ModelDescription read_description(const data::Metadata& metadata, const std::str
                                .input = reader.extent(input_key),
                                .type = reader.choice(samples_key, sample_spellings),
                                .style = reader.choice(framing_key, style_spellings),
-                               .hidden_size = reader.size(hidden_size_key, most_hidden_size),
+                               .hidden_size = reader.size(hidden_size_key, max_hidden_size),
                                .vocabulary = data::vocabulary_text(metadata)};
   for (std::string_view rest = reader.text(class_names_key); !rest.empty();) {
     description.class_names.emplace_back(data::take_line(rest));
@@ -135,20 +135,6 @@ std::optional<nn::Extent> parse_extent(std::string_view text) {
   }
   if (!text.empty()) return std::nullopt;
   return nn::Extent{sizes[0], sizes[1], sizes[2]};
-}
-
-std::string describe_input(const ModelDescription& description) {
-  const nn::Extent input = description.input.value_or(nn::Extent{});
-  if (description.type == nn::SampleType::token) {
-    return fmt::format("sentences of up to {} tokens", input.width);
-  }
-  std::string kind = "samples";
-  if (description.type == nn::SampleType::float32) kind = "arrays of floats";
-  if (description.type == nn::SampleType::pixel) kind = "arrays of pixels";
-  if (description.type == nn::SampleType::photo) {
-    kind = description.style ? spelling_of(style_spellings, *description.style) + "s" : "images";
-  }
-  return describe(input) + " " + kind;
 }
 
 }  // namespace roundel::train

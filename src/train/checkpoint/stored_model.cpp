@@ -10,7 +10,8 @@
 #include "train/checkpoint/checkpoint_folder.hpp"
 #include "train/checkpoint/weights_file.hpp"
 #include "train/config/additions.hpp"
-#include "train/tasks/inputs.hpp"
+#include "train/tasks/classification/classification.hpp"
+#include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
 namespace {
@@ -96,14 +97,14 @@ std::optional<ModelDescription> description_beside(const std::string& checkpoint
 /// Opens the run's training data again. Its checksums prove that it is framed as it was then.
 std::optional<ModelDescription> description_from_data(RunState& run, const ModelDescription& known,
                                                       const models::Model& model) {
-  Flags flags;
+  TaskOptions flags;
   flags.model = &model;
   flags.num_classes = known.classes;
   if (run.flags.contains("--data")) flags.data = run.flags["--data"];
   flags.image_size = data::to_number<int>(run.flags["--image-size"]);
   try {
-    Inputs inputs = open_built_in_training_data(flags);
-    if (inputs.training_identity == run.data["--data"]) return std::move(inputs.description);
+    TaskData task_data = open_built_in_training_data(flags);
+    if (task_data.training_identity == run.data["--data"]) return std::move(task_data.description);
   } catch (const InputError&) {
     return std::nullopt;  // The data has been moved or changed.
   }
@@ -126,8 +127,8 @@ void derive_description(RunState run, const models::Model* asked, StoredModel& s
   }
   const models::Model& model =
       asked != nullptr ? *asked : offered_model(description.name, stored.path);
-  if (model.reads_dialogues()) {
-    description.type = nn::SampleType::token;
+  if (const auto type = task_of(model).fixed_sample_type()) {
+    description.type = type;
     return;
   }
   std::optional<ModelDescription> found = description_beside(stored.path, description);
@@ -168,9 +169,9 @@ void complete_sizes(const data::SafetensorsFile& file, StoredModel& stored) {
         stored_size(file, model, options, &models::ModelOptions::classes, data::most_classes)
             .value_or(graph.output().channels);
   }
-  if (model.reads_dialogues() && description.hidden_size == 0) {
+  if (model.usual.hidden_size > 0 && description.hidden_size == 0) {
     description.hidden_size =
-        stored_size(file, model, options, &models::ModelOptions::hidden_size, most_hidden_size)
+        stored_size(file, model, options, &models::ModelOptions::hidden_size, max_hidden_size)
             .value_or(options.hidden_size);
   }
   if (std::ssize(description.class_names) > description.classes) {

@@ -13,8 +13,8 @@
 #include "data/loader/dataset.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/config/build_description.hpp"
-#include "train/config/exchange_method.hpp"
 #include "train/launch/time_limit.hpp"
+#include "train/parallel/strategy.hpp"
 
 namespace roundel::train {
 namespace {
@@ -209,12 +209,12 @@ void add_data_flags(Parser& parser, Flags& flags) {
 void add_dialogue_flags(Parser& parser, Flags& flags) {
   const models::ModelOptions& usual = models::find_model("seq2seq")->usual;
   parser.group("For seq2seq");
-  parser.whole("--hidden-size", flags.hidden_size, 1, most_hidden_size,
+  parser.whole("--hidden-size", flags.hidden_size, 1, max_hidden_size,
                fmt::format("Of the embeddings and the LSTMs. Default: {}", usual.hidden_size));
   parser.whole("--vocab-size", flags.vocab_size, nn::first_word + 1, data::most_classes,
                fmt::format("Most words, with 4 special tokens. Default: {}", usual.classes));
   parser.whole(
-      "--max-tokens", flags.max_tokens, 2, most_tokens,
+      "--max-tokens", flags.max_tokens, 2, max_sequence_length,
       fmt::format("Questions and answers are cut to this. Default: {}", usual.input.width));
   parser.whole("--max-conversations", flags.max_conversations, 1, billion,
                "Read only the first so many");
@@ -358,19 +358,16 @@ Flags parse_flags(const std::string& program, std::vector<std::string> arguments
 
 void check_flags_suit_model(const Flags& flags) {
   const auto refuse = [&](const char* flag, bool given) {
-    if (given)
+    if (given && !task_of(*flags.model).accepts_flag(flag))
       throw InputError(flag, fmt::format("does not apply to --model {}", flags.model->name));
   };
-  if (flags.model->reads_dialogues()) {
-    refuse("--num-classes", flags.num_classes.has_value());
-    refuse("--image-size", flags.image_size.has_value());
-    refuse("--dropout", flags.dropout.value_or(0) > 0);
-  } else {
-    refuse("--hidden-size", flags.hidden_size.has_value());
-    refuse("--vocab-size", flags.vocab_size.has_value());
-    refuse("--max-tokens", flags.max_tokens.has_value());
-    refuse("--max-conversations", flags.max_conversations.has_value());
-  }
+  refuse("--num-classes", flags.num_classes.has_value());
+  refuse("--image-size", flags.image_size.has_value());
+  refuse("--dropout", flags.dropout.value_or(0) > 0);
+  refuse("--hidden-size", flags.hidden_size.has_value());
+  refuse("--vocab-size", flags.vocab_size.has_value());
+  refuse("--max-tokens", flags.max_tokens.has_value());
+  refuse("--max-conversations", flags.max_conversations.has_value());
 }
 
 std::string name_of(nn::OptimizerKind optimizer) {

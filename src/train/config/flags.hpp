@@ -11,32 +11,27 @@
 #include "nn/optim/schedule.hpp"
 #include "roundel/options.hpp"
 #include "roundel/tensor.hpp"
-#include "train/config/additions.hpp"
+#include "train/tasks/task.hpp"
 
 namespace roundel::train {
 
-inline constexpr const char* default_data = "/usr/share/datasets/fashion-mnist";
-inline constexpr int most_hidden_size = 1 << 14;
-inline constexpr int most_tokens = 1024;
 inline constexpr int default_kept_checkpoints = 3;
 
-struct Flags {
+struct Flags : TaskOptions {
   /// The answer to --help or --version. If there is one, nothing is trained.
   std::string reply;
   /// What these were parsed from.
   std::vector<std::string> arguments;
 
-  const models::Model* model = &default_model();
   bool model_given = false;
-  std::optional<std::string> data, val_data, init_from, out, timeline, encoding;
-  std::optional<std::int64_t> batch_size, global_batch, epochs, steps;
-  std::optional<int> accumulate, threads, num_classes, image_size;
+  std::optional<std::string> out, timeline;
+  std::optional<std::int64_t> batch_size, global_batch, epochs;
+  std::optional<int> accumulate, threads;
   std::optional<nn::OptimizerKind> optimizer;
   std::optional<nn::ScheduleKind> schedule;
   std::optional<double> lr, momentum, weight_decay, dropout, clip_norm, clip_value, warmup_epochs;
   std::optional<double> label_smoothing;
-  std::optional<int> patience, hidden_size, vocab_size, max_tokens;
-  std::optional<std::int64_t> max_conversations;
+  std::optional<int> patience;
   std::optional<std::uint64_t> seed;
   bool no_shuffle = false;
   bool no_augment = false;

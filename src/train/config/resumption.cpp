@@ -52,11 +52,12 @@ std::int64_t saved_count(const RunState& saved, const std::string& flag) {
 }  // namespace
 
 void record_settings(RunState& state, const Flags& flags, const Settings& settings,
-                     const Inputs& inputs) {
-  state.data = {{"--data", inputs.training_identity}, {"--val-data", inputs.validation_identity}};
-  state.corrupt_probes = inputs.corrupt_probes;
+                     const TaskData& task_data) {
+  state.data = {{"--data", task_data.training_identity},
+                {"--val-data", task_data.validation_identity}};
+  state.corrupt_probes = task_data.corrupt_probes;
   state.schedule_steps = settings.schedule.total_steps;
-  state.vocabulary = inputs.vocabulary;
+  state.vocabulary = task_data.vocabulary;
   state.flags.clear();
   const auto set = [&](const char* flag, const auto& value) {
     state.flags[flag] = fmt::format("{}", value);
@@ -65,7 +66,7 @@ void record_settings(RunState& state, const Flags& flags, const Settings& settin
     if (value) set(flag, *value);
   };
   set("--model", settings.model);
-  set("--num-classes", inputs.classes);
+  set("--num-classes", task_data.classes);
   set("--dropout", settings.dropout);
   set_if_given("--data", lasting_path(flags.data));
   set_if_given("--val-data", lasting_path(flags.val_data));
@@ -82,9 +83,9 @@ void record_settings(RunState& state, const Flags& flags, const Settings& settin
   if (method.sharded) set("--shard-optimizer", "");
   set_if_given("--label-smoothing", flags.label_smoothing);
   set_if_given("--patience", flags.patience);
-  if (const models::Model& model = *flags.model; model.reads_dialogues()) {
+  if (const models::Model& model = *flags.model; task_of(model).accepts_flag("--vocab-size")) {
     set("--hidden-size", flags.hidden_size.value_or(model.usual.hidden_size));
-    set("--vocab-size", inputs.classes);
+    set("--vocab-size", task_data.classes);
     set("--max-tokens", settings.graph.input().width);
     set_if_given("--max-conversations", flags.max_conversations);
   }

@@ -13,7 +13,7 @@ namespace roundel::train {
 /// Writes the flags and the data of this job into `state`. A flag that changes what a run computes
 /// belongs here; unless resumption.cpp lists it, a resumed run must keep its value.
 void record_settings(RunState& state, const Flags& flags, const Settings& settings,
-                     const Inputs& inputs);
+                     const TaskData& task_data);
 
 /// The `given` flags, with the saved ones in the place of those that were left out. The class count
 /// and the global batch are apart, as they are fitted to the data and the ranks. These three throw

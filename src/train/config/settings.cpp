@@ -14,31 +14,27 @@ namespace {
 
 using data::InputError;
 
-nn::Graph build_graph(const Flags& flags, const Inputs& inputs, float dropout) {
+nn::Graph build_graph(const Flags& flags, const TaskData& task_data, float dropout) {
   const models::Model& model = *flags.model;
-  const nn::Extent extent = inputs.training->extent();
+  const nn::Extent extent = task_data.training->extent();
   try {
     return model.build(
-        {extent, inputs.classes, dropout, flags.hidden_size.value_or(model.usual.hidden_size)});
+        {extent, task_data.classes, dropout, flags.hidden_size.value_or(model.usual.hidden_size)});
   } catch (const nn::ShapeError& error) {
-    throw InputError(inputs.training->source(),
+    throw InputError(task_data.training->source(),
                      fmt::format("samples of {} do not suit --model {}: {}", describe(extent),
                                  model.name, error.what()));
   }
 }
 
 /// The built-in models pass. A user's may not.
-void check_graph(const Settings& settings, int classes) {
+void check_graph(const Settings& settings, const TaskData& task_data) {
   const nn::Graph& graph = settings.graph;
   const auto refuse = [&](const std::string& cause) {
     throw InputError("--model " + settings.model, cause);
   };
   if (graph.parameters().empty()) refuse("has no parameters");
-  if (graph.output().channels != classes ||
-      (graph.output().area() != 1 && !graph.has_sequences())) {
-    refuse(fmt::format("ends in {}, but must give a logit for each of {} classes",
-                       describe(graph.output()), classes));
-  }
+  task_data.task->check_output(graph, task_data.classes, settings.model);
   std::set<std::string> names;
   for (const nn::Parameter& parameter : graph.parameters()) {
     if (!names.insert(parameter.name).second) refuse("has two parameters named " + parameter.name);
@@ -48,8 +44,7 @@ void check_graph(const Settings& settings, int classes) {
 double default_rate(const models::Recipe& recipe, const Settings& settings, int ranks) {
   if (nn::is_adam(settings.optimizer.kind)) return recipe.adam_rate;
   std::int64_t batch = std::min(settings.batching.global_batch, settings.batching.samples);
-  // Adasum lengthens the step by itself, as far as the ranks' gradients allow.
-  if (settings.exchange.adasum) batch = (batch + ranks - 1) / ranks;
+  batch = make_strategy(settings.exchange)->learning_rate_batch(batch, ranks);
   if (!recipe.rate_grows) batch = std::min(batch, recipe.global_batch);
   return recipe.sgd_rate * static_cast<double>(batch) / static_cast<double>(recipe.global_batch);
 }
@@ -150,7 +145,7 @@ data::Range Settings::micro_batch(std::int64_t step, int pass, int rank, int ran
                  : batch.part(rank, ranks).part(pass, passes);
 }
 
-Settings resolve_settings(const Flags& flags, const Inputs& inputs, int ranks,
+Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ranks,
                           std::optional<std::int64_t> kept_global_batch) {
   check_flags_suit_model(flags);
   const models::Recipe& recipe = flags.model->recipe;
@@ -166,17 +161,17 @@ Settings resolve_settings(const Flags& flags, const Inputs& inputs, int ranks,
   settings.exchange.check();
   settings.augment = !flags.no_augment;
   settings.patience = flags.patience.value_or(0);
-  if (flags.patience && !inputs.validation) {
+  if (flags.patience && !task_data.validation) {
     throw InputError("--patience", "needs validation data; pass --val-data");
   }
-  settings.graph = build_graph(flags, inputs, settings.dropout);
-  check_graph(settings, inputs.classes);
+  settings.graph = build_graph(flags, task_data, settings.dropout);
+  check_graph(settings, task_data);
   settings.seed = flags.seed.value_or(0);
   settings.shuffle = !flags.no_shuffle;
   settings.checkpoint_every = flags.checkpoint_every.value_or(0);
 
   settings.checkpoint_interval = flags.checkpoint_interval.value_or(settings.checkpoint_interval);
-  settings.batching.samples = inputs.training->size();
+  settings.batching.samples = task_data.training->size();
   choose_batches(settings, flags, ranks, kept_global_batch);
 
   settings.planned_epochs = flags.epochs.value_or(recipe.epochs);
@@ -194,16 +189,16 @@ Settings resolve_settings(const Flags& flags, const Inputs& inputs, int ranks,
   return settings;
 }
 
-std::string fingerprint(const Settings& settings, const Inputs& inputs) {
+std::string fingerprint(const Settings& settings, const TaskData& task_data) {
   const nn::OptimizerSettings& optimizer = settings.optimizer;
   std::string text;
   const auto line = [&](const char* flag, const auto& value) {
     text += fmt::format("{}: {}\n", flag, value);
   };
   line("--model", settings.model);
-  line("--data", inputs.training_identity);
-  line("--val-data", inputs.validation_identity);
-  line("--num-classes", inputs.classes);
+  line("--data", task_data.training_identity);
+  line("--val-data", task_data.validation_identity);
+  line("--num-classes", task_data.classes);
   line("--dropout", settings.dropout);
   line("--global-batch or --batch-size", fmt::format("{} a step", settings.batching.global_batch));
   line("--steps or --epochs",

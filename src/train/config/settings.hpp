@@ -9,9 +9,9 @@
 #include "nn/optim/optimizer.hpp"
 #include "nn/optim/schedule.hpp"
 #include "roundel/train/graph.hpp"
-#include "train/config/exchange_method.hpp"
 #include "train/config/flags.hpp"
-#include "train/tasks/inputs.hpp"
+#include "train/parallel/strategy.hpp"
+#include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
 
@@ -49,11 +49,11 @@ struct Settings {
 
 /// A resumed run passes its `kept_global_batch`, which --batch-size then only cuts into passes.
 /// Throws InputError.
-Settings resolve_settings(const Flags& flags, const Inputs& inputs, int ranks,
+Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ranks,
                           std::optional<std::int64_t> kept_global_batch = {});
 
 /// What must be equal on all ranks, as lines of "flag: value".
-std::string fingerprint(const Settings& settings, const Inputs& inputs);
+std::string fingerprint(const Settings& settings, const TaskData& task_data);
 
 /// Throws InputError, naming the first flag on which this rank differs from rank 0.
 void check_same(const std::string& own_fingerprint, const std::string& root_fingerprint);

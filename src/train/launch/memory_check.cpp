@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "train/metrics/counts.hpp"
+#include "base/counts.hpp"
 
 namespace roundel::train {
 namespace {
@@ -41,22 +41,21 @@ std::string in_gibibytes(double bytes) { return fmt::format("{:.1f} GiB", bytes 
 
 }  // namespace
 
-MemoryNeed estimate_memory(const Settings& settings, const Inputs& inputs, int ranks, bool on_gpu) {
+MemoryNeed estimate_memory(const Settings& settings, const TaskData& task_data, int ranks,
+                           bool on_gpu) {
   const nn::Graph& graph = settings.graph;
   const auto weights = static_cast<double>(sizeof(float) * graph.weight_count());
   const double moments = (nn::is_adam(settings.optimizer.kind) ? 2 : 1) * weights;
   const std::int64_t batches_ahead =
       std::clamp<std::int64_t>(settings.steps * settings.passes, 1, 5);
   const auto samples = static_cast<double>(
-      batches_ahead * nn::sample_bytes(inputs.training->extent(), inputs.training->type()));
+      batches_ahead * nn::sample_bytes(task_data.training->extent(), task_data.training->type()));
   // A GPU holds the rest, but the first weights pass through each rank's host memory.
   MemoryNeed need{weights, samples * settings.capacity, settings.steps > 0 ? weights + moments : 0};
   if (on_gpu) return need;
 
   const double gradients = (settings.passes > 1 ? 2 : 1) * weights;
-  const double error_feedback =
-      settings.exchange.compression == Compression::powersgd ? weights : 0;
-  need.model += gradients + error_feedback + moments / (settings.exchange.sharded ? ranks : 1);
+  need.model += gradients + make_strategy(settings.exchange)->state_bytes(weights, moments, ranks);
   const bool in_floats = settings.precision == nn::Precision::fp32 || graph.needs_floats();
   need.batches += elements_saved_for_backward(graph) * (in_floats ? 4 : 2) * settings.capacity;
   return need;

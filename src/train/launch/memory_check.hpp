@@ -16,7 +16,8 @@ struct MemoryNeed {
   double checkpoint;  ///< The snapshot, on rank 0.
 };
 
-MemoryNeed estimate_memory(const Settings& settings, const Inputs& inputs, int ranks, bool on_gpu);
+MemoryNeed estimate_memory(const Settings& settings, const TaskData& task_data, int ranks,
+                           bool on_gpu);
 
 /// Throws InputError. `saves` says whether this is rank 0.
 void check_memory(const MemoryNeed& need, std::span<const HostLimit> limits,

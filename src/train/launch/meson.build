@@ -1,7 +1,7 @@
 # Starting and stopping a job: signals, limits and the console.
 may_include += {'src/train/launch': [
   'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/train/config',
-  'src/train/metrics',
+  'src/base',
 ]}
 train_parts += static_library(
   'roundel-train-launch',

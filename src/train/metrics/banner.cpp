@@ -2,26 +2,27 @@
 
 #include <fmt/core.h>
 
+#include "base/counts.hpp"
 #include "data/formats/printable.hpp"
-#include "train/metrics/counts.hpp"
-#include "train/tasks/classification/class_matching.hpp"
+#include "train/tasks/class_matching.hpp"
 
 namespace roundel::train {
 namespace {
 
-std::string describe_data(const Inputs& inputs) {
-  if (inputs.has_no_data) return "none, so the weights are only saved; --val-data evaluates them";
-  const data::Dataset* validation = inputs.validation.get();
-  return fmt::format("{}: {} of {}, {} for validation{}", inputs.training->source(),
-                     counted(inputs.training->size(), "sample"),
-                     describe(inputs.training->extent()),
+std::string describe_data(const TaskData& task_data) {
+  if (task_data.has_no_data)
+    return "none, so the weights are only saved; --val-data evaluates them";
+  const data::Dataset* validation = task_data.validation.get();
+  return fmt::format("{}: {} of {}, {} for validation{}", task_data.training->source(),
+                     counted(task_data.training->size(), "sample"),
+                     describe(task_data.training->extent()),
                      validation != nullptr ? grouped(validation->size()) : "none",
                      validation != nullptr ? " from " + validation->source() : "");
 }
 
 }  // namespace
 
-std::vector<std::string> banner_lines(const Settings& settings, const Inputs& inputs,
+std::vector<std::string> banner_lines(const Settings& settings, const TaskData& task_data,
                                       const Summary& job) {
   std::vector<std::string> lines;
   std::int64_t learned = 0;
@@ -30,15 +31,15 @@ std::vector<std::string> banner_lines(const Settings& settings, const Inputs& in
       learned += static_cast<std::int64_t>(parameter.count());
   }
   lines.push_back(fmt::format("model   {}, {}, {} {}", settings.model,
-                              counted(learned, "parameter"), inputs.classes,
-                              job.of_dialogues ? "words" : "classes"));
-  if (const ClassNames& names = inputs.description.class_names; !names.empty()) {
+                              counted(learned, "parameter"), task_data.classes,
+                              task_data.task->output_noun()));
+  if (const ClassNames& names = task_data.description.class_names; !names.empty()) {
     lines.push_back("classes " + list_classes(names));
   }
-  lines.push_back("data    " + describe_data(inputs));
-  if (inputs.unigram_perplexity > 0) {
-    lines.push_back(fmt::format("        word counts alone give a perplexity of {:.1f} on those",
-                                inputs.unigram_perplexity));
+  lines.push_back("data    " + describe_data(task_data));
+  if (const std::string baseline = task_data.task->describe_baseline(task_data);
+      !baseline.empty()) {
+    lines.push_back("        " + baseline);
   }
   std::string detail = job.tf32 ? "TF32 allowed" : "full fp32";
   if (settings.precision != nn::Precision::fp32) detail = job.precision;

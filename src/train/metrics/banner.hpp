@@ -6,12 +6,12 @@
 
 #include "train/config/settings.hpp"
 #include "train/metrics/reports.hpp"
-#include "train/tasks/inputs.hpp"
+#include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
 
 /// `job` need only say where the run takes place and at which step.
-std::vector<std::string> banner_lines(const Settings& settings, const Inputs& inputs,
+std::vector<std::string> banner_lines(const Settings& settings, const TaskData& task_data,
                                       const Summary& job);
 
 }  // namespace roundel::train

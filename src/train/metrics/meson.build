@@ -2,7 +2,7 @@
 may_include += {'src/train/metrics': [
   'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/data/loader',
   'src/nn/backend', 'src/train/checkpoint', 'src/train/config', 'src/train/launch',
-  'src/train/tasks', 'src/train/tasks/classification',
+  'src/train/tasks', 'src/base',
 ]}
 train_parts += static_library(
   'roundel-train-metrics',

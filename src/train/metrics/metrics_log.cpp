@@ -59,12 +59,13 @@ std::uint64_t replay(const std::string& path, const RunState& start, EventFile& 
 
 }  // namespace
 
-void add_scores(Json& json, const Report& report) {
+void add_scores(Json& json, const Report& report, const Task& task) {
   const auto add = [&](const std::string& prefix, const Score& score) {
     const auto mean = [&](double value) { return score.targets > 0 ? Json(value) : Json(); };
     json[prefix + "_loss"] = mean(score.loss());
-    json[prefix + "_accuracy"] = mean(score.accuracy());
-    json[prefix + "_top5_accuracy"] = mean(score.top_five_accuracy());
+    for (const Metric& metric : task.metrics(score)) {
+      json[prefix + "_" + metric.name] = metric.value ? Json(*metric.value) : Json();
+    }
     json[prefix + "_samples"] = score.samples - score.corrupt;
     json[prefix + "_corrupt_samples"] = score.corrupt;
   };
@@ -72,8 +73,9 @@ void add_scores(Json& json, const Report& report) {
   add("val", report.validation);
 }
 
-MetricsLog::MetricsLog(std::string path, const RunState& start)
-    : path_(std::move(path)),
+MetricsLog::MetricsLog(std::string path, const RunState& start, const Task& task)
+    : task_(task),
+      path_(std::move(path)),
       file_(open_output(path_, O_RDWR | O_CREAT)),
       events_(std::filesystem::path(path_).parent_path()) {
   length_ = replay(path_, start, events_);
@@ -88,7 +90,7 @@ std::string MetricsLog::append(const char* kind, const Report& report) {
   Json line = {{"kind", kind},          {"step", report.step},
                {"epoch", report.epoch}, {"seconds", report.seconds},
                {"lr", report.rate},     {"samples_per_s", report.samples_per_second}};
-  add_scores(line, report);
+  add_scores(line, report, task_);
   add_events(events_, line, 0);
   const bool was_failing = !unwritten_.empty();
   unwritten_ += line.dump() + "\n";

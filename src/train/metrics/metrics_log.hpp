@@ -13,13 +13,13 @@
 namespace roundel::train {
 
 /// Adds the train_* and val_* fields. A mean over no samples is written as null.
-void add_scores(nlohmann::ordered_json& json, const Report& report);
+void add_scores(nlohmann::ordered_json& json, const Report& report, const Task& task);
 
 class MetricsLog {
  public:
   /// Opens or creates the file, and drops every line that a run from `start` will write again.
   /// Throws InputError or SystemError.
-  MetricsLog(std::string path, const RunState& start);
+  MetricsLog(std::string path, const RunState& start, const Task& task);
 
   const std::string& path() const { return path_; }
 
@@ -36,6 +36,7 @@ class MetricsLog {
   void write_lines(bool retries);
   std::string flush_events();
 
+  const Task& task_;
   std::string path_;
   data::Descriptor file_;
   std::uint64_t length_ = 0;  ///< Of the whole lines in the file.

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/counts.hpp"
 #include "data/formats/printable.hpp"
 #include "train/launch/console.hpp"
 #include "train/metrics/banner.hpp"
-#include "train/metrics/counts.hpp"
 
 namespace roundel::train {
 namespace {
@@ -23,24 +23,14 @@ std::string duration(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-std::string describe_quality(const Score& score, const nn::Graph& graph) {
-  const std::string loss = fmt::format("loss {:.4f}", score.loss());
-  if (graph.has_sequences())
-    return fmt::format("{}, perplexity {:.1f}", loss, std::exp(score.loss()));
-  std::string text = fmt::format("{}, accuracy {:.2f}%", loss, 100 * score.accuracy());
-  constexpr int few_classes = 10;
-  if (graph.output().channels <= few_classes) return text;
-  return fmt::format("{}, top-5 {:.2f}%", text, 100 * score.top_five_accuracy());
-}
-
 }  // namespace
 
-Progress::Progress(const Settings& settings, int ranks, int columns)
-    : settings_(settings), ranks_(ranks), columns_(columns) {}
+Progress::Progress(const Settings& settings, const TaskData& task_data, int ranks, int columns)
+    : settings_(settings), task_data_(task_data), ranks_(ranks), columns_(columns) {}
 
-void Progress::start(const Inputs& inputs, const Summary& job, double seconds) {
+void Progress::start(const Summary& job, double seconds) {
   next_update_ = seconds + interval();
-  for (const std::string& line : banner_lines(settings_, inputs, job)) print_line(line);
+  for (const std::string& line : banner_lines(settings_, task_data_, job)) print_line(line);
 }
 
 void Progress::update(const Report& report) {
@@ -69,7 +59,8 @@ void Progress::end_epoch(const Report& report) {
                          : fmt::format("epoch {}/{}  loss {:.4f}", report.epoch, settings_.epochs(),
                                        report.training.loss());
   if (report.validation.samples > 0) {
-    line += "  validation " + describe_quality(report.validation, settings_.graph);
+    line +=
+        "  validation " + task_data_.task->describe_score(report.validation, task_data_.classes);
   }
   if (const std::int64_t corrupt = report.training.corrupt + report.validation.corrupt;
       corrupt > 0) {

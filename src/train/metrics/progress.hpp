@@ -8,17 +8,17 @@
 #include "roundel/profile.hpp"
 #include "train/config/settings.hpp"
 #include "train/metrics/reports.hpp"
-#include "train/tasks/inputs.hpp"
+#include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
 
 class Progress {
  public:
   /// `columns` is the terminal's width, or 0 for plain lines.
-  Progress(const Settings& settings, int ranks, int columns);
+  Progress(const Settings& settings, const TaskData& task_data, int ranks, int columns);
 
   /// `job` need only say where the run takes place and at which step. Earlier jobs took `seconds`.
-  void start(const Inputs& inputs, const Summary& job, double seconds);
+  void start(const Summary& job, double seconds);
   /// Whether it is time for update(), that many seconds into training.
   bool due(double seconds) const { return seconds >= next_update_; }
   void update(const Report& report);
@@ -36,6 +36,7 @@ class Progress {
   std::string time_left(const Report& report) const;
 
   const Settings& settings_;
+  const TaskData& task_data_;
   int ranks_;
   int columns_;
   double next_update_ = 0;

@@ -5,27 +5,19 @@
 #include "roundel/profile.hpp"
 #include "train/config/flags.hpp"
 #include "train/config/settings.hpp"
-#include "train/tasks/inputs.hpp"
+#include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
 
-inline Remedies remedies_for(const Flags& flags, const Settings& settings, const Inputs& inputs) {
-  const ExchangeMethod& exchange = settings.exchange;
-  const bool averages_gradients = !exchange.adasum && exchange.local_steps == 0;
+inline Remedies remedies_for(const Flags& flags, const Settings& settings,
+                             const TaskData& task_data) {
   Remedies remedies{std::nullopt, std::nullopt, "with a larger batch", "", std::nullopt};
 
-  if (inputs.is_own) {
+  if (task_data.is_own) {
     remedies.decode_less = "";
-  } else if (inputs.framing) {
-    const bool is_packed = inputs.training->source().ends_with(".rec");
+  } else if (task_data.framing) {
+    const bool is_packed = task_data.training->source().ends_with(".rec");
     remedies.decode_less = is_packed ? "with smaller images" : "roundel pack --resize";
-  }
-  if (averages_gradients && exchange.compression == Compression::none) {
-    remedies.send_less =
-        exchange.sharded ? "--compress bf16" : "--compress bf16, --compress powersgd";
-  }
-  if (averages_gradients && !exchange.sharded && exchange.compression != Compression::powersgd) {
-    remedies.shard_optimizer = "--shard-optimizer";
   }
   // --accumulate enlarges the global batch only together with --batch-size.
   if (!flags.batch_size && !flags.global_batch) {
@@ -33,7 +25,7 @@ inline Remedies remedies_for(const Flags& flags, const Settings& settings, const
   } else if (flags.batch_size && !flags.accumulate && settings.passes == 1) {
     remedies.send_less_often = remedies.larger_batch = "--accumulate";
   }
-  if (exchange.local_steps > 0) remedies.send_less_often = "with more steps between averagings";
+  make_strategy(settings.exchange)->advise(remedies);
   return remedies;
 }
 

@@ -6,33 +6,9 @@
 #include <vector>
 
 #include "roundel/profile.hpp"
+#include "train/tasks/task.hpp"
 
 namespace roundel::train {
-
-/// Sums over samples of all ranks.
-struct Score {
-  double loss_sum = 0;
-  double correct = 0;
-  double in_top_five = 0;
-  /// What those are over: labels, or the tokens of answers, in steps with a finite loss.
-  double targets = 0;
-  std::int64_t samples = 0;
-  std::int64_t corrupt = 0;  ///< Of those samples.
-
-  double loss() const { return loss_sum / targets; }
-  double accuracy() const { return correct / targets; }
-  double top_five_accuracy() const { return in_top_five / targets; }
-  /// The higher accuracy wins, and of equals the lower loss.
-  bool is_better_than(const Score& other) const {
-    return accuracy() != other.accuracy() ? accuracy() > other.accuracy() : loss() < other.loss();
-  }
-
-  Score since(const Score& earlier) const {
-    return {loss_sum - earlier.loss_sum,       correct - earlier.correct,
-            in_top_five - earlier.in_top_five, targets - earlier.targets,
-            samples - earlier.samples,         corrupt - earlier.corrupt};
-  }
-};
 
 /// A stretch of training that ended at `step`.
 struct Report {
@@ -66,8 +42,7 @@ struct Summary {
   std::string exchange;  ///< Its flags; empty for the plain one.
   bool tf32 = false;
   bool nondeterministic = false;
-  bool of_dialogues = false;
-  double unigram_perplexity = 0;
+  std::vector<Metric> task_metrics;
   int ranks = 0;
   int nodes = 0;
   int threads = 0;

@@ -158,14 +158,15 @@ std::optional<RunFolder::FinishedRun> RunFolder::finished_run() const {
   }
 }
 
-MetricsLog RunFolder::begin(const RunState& start) const {
+MetricsLog RunFolder::begin(const RunState& start, const Task& task) const {
   remove_output(file(summary_name));
   // An earlier model stays until it is replaced, unless it is that of a run of no steps.
   if (start.step == 0) remove_output(model_path());
-  return {file(metrics_name), start};
+  return {file(metrics_name), start, task};
 }
 
-void RunFolder::write_summary(const Summary& summary, const Profile& profile) const {
+void RunFolder::write_summary(const Summary& summary, const Profile& profile,
+                              const Task& task) const {
   Json json = {{"version", ROUNDEL_VERSION},
                {"model", summary.model},
                {"ranks", summary.ranks},
@@ -183,11 +184,9 @@ void RunFolder::write_summary(const Summary& summary, const Profile& profile) co
                {"global_batch", summary.global_batch},
                {"seconds", summary.last_epoch.seconds},
                {"samples_per_s", summary.samples_per_second}};
-  add_scores(json, summary.last_epoch);
-  if (const Score& held_out = summary.last_epoch.validation; summary.of_dialogues) {
-    json["val_perplexity"] = held_out.targets > 0 ? Json(std::exp(held_out.loss())) : Json();
-    json["val_unigram_perplexity"] =
-        held_out.targets > 0 ? Json(summary.unigram_perplexity) : Json();
+  add_scores(json, summary.last_epoch, task);
+  for (const Metric& metric : summary.task_metrics) {
+    json[metric.name] = metric.value ? Json(*metric.value) : Json();
   }
   json["skipped_steps"] = summary.skipped_steps;
   json["loss_scale"] = summary.loss_scale;

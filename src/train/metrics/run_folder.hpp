@@ -40,8 +40,8 @@ class RunFolder {
   std::optional<FinishedRun> finished_run() const;
 
   /// Makes the folder that of an unfinished run that has got as far as `start`.
-  MetricsLog begin(const RunState& start) const;
-  void write_summary(const Summary& summary, const Profile& profile) const;
+  MetricsLog begin(const RunState& start, const Task& task) const;
+  void write_summary(const Summary& summary, const Profile& profile, const Task& task) const;
 
  private:
   RunFolder(std::string path, std::chrono::milliseconds patience);

@@ -1,9 +1,7 @@
-# The strategies of data-parallel training.
-may_include += {'src/train/parallel': [
-  'include/roundel', 'src/nn', 'src/nn/optim', 'src/train/checkpoint', 'src/train/config',
-]}
+# The strategies by which ranks combine their work: data parallel, ZeRO-1, local SGD and Adasum.
+may_include += {'src/train/parallel': ['include/roundel', 'include/roundel/train', 'src/nn/optim']}
 train_parts += static_library(
   'roundel-train-parallel',
-  'exchange.cpp', 'replica_state.cpp',
+  'gradient_exchange.cpp', 'strategies.cpp', 'strategy.cpp',
   kwargs: train_part,
 )

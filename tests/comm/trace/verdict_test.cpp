@@ -35,7 +35,7 @@ class Verdicts : public ::testing::Test {
     double longest = 0;
     for (const RankFigures& rank : job.ranks) longest = std::max(longest, rank.steady.total());
     for (RankFigures& rank : job.ranks) rank.steady.wait += longest - rank.steady.total();
-    return judge(job, train::remedies_for(flags, settings, inputs), run_queue_wait);
+    return judge(job, train::remedies_for(flags, settings, task_data), run_queue_wait);
   }
 
   void expect(Limit limit, const std::vector<int>& ranks, const char* finding, const char* advice) {
@@ -51,7 +51,7 @@ class Verdicts : public ::testing::Test {
   std::vector<double> run_queue_wait;
   train::Flags flags;
   train::Settings settings;
-  train::Inputs inputs;
+  train::TaskData task_data;
 };
 
 TEST_F(Verdicts, NoiseIsBlamedOnNothing) {

@@ -38,7 +38,7 @@ train::StoredModel open_talker(const std::string& path) {
 nn::Graph build_talker(const train::StoredModel& stored) {
   const train::ModelDescription& description = stored.description;
   const int tokens = description.input.value_or(stored.model->usual.input).width;
-  return stored.model->build({{1, 2, std::clamp(tokens, 2, train::most_tokens)},
+  return stored.model->build({{1, 2, std::clamp(tokens, 2, train::max_sequence_length)},
                               description.classes,
                               0,
                               description.hidden_size});

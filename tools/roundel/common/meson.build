@@ -1,6 +1,6 @@
 # What several commands share.
 may_include += {'tools/roundel/common': [
-  'include/roundel/train', 'src/data/formats', 'src/train/checkpoint', 'src/train/metrics',
+  'include/roundel/train', 'src/base', 'src/data/formats', 'src/train/checkpoint', 'src/train/metrics',
   'tools/roundel/bench',
 ]}
 tool_parts += static_library(

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "train/metrics/counts.hpp"
+#include "base/counts.hpp"
 
 namespace roundel::tool {
 
@@ -12,7 +12,7 @@ std::string figure(double value) {
   if (!std::isfinite(value)) return "-";
   const double size = std::abs(value);
   if (size < 999.5 || size >= 1e12) return fmt::format("{:.3g}", value);
-  return train::grouped(std::llround(value));
+  return roundel::grouped(std::llround(value));
 }
 
 std::string signed_figure(double value) { return (value > 0 ? "+" : "") + figure(value); }

@@ -1,10 +1,10 @@
 # The task of classifying samples.
 may_include += {'src/train/tasks/classification': [
-  'include/roundel/train', 'src/data/formats', 'src/data/vision', 'src/train/metrics',
+  'include/roundel/train', 'src/data/formats', 'src/data/vision',
   'src/train/tasks',
 ]}
 train_parts += static_library(
   'roundel-train-tasks-classification',
-  'class_matching.cpp', 'labelled_inputs.cpp',
+  'classification.cpp', 'task.cpp',
   kwargs: train_part,
 )

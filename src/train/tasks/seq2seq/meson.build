@@ -1,7 +1,7 @@
 # The task of answering questions.
-may_include += {'src/train/tasks/seq2seq': ['src/data/text', 'src/train/tasks']}
+may_include += {'src/train/tasks/seq2seq': ['src/data/text', 'src/nn/graph', 'src/train/tasks']}
 train_parts += static_library(
   'roundel-train-tasks-seq2seq',
-  'dialogue_inputs.cpp',
+  'task.cpp',
   kwargs: train_part,
 )

@@ -1,4 +1,4 @@
-#include "train/config/exchange_method.hpp"
+#include "train/parallel/strategy.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -40,6 +40,21 @@ std::string ExchangeMethod::describe() const {
     flags.push_back(fmt::format("--powersgd-rank {}", powersgd_rank));
   }
   return fmt::format("{}", fmt::join(flags, " "));
+}
+
+Spans ModelState::all() const {
+  Spans tensors = parameters;
+  for (const Spans& shards : moments) tensors.insert(tensors.end(), shards.begin(), shards.end());
+  return tensors;
+}
+
+void Strategy::attach(GradientExchange& exchange, ModelState state, std::int64_t /*steps_done*/) {
+  exchange_ = &exchange;
+  state_ = std::move(state);
+}
+
+void Strategy::gather_state(std::span<float> target) {
+  download(exchange_->kernels(), state_.all(), target);
 }
 
 }  // namespace roundel::train

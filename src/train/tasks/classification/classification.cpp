@@ -1,4 +1,4 @@
-#include "train/tasks/classification/labelled_inputs.hpp"
+#include "train/tasks/classification/classification.hpp"
 
 #include <fmt/core.h>
 
@@ -8,7 +8,7 @@
 #include "data/formats/text_file.hpp"
 #include "data/vision/formats.hpp"
 #include "roundel/train/input_error.hpp"
-#include "train/tasks/classification/class_matching.hpp"
+#include "train/tasks/class_matching.hpp"
 
 namespace roundel::train {
 namespace {
@@ -52,49 +52,49 @@ bool holds_bytes(std::optional<nn::SampleType> type) {
 
 class LabelledOpener {
  public:
-  LabelledOpener(const Flags& flags, const ModelDescription& stored)
-      : flags_(flags), stored_(stored), evaluates_(only_evaluates(flags)) {
+  LabelledOpener(const TaskOptions& options, const ModelDescription& stored)
+      : options_(options), stored_(stored), evaluates_(only_evaluates(options)) {
     if (!evaluates_) return;
     known_names_ = stored.class_names;
-    names_owner_ = flags.init_from.value_or("");
+    names_owner_ = options.init_from.value_or("");
   }
 
-  Inputs open_both() && {
+  TaskData open_both() && {
     // An evaluation needs no training data, so its validation data may stand in for that.
-    const bool stands_in = evaluates_ && !flags_.data && flags_.val_data;
-    const std::string path = stands_in ? *flags_.val_data : flags_.data.value_or(default_data);
+    const bool stands_in = evaluates_ && !options_.data && options_.val_data;
+    const std::string path = stands_in ? *options_.val_data : options_.data.value_or(default_data);
     const Split split = stands_in ? Split::validation : Split::training;
     std::unique_ptr<data::Dataset> own = path == synthetic ? nullptr : open_own_data(path, split);
-    inputs_.is_own = own != nullptr;
+    task_data_.is_own = own != nullptr;
     adopt_training(own ? adapt(std::move(own)) : open_training(path, split));
     check_training();
     open_validation(path);
-    return std::move(inputs_);
+    return std::move(task_data_);
   }
 
-  Inputs open_training_alone() && {
-    adopt_training(open_training(flags_.data.value_or(default_data), Split::training));
-    return std::move(inputs_);
+  TaskData open_training_alone() && {
+    adopt_training(open_training(options_.data.value_or(default_data), Split::training));
+    return std::move(task_data_);
   }
 
  private:
-  bool resumes() const { return stored_.classes > 0 && !flags_.init_from; }
+  bool resumes() const { return stored_.classes > 0 && !options_.init_from; }
 
   /// Only the checkpoints of Roundel 0.1.0 do not name their model in a description.
   data::ReadOptions read_options() const {
-    return {flags_.encoding, resumes() && stored_.name.empty()};
+    return {options_.encoding, resumes() && stored_.name.empty()};
   }
 
   std::unique_ptr<data::Dataset> open_training(const std::string& path, Split split) {
     if (path == synthetic) {
-      nn::Extent extent = stored_.input.value_or(flags_.model->usual.input);
-      if (flags_.image_size) extent.height = extent.width = *flags_.image_size;
-      const int classes = flags_.num_classes.value_or(
-          stored_.classes > 1 ? stored_.classes : flags_.model->usual.classes);
-      inputs_.classes = classes;
+      nn::Extent extent = stored_.input.value_or(options_.model->usual.input);
+      if (options_.image_size) extent.height = extent.width = *options_.image_size;
+      const int classes = options_.num_classes.value_or(
+          stored_.classes > 1 ? stored_.classes : options_.model->usual.classes);
+      task_data_.classes = classes;
       return adapt(data::make_synthetic(extent, classes, Split::training));
     }
-    if (!flags_.data && path == default_data && !data::path_exists(path)) {
+    if (!options_.data && path == default_data && !data::path_exists(path)) {
       throw InputError(path,
                        "Fashion-MNIST is not there. Install the package dataset-fashion-mnist, or "
                        "pass --data PATH or --data synthetic");
@@ -103,30 +103,30 @@ class LabelledOpener {
     if (!location.holds_images()) return adapt(data::open_arrays(location));
     std::unique_ptr<data::ImageSet> images = data::open_images(location, read_options());
     const data::Framing framing = choose_framing(*images);
-    inputs_.framing = framing;
+    task_data_.framing = framing;
     return frame(std::move(images), framing);
   }
 
   void adopt_training(std::unique_ptr<data::Dataset> training) {
-    inputs_.training = std::move(training);
-    if (inputs_.classes == 0) inputs_.classes = count_classes();
+    task_data_.training = std::move(training);
+    if (task_data_.classes == 0) task_data_.classes = count_classes();
     if (!known_names_.empty()) return;
-    known_names_ = inputs_.training->class_names();
-    names_owner_ = inputs_.training->source();
+    known_names_ = task_data_.training->class_names();
+    names_owner_ = task_data_.training->source();
   }
 
   void check_training() const {
-    const data::Dataset& training = *inputs_.training;
+    const data::Dataset& training = *task_data_.training;
     check_labels(training);
     const nn::Extent extent = training.extent();
-    if (flags_.image_size &&
-        (extent.height != *flags_.image_size || extent.width != extent.height)) {
+    if (options_.image_size &&
+        (extent.height != *options_.image_size || extent.width != extent.height)) {
       throw InputError("--image-size",
                        fmt::format("is {}, but the samples of {} are {} and are not resized",
-                                   *flags_.image_size, training.source(), describe(extent)));
+                                   *options_.image_size, training.source(), describe(extent)));
     }
     const auto [lowest, highest] = std::ranges::minmax(training.labels());
-    if (lowest < highest || flags_.steps == 0 || flags_.num_classes || resumes() ||
+    if (lowest < highest || options_.steps == 0 || options_.num_classes || resumes() ||
         training.type() == nn::SampleType::token) {
       return;
     }
@@ -143,24 +143,25 @@ class LabelledOpener {
   }
 
   void open_validation(const std::string& training_path) {
-    const nn::Extent extent = inputs_.training->extent();
-    const std::string path = flags_.val_data.value_or(training_path);
+    const nn::Extent extent = task_data_.training->extent();
+    const std::string path = options_.val_data.value_or(training_path);
     if (path == synthetic) {
-      inputs_.validation = adapt(data::make_synthetic(extent, inputs_.classes, Split::validation));
+      task_data_.validation =
+          adapt(data::make_synthetic(extent, task_data_.classes, Split::validation));
     } else if (auto own = open_own_data(path, Split::validation)) {
-      inputs_.validation = adapt(std::move(own));
-    } else if (flags_.val_data || (!inputs_.is_own && data::has_validation_split(path))) {
-      inputs_.validation = open_built_in_validation(path);
+      task_data_.validation = adapt(std::move(own));
+    } else if (options_.val_data || (!task_data_.is_own && data::has_validation_split(path))) {
+      task_data_.validation = open_built_in_validation(path);
     } else {
       return;
     }
-    if (inputs_.validation->extent() != extent) {
-      throw InputError(inputs_.validation->source(),
+    if (task_data_.validation->extent() != extent) {
+      throw InputError(task_data_.validation->source(),
                        fmt::format("its samples are {}, but those of {} are {}",
-                                   describe(inputs_.validation->extent()),
-                                   inputs_.training->source(), describe(extent)));
+                                   describe(task_data_.validation->extent()),
+                                   task_data_.training->source(), describe(extent)));
     }
-    check_labels(*inputs_.validation);
+    check_labels(*task_data_.validation);
   }
 
   /// Images get the training data's size and framing.
@@ -168,11 +169,11 @@ class LabelledOpener {
     const data::Location location = data::locate(path, Split::validation);
     if (!location.holds_images()) return adapt(data::open_arrays(location));
     std::unique_ptr<data::ImageSet> images = data::open_images(location, read_options());
-    const nn::Extent extent = inputs_.training->extent();
+    const nn::Extent extent = task_data_.training->extent();
     data::Framing own = data::suggest_framing(*images, extent.height);
     own.size = {extent.height, extent.width};
     own.style = stored_style().value_or(own.style);
-    return frame(std::move(images), inputs_.framing.value_or(own));
+    return frame(std::move(images), task_data_.framing.value_or(own));
   }
 
   /// A model that was trained on arrays records a framing only for images that it is to score.
@@ -181,18 +182,18 @@ class LabelledOpener {
   }
 
   data::Framing choose_framing(data::ImageSet& images) const {
-    const int usual_side = flags_.model->usual.input.height;
+    const int usual_side = options_.model->usual.input.height;
     data::Framing framing = data::suggest_framing(images, usual_side);
     framing.style = stored_style().value_or(framing.style);
-    if (flags_.image_size) {
-      framing.size = {*flags_.image_size, *flags_.image_size};
+    if (options_.image_size) {
+      framing.size = {*options_.image_size, *options_.image_size};
     } else if (stored_.input && stored_.input->channels == 3) {
       framing.size = {stored_.input->height, stored_.input->width};
-    } else if (!model_takes(*flags_.model, framing.size) &&
-               model_takes(*flags_.model, {usual_side, usual_side})) {
+    } else if (!model_takes(*options_.model, framing.size) &&
+               model_takes(*options_.model, {usual_side, usual_side})) {
       images.catalogue.notes.push_back(fmt::format(
           "{}: images of {}x{} are too small for {}, so they are enlarged to {}; see --image-size",
-          images.catalogue.source, framing.size.width, framing.size.height, flags_.model->name,
+          images.catalogue.source, framing.size.width, framing.size.height, options_.model->name,
           usual_side));
       framing.size = {usual_side, usual_side};
     }
@@ -203,7 +204,7 @@ class LabelledOpener {
                                        const data::Framing& framing) {
     data::Catalogue& catalogue = images->catalogue;
     number_classes(catalogue.source, catalogue.labels, catalogue.class_names);
-    inputs_.notes.insert(inputs_.notes.end(), catalogue.notes.begin(), catalogue.notes.end());
+    task_data_.notes.insert(task_data_.notes.end(), catalogue.notes.begin(), catalogue.notes.end());
     return adapt(data::frame_images(std::move(images), framing));
   }
 
@@ -228,12 +229,12 @@ class LabelledOpener {
     if (!known_names_.empty()) {
       renumber_labels(labels, names, source, known_names_, names_owner_);
       names = known_names_;
-    } else if (evaluates_ && std::ssize(names) != stored_.classes && !flags_.num_classes) {
+    } else if (evaluates_ && std::ssize(names) != stored_.classes && !options_.num_classes) {
       throw InputError(
           source, fmt::format("has {} classes, but {} has {} and does not name them, so they "
                               "cannot be matched. Give the data all of the model's classes, in "
                               "order; a class folder may be empty",
-                              names.size(), flags_.init_from.value_or(""), stored_.classes));
+                              names.size(), options_.init_from.value_or(""), stored_.classes));
     }
   }
 
@@ -241,15 +242,15 @@ class LabelledOpener {
   /// some.
   int count_classes() {
     if (evaluates_) return stored_.classes;
-    if (flags_.num_classes) return *flags_.num_classes;
-    const auto named = static_cast<int>(inputs_.training->class_names().size());
-    const int needed = std::max({std::ranges::max(inputs_.training->labels()) + 1, named, 2});
-    if (stored_.classes <= needed || (flags_.init_from && named > 0)) return needed;
-    if (flags_.init_from && inputs_.training->type() != nn::SampleType::token) {
-      inputs_.notes.push_back(
+    if (options_.num_classes) return *options_.num_classes;
+    const auto named = static_cast<int>(task_data_.training->class_names().size());
+    const int needed = std::max({std::ranges::max(task_data_.training->labels()) + 1, named, 2});
+    if (stored_.classes <= needed || (options_.init_from && named > 0)) return needed;
+    if (options_.init_from && task_data_.training->type() != nn::SampleType::token) {
+      task_data_.notes.push_back(
           fmt::format("the labels need only {0} classes, but the model keeps the {1} of {2}; "
                       "--num-classes {0} replaces its last layer",
-                      needed, stored_.classes, *flags_.init_from));
+                      needed, stored_.classes, *options_.init_from));
     }
     return stored_.classes;
   }
@@ -257,33 +258,35 @@ class LabelledOpener {
   void check_labels(const data::Dataset& dataset) const {
     const auto& labels = dataset.labels();
     const auto highest = std::ranges::max_element(labels);
-    if (*highest < inputs_.classes) return;
+    if (*highest < task_data_.classes) return;
     throw InputError(
         dataset.label_source(),
         fmt::format("sample {} has the label {}, but the model has {} classes, numbered from 0{}",
-                    highest - labels.begin(), *highest, inputs_.classes,
+                    highest - labels.begin(), *highest, task_data_.classes,
                     evaluates_ ? ""
                                : fmt::format(". Correct the label, or pass --num-classes {}",
                                              *highest + 1)));
   }
 
-  const Flags& flags_;
+  const TaskOptions& options_;
   const ModelDescription& stored_;
   bool evaluates_;
   /// The names that number the classes: the saved model's in an evaluation, or the training data's.
   ClassNames known_names_;
   std::string names_owner_;
-  Inputs inputs_;
+  TaskData task_data_;
 };
 
 }  // namespace
 
-Inputs open_labelled(const Flags& flags, const ModelDescription& stored) {
-  return LabelledOpener(flags, stored).open_both();
+TaskData open_labelled_data(const TaskOptions& options, const ModelDescription& stored) {
+  return LabelledOpener(options, stored).open_both();
 }
 
-Inputs open_labelled_for_training_alone(const Flags& flags) {
-  return LabelledOpener(flags, {}).open_training_alone();
+TaskData open_built_in_training_data(const TaskOptions& options) {
+  TaskData task_data = LabelledOpener(options, {}).open_training_alone();
+  identify(options, task_data);
+  return task_data;
 }
 
 }  // namespace roundel::train

@@ -14,18 +14,18 @@
 namespace roundel::train {
 
 /// Whether this rank wants something of the run, such as a stop.
-using Wish = std::function<bool()>;
+using Condition = std::function<bool()>;
 
-class BatchSource {
+class BatchReader {
  public:
-  explicit BatchSource(const Context& context) : context_(context) {}
+  explicit BatchReader(const Context& context) : context_(context) {}
 
   /// Takes the batches from `prefetcher`, which reads `dataset`, from now on.
   void start(const data::Dataset& dataset, std::unique_ptr<data::Prefetcher> prefetcher);
 
   /// The next batch, valid until the next call. Null if it cannot be read, or if the run is asked
   /// to stop while the read has stalled.
-  const data::Batch* next(const Wish& wants_stop);
+  const data::Batch* next(const Condition& wants_stop);
 
   /// Whether next() has returned null.
   bool has_failed() const { return is_unreachable_ || error_; }
@@ -37,7 +37,7 @@ class BatchSource {
   bool close();
 
  private:
-  bool wait(const Wish& wants_stop);
+  bool wait(const Condition& wants_stop);
   void name_corrupt_samples(const data::Batch& batch);
 
   const Context& context_;

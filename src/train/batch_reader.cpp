@@ -1,4 +1,4 @@
-#include "train/batch_source.hpp"
+#include "train/batch_reader.hpp"
 
 #include <utility>
 
@@ -13,13 +13,13 @@ constexpr std::chrono::seconds stalled_read{5};
 
 }  // namespace
 
-void BatchSource::start(const data::Dataset& dataset,
+void BatchReader::start(const data::Dataset& dataset,
                         std::unique_ptr<data::Prefetcher> prefetcher) {
   path_ = dataset.source();
   prefetcher_ = std::move(prefetcher);
 }
 
-const data::Batch* BatchSource::next(const Wish& wants_stop) {
+const data::Batch* BatchReader::next(const Condition& wants_stop) {
   if (has_failed()) return nullptr;
   try {
     if (wait(wants_stop)) {
@@ -40,7 +40,7 @@ const data::Batch* BatchSource::next(const Wish& wants_stop) {
 }
 
 // Time is counted in ticks, so none passes while the process is suspended.
-bool BatchSource::wait(const Wish& wants_stop) {
+bool BatchReader::wait(const Condition& wants_stop) {
   constexpr std::chrono::milliseconds tick{100};
   const FileWaitLimits limits(context_.options());
   bool warned = false;
@@ -58,7 +58,7 @@ bool BatchSource::wait(const Wish& wants_stop) {
   return true;
 }
 
-void BatchSource::name_corrupt_samples(const data::Batch& batch) {
+void BatchReader::name_corrupt_samples(const data::Batch& batch) {
   constexpr std::size_t max_named = 100;
   for (const data::SkippedSample& sample : batch.skipped) {
     if (named_.size() == max_named || !named_.insert(sample.message).second) continue;
@@ -70,11 +70,11 @@ void BatchSource::name_corrupt_samples(const data::Batch& batch) {
   }
 }
 
-void BatchSource::rethrow_error() const {
+void BatchReader::rethrow_error() const {
   if (error_) std::rethrow_exception(error_);
 }
 
-bool BatchSource::close() {
+bool BatchReader::close() {
   if (!prefetcher_) return true;
   if (prefetcher_->stop_within(is_unreachable_ ? stalled_read / 5 : stalled_read)) {
     prefetcher_.reset();

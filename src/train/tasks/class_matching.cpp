@@ -1,4 +1,4 @@
-#include "train/tasks/classification/class_matching.hpp"
+#include "train/tasks/class_matching.hpp"
 
 #include <fmt/core.h>
 
@@ -6,11 +6,11 @@
 #include <map>
 #include <numeric>
 
+#include "base/counts.hpp"
 #include "data/formats/encoding.hpp"
 #include "data/formats/text_file.hpp"
 #include "data/vision/class_names.hpp"
 #include "roundel/train/input_error.hpp"
-#include "train/metrics/counts.hpp"
 
 namespace roundel::train {
 namespace {

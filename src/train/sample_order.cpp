@@ -1,4 +1,4 @@
-#include "train/tasks/sample_order.hpp"
+#include "train/sample_order.hpp"
 
 #include <algorithm>
 #include <numeric>

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace roundel::train {
+namespace roundel {
 
 /// "1,024".
 inline std::string grouped(std::int64_t number) {
@@ -20,4 +20,4 @@ inline std::string counted(std::int64_t number, std::string_view noun) {
   return grouped(number).append(" ").append(noun).append(number == 1 ? "" : "s");
 }
 
-}  // namespace roundel::train
+}  // namespace roundel

@@ -1,0 +1,106 @@
+#include "train/parallel/gradient_exchange.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace roundel::train {
+namespace {
+
+bool stays_local(const nn::Parameter& parameter, const ExchangeOptions& options) {
+  return options.keeps_gradients_local && is_learned(parameter);
+}
+
+Gradients declare(Context& context, const nn::Graph& graph, const ExchangeOptions& options) {
+  std::vector<GradientSpec> specs;
+  for (const nn::Parameter& parameter : graph.parameters()) {
+    specs.push_back({parameter.name, stays_local(parameter, options) ? Shape{0} : parameter.shape,
+                     DataType::float32, /*exact=*/!is_learned(parameter)});
+  }
+  specs.push_back(
+      {"loss, accuracy and votes", {nn::total_count + 1}, DataType::float32, /*exact=*/true});
+  GradientOptions placed = options.gradients;
+  placed.memory = context.gpu() < 0 ? Memory::host : Memory::device;
+  return {context, std::move(specs), placed};
+}
+
+nn::DeviceSpan<float> span_of(const Tensor& tensor) {
+  return {static_cast<float*>(tensor.data()), tensor.count()};
+}
+
+}  // namespace
+
+std::size_t element_count(const Spans& tensors) {
+  std::size_t count = 0;
+  for (const auto& tensor : tensors) count += tensor.size();
+  return count;
+}
+
+std::span<float> download(nn::Kernels& kernels, const Spans& tensors, std::span<float> target) {
+  if (target.empty()) return target;
+  for (const auto& tensor : tensors) {
+    kernels.download(target.data(), tensor);
+    target = target.subspan(tensor.size());
+  }
+  return target;
+}
+
+GradientExchange::GradientExchange(Context& context, nn::Kernels& kernels, const nn::Graph& graph,
+                                   const ExchangeOptions& options)
+    : context_(context),
+      kernels_(kernels),
+      graph_(graph),
+      declared_(declare(context, graph, options)),
+      shards_(declared_.shards()) {
+  for (std::size_t index = 0; index < declared_.specs().size(); ++index) {
+    gradients_.push_back(span_of(declared_.tensor(index)));
+  }
+  shards_.pop_back();  // The totals belong to no parameter.
+  for (GradientShard& shard : shards_) {
+    const nn::Parameter& parameter = parameters()[shard.gradient];
+    if (!stays_local(parameter, options)) continue;
+    shard.count = parameter.count();
+    gradients_[shard.gradient] =
+        local_gradients_.emplace_back(kernels.allocate<float>(shard.count)).span();
+  }
+}
+
+bool GradientExchange::buckets_changed() {
+  if (!context_.options().autotune) return false;
+  const std::vector<BucketInfo> before = std::exchange(buckets_, declared_.buckets());
+  return !std::ranges::equal(before, buckets_, {}, &BucketInfo::bytes, &BucketInfo::bytes);
+}
+
+nn::DeviceSpan<float> GradientExchange::compression_state() const {
+  return span_of(declared_.compression_state());
+}
+
+void GradientExchange::sum_over_ranks(nn::DeviceSpan<double> sums, const char* name) {
+  if (context_.gpu() < 0) return context_.allreduce(tensor_of(sums), Reduction::sum, name);
+  context_.allreduce_async(tensor_of(sums), Reduction::sum, name).wait(kernels_.stream());
+}
+
+Spans GradientExchange::shards_of(const Spans& tensors) const {
+  Spans parts;
+  parts.reserve(shards_.size());
+  for (const GradientShard& shard : shards_) {
+    parts.push_back(tensors[shard.gradient].slice(shard.begin, shard.count));
+  }
+  return parts;
+}
+
+std::vector<nn::Role> GradientExchange::roles_of_shards() const {
+  std::vector<nn::Role> roles;
+  roles.reserve(shards_.size());
+  for (const GradientShard& shard : shards_) roles.push_back(parameters()[shard.gradient].role);
+  return roles;
+}
+
+void GradientExchange::allgather(const Spans& tensors) {
+  std::vector<Tensor> views(gradients_.size());
+  for (std::size_t index = 0; index < tensors.size(); ++index) {
+    views[index] = tensor_of(tensors[index]);
+  }
+  declared_.gather(views, kernels_.stream());
+}
+
+}  // namespace roundel::train

@@ -1,0 +1,180 @@
+// The four strategies, a class each.
+#include <algorithm>
+#include <optional>
+
+#include "roundel/local_sgd.hpp"
+#include "train/parallel/strategy.hpp"
+
+namespace roundel::train {
+namespace {
+
+/// Plain data parallelism, as in PyTorch's DistributedDataParallel. An allreduce sums the
+/// gradients, perhaps compressed, and every rank makes the same update.
+class DataParallel final : public Strategy {
+ public:
+  DataParallel(Compression compression, int powersgd_rank)
+      : compression_(compression), powersgd_rank_(powersgd_rank) {}
+
+  // PowerSGD's error feedback is as large as the weights.
+  double state_bytes(double weights, double moments, int /*ranks*/) const override {
+    return moments + (uses_powersgd() ? weights : 0);
+  }
+
+  void advise(Remedies& remedies) const override {
+    if (compression_ == Compression::none) {
+      remedies.send_less = "--compress bf16, --compress powersgd";
+    }
+    if (!uses_powersgd()) remedies.shard_optimizer = "--shard-optimizer";
+  }
+
+  ExchangeOptions exchange_options() const override {
+    ExchangeOptions options;
+    options.gradients.compression = compression_;
+    options.gradients.powersgd_rank = powersgd_rank_;
+    return options;
+  }
+
+  bool exchange_has_side_effects() const override { return uses_powersgd(); }
+  Spans rank_state() const override { return {exchange().compression_state()}; }
+  std::string rank_state_name() const override { return uses_powersgd() ? "ranks/powersgd" : ""; }
+  // Only the sum of PowerSGD's errors matters, and the scale of its factors does not.
+  bool rank_states_add_up() const override { return true; }
+
+ private:
+  bool uses_powersgd() const { return compression_ == Compression::powersgd; }
+
+  Compression compression_;
+  int powersgd_rank_;
+};
+
+/// ZeRO stage 1 (Rajbhandari et al. 2020). A reduce-scatter leaves each rank with one shard of the
+/// summed gradients. The rank keeps moments for that shard alone and updates it, and an allgather
+/// then completes everyone's weights.
+class Zero1 final : public Strategy {
+ public:
+  explicit Zero1(Compression compression) : compression_(compression) {}
+
+  double state_bytes(double /*weights*/, double moments, int ranks) const override {
+    return moments / ranks;
+  }
+
+  void advise(Remedies& remedies) const override {
+    if (compression_ == Compression::none) remedies.send_less = "--compress bf16";
+  }
+
+  ExchangeOptions exchange_options() const override {
+    ExchangeOptions options;
+    options.gradients.compression = compression_;
+    options.gradients.sharded = true;
+    return options;
+  }
+
+  nn::Teamwork gradient_scaling(const nn::SumOverRanks& sum_squares) const override {
+    return {sum_squares};
+  }
+
+  bool syncs_parameters() const override { return true; }
+  void sync_parameters() override { exchange().allgather(state().parameters); }
+
+  // Between steps the gradients' memory is free, so each moment's shards are gathered there.
+  void gather_state(std::span<float> target) override {
+    nn::Kernels& kernels = exchange().kernels();
+    const Spans whole(exchange().gradients().begin(), exchange().gradients().end() - 1);
+    const Spans mine = exchange().shards_of(whole);
+    target = download(kernels, state().parameters, target);
+    for (const Spans& shards : state().moments) {
+      for (std::size_t index = 0; index < mine.size(); ++index) {
+        kernels.zero(mine[index]);
+        kernels.add(mine[index], shards[index]);
+      }
+      exchange().allgather(whole);
+      target = download(kernels, whole, target);
+    }
+  }
+
+  int gather_cost() const override { return 1; }
+
+ private:
+  Compression compression_;
+};
+
+/// Local SGD (Stich 2019). Each rank updates its weights from its own gradients, and all average
+/// their weights every `period` steps.
+class PeriodicAveraging final : public Strategy {
+ public:
+  explicit PeriodicAveraging(int period) : period_(period) {}
+
+  void advise(Remedies& remedies) const override {
+    remedies.send_less_often = "with more steps between averagings";
+  }
+
+  ExchangeOptions exchange_options() const override { return {.keeps_gradients_local = true}; }
+
+  void attach(GradientExchange& exchange, ModelState state, std::int64_t steps_done) override {
+    std::vector<Tensor> learned;
+    for (std::size_t index = 0; index < state.parameters.size(); ++index) {
+      if (!is_learned(exchange.parameters()[index])) continue;
+      learned.push_back(exchange.tensor_of(state.parameters[index]));
+    }
+    averager_.emplace(exchange.context(), std::move(learned), period_, steps_done);
+    Strategy::attach(exchange, std::move(state), steps_done);
+  }
+
+  // A rank's gradient is divided by the global batch, so the rank count turns it into the mean over
+  // the rank's own samples. Clipping uses the root mean square of the ranks' norms, so that all
+  // ranks clip or skip a step alike.
+  nn::Teamwork gradient_scaling(const nn::SumOverRanks& sum_squares) const override {
+    const auto ranks = static_cast<float>(exchange().context().size());
+    return {sum_squares, ranks, 1 / ranks};
+  }
+
+  bool syncs_parameters() const override { return true; }
+  void sync_parameters() override {
+    if (averager_) averager_->step();
+  }
+  bool weights_differ() const override { return true; }
+
+  void gather_state(std::span<float> target) override {
+    const Spans tensors = state().all();
+    std::vector<float> mean(element_count(tensors));
+    download(exchange().kernels(), tensors, mean);
+    exchange().context().allreduce(mean, Reduction::average, "common state");
+    std::copy_n(mean.begin(), target.size(), target.begin());
+  }
+
+  int gather_cost() const override { return 2; }  // An allreduce sends each value about twice.
+  Spans rank_state() const override { return state().all(); }
+  std::string rank_state_name() const override { return "ranks/local_sgd"; }
+
+ private:
+  int period_;
+  std::optional<LocalSgd> averager_;
+};
+
+/// Adasum (Maleki et al. 2021) adds the ranks' gradients as far as they are orthogonal, and
+/// averages them as far as they are parallel.
+class Adasum final : public Strategy {
+ public:
+  // Adasum lengthens the step by itself, so the learning rate is that of one rank's batch.
+  std::int64_t learning_rate_batch(std::int64_t global_batch, int ranks) const override {
+    return (global_batch + ranks - 1) / ranks;
+  }
+
+  ExchangeOptions exchange_options() const override { return {Reduction::adasum}; }
+
+  // Adasum combines the ranks' mean gradients, but each rank has divided by the global batch.
+  nn::Teamwork gradient_scaling(const nn::SumOverRanks& /*sum_squares*/) const override {
+    return {.gain = static_cast<float>(exchange().context().size())};
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Strategy> make_strategy(const ExchangeMethod& method) {
+  if (method.local_steps > 0) return std::make_unique<PeriodicAveraging>(method.local_steps);
+  if (method.adasum) return std::make_unique<Adasum>();
+  if (method.sharded) return std::make_unique<Zero1>(method.compression);
+  return std::make_unique<DataParallel>(method.compression, method.powersgd_rank);
+}
+
+}  // namespace roundel::train

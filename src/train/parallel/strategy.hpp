@@ -1,0 +1,105 @@
+// A strategy decides how the ranks combine their work: plain data parallelism, ZeRO-1, local SGD or
+// Adasum. The rest of the trainer calls this interface, and never tests which one is in use.
+//
+// To add a strategy, derive from Strategy in strategies.cpp and select it in make_strategy().
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "roundel/profile.hpp"
+#include "train/parallel/gradient_exchange.hpp"
+
+namespace roundel::train {
+
+/// The flags that select a strategy.
+struct ExchangeMethod {
+  Compression compression = Compression::none;
+  int powersgd_rank = GradientOptions().powersgd_rank;
+  bool adasum = false;
+  bool sharded = false;
+  int local_steps = 0;  ///< Steps between averagings of the weights. 0 turns local SGD off.
+
+  /// Throws InputError for flags that cannot be combined.
+  void check() const;
+  /// The flags as a user would write them. Empty for plain data parallelism.
+  std::string describe() const;
+};
+
+/// What one rank trains.
+struct ModelState {
+  Spans parameters;
+  /// For each of the optimizer's one or two moments, this rank's shards of it.
+  std::vector<Spans> moments;
+
+  /// The parameters and then the moments, which is a checkpoint's order.
+  Spans all() const;
+};
+
+/// The defaults are those of ranks that hold equal gradients, weights and optimizer state.
+class Strategy {
+ public:
+  virtual ~Strategy() = default;
+
+  // Planning. These need no attach(), and do not communicate.
+
+  /// The batch size that the default learning rate scales with.
+  virtual std::int64_t learning_rate_batch(std::int64_t global_batch, int /*ranks*/) const {
+    return global_batch;
+  }
+  /// The bytes that a rank needs for the optimizer's moments and the strategy's own state.
+  virtual double state_bytes(double /*weights*/, double moments, int /*ranks*/) const {
+    return moments;
+  }
+  /// Names the flags that would cut communication and can be combined with this strategy.
+  virtual void advise(Remedies& /*remedies*/) const {}
+  virtual ExchangeOptions exchange_options() const = 0;
+
+  // The training step. Every rank makes the same calls.
+
+  /// Call it once, before the first step. `exchange` must outlive its use here.
+  virtual void attach(GradientExchange& exchange, ModelState state, std::int64_t steps_done);
+  /// Whether an exchange changes state that outlasts the step, so that it cannot be abandoned.
+  virtual bool exchange_has_side_effects() const { return false; }
+  /// Tells the optimizer how this rank's gradients relate to the job's. It calls `sum_squares` for
+  /// the gradient norm if the ranks hold different gradients.
+  virtual nn::Teamwork gradient_scaling(const nn::SumOverRanks& /*sum_squares*/) const {
+    return {};
+  }
+  /// Whether sync_parameters() must follow each update.
+  virtual bool syncs_parameters() const { return false; }
+  virtual void sync_parameters() {}
+  /// Whether the ranks' weights may differ between steps. The model is then their average.
+  virtual bool weights_differ() const { return false; }
+
+  // Checkpoints.
+
+  /// Assembles the job's whole parameters and moments in `target`, which is empty on the ranks that
+  /// do not save. Every rank must call this.
+  virtual void gather_state(std::span<float> target);
+  /// About how many times gather_state() sends each value over the network.
+  virtual int gather_cost() const { return 0; }
+  /// The tensors that differ between ranks, which a bit-exact resume needs of each.
+  virtual Spans rank_state() const { return {}; }
+  /// Their name in a checkpoint. This needs no attach().
+  virtual std::string rank_state_name() const { return {}; }
+  /// Whether only their sum over the ranks matters, so that another rank count can resume from it.
+  virtual bool rank_states_add_up() const { return false; }
+
+  const ModelState& state() const { return state_; }
+
+ protected:
+  GradientExchange& exchange() const { return *exchange_; }
+
+ private:
+  GradientExchange* exchange_ = nullptr;
+  ModelState state_;
+};
+
+/// `method` must have passed check().
+std::unique_ptr<Strategy> make_strategy(const ExchangeMethod& method);
+
+}  // namespace roundel::train

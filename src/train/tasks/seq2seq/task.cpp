@@ -1,0 +1,197 @@
+// The sequence-to-sequence task. A sample is a question and its answer, the targets are the
+// answer's tokens, and the baseline is the perplexity of a unigram model.
+#include "train/tasks/task.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "data/text/dialogues.hpp"
+#include "nn/graph/packing.hpp"
+
+namespace roundel::train {
+namespace {
+
+using data::Conversation;
+using data::Dialogues;
+
+/// Whole conversations, since a sentence is the answer of one pair and the question of the next.
+std::vector<Conversation> hold_out(std::vector<Conversation>& conversations) {
+  constexpr std::size_t one_in = 20;
+  std::vector<Conversation> kept, held_out;
+  for (std::size_t index = 0; index < conversations.size(); ++index) {
+    (index % one_in == one_in - 1 ? held_out : kept).push_back(std::move(conversations[index]));
+  }
+  conversations = std::move(kept);
+  return held_out;
+}
+
+void adopt(TaskData& task_data, std::unique_ptr<Dialogues> training,
+           std::unique_ptr<Dialogues> validation) {
+  task_data.lengths = training->lengths();
+  if (validation) task_data.baseline = training->unigram_perplexity(*validation, task_data.classes);
+  task_data.training = std::move(training);
+  task_data.validation = std::move(validation);
+}
+
+TaskData open_dialogues(const TaskOptions& options, const ModelDescription& stored) {
+  // An evaluation needs no training data, so its validation data may stand in for that.
+  const std::optional<std::string>& path =
+      only_evaluates(options) && !options.data ? options.val_data : options.data;
+  if (!path) {
+    throw data::InputError(
+        "--data",
+        "is needed for --model seq2seq: a folder of Cornell Movie-Dialogs files, "
+        "a file of tab-separated questions and answers, or 'synthetic'");
+  }
+  if (stored.classes > 0 && options.vocab_size.value_or(stored.classes) != stored.classes) {
+    throw data::InputError("--vocab-size", fmt::format("is {}, but the saved model has {} words",
+                                                       *options.vocab_size, stored.classes));
+  }
+  const models::ModelOptions& usual = options.model->usual;
+  const int length = options.max_tokens.value_or(usual.input.width);
+  TaskData task_data;
+  task_data.classes =
+      stored.classes > 0 ? stored.classes : options.vocab_size.value_or(usual.classes);
+  if (task_data.classes <= nn::first_word)
+    throw data::InputError("--init-from", "has no room for a word");
+  if (options.val_data && (*options.val_data == synthetic) != (*path == synthetic)) {
+    throw data::InputError("--val-data", "must be 'synthetic' if --data is, and not otherwise");
+  }
+  if (*path == synthetic) {
+    adopt(task_data,
+          data::make_synthetic_dialogues(task_data.classes, length, data::Split::training),
+          data::make_synthetic_dialogues(task_data.classes, length, data::Split::validation));
+    return task_data;
+  }
+
+  std::optional<data::Vocabulary> saved;
+  if (!stored.vocabulary.empty()) saved.emplace(stored.vocabulary);
+  if (saved && options.init_from) saved->start_new_run();
+  const data::ReadOptions read_options{options.encoding,
+                                       saved && saved->rules() == data::TextRules::version_1};
+  const auto read = [&](const std::string& file) {
+    data::Conversations found = data::read_conversations(
+        file, options.max_conversations.value_or(std::numeric_limits<std::int64_t>::max()),
+        read_options);
+    task_data.notes.insert(task_data.notes.end(), found.notes.begin(), found.notes.end());
+    return found;
+  };
+  data::Conversations training = read(*path);
+  const data::Conversations validation =
+      options.val_data ? read(*options.val_data)
+                       : data::Conversations{training.source, hold_out(training.all), {}};
+  const data::Vocabulary vocabulary =
+      saved ? std::move(*saved)
+            : data::Vocabulary(data::count_words(training.all), task_data.classes);
+  if (vocabulary.size() > task_data.classes) {
+    throw data::InputError("--init-from", "lists more words than its weights have");
+  }
+  if (stored.classes == 0 && !options.vocab_size) task_data.classes = vocabulary.size();
+  task_data.vocabulary = vocabulary.text();
+  // With JSON's escapes it must fit in a header that can be read back.
+  if (task_data.vocabulary.size() > (4U << 20)) {
+    throw data::InputError("--vocab-size", "the words come to over 4 MiB; take fewer");
+  }
+  auto pairs = data::encode_pairs(training.source, training.all, vocabulary, length);
+  adopt(task_data, std::move(pairs),
+        validation.all.empty() && !options.val_data
+            ? nullptr
+            : data::encode_pairs(validation.source, validation.all, vocabulary, length));
+  return task_data;
+}
+
+class Seq2Seq final : public Task {
+ public:
+  bool accepts_flag(std::string_view flag) const override {
+    return flag == "--hidden-size" || flag == "--vocab-size" || flag == "--max-tokens" ||
+           flag == "--max-conversations";
+  }
+
+  TaskData open(const TaskOptions& options, const ModelDescription& stored) const override {
+    return open_dialogues(options, stored);
+  }
+
+  // A token indexes an embedding or the output layer, so every one is checked before training.
+  void check_samples(const data::Dataset& dataset, data::Range share, const nn::Graph& graph,
+                     const std::string& model) const override {
+    Task::check_samples(dataset, share, graph, model);
+    if (!graph.has_sequences()) return;
+    const nn::Extent extent = dataset.extent();
+    if (extent != nn::Extent{1, 2, extent.width}) {
+      throw data::InputError(
+          dataset.source(),
+          fmt::format("its samples are {}, but tokens must be 1x2xN: a question and its answer",
+                      describe(extent)));
+    }
+    const nn::TokenLimits limits(graph);
+    std::vector<std::int32_t> tokens(extent.count());
+    for (std::int64_t sample = share.begin; sample < share.begin + share.size; ++sample) {
+      try {
+        dataset.read(sample, reinterpret_cast<std::byte*>(tokens.data()));
+      } catch (const data::CorruptSample&) {
+        continue;  // Training reports the sample when its turn comes.
+      }
+      if (const std::string fault = limits.fault_in(tokens.data()); !fault.empty()) {
+        throw data::InputError(dataset.source(), fmt::format("sample {} {}", sample, fault));
+      }
+    }
+  }
+
+  void inherit_sizes(const ModelDescription& stored, TaskOptions& options) const override {
+    if (!options.hidden_size) options.hidden_size = stored.hidden_size;
+    if (!options.max_tokens && stored.input) {
+      options.max_tokens = std::clamp(stored.input->width, 2, max_sequence_length);
+    }
+  }
+
+  std::optional<nn::SampleType> fixed_sample_type() const override { return nn::SampleType::token; }
+  std::string output_noun() const override { return "words"; }
+
+  std::string describe_baseline(const TaskData& task_data) const override {
+    if (task_data.baseline <= 0) return {};
+    return fmt::format("word counts alone give a perplexity of {:.1f} on those",
+                       task_data.baseline);
+  }
+
+  std::string describe_score(const Score& score, int /*outputs*/) const override {
+    return fmt::format("loss {:.4f}, perplexity {:.1f}", score.loss(), std::exp(score.loss()));
+  }
+
+  std::vector<Metric> metrics(const Score& score) const override { return accuracy_metrics(score); }
+
+  std::vector<Metric> summary_metrics(const Score& validation,
+                                      const TaskData& task_data) const override {
+    const auto if_validated = [&](double value) {
+      return validation.targets > 0 ? std::optional(value) : std::nullopt;
+    };
+    return {{"val_perplexity", if_validated(std::exp(validation.loss()))},
+            {"val_unigram_perplexity", if_validated(task_data.baseline)}};
+  }
+
+  bool is_better(const Score& score, const Score& other) const override {
+    return score.is_more_accurate_than(other);
+  }
+
+  std::string compare_with_chance(const Score& score, const data::Dataset& /*dataset*/,
+                                  const TaskData& task_data) const override {
+    const bool has_unigram = task_data.baseline > 0;
+    const double chance = has_unigram ? task_data.baseline : task_data.classes;
+    if (score.loss() < 0.98 * std::log(chance)) return {};
+    return fmt::format("perplexity is {:.1f}, and {} {:.1f}", std::exp(score.loss()),
+                       has_unigram ? "word counts alone give" : "guessing gives", chance);
+  }
+
+  bool has_one_target_per_sample() const override { return false; }
+};
+
+}  // namespace
+
+const Task& seq2seq_task() {
+  static const Seq2Seq task;
+  return task;
+}
+
+}  // namespace roundel::train

@@ -1,0 +1,111 @@
+// A task is what a model is trained to do. It opens the data, turns loaded samples into the
+// network's batch, computes the loss, and names and formats the metrics. The rest of the trainer
+// calls this interface, and never asks which task is running.
+//
+// To add a task, make a folder NAME here that defines `const Task& NAME_task()`, and add NAME to
+// the list in meson.build. A model selects the task by that name, in models::Model::task.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/loader/order.hpp"
+#include "data/loader/prefetcher.hpp"
+#include "nn/network.hpp"
+#include "train/tasks/score.hpp"
+#include "train/tasks/task_data.hpp"
+
+namespace roundel::train {
+
+/// A figure in metrics.jsonl or summary.json. Without a value it is written as null.
+struct Metric {
+  std::string name;
+  std::optional<double> value;
+};
+
+/// A task has no state: one object serves the whole process, and TaskData holds what it opens.
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  // Flags and data.
+
+  /// Whether the task uses a flag that only some tasks do, such as "--vocab-size".
+  virtual bool accepts_flag(std::string_view flag) const = 0;
+  /// Opens the data sets, and sets the number of outputs. `stored` describes the weights that the
+  /// run starts from, if there are any. Throws InputError. Callers use open_task_data().
+  virtual TaskData open(const TaskOptions& options, const ModelDescription& stored) const = 0;
+  /// The task that scores samples of this type. A task that lets a program's own reader supply
+  /// another task's samples overrides this.
+  virtual const Task& task_for_samples(nn::SampleType /*type*/) const { return *this; }
+  /// Throws InputError about --model unless `graph` ends in what the loss needs. By default that is
+  /// one value for each of the `outputs`.
+  virtual void check_output(const nn::Graph& graph, int outputs, const std::string& model) const;
+  /// Throws InputError unless `graph` can read the samples in `share`, which is this rank's part of
+  /// the checking. By default only their type is checked.
+  virtual void check_samples(const data::Dataset& dataset, data::Range share,
+                             const nn::Graph& graph, const std::string& model) const;
+
+  // The training step.
+
+  /// Presents loaded samples to the network, without copying them.
+  virtual nn::HostBatch make_batch(const data::Batch& loaded, nn::SampleType type) const;
+
+  // Saved models.
+
+  /// Fills in, from the model of --init-from, the sizes that no flag gives.
+  virtual void inherit_sizes(const ModelDescription& /*stored*/, TaskOptions& /*options*/) const {}
+  /// The type of the task's samples, if it does not depend on the data.
+  virtual std::optional<nn::SampleType> fixed_sample_type() const { return std::nullopt; }
+  /// Whether --init-from may fit the last layer to other outputs than it was trained for.
+  virtual bool has_replaceable_head() const { return false; }
+
+  // Metrics.
+
+  /// What the banner calls the model's outputs, such as "classes".
+  virtual std::string output_noun() const { return "outputs"; }
+  /// A line for the banner on what a trivial model scores on the validation data, or nothing.
+  virtual std::string describe_baseline(const TaskData& /*task_data*/) const { return {}; }
+  /// The progress display's words for a score, such as "loss 0.3012, accuracy 89.10%".
+  virtual std::string describe_score(const Score& score, int outputs) const = 0;
+  /// The figures that are logged beside the loss, each as train_NAME and val_NAME.
+  virtual std::vector<Metric> metrics(const Score& score) const = 0;
+  /// More figures for summary.json alone, under these very names.
+  virtual std::vector<Metric> summary_metrics(const Score& /*validation*/,
+                                              const TaskData& /*task_data*/) const {
+    return {};
+  }
+  /// Ranks two validations, to choose the best checkpoint.
+  virtual bool is_better(const Score& score, const Score& other) const {
+    return score.loss() < other.loss();
+  }
+  /// If `score` on `dataset` is no better than that of a model which ignores its input, says so in
+  /// words that follow "its validation". Otherwise returns nothing.
+  virtual std::string compare_with_chance(const Score& /*score*/, const data::Dataset& /*dataset*/,
+                                          const TaskData& /*task_data*/) const {
+    return {};
+  }
+  /// Whether each sample has exactly one target, so that a missing target means a corrupt sample.
+  virtual bool has_one_target_per_sample() const { return true; }
+};
+
+/// Every task, by name. The build generates this function from registry.cpp.in.
+const std::map<std::string, const Task*>& all_tasks();
+
+/// Throws InputError if this program has no such task.
+const Task& find_task(const std::string& name);
+inline const Task& task_of(const models::Model& model) { return find_task(model.task_name()); }
+
+/// Top-1 and top-5 accuracy, for the tasks that log them.
+std::vector<Metric> accuracy_metrics(const Score& score);
+
+/// Warns that a run has not learnt, judging by its last epoch's scores. Returns nothing if it has,
+/// or if it made no step.
+std::string learning_warning(std::int64_t steps, const Score& training, const Score& validation,
+                             const TaskData& task_data);
+
+}  // namespace roundel::train

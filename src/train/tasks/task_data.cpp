@@ -1,0 +1,198 @@
+#include "train/tasks/task_data.hpp"
+
+#include <fmt/core.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "data/formats/encoding.hpp"
+#include "data/formats/paths.hpp"
+#include "roundel/train/input_error.hpp"
+#include "train/tasks/class_matching.hpp"
+#include "train/tasks/task.hpp"
+
+namespace roundel::train {
+namespace {
+
+using data::InputError;
+
+/// Covers every label, but of a large set only evenly spaced samples, to keep start-up short.
+/// It leaves out the samples in `corrupt`, and adds those that it cannot read.
+std::string identity_of(const data::Dataset* dataset, std::vector<std::int64_t>& corrupt) {
+  if (dataset == nullptr) return "none";
+  const auto checksum = [](uLong so_far, const auto& values) {
+    return crc32_z(so_far, reinterpret_cast<const Bytef*>(values.data()),
+                   values.size() * sizeof values[0]);
+  };
+  std::vector<std::byte> sample(nn::sample_bytes(dataset->extent(), dataset->type()));
+  const auto affordable = static_cast<std::int64_t>((4U << 20) / sample.size());
+  const std::int64_t count =
+      std::min(std::clamp<std::int64_t>(affordable, 16, 4096), dataset->size());
+  uLong contents = 0;
+  for (std::int64_t taken = 0; taken < count; ++taken) {
+    const std::int64_t index = taken * dataset->size() / count;
+    if (std::ranges::find(corrupt, index) != corrupt.end()) continue;
+    try {
+      dataset->read(index, sample.data());
+    } catch (const data::CorruptSample&) {
+      corrupt.push_back(index);  // It is reported when its turn comes.
+      continue;
+    }
+    contents = checksum(contents, sample);
+  }
+  return fmt::format("{} samples of {} (labels {:08x}, contents {:08x})", dataset->size(),
+                     describe(dataset->extent()), checksum(0, dataset->labels()), contents);
+}
+
+/// Stands in for the data of a run that only saves the weights of --init-from.
+class BlankSample final : public data::Dataset {
+ public:
+  BlankSample(const nn::Extent& extent, nn::SampleType type)
+      : Dataset({"no data", "no data", extent, type, {0}}) {}
+
+  void read(std::int64_t /*index*/, std::byte* target) const override {
+    // As tokens these make whole sentences. Nothing computes on them.
+    const std::vector<std::int32_t> values(extent().count(), nn::unknown_token);
+    std::memcpy(target, values.data(), nn::sample_bytes(extent(), type()));
+  }
+};
+
+/// Without --data or --val-data, a model is evaluated only if it could be one for Fashion-MNIST.
+bool only_exports(const TaskOptions& options, const ModelDescription& stored) {
+  if (!only_evaluates(options) || options.data || options.val_data || !stored.input) return false;
+  return *stored.input != nn::Extent{1, 28, 28} || stored.classes < 10 ||
+         stored.type.value_or(nn::SampleType::pixel) != nn::SampleType::pixel ||
+         !stored.class_names.empty() || !data::path_exists(default_data);
+}
+
+TaskData open_no_data(const TaskOptions& options, const ModelDescription& stored) {
+  nn::Extent extent = stored.input.value_or(nn::Extent{});
+  if (options.image_size) extent.height = extent.width = *options.image_size;
+  if (options.max_tokens) extent.width = *options.max_tokens;
+  TaskData task_data;
+  task_data.training =
+      std::make_unique<BlankSample>(extent, stored.type.value_or(nn::SampleType::pixel));
+  task_data.classes = stored.classes;
+  task_data.task = &task_of(*options.model).task_for_samples(task_data.training->type());
+  task_data.has_no_data = true;
+  task_data.description = stored;
+  task_data.description.input = extent;
+  return task_data;
+}
+
+/// Describes a model that is trained on these inputs.
+ModelDescription describe_trained(const TaskOptions& options, const TaskData& task_data) {
+  const data::Dataset& dataset = *task_data.training;
+  ModelDescription description{
+      .classes = task_data.classes,
+      .name = options.model->name,
+      .input = dataset.extent(),
+      .type = dataset.type(),
+      .style = task_data.framing ? task_data.framing->style : data::Framing::Style::thumbnail,
+      .class_names = dataset.class_names(),
+      .hidden_size = options.hidden_size.value_or(options.model->usual.hidden_size),
+      .vocabulary = task_data.vocabulary};
+  if (std::ssize(description.class_names) > task_data.classes) {
+    description.class_names.resize(task_data.classes);
+  }
+  return description;
+}
+
+/// Evaluating does not change a model, so the data adds only what the saved model does not say.
+void keep_stored(const TaskOptions& options, const ModelDescription& stored,
+                 ModelDescription& saved) {
+  if (stored.input && !options.image_size && !options.max_tokens) saved.input = stored.input;
+  if (stored.type) saved.type = stored.type;
+  if (stored.style) saved.style = stored.style;
+  if (!stored.class_names.empty()) saved.class_names = stored.class_names;
+  if (!stored.vocabulary.empty()) saved.vocabulary = stored.vocabulary;
+}
+
+/// Arrays are taken as they are, so they may differ from what the saved model was trained on.
+void compare_input(const TaskOptions& options, const ModelDescription& stored,
+                   TaskData& task_data) {
+  const ModelDescription& given = task_data.description;
+  if (!options.data && !options.val_data && stored.input &&
+      stored.input->channels != task_data.training->extent().channels &&
+      stored.input->count() != task_data.training->extent().count()) {
+    throw InputError("--data", fmt::format("is needed: {} was trained on {}, not on Fashion-MNIST",
+                                           options.init_from.value_or(""), describe_input(stored)));
+  }
+  const bool is_resized = options.image_size || options.max_tokens;
+  if (!stored.input || ((is_resized || given.input == stored.input) &&
+                        (!stored.type || given.type == stored.type))) {
+    return;
+  }
+  task_data.notes.push_back(fmt::format("{} was trained on {}, but {} gives {}",
+                                        options.init_from.value_or(""), describe_input(stored),
+                                        task_data.training->source(), describe_input(given)));
+}
+
+/// A resumed run must have the same samples and labels, but their names may have changed or gone.
+void compare_resumed_names(const ModelDescription& stored, TaskData& task_data) {
+  ClassNames& names = task_data.description.class_names;
+  if (names.empty()) names = stored.class_names;
+  if (stored.class_names.empty() || names.size() != stored.class_names.size()) return;
+  const std::vector<int> matches = match_classes(names, stored.class_names);
+  for (int label = 0; label < std::ssize(matches); ++label) {
+    if (matches[label] == label) continue;
+    task_data.notes.push_back(fmt::format("the classes were {} and are now called {}",
+                                          list_classes(stored.class_names), list_classes(names)));
+    return;
+  }
+}
+
+}  // namespace
+
+TaskData open_task_data(const TaskOptions& options, const ModelDescription& stored,
+                        const CorruptProbes& once_corrupt) {
+  data::check_encoding(options.encoding);
+  const bool evaluates = only_evaluates(options);
+  if (evaluates && options.num_classes.value_or(stored.classes) != stored.classes) {
+    throw InputError("--num-classes",
+                     fmt::format("is {}, but {} has {} classes, and --steps 0 would score and save "
+                                 "an untrained last layer. Leave it out, or train",
+                                 options.num_classes.value_or(0), options.init_from.value_or(""),
+                                 stored.classes));
+  }
+  if (only_exports(options, stored)) return open_no_data(options, stored);
+  TaskData task_data = task_of(*options.model).open(options, stored);
+  task_data.corrupt_probes = once_corrupt;
+  identify(options, task_data);
+  if (options.init_from) compare_input(options, stored, task_data);
+  if (!options.init_from) compare_resumed_names(stored, task_data);
+  if (evaluates) keep_stored(options, stored, task_data.description);
+  if (evaluates && !task_data.validation) {
+    task_data.notes.push_back(fmt::format(
+        "{} has no validation part, so nothing is evaluated. To score it, pass it as --val-data",
+        task_data.training->source()));
+  }
+  return task_data;
+}
+
+void identify(const TaskOptions& options, TaskData& task_data) {
+  task_data.task = &task_of(*options.model).task_for_samples(task_data.training->type());
+  CorruptProbes& corrupt = task_data.corrupt_probes;
+  task_data.training_identity = identity_of(task_data.training.get(), corrupt["--data"]);
+  task_data.validation_identity = identity_of(task_data.validation.get(), corrupt["--val-data"]);
+  std::erase_if(corrupt, [](const auto& entry) { return entry.second.empty(); });
+  task_data.description = describe_trained(options, task_data);
+}
+
+std::string describe_input(const ModelDescription& description) {
+  const nn::Extent input = description.input.value_or(nn::Extent{});
+  if (description.type == nn::SampleType::token) {
+    return fmt::format("sentences of up to {} tokens", input.width);
+  }
+  std::string kind = "samples";
+  if (description.type == nn::SampleType::float32) kind = "arrays of floats";
+  if (description.type == nn::SampleType::pixel) kind = "arrays of pixels";
+  if (description.type == nn::SampleType::photo) kind = "images";
+  if (description.type == nn::SampleType::photo && description.style) {
+    kind = description.style == data::Framing::Style::photograph ? "photographs" : "thumbnails";
+  }
+  return describe(input) + " " + kind;
+}
+
+}  // namespace roundel::train

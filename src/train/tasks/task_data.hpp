@@ -1,0 +1,94 @@
+// What goes into a task when it opens its data (flags, and the description of any saved model), and
+// what comes out.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/loader/dataset.hpp"
+#include "data/vision/framing.hpp"
+#include "train/config/additions.hpp"
+
+namespace roundel::train {
+
+class Task;
+
+inline constexpr const char* default_data = "/usr/share/datasets/fashion-mnist";
+/// The value of --data that names no file.
+inline constexpr std::string_view synthetic = "synthetic";
+inline constexpr int max_hidden_size = 1 << 14;
+inline constexpr int max_sequence_length = 1024;
+
+/// The flags that tasks read. A flag that was not given is empty.
+struct TaskOptions {
+  const models::Model* model = &default_model();
+  std::optional<std::string> data, val_data, init_from, encoding;
+  std::optional<std::int64_t> steps, max_conversations;
+  std::optional<int> num_classes, image_size, hidden_size, vocab_size, max_tokens;
+};
+
+/// Whether the run scores and saves the weights of --init-from as they are.
+inline bool only_evaluates(const TaskOptions& options) {
+  return options.init_from && options.steps == 0;
+}
+
+/// What a file of weights says about its model, so that the file can be used on its own. A field is
+/// zero or empty if it is unknown, as in a file that another program wrote, or if the task has
+/// none.
+struct ModelDescription {
+  int classes = 0;        ///< The model's outputs: its classes, or its words.
+  std::string name = {};  ///< The value of --model.
+  std::optional<nn::Extent> input = {};
+  std::optional<nn::SampleType> type = {};
+  std::optional<data::Framing::Style> style = {};
+  std::vector<std::string> class_names = {};  ///< There may be fewer names than classes.
+  int hidden_size = 0;
+  std::string vocabulary = {};
+};
+
+/// Such as "3x64x64 photographs". The description must have an input.
+std::string describe_input(const ModelDescription& description);
+
+/// For "--data" and "--val-data", the corrupt samples that the data set's identity leaves out.
+using CorruptProbes = std::map<std::string, std::vector<std::int64_t>>;
+
+/// The data of a run.
+struct TaskData {
+  // Task::open() sets these.
+  std::unique_ptr<data::Dataset> training;
+  std::unique_ptr<data::Dataset> validation;  ///< May be null.
+  int classes = 0;                            ///< The number of the model's outputs.
+  bool is_own = false;                        ///< The program's own reader opened `training`.
+  std::optional<data::Framing> framing = {};  ///< How training images are cropped and resized.
+  std::string vocabulary = {};                ///< Saved with the model, if the task has one.
+  /// If not empty, a length for each training sample. Batches then hold samples of similar length.
+  std::vector<int> lengths = {};
+  /// What a trivial model scores on the validation data, in the task's own metric, or 0.
+  double baseline = 0;
+  std::vector<std::string> notes = {};  ///< Warnings for rank 0 to print.
+
+  // open_task_data() sets the rest.
+  const Task* task = nullptr;
+  /// The run only saves the weights of --init-from. `training` then holds one blank sample.
+  bool has_no_data = false;
+  ModelDescription description = {};  ///< Describes the model that the run will save.
+  /// Checksums that tell these data sets from others, wherever they lie. Checkpoints hold the text.
+  std::string training_identity = {}, validation_identity = {};
+  CorruptProbes corrupt_probes = {};
+};
+
+/// Has the model's task open the data, and checks that against any saved model. `stored` describes
+/// the weights of --init-from if that flag is set, and otherwise those of the checkpoint that the
+/// run resumes. The identities leave out `once_corrupt`, so that a corrupt file may be replaced
+/// with a sound one. Throws InputError.
+TaskData open_task_data(const TaskOptions& options, const ModelDescription& stored = {},
+                        const CorruptProbes& once_corrupt = {});
+
+/// Sets the task, the identities and the description of data that a task has just opened.
+void identify(const TaskOptions& options, TaskData& task_data);
+
+}  // namespace roundel::train

@@ -1,0 +1,172 @@
+// One step of data-parallel training, from top to bottom.
+//
+// Every rank holds the same weights and takes its share of the global batch. The gradient of the
+// mean loss over that batch is the sum of the ranks' gradients, if each rank divides by the size of
+// the global batch. So after an allreduce every rank has the gradient that one rank would have
+// computed alone, makes the same update, and the weights stay equal without ever being sent.
+//
+// On a GPU every call below only queues work. The host runs ahead, and reads nothing back.
+#include "nn/graph/random.hpp"
+#include "train/replica.hpp"
+
+namespace roundel::train {
+
+Replica::StepResult Replica::step(const Condition& wants_pause, const Condition& wants_stop) {
+  wants_pause_ = &wants_pause;
+  timer_.begin_step();
+
+  // A share that is too large for memory is cut into micro-batches, whose gradients are
+  // accumulated.
+  bool has_gradients = false;
+  for (int index = 0; index < settings_.passes; ++index) {
+    const MicroBatch micro_batch{has_gradients, index == settings_.passes - 1};
+    const data::Batch& batch = load_batch(micro_batch, wants_stop);  // 1.
+    if (batch.indices.empty()) {
+      join_without_samples(micro_batch);
+    } else {
+      forward_and_loss(batch);       // 2 and 3.
+      backward(batch, micro_batch);  // 4. This starts the allreduce.
+      has_gradients = true;
+    }
+    timer_.end_phase(&PhaseTimes::compute);
+  }
+  if (any_read_failed_ != 0) return StepResult::abandoned;
+
+  // 5. Wait for the part of the allreduce that the backward pass did not hide. It is all that
+  // communication costs, and is reported as "exchange" and "wait".
+  timer_.exchange([this] { exchange_.wait(); });
+  if (!agrees_on_reads_first_ && count_votes() < 0) return StepResult::abandoned;
+
+  update();  // 6 and 7.
+
+  const std::int64_t global_batch = settings_.batching.batch_of(steps_).size;
+  timer_.end_step(global_batch);
+  if (exchange_.buckets_changed()) timer_.watch_buckets(exchange_.declared());
+  ++steps_;
+  samples_ += global_batch;
+  // A rank that has not voted knows that not all have, and need not wait for its GPU.
+  const bool all_voted = voted_ && count_votes() == static_cast<float>(context_.size());
+  return all_voted ? StepResult::done_and_all_want_pause : StepResult::done;
+}
+
+// 1. Load. Other threads have read, decoded and augmented the batch ahead of time, so this waits
+// only if they cannot keep up. A rank that cannot read goes on with no samples, because the others
+// are about to enter collectives that need it.
+const data::Batch& Replica::load_batch(MicroBatch micro_batch, const Condition& wants_stop) {
+  static const data::Batch no_samples;
+  const data::Batch* batch = training_reader_.next(wants_stop);
+  if (micro_batch.is_last && agrees_on_reads_first_) {
+    any_read_failed_ = batch == nullptr ? 1 : 0;
+    read_agreement_ =
+        context_.allreduce_async(Tensor(&any_read_failed_, {1}), Reduction::max, "batch was read");
+  }
+  timer_.end_phase(&PhaseTimes::data);
+  return batch != nullptr ? *batch : no_samples;
+}
+
+// 2. Forward, and 3. the loss. The loss writes its own gradient, from which the backward pass
+// starts, and the batch's totals. That gradient is multiplied by the grad scaler's loss scale,
+// which keeps small values from vanishing in fp16. Dropout is keyed by seed, epoch and sample, so a
+// sample gets the same mask on whichever rank it lands.
+void Replica::forward_and_loss(const data::Batch& batch) {
+  nn::TrainingPass pass{
+      .random_key = random_bits(nn::random_key(settings_.seed, nn::RandomUse::dropout),
+                                settings_.batching.epoch_of(steps_)),
+      .sample_weight = sample_weight(),
+      .loss_scale = optimizer_.loss_scale(),
+      .label_smoothing = settings_.label_smoothing,
+      .sum_over_ranks = sync_batch_norm_ ? &sync_batch_norm_ : nullptr};
+  // The upload of the batch to a GPU counts as waiting for data.
+  if (context_.gpu() >= 0) pass.on_fed = [this] { timer_.end_phase(&PhaseTimes::data); };
+  network_.forward(task_.make_batch(batch, sample_type_), pass, totals());
+}
+
+float Replica::sample_weight() const {
+  return 1.0F / static_cast<float>(settings_.batching.batch_of(steps_).size);
+}
+
+// 4. Backward, overlapped with the allreduce. Gradients are finished from the last layer to the
+// first. The library fuses them into buckets, and sends each bucket as soon as it is full, while
+// the earlier layers still compute. The totals travel in the first bucket, like one more gradient.
+void Replica::backward(const data::Batch& batch, MicroBatch micro_batch) {
+  // A corrupt sample can leave a batch size that the warm-up did not run. Its first use may wait
+  // for the whole GPU, which would deadlock with an allreduce in flight, so nothing overlaps it.
+  if (context_.gpu() >= 0 && warm_batch_sizes_.insert(std::ssize(batch.indices)).second) {
+    network_.backward([](std::size_t) {});
+    for (std::size_t index = gradients_.size(); index-- > 0;) on_gradient_ready(index, micro_batch);
+    return;
+  }
+  on_gradient_ready(gradients_.size() - 1, micro_batch);
+  network_.backward(
+      [this, micro_batch](std::size_t index) { on_gradient_ready(index, micro_batch); });
+}
+
+// Only the last micro-batch communicates. The earlier ones add up their gradients on this rank.
+void Replica::on_gradient_ready(std::size_t index, MicroBatch micro_batch) {
+  if (!micro_batch.is_last) {
+    if (!micro_batch.adds) kernels_.zero(accumulated_[index].span());
+    kernels_.add(accumulated_[index].span(), gradients_[index]);
+    return;
+  }
+  if (!all_ranks_have_read()) return;
+  if (micro_batch.adds) kernels_.add(gradients_[index], accumulated_[index].span());
+  if (index == gradients_.size() - 1) cast_vote();
+  timer_.gradient_ready(index);
+  exchange_.ready(index);
+}
+
+// The short last batch of an epoch may leave a rank without a sample. It adds zeros to every sum.
+void Replica::join_without_samples(MicroBatch micro_batch) {
+  if (sync_batch_norm_) network_.stand_in(sync_batch_norm_);
+  if (!micro_batch.is_last) return;
+  for (std::size_t index = gradients_.size(); index-- > 0;) {
+    kernels_.zero(gradients_[index]);
+    on_gradient_ready(index, micro_batch);
+  }
+}
+
+// 6. The grad scaler and clipping, and 7. the update. From the summed totals and gradients the
+// optimizer decides whether to skip the step because something is not finite, how far to clip it,
+// and what the next loss scale is. It does so in the back end's memory, from values that are equal
+// on all ranks, so the ranks agree without a message and the host does not wait.
+//
+// The update follows the whole backward pass, so no weight changes while a layer may still read it.
+void Replica::update() {
+  optimizer_.step(settings_.schedule.rate(steps_), totals(), sample_weight(), gradient_scaling_);
+  // Rescale PowerSGD's error feedback when the loss scale changes.
+  if (settings_.optimizer.scales_loss) optimizer_.rescale(exchange_.compression_state());
+  // ZeRO gathers the updated shards here, and local SGD now and then averages the weights.
+  if (strategy_->syncs_parameters()) timer_.exchange([this] { strategy_->sync_parameters(); });
+}
+
+// Ranks must pause for a checkpoint after the same step, and a message of its own for that would
+// cost every step a round trip. So one more number is summed with the totals: 1 from each rank that
+// wants to pause. A rank that could not read its batch makes the sum negative instead, and all
+// ranks then abandon the step before the update.
+void Replica::cast_vote() {
+  static constexpr float pause = 1;
+  static constexpr float read_failed = -1e9F;
+  voted_ = (*wants_pause_)();
+  if (voted_ || training_reader_.has_failed()) {
+    kernels_.upload(votes(), training_reader_.has_failed() ? &read_failed : &pause);
+  } else {
+    kernels_.zero(votes());
+  }
+}
+
+float Replica::count_votes() {
+  float sum = 0;
+  kernels_.download(&sum, votes());
+  return sum;
+}
+
+// Counting the votes before each update would make the host wait for a GPU, and under PowerSGD it
+// would come too late, since the exchange has changed the error feedback. Those runs learn of a
+// failed read from a small allreduce on the host, which travels during the forward pass.
+bool Replica::all_ranks_have_read() {
+  if (read_agreement_) timer_.exchange([this] { read_agreement_->wait(); });
+  read_agreement_.reset();
+  return any_read_failed_ == 0;
+}
+
+}  // namespace roundel::train
