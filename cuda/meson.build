@@ -1,4 +1,4 @@
-# libroundel's GPU back end: CUDA if it is there, and otherwise files that find no GPUs.
+# Everything that needs CUDA. Without it, libroundel links stand-ins that find no GPUs.
 cuda_option = get_option('cuda')
 cuda_home = run_command('sh', '-c', 'echo "${CUDA_PATH:-${CUDA_HOME:-/usr/local/cuda}}"',
                         check: true).stdout().strip()
@@ -16,10 +16,10 @@ endif
 
 has_nccl = false
 has_gpu_trainer = false
-no_device_group = files('../src/runtime/no_device_group.cpp')
+no_nccl = files('../src/comm/backend/no_nccl.cpp')
 if not has_cuda
   gpu_back_end = static_library(
-    'roundel-gpu', '../src/runtime/no_gpu.cpp', no_device_group,
+    'roundel-gpu', '../src/runtime/no_gpu.cpp', '../src/comm/backend/no_gpu_kernels.cpp', no_nccl,
     include_directories: [public_include, source_include],
     gnu_symbol_visibility: 'inlineshidden', pic: true,
   )
@@ -84,23 +84,19 @@ compile_kernels = generator(
   arguments: nvcc_flags + ['-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
 )
 
+cuda_host_part = {
+  'include_directories': project_includes,
+  'dependencies': [cuda_headers, fmt],
+  'gnu_symbol_visibility': 'inlineshidden',
+  'pic': true,
+}
 subdir('runtime')
+subdir('collectives')
 subdir('nccl')
 
-# Apart from the kernels, so that the tests can link the same objects to their own CUDA runtime.
-gpu_host_code = static_library(
-  'roundel-cuda-host',
-  runtime_sources,
-  has_nccl ? nccl_sources : no_device_group,
-  cpp_args: '-DROUNDEL_GPU_ARCHITECTURES="@0@"'.format(','.join(cuda_architectures)),
-  include_directories: [public_include, source_include],
-  dependencies: [cuda_headers, fmt],
-  gnu_symbol_visibility: 'inlineshidden', pic: true,
-)
-gpu_back_end = static_library(
-  'roundel-gpu', compile_kernels.process(runtime_kernels),
-  objects: gpu_host_code.extract_all_objects(recursive: false), pic: true,
-)
+# Host code is kept apart from kernels, so that the tests can link it to their double of CUDA.
+gpu_host_code = [cuda_runtime_host_code, nccl_host_code]
+gpu_back_end = gpu_host_code + [cuda_runtime_kernels, collective_kernels]
 gpu_back_end_needs = has_nccl ? [cudart, nccl] : [cudart]
 
 summary({'CUDA': nvcc_release, 'NCCL': has_nccl, 'GPU architectures': cuda_architectures},

@@ -1,4 +1,5 @@
-// What our kernels are made of. They compute in floats, whatever type their operands are stored in.
+// The building blocks of the trainer's kernels. Kernels compute in floats, whatever type their
+// operands are stored in.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -28,7 +29,13 @@ void run(cudaStream_t stream, const char* name, std::size_t count, const Body& b
   check_cuda(cuda::launch(stream, count, body), name);
 }
 
-/// The values of neighbouring channels, aligned so that they move in as few accesses as can be.
+template <class Body>
+void run_blocks(cudaStream_t stream, const char* name, std::size_t blocks, std::size_t threads,
+                const Body& body) {
+  check_cuda(cuda::launch_blocks(stream, blocks, threads, body), name);
+}
+
+/// The values of neighbouring channels, aligned so that they are moved by vector loads and stores.
 template <class T, int Width>
 struct alignas(Width == 1 ? sizeof(T) : 16) Lanes {
   T values[Width];
@@ -37,7 +44,7 @@ struct alignas(Width == 1 ? sizeof(T) : 16) Lanes {
   ROUNDEL_HOST_DEVICE const T& operator[](int lane) const { return values[lane]; }
 };
 
-/// Reads and writes tensors in packs, each of which is one element or 16 bytes of them.
+/// Vectorised access to a tensor, in packs of either one element or 16 bytes of elements.
 template <class Element, int Width>
 struct Packs {
   static constexpr int width = Width;
@@ -64,7 +71,7 @@ struct Packs {
     static_cast<Stored*>(tensor)[pack] = stored;
   }
 
-  /// A pack's part of a vector that has a float for each channel.
+  /// Returns a pack's part of a vector that has one float for each channel.
   ROUNDEL_HOST_DEVICE static Floats part_of(const float* vector, std::size_t pack) {
     return reinterpret_cast<const Floats*>(vector)[pack];
   }
@@ -98,14 +105,14 @@ void with_element(Precision type, Visit visit) {
 template <class Visit>
 void with_packs(Precision type, std::size_t columns, Visit visit) {
   with_element(type, [&](auto element) {
-    constexpr int most = 16 / sizeof element;
-    if (columns % most == 0) return visit(Packs<decltype(element), most>{});
+    constexpr int widest = 16 / sizeof element;
+    if (columns % widest == 0) return visit(Packs<decltype(element), widest>{});
     visit(Packs<decltype(element), 1>{});
   });
 }
 
-/// Calls `use(place, fetch(place))` for every `stride`th place from `first` on and below `count`,
-/// in order. Fetches go in batches, so that each does not wait for the one before.
+/// Calls `use(index, fetch(index))` in order for every `stride`th index from `first` up to `count`.
+/// The fetches are issued in batches, so that their latencies overlap.
 template <int Batch, class Fetch, class Use>
 ROUNDEL_HOST_DEVICE void for_each_place(std::size_t first, std::size_t stride, std::size_t count,
                                         Fetch fetch, Use use) {
@@ -122,6 +129,7 @@ ROUNDEL_HOST_DEVICE void for_each_place(std::size_t first, std::size_t stride, s
   }
 }
 
+/// The coordinates of a value, or of a pack, in a batch of images.
 struct Place {
   Index sample, row, column, channel;
 };
@@ -141,7 +149,7 @@ struct Images {
   ROUNDEL_HOST_DEVICE Index index_of(Index sample, Index pixel, Index channel) const {
     return (sample * height * width + pixel) * channels + channel;
   }
-  /// The position inside its sample if that were channels-first.
+  /// Returns the offset that the place would have inside a channels-first sample.
   ROUNDEL_HOST_DEVICE Index planar_index_of(const Place& place) const {
     return (place.channel * height + place.row) * width + place.column;
   }

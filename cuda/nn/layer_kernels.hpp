@@ -21,7 +21,7 @@ struct Pooling {
   Extent input;
   Extent output;
   int samples;
-  std::int32_t* winners;  ///< For each maximum, the pixel that it came from. Null to average.
+  std::int32_t* winners;  ///< The pixel that each maximum came from, or null to average.
 };
 
 void pool(Queue queue, const Pooling& pooling, const void* input, void* output);
@@ -39,7 +39,7 @@ struct DropoutMask {
   int samples;
 };
 
-/// Serves both passes.
+/// The forward and the backward pass both multiply by the same mask.
 void apply_dropout(Queue queue, const DropoutMask& mask, const void* input, void* output);
 
 }  // namespace roundel::nn::gpu

@@ -119,7 +119,7 @@ struct CopyColumns {
   ColumnCopyOf<std::byte> copy;
 };
 
-/// As filters of one tap are.
+/// Returns whether the transpose leaves every value in its place, as it does for 1x1 filters.
 bool moves_nothing(const Transposition& shape) {
   return (shape.grid.rows == 1 || shape.grid.columns == 1) && shape.to_stride == shape.grid.rows &&
          shape.from_stride == shape.grid.columns;

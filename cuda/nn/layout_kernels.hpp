@@ -12,7 +12,7 @@ void import_samples(Queue queue, const RawSamples& raw, const Extent& kept, void
 /// Transposing each of a batch of matrices turns channels-first into channels-last, and back.
 struct Transposition {
   std::size_t matrices;
-  Grid grid;                               ///< Of each input.
+  Grid grid;                               ///< The shape of each input matrix.
   std::size_t to_stride = grid.rows;       ///< Longer rows of the output end in zeros.
   std::size_t from_stride = grid.columns;  ///< The ends of longer rows of the input are ignored.
 };

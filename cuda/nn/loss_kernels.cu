@@ -1,127 +1,83 @@
-// Up to 128 threads share a row of logits, each taking every so manyth, so that they read
-// neighbouring addresses. One thread then joins their sums, and one for each logit writes its
-// gradient. The formulas are in nn/layer_maths.hpp.
+// One block handles each row of logits. Its threads take every blockDim.x-th class, so that they
+// read neighbouring addresses. The formulas are in nn/ops/layer_maths.hpp.
 #include <algorithm>
 
 #include "kernel_parts.cuh"
 #include "loss_kernels.hpp"
 #include "nn/ops/layer_maths.hpp"
+#include "runtime/block_reduce.cuh"
 
 namespace roundel::nn::gpu {
 namespace {
 
-struct LossRows {
-  Index classes;
-  Index parts;  ///< Of each row.
+template <class Element>
+struct SoftmaxCrossEntropy {
+  int classes;
+  const Element* logits;
   const std::int32_t* labels;
   float smoothing;
-  SoftmaxSums* part_sums;  ///< Their shortfalls are from the labelled logit, which all parts know.
-  SoftmaxSums* row_sums;
-
-  ROUNDEL_HOST_DEVICE Target target_of(std::size_t row) const { return {labels[row], smoothing}; }
-};
-
-template <class Element>
-struct SumLogits {
-  LossRows rows;
-  const Element* logits;
-
-  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
-    const Index row = static_cast<Index>(index) / rows.parts;
-    const Index first = static_cast<Index>(index) % rows.parts;
-    const auto logit_at = [own = logits + row * rows.classes](std::size_t place) {
-      return static_cast<float>(own[place]);
-    };
-    const int label = rows.labels[row];
-    const float labelled = logit_at(label);
-    SoftmaxSums sums{labelled, 0, 0, 0};
-    for_each_place<8>(first, rows.parts, rows.classes, logit_at, [&](std::size_t at, float logit) {
-      sums.largest = logit > sums.largest ? logit : sums.largest;
-      sums.ahead += outranks(logit, static_cast<int>(at), labelled, label) ? 1 : 0;
-    });
-    for_each_place<8>(first, rows.parts, rows.classes, logit_at, [&](std::size_t, float logit) {
-      sums.exponentials += exponential(logit - sums.largest);
-      sums.shortfalls += labelled - logit;
-    });
-    rows.part_sums[index] = sums;
-  }
-};
-
-template <class Element>
-struct JoinLogitSums {
-  LossRows rows;
-  const Element* logits;
+  float scale;
+  const float* loss_scale;  ///< Null without loss scaling.
+  Element* gradient;        ///< Null when evaluating.
   float* totals;
 
-  ROUNDEL_HOST_DEVICE void operator()(std::size_t row) const {
-    const auto part_at = [own = rows.part_sums + row * rows.parts](std::size_t at) {
-      return own[at];
+  __device__ void operator()() const {
+    const Index start = blockIdx.x * classes;
+    const auto logit_at = [&](std::size_t at) { return static_cast<float>(logits[start + at]); };
+    const auto for_each_logit = [&](auto use) {
+      for_each_place<8>(threadIdx.x, blockDim.x, classes, logit_at, use);
     };
-    const Target target = rows.target_of(row);
-    const auto labelled = static_cast<float>(logits[row * rows.classes + target.label]);
+    const auto larger = [](float one, float other) { return other > one ? other : one; };
+    const Target target{labels[blockIdx.x], smoothing};
+    const float labelled = logit_at(target.label);
+
     SoftmaxSums sums{labelled, 0, 0, 0};
-    for_each_place<8>(0, 1, rows.parts, part_at, [&](std::size_t, const SoftmaxSums& part) {
-      sums.largest = part.largest > sums.largest ? part.largest : sums.largest;
+    for_each_logit([&](int at, float logit) {
+      sums.largest = larger(sums.largest, logit);
+      sums.ahead += outranks(logit, at, labelled, target.label) ? 1 : 0;
     });
-    for_each_place<8>(0, 1, rows.parts, part_at, [&](std::size_t, const SoftmaxSums& part) {
-      sums.exponentials += part.exponentials * exponential(part.largest - sums.largest);
-      sums.shortfalls += part.shortfalls;
-      sums.ahead += part.ahead;
+    sums.largest = cuda::block_reduce(sums.largest, larger);
+    for_each_logit([&](int, float logit) {
+      sums.exponentials += exponential(logit - sums.largest);
+      sums.shortfalls += sums.largest - logit;
     });
-    sums.shortfalls += static_cast<float>(rows.classes) * (sums.largest - labelled);
-    rows.row_sums[row] = sums;
+    sums.exponentials = cuda::block_sum(sums.exponentials);
+    sums.shortfalls = cuda::block_sum(sums.shortfalls);
+    sums.ahead = cuda::block_sum(sums.ahead);
 
-    const RowLoss loss = loss_of(sums, labelled, static_cast<int>(rows.classes), target);
-    float* own = totals + row * total_count;
-    own[total_loss] = loss.loss;
-    own[total_correct] = loss.correct ? 1.0F : 0.0F;
-    own[total_in_top_five] = loss.in_top_five ? 1.0F : 0.0F;
-    own[total_targets] = 1.0F;
-  }
-};
-
-template <class Element>
-struct WriteLogitGradient {
-  LossRows rows;
-  const Element* logits;
-  float scale;
-  const float* loss_scale;
-  Element* gradient;
-
-  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
-    const Index row = static_cast<Index>(index) / rows.classes;
-    const auto place = static_cast<int>(static_cast<Index>(index) % rows.classes);
-    const float unscaled =
-        logit_gradient(rows.row_sums[row], static_cast<float>(logits[index]), place,
-                       static_cast<int>(rows.classes), rows.target_of(row));
-    gradient[index] =
-        static_cast<Element>((loss_scale != nullptr ? scale * *loss_scale : scale) * unscaled);
+    if (threadIdx.x == 0) {
+      const RowLoss loss = loss_of(sums, labelled, classes, target);
+      float* own = totals + blockIdx.x * total_count;
+      own[total_loss] = loss.loss;
+      own[total_correct] = loss.correct ? 1.0F : 0.0F;
+      own[total_in_top_five] = loss.in_top_five ? 1.0F : 0.0F;
+      own[total_targets] = 1.0F;
+    }
+    if (gradient == nullptr) return;
+    const float factor = loss_scale != nullptr ? scale * *loss_scale : scale;
+    for_each_logit([&](int at, float logit) {
+      gradient[start + at] =
+          static_cast<Element>(factor * logit_gradient(sums, logit, at, classes, target));
+    });
   }
 };
 
 }  // namespace
 
-void row_losses(Queue queue, const LossOperands& operands, float* row_totals, Scratch& parts) {
-  const Grid split{static_cast<std::size_t>(operands.rows),
-                   std::min<std::size_t>(divide_up(operands.classes, 32), 128)};
-  auto* sums = parts.take<SoftmaxSums>(split.count() + split.rows);
-  const LossRows rows{static_cast<Index>(operands.classes),
-                      static_cast<Index>(split.columns),
-                      operands.labels.address(),
-                      operands.label_smoothing,
-                      sums,
-                      sums + split.count()};
+void row_losses(Queue queue, const LossOperands& operands, float* row_totals) {
+  constexpr std::size_t classes_per_thread = 16;
+  const std::size_t threads = std::min<std::size_t>(
+      round_up(divide_up(operands.classes, classes_per_thread), cuda::warp_size), 256);
   with_element(queue.type, [&](auto element) {
     using Element = decltype(element);
-    const auto* logits = reinterpret_cast<const Element*>(operands.logits.address());
-    run(queue.stream, "the softmax kernel", split.count(), SumLogits<Element>{rows, logits});
-    run(queue.stream, "the loss kernel", split.rows,
-        JoinLogitSums<Element>{rows, logits, row_totals});
-    if (operands.logit_gradient.empty()) return;
-    run(queue.stream, "the loss gradient kernel", split.rows * operands.classes,
-        WriteLogitGradient<Element>{rows, logits, operands.gradient_scale,
-                                    operands.loss_scale.address(),
-                                    reinterpret_cast<Element*>(operands.logit_gradient.address())});
+    std::byte* gradient =
+        operands.logit_gradient.empty() ? nullptr : operands.logit_gradient.address();
+    run_blocks(
+        queue.stream, "the loss kernel", operands.rows, threads,
+        SoftmaxCrossEntropy<Element>{
+            operands.classes, reinterpret_cast<const Element*>(operands.logits.address()),
+            operands.labels.address(), operands.label_smoothing, operands.gradient_scale,
+            operands.loss_scale.address(), reinterpret_cast<Element*>(gradient), row_totals});
   });
 }
 

@@ -1,14 +1,16 @@
-// Softmax cross-entropy.
+// The kernel of the softmax cross-entropy loss.
 #pragma once
 
-#include "memory.hpp"
+#include "memory.hpp"  // OLD FORM
 #include "nn/backend/kernels.hpp"
 #include "queue.hpp"
 
 namespace roundel::nn::gpu {
 
-/// Writes each target's gradient, and its row of `total_count` totals, which must not lie in
-/// `parts`.
-void row_losses(Queue queue, const LossOperands& operands, float* row_totals, Scratch& parts);
+/// Writes each row's gradient, and its `total_count` totals.
+void row_losses(Queue queue, const LossOperands& operands, float* row_totals);
+inline void row_losses(Queue q, const LossOperands& o, float* t, Scratch&) {  // OLD FORM
+  row_losses(q, o, t);                                                        // OLD FORM
+}  // OLD FORM
 
 }  // namespace roundel::nn::gpu

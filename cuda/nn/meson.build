@@ -40,6 +40,7 @@ gpu_trainer_module = shared_module(
   'roundel-train-cuda-' + meson.project_version(),
   compile_kernels.process('all_kernels.cu'),
   link_whole: gpu_trainer_host_code,
+  link_with: [cuda_runtime_host_code, cuda_runtime_kernels],
   dependencies: [cudart, cudnn, cublas, fmt, dl],
   link_args: '-Wl,--no-undefined',
   install: true,

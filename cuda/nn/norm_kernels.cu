@@ -1,8 +1,8 @@
 // Batch norm. Its formulas are in nn/normalisation.hpp. These kernels stand in for cuDNN's, which
 // cannot stop halfway for the sums of other ranks.
 //
-// Memory bounds them. So a thread stays with one pack of channels, whose constants it keeps in
-// registers, and has several rows on their way at once. All work on single values is in floats.
+// They are bound by memory bandwidth. So each thread stays with one pack of channels, keeps its
+// constants in registers, and has the loads of several rows in flight.
 #include <algorithm>
 
 #include "kernel_parts.cuh"
@@ -12,7 +12,7 @@
 namespace roundel::nn::gpu {
 namespace {
 
-/// Deals the rows out to groups of threads, each of which spans one row.
+/// Divides the rows among groups of threads. A group has one thread for each pack of a row.
 struct RowGroups {
   RowGroups(const Normalisation& norm, int pack_width, std::size_t groups)
       : packs(norm.channels / pack_width), threads(groups * packs), count(norm.rows * packs) {}
@@ -49,7 +49,7 @@ struct NormConstants {
   typename Pack::Floats mean, gain, shift;
 };
 
-/// A group's row of partial sums holds each channel's first, and then each channel's second.
+/// Each channel has two sums. A group's row of partial sums holds all first sums, then all second.
 template <class Pack>
 struct PartialSums {
   ROUNDEL_HOST_DEVICE void write(float* rows, const RowGroups& groups, std::size_t thread) const {
@@ -124,7 +124,7 @@ struct SumGradients {
   }
 };
 
-/// Ends the sums, if it is given partial ones.
+/// Adds a channel's partial sums, if there are any, and may then compute its constants.
 struct FinishChannel {
   Normalisation norm;
   Direction direction;
@@ -136,7 +136,7 @@ struct FinishChannel {
     float first, second;
   };
 
-  ROUNDEL_HOST_DEVICE void end_sums(int channel) const {
+  ROUNDEL_HOST_DEVICE void add_partial_sums(int channel) const {
     const std::size_t stride = 2 * norm.channels;
     Terms sums{0, 0};
     for_each_place<16>(
@@ -159,14 +159,14 @@ struct FinishChannel {
 
   ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
     const auto channel = static_cast<int>(index);
-    if (partial != nullptr) end_sums(channel);
+    if (partial != nullptr) add_partial_sums(channel);
     if (prepares && direction == Direction::forward) norm.prepare_forward(channel);
     if (prepares && direction == Direction::backward) norm.prepare_backward(channel);
   }
 };
 
 template <class Pack>
-struct Normalise {
+struct BatchNormForward {
   Normalisation norm;
   RowGroups groups;
 
@@ -191,7 +191,7 @@ struct Normalise {
 };
 
 template <class Pack>
-struct NormaliseBackward {
+struct BatchNormBackward {
   Normalisation norm;
   RowGroups groups;
   const void* gradients;
@@ -223,12 +223,12 @@ struct NormaliseBackward {
   }
 };
 
-/// Enough threads to keep a large GPU's memory busy. More would only write more partial sums.
-constexpr std::size_t most_summing_threads = 1 << 16;
-constexpr std::size_t fewest_summed_rows = 16;
-/// What is left for one thread of each channel to add.
-constexpr std::size_t most_final_rows = 64;
-constexpr std::size_t applied_rows = 8;
+/// This many threads saturate a large GPU's memory. More would only write more partial sums.
+constexpr std::size_t max_summing_threads = 1 << 16;
+constexpr std::size_t min_rows_per_thread = 16;
+/// The last stage has one thread a channel, which adds at most this many partial sums.
+constexpr std::size_t max_final_rows = 64;
+constexpr std::size_t applied_rows_per_thread = 8;
 
 }  // namespace
 
@@ -239,8 +239,8 @@ void sum_norm_terms(const NormPass& pass, bool prepares, Scratch& terms, Scratch
   float* partial = nullptr;
   with_packs(pass.queue.type, norm.channels, [&](auto pack) {
     using Pack = decltype(pack);
-    grid.rows = std::min(divide_up(grid.rows, fewest_summed_rows),
-                         divide_up(most_summing_threads, norm.channels / pack.width));
+    grid.rows = std::min(divide_up(grid.rows, min_rows_per_thread),
+                         divide_up(max_summing_threads, norm.channels / pack.width));
     partial = terms.take<float>(grid.count());
     const RowGroups groups(norm, pack.width, grid.rows);
     const char* name = "the batch norm sum kernel";
@@ -251,10 +251,10 @@ void sum_norm_terms(const NormPass& pass, bool prepares, Scratch& terms, Scratch
           SumGradients<Pack>{norm, groups, partial, pass.sum_gradient});
     }
   });
-  if (const std::size_t rows = std::min(divide_up(grid.rows, fewest_summed_rows), most_final_rows);
+  if (const std::size_t rows = std::min(divide_up(grid.rows, min_rows_per_thread), max_final_rows);
       rows > 1) {
     auto* folded = partial_sums.take<float>(rows * grid.columns);
-    fold_rows<float>(stream, grid, partial, rows, folded);
+    fold_rows(stream, grid, partial, rows, folded);
     partial = folded;
     grid.rows = rows;
   }
@@ -271,14 +271,14 @@ void apply_norm(const NormPass& pass) {
   const Normalisation& norm = pass.norm;
   with_packs(pass.queue.type, norm.channels, [&](auto pack) {
     using Pack = decltype(pack);
-    const RowGroups groups(norm, pack.width, divide_up(norm.rows, applied_rows));
+    const RowGroups groups(norm, pack.width, divide_up(norm.rows, applied_rows_per_thread));
     if (pass.direction == Direction::forward) {
       run(pass.queue.stream, "the batch norm kernel", groups.threads,
-          Normalise<Pack>{norm, groups});
+          BatchNormForward<Pack>{norm, groups});
     } else {
       const void* gradients = norm.output_gradient;
       run(pass.queue.stream, "the batch norm gradient kernel", groups.threads,
-          NormaliseBackward<Pack>{norm, groups, norm.residual ? pass.sum_gradient : gradients});
+          BatchNormBackward<Pack>{norm, groups, norm.residual ? pass.sum_gradient : gradients});
     }
   });
 }

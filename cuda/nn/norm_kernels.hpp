@@ -1,5 +1,5 @@
-// The loops of batch norm. A Normalisation's activations are of the queue's type here, so only its
-// steps for a whole channel are used.
+// The kernels of batch norm. A Normalisation's activations have the queue's type here rather than
+// float, so the kernels use only its functions for a whole channel.
 #pragma once
 
 #include "memory.hpp"
@@ -14,13 +14,14 @@ struct NormPass {
   Queue queue;
   Normalisation norm;
   Direction direction;
-  /// Where, after an Add, the gradient that passed the ReLU goes. It may be the output's.
+  /// With a fused Add, receives the gradient that passed the ReLU. It may be the output's gradient.
   void* sum_gradient = nullptr;
 };
 
-/// Writes this rank's sums, and going backward the parameters' gradients. If it `prepares`, that
-/// saves the launch of prepare_norm(). The two scratches must differ.
+/// Writes this rank's sums and, in backward, the parameters' gradients. With `prepares` it also
+/// does the work of prepare_norm(), which saves a launch. The two scratch buffers must differ.
 void sum_norm_terms(const NormPass& pass, bool prepares, Scratch& terms, Scratch& partial_sums);
+/// Computes each channel's constants from the sums.
 void prepare_norm(const NormPass& pass);
 /// Writes the output, or the input's gradient.
 void apply_norm(const NormPass& pass);

@@ -1,17 +1,17 @@
 #include "kernel_parts.cuh"
 #include "optimizer_kernels.hpp"
-#include "sum_kernels.hpp"
+#include "runtime/block_reduce.cuh"
 
 namespace roundel::nn::gpu {
 namespace {
 
-/// Shares a launch's indices out among tensors. It travels in the kernel's arguments, so nothing is
-/// allocated or copied for it.
+/// Divides a launch's indices or blocks among tensors. The table travels in the kernel's arguments,
+/// so nothing is allocated or copied for it.
 struct TensorTable {
   static constexpr int capacity = 64;
 
   struct Entry {
-    std::size_t begin;  ///< Its first index.
+    std::size_t begin;  ///< The tensor's first index in the launch.
     std::size_t size;
     const float* gradient;
     float* weights;
@@ -50,23 +50,42 @@ void for_each_table(const std::vector<UpdateOperands>& tensors, IndicesOf indice
   }
 }
 
+constexpr std::size_t norm_threads = 128;
+constexpr std::size_t squares_per_block = 64 * norm_threads;
+
+/// Each block sums the squares of one stretch of one gradient.
 struct SumSquares {
   TensorTable table;
-  double* sums;
+  double* block_sums;
 
-  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
-    const TensorTable::Entry& tensor = table.owner_of(index);
-    const std::size_t threads = (tensor.size + terms_per_thread - 1) / terms_per_thread;
+  __device__ void operator()() const {
+    const TensorTable::Entry& tensor = table.owner_of(blockIdx.x);
+    const std::size_t begin = (blockIdx.x - tensor.begin) * squares_per_block;
+    const std::size_t end = begin + squares_per_block;
     double sum = 0;
     for_each_place<8>(
-        index - tensor.begin, threads, tensor.size,
+        begin + threadIdx.x, blockDim.x, end < tensor.size ? end : tensor.size,
         [&](std::size_t from) { return tensor.gradient[from]; },
         [&](std::size_t, double value) { sum += value * value; });
-    sums[index] = sum;
+    sum = cuda::block_sum(sum);
+    if (threadIdx.x == 0) block_sums[blockIdx.x] = sum;
   }
 };
 
-struct Judge {
+/// A single block adds the others' sums, and writes the total after them.
+struct AddBlockSums {
+  double* sums;
+  std::size_t count;
+
+  __device__ void operator()() const {
+    double sum = 0;
+    for (std::size_t from = threadIdx.x; from < count; from += blockDim.x) sum += sums[from];
+    sum = cuda::block_sum(sum);
+    if (threadIdx.x == 0) sums[count] = sum;
+  }
+};
+
+struct DecideStep {
   StepRule rule;
   const float* totals;
   const double* sum_of_squares;
@@ -87,7 +106,7 @@ struct Update {
     const TensorTable::Entry& tensor = table.owner_of(index);
     const std::size_t at = index - tensor.begin;
     const float gradient = clip(tensor.gradient[at], rule.factor(*state), rule.clip_value);
-    // In registers, as the compiler must assume that the tensors overlap.
+    // Work on copies in registers, because the compiler must assume that the tensors overlap.
     float weight = tensor.weights[at];
     float first_moment = tensor.first_moment[at];
     if (is_adam(rule.kind)) {
@@ -104,20 +123,21 @@ struct Update {
 
 void judge_gradients(cudaStream_t stream, const std::vector<UpdateOperands>& tensors,
                      const StepRule& rule, const float* totals, StepState* state,
-                     const SumOverRanks* sum_over_ranks, Scratch& squares, Scratch& partial_sums) {
+                     const SumOverRanks* sum_over_ranks, Scratch& squares) {
   double* next = nullptr;
   if (rule.needs_norm()) {
+    const auto blocks_for = [](std::size_t size) { return divide_up(size, squares_per_block); };
     std::size_t count = 0;
-    for (const UpdateOperands& tensor : tensors) count += threads_to_add(tensor.weights.size());
+    for (const UpdateOperands& tensor : tensors) count += blocks_for(tensor.weights.size());
     double* const sums = next = squares.take<double>(count + 1);
-    for_each_table(tensors, threads_to_add, [&](const TensorTable& table) {
-      run(stream, "the norm kernel", table.indices, SumSquares{table, next});
+    for_each_table(tensors, blocks_for, [&](const TensorTable& table) {
+      run_blocks(stream, "the norm kernel", table.indices, norm_threads, SumSquares{table, next});
       next += table.indices;
     });
-    sum_columns(stream, {count, 1}, sums, next, partial_sums);
+    run_blocks(stream, "the sum kernel", 1, norm_threads, AddBlockSums{sums, count});
     if (sum_over_ranks != nullptr) (*sum_over_ranks)({next, 1});
   }
-  run(stream, "the verdict kernel", 1, Judge{rule, totals, next, state});
+  run(stream, "the verdict kernel", 1, DecideStep{rule, totals, next, state});
 }
 
 void update_weights(cudaStream_t stream, const std::vector<UpdateOperands>& tensors,

@@ -1,5 +1,4 @@
-// The optimizer's kernels, each launch of which covers dozens of tensors. Each call queues its work
-// on `stream`.
+// The optimizer's kernels. They are multi-tensor: one launch covers dozens of parameters.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -11,10 +10,16 @@
 
 namespace roundel::nn::gpu {
 
-/// The two scratches must differ.
+/// Sums the squares of the gradients if the rule needs their norm, and then decides in `state`
+/// whether to apply the step, how to clip it and what the next loss scale is.
 void judge_gradients(cudaStream_t stream, const std::vector<UpdateOperands>& tensors,
                      const StepRule& rule, const float* totals, StepState* state,
-                     const SumOverRanks* sum_over_ranks, Scratch& squares, Scratch& partial_sums);
+                     const SumOverRanks* sum_over_ranks, Scratch& squares);
+inline void judge_gradients(cudaStream_t s, const std::vector<UpdateOperands>& t,  // OLD FORM
+                            const StepRule& r, const float* o, StepState* e,       // OLD FORM
+                            const SumOverRanks* u, Scratch& q, Scratch&) {         // OLD FORM
+  judge_gradients(s, t, r, o, e, u, q);                                            // OLD FORM
+}  // OLD FORM
 
 void update_weights(cudaStream_t stream, const std::vector<UpdateOperands>& tensors,
                     const UpdateRule& rule, const StepState* state);

@@ -1,23 +1,25 @@
-// A stride of whole rows keeps the columns apart, and has neighbouring threads read neighbouring
-// addresses.
+// Each thread strides by whole rows, so it stays in one column, and neighbouring threads read
+// neighbouring addresses.
 #include "kernel_parts.cuh"
 #include "sum_kernels.hpp"
 
 namespace roundel::nn::gpu {
 namespace {
 
-template <class T>
+/// Each thread adds up to 64 terms, so a stage leaves this many rows.
+constexpr std::size_t rows_after_stage(std::size_t rows) { return divide_up(rows, 64); }
+
 struct FoldRows {
-  const T* values;
+  const float* values;
   std::size_t count;
   std::size_t stride;
-  T* sums;
+  float* sums;
 
   ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
-    T sum = 0;
+    float sum = 0;
     for_each_place<16>(
         index, stride, count, [&](std::size_t from) { return values[from]; },
-        [&](std::size_t, T term) { sum += term; });
+        [&](std::size_t, float term) { sum += term; });
     sums[index] = sum;
   }
 };
@@ -51,22 +53,20 @@ struct Accumulate {
 
 }  // namespace
 
-template <class T>
-void fold_rows(cudaStream_t stream, Grid grid, const T* values, std::size_t kept_rows, T* sums) {
+void fold_rows(cudaStream_t stream, Grid grid, const float* values, std::size_t kept_rows,
+               float* sums) {
   const std::size_t threads = kept_rows * grid.columns;
-  run(stream, "the sum kernel", threads, FoldRows<T>{values, grid.count(), threads, sums});
+  run(stream, "the sum kernel", threads, FoldRows{values, grid.count(), threads, sums});
 }
 
-template void fold_rows(cudaStream_t, Grid, const float*, std::size_t, float*);
-
-template <class T>
-void sum_columns(cudaStream_t stream, Grid grid, const T* values, T* sums, Scratch& partial_sums) {
+void sum_columns(cudaStream_t stream, Grid grid, const float* values, float* sums,
+                 Scratch& partial_sums) {
   std::size_t partial_rows = 0;
-  for (std::size_t rows = threads_to_add(grid.rows); rows > 1; rows = threads_to_add(rows)) {
+  for (std::size_t rows = rows_after_stage(grid.rows); rows > 1; rows = rows_after_stage(rows)) {
     partial_rows += rows;
   }
-  T* spare = partial_sums.take<T>(partial_rows * grid.columns);
-  for (std::size_t rows; (rows = threads_to_add(grid.rows)) > 1; grid.rows = rows) {
+  auto* spare = partial_sums.take<float>(partial_rows * grid.columns);
+  for (std::size_t rows; (rows = rows_after_stage(grid.rows)) > 1; grid.rows = rows) {
     fold_rows(stream, grid, values, rows, spare);
     values = spare;
     spare += rows * grid.columns;
@@ -74,19 +74,16 @@ void sum_columns(cudaStream_t stream, Grid grid, const T* values, T* sums, Scrat
   fold_rows(stream, grid, values, 1, sums);
 }
 
-template void sum_columns(cudaStream_t, Grid, const float*, float*, Scratch&);
-template void sum_columns(cudaStream_t, Grid, const double*, double*, Scratch&);
-
 void sum_channels(Queue queue, Grid grid, const void* values, float* sums, Scratch& first_stage,
                   Scratch& partial_sums) {
-  const Grid folded{threads_to_add(grid.rows), grid.columns};
+  const Grid folded{rows_after_stage(grid.rows), grid.columns};
   auto* folded_values = first_stage.take<float>(folded.count());
   with_packs(queue.type, grid.columns, [&](auto pack) {
     const std::size_t threads = folded.count() / pack.width;
     run(queue.stream, "the sum kernel", threads,
         FoldPacks<decltype(pack)>{values, grid.count() / pack.width, threads, folded_values});
   });
-  sum_columns<float>(queue.stream, folded, folded_values, sums, partial_sums);
+  sum_columns(queue.stream, folded, folded_values, sums, partial_sums);
 }
 
 template <class T>

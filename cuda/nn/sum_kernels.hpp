@@ -1,5 +1,5 @@
-// Sums on the GPU. They go in stages, each thread adding a few terms in a fixed order, so the
-// result never depends on scheduling.
+// Sums over the rows of a matrix. They run in stages, in which each thread adds a few terms in a
+// fixed order, so the result never depends on scheduling.
 #pragma once
 
 #include "memory.hpp"
@@ -7,26 +7,19 @@
 
 namespace roundel::nn::gpu {
 
-/// How many terms one thread adds.
-constexpr std::size_t terms_per_thread = 64;
+/// Runs one stage: row r of `sums` becomes the sum of rows r, r + `kept_rows` and so on.
+void fold_rows(cudaStream_t stream, Grid grid, const float* values, std::size_t kept_rows,
+               float* sums);
 
-constexpr std::size_t threads_to_add(std::size_t terms) {
-  return divide_up(terms, terms_per_thread);
-}
+/// `values` must not lie in `partial_sums`.
+void sum_columns(cudaStream_t stream, Grid grid, const float* values, float* sums,
+                 Scratch& partial_sums);
 
-/// One stage: row r of `sums` is the sum of rows r, r + `kept_rows` and so on. For floats.
-template <class T>
-void fold_rows(cudaStream_t stream, Grid grid, const T* values, std::size_t kept_rows, T* sums);
-
-/// For float and double. `values` must not lie in `partial_sums`.
-template <class T>
-void sum_columns(cudaStream_t stream, Grid grid, const T* values, T* sums, Scratch& partial_sums);
-
-/// The same for activations. The two scratches must differ.
+/// Sums the columns of activations. The two scratch buffers must differ.
 void sum_channels(Queue queue, Grid grid, const void* values, float* sums, Scratch& first_stage,
                   Scratch& partial_sums);
 
-/// For sums of float and double.
+/// Adds each value to its sum. T is float or double.
 template <class T>
 void accumulate(cudaStream_t stream, DeviceSpan<T> sums, const float* values);
 

@@ -10,15 +10,16 @@
 #include "base/arithmetic.hpp"
 #include "base/text.hpp"
 #include "check.hpp"
+#include "roundel/errors.hpp"
 
 namespace roundel::cuda {
 namespace {
 
-/// Beside a step that takes longer than this, an allocation costs nothing.
+/// A program whose steps take longer than this does not notice the cost of allocating again.
 constexpr Duration unused_block_lifetime = std::chrono::seconds(5);
-/// A look at a busy GPU costs `event_latency`, so few calls of trim() take one. They are drawn at
+/// Polling a busy GPU costs `event_latency`, so only a few calls of trim() do it. They are drawn at
 /// random, as a fixed period might always miss the part of a step in which the GPU is idle.
-constexpr unsigned trims_per_look = 64;
+constexpr unsigned trims_per_poll = 64;
 /// Even an idle GPU needs a moment to reach an event.
 constexpr Duration event_latency = std::chrono::microseconds(200);
 
@@ -29,8 +30,8 @@ std::size_t block_size_for(std::size_t bytes) {
 }
 
 #if CUDART_VERSION >= 12050
-/// Null if the driver is older than 12.5. The library must start without a driver, so it cannot
-/// link to one.
+/// Returns null if the driver is older than 12.5. The library must start without a driver, so it
+/// cannot link to one.
 template <class Function>
 Function* driver_function(const char* name) {
   void* address = nullptr;
@@ -76,14 +77,29 @@ std::shared_ptr<CachingAllocator> CachingAllocator::of(int ordinal) {
   lock = std::unique_lock(allocator.mutex_);
   ++allocator.owners_;
   lock.unlock();
-  return {&allocator, [](CachingAllocator* owned) { owned->leave(); }};
+  return {&allocator, [](CachingAllocator* owned) { owned->remove_owner(); }};
+}
+
+Allocation CachingAllocator::allocate_uncached(std::size_t bytes, Kind kind) {
+  void* memory = nullptr;
+  if (kind == Kind::pinned) {
+    check(cudaMallocHost(&memory, bytes),
+          ("pinning " + in_mebibytes(bytes) + " of the host's memory").c_str());
+    return {static_cast<std::byte*>(memory), cudaFreeHost};
+  }
+  const cudaError_t status = cudaMalloc(&memory, std::max<std::size_t>(bytes, 1));
+  if (status == cudaErrorMemoryAllocation) {
+    throw_out_of_memory("training needs at least " + in_mebibytes(bytes) + " more");
+  }
+  check(status, "cudaMalloc");
+  return {static_cast<std::byte*>(memory), cudaFree};
 }
 
 Allocation CachingAllocator::allocate(std::size_t bytes, Kind kind, const StreamPointer& stream) {
   const std::optional<Block> cached = take_cached(bytes, kind == Kind::pinned);
   const Block block = cached ? *cached : create(block_size_for(bytes), kind == Kind::pinned);
   Allocation memory(static_cast<std::byte*>(block.address),
-                    [this, block, kind, stream](std::byte*) { give_back(block, kind, stream); });
+                    [this, block, kind, stream](std::byte*) { release(block, kind, stream); });
   if (cached) check(cudaStreamWaitEvent(stream.get(), block.last_use, 0), "cudaStreamWaitEvent");
   return memory;
 }
@@ -92,7 +108,7 @@ void CachingAllocator::trim() {
   const Clock::time_point stale = Clock::now() - unused_block_lifetime;
   {
     const std::lock_guard lock(mutex_);
-    if (random_() % trims_per_look != 0 || !abandoned_.empty()) return;
+    if (random_() % trims_per_poll != 0 || !abandoned_.empty()) return;
     const auto is_stale = [&](const auto& entry) { return entry.second.dropped < stale; };
     if (std::ranges::none_of(cache_, is_stale)) return;
   }
@@ -149,13 +165,15 @@ CachingAllocator::Block CachingAllocator::create(std::size_t bytes, bool pinned)
   return block;
 }
 
-void CachingAllocator::give_back(Block block, Kind kind, const StreamPointer& stream) noexcept {
+void CachingAllocator::release(Block block, Kind kind, const StreamPointer& stream) noexcept {
   const std::vector<StreamPointer> abandoned = abandoned_streams();
   if (std::ranges::count(abandoned, stream) > 0) return;
   cudaSetDevice(ordinal_);  // Any thread may drop an allocation.
   const bool on_any_stream = kind == Kind::device;
   // The block's next use would wait for all streams, and so for one that may never move on.
-  const auto is_busy = [](const auto& lost) { return cudaStreamQuery(lost.get()) != cudaSuccess; };
+  const auto is_busy = [](const auto& stuck) {
+    return cudaStreamQuery(stuck.get()) != cudaSuccess;
+  };
   if (on_any_stream && std::ranges::any_of(abandoned, is_busy)) return;
   const bool recorded = on_any_stream
                             ? record_all_streams(block.last_use)
@@ -174,7 +192,7 @@ void CachingAllocator::give_back(Block block, Kind kind, const StreamPointer& st
   if (abandoned.empty()) destroy(block);
 }
 
-void CachingAllocator::leave() noexcept {
+void CachingAllocator::remove_owner() noexcept {
   std::unique_lock lock(mutex_);
   if (--owners_ > 0) return;
   lock.unlock();

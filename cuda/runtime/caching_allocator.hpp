@@ -1,7 +1,7 @@
-// Keeps the device and pinned memory that the library drops, for reuse. cudaFree waits for the
-// whole GPU, and so for the peers of any collective on it, so blocks are freed only when the GPU is
-// idle. All contexts on a GPU share one allocator. Any thread may call it, once it has selected the
-// GPU.
+// Allocates device and pinned memory, and caches what is dropped. cudaFree waits for the whole GPU,
+// and so for the peers of any collective on it. Cached blocks are therefore freed only when the GPU
+// is idle. All contexts on a GPU share one allocator, which any thread that has selected it may
+// call.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -36,13 +36,16 @@ class CachingAllocator {
 
   explicit CachingAllocator(int ordinal) : ordinal_(ordinal) {}
 
-  /// The memory is free from this point of `stream` on, so other streams have to wait for that one.
-  /// It may be dropped while queued work still uses it.
+  /// Bypasses the cache, for GpuRole::compute. Dropping the memory waits for the whole GPU.
+  static Allocation allocate_uncached(std::size_t bytes, Kind kind);
+
+  /// The memory can be used from this point of `stream` on, so other streams have to wait for that
+  /// one. It may be dropped while queued work still uses it.
   Allocation allocate(std::size_t bytes, Kind kind, const StreamPointer& stream);
   /// Now and then frees the blocks that have not been used for some seconds, if the GPU is idle.
   /// That spoils a graph capture, so only a call that the program has made may lead here.
   void trim();
-  /// The work on `stream` may never end. What was allocated with it is leaked when dropped, and
+  /// Gives up on a stream whose work may never end. Its allocations leak when they are dropped, and
   /// cudaFree is never called again. The other streams go on sharing the cache.
   void abandon(const StreamPointer& stream);
 
@@ -57,9 +60,9 @@ class CachingAllocator {
 
   std::optional<Block> take_cached(std::size_t bytes, bool pinned);
   Block create(std::size_t bytes, bool pinned);
-  void give_back(Block block, Kind kind, const StreamPointer& stream) noexcept;
+  void release(Block block, Kind kind, const StreamPointer& stream) noexcept;
   std::vector<StreamPointer> abandoned_streams();
-  void leave() noexcept;
+  void remove_owner() noexcept;
   void free_dropped_before(Clock::time_point time) noexcept;
   void destroy(const Block& block) const noexcept;
   static bool becomes_idle_within(Duration limit);
@@ -67,7 +70,7 @@ class CachingAllocator {
   const int ordinal_;
   std::mutex mutex_;  ///< Guards what follows, and is never held during a call to CUDA.
   int owners_ = 0;
-  std::multimap<std::size_t, Block> cache_;  ///< By size.
+  std::multimap<std::size_t, Block> cache_;  ///< Keyed by size.
   std::vector<StreamPointer> abandoned_;
   std::minstd_rand random_;
 };

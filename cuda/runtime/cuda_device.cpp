@@ -1,25 +1,24 @@
-// The Device interface on the CUDA runtime.
+// Device and Event on the CUDA runtime.
 #include <fmt/core.h>
 
-#include <cmath>
 #include <mutex>
+#include <thread>
 #include <utility>
 #include <vector>
 
-#include "base/arithmetic.hpp"
 #include "caching_allocator.hpp"
 #include "check.hpp"
-#include "element_kernels.hpp"
-#include "runtime/gpu.hpp"
+#include "roundel/errors.hpp"
+#include "runtime_kernels.hpp"
 
 namespace roundel::cuda {
 namespace {
 
-/// Reuses events, so that a steady step creates none. A stream that was told to wait for an event
-/// waits for the record of that moment, whatever becomes of the event afterwards.
+/// Reuses events, so that a steady step creates none. That is safe because a stream waits for the
+/// record that an event had at the time of the call, whatever happens to the event afterwards.
 class EventPool {
  public:
-  explicit EventPool(int ordinal) : ordinal_(ordinal) {}
+  EventPool(int ordinal, unsigned flags) : ordinal_(ordinal), flags_(flags) {}
   EventPool(const EventPool&) = delete;
   EventPool& operator=(const EventPool&) = delete;
   ~EventPool() {
@@ -27,11 +26,11 @@ class EventPool {
     for (cudaEvent_t event : idle_) cudaEventDestroy(event);
   }
 
-  cudaEvent_t take() {
+  cudaEvent_t acquire(GpuRole role) {
     const std::lock_guard lock(mutex_);
     cudaEvent_t event = nullptr;
     if (idle_.empty()) {
-      check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+      check(cudaEventCreateWithFlags(&event, flags_), "cudaEventCreateWithFlags", role);
     } else {
       event = idle_.back();
       idle_.pop_back();
@@ -39,82 +38,99 @@ class EventPool {
     return event;
   }
 
-  void give_back(cudaEvent_t event) {
+  void release(cudaEvent_t event) {
     const std::lock_guard lock(mutex_);
     idle_.push_back(event);
   }
 
  private:
   int ordinal_;
+  unsigned flags_;
   std::mutex mutex_;
   std::vector<cudaEvent_t> idle_;
 };
 
 class CudaEvent final : public Event {
  public:
-  explicit CudaEvent(std::shared_ptr<EventPool> pool)
-      : pool_(std::move(pool)), event_(pool_->take()) {}
+  CudaEvent(std::shared_ptr<EventPool> pool, GpuRole role)
+      : pool_(std::move(pool)), event_(pool_->acquire(role)), role_(role) {}
   CudaEvent(const CudaEvent&) = delete;
   CudaEvent& operator=(const CudaEvent&) = delete;
-  ~CudaEvent() override { pool_->give_back(event_); }
+  ~CudaEvent() override { pool_->release(event_); }
 
-  void record(cudaStream_t stream) { check(cudaEventRecord(event_, stream), "cudaEventRecord"); }
-
-  bool reached() override {
-    const cudaError_t status = cudaEventQuery(event_);
-    if (status == cudaErrorNotReady) return false;
-    check(status, "work on the GPU");
-    return true;
+  void record(Stream stream) override {
+    check(cudaEventRecord(event_, static_cast<cudaStream_t>(stream)), "cudaEventRecord", role_);
   }
 
+  bool reached() override { return has_finished(cudaEventQuery(event_)); }
+
   void hold(Stream stream) override {
-    check(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), event_, 0), "cudaStreamWaitEvent");
+    check(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), event_, 0), "cudaStreamWaitEvent",
+          role_);
+  }
+
+  // This polls, because nothing could interrupt cudaEventSynchronize.
+  void synchronize(const std::function<void()>& while_waiting) override {
+    using namespace std::chrono_literals;
+    const Clock::time_point start = Clock::now();
+    while (!has_finished(cudaEventQuery(event_))) {
+      // The shortest sleep outlasts a small kernel, so the first moments are spent awake.
+      const Duration waited = Clock::now() - start;
+      if (waited < 100us) {
+        std::this_thread::yield();
+      } else if (waited < 20ms) {
+        std::this_thread::sleep_for(50us);
+      } else {
+        while_waiting();
+        std::this_thread::sleep_for(1ms);
+      }
+    }
+  }
+
+  double elapsed_seconds(const Event& end) const override {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, event_, static_cast<const CudaEvent&>(end).event_),
+          "cudaEventElapsedTime", role_);
+    return milliseconds / 1e3;
   }
 
  private:
+  bool has_finished(cudaError_t status) const {
+    if (status != cudaErrorNotReady) check(status, "work on the GPU", role_);
+    return status == cudaSuccess;
+  }
+
   std::shared_ptr<EventPool> pool_;
   cudaEvent_t event_;
+  GpuRole role_;
 };
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int ordinal) : ordinal_(ordinal) {
+  CudaDevice(int ordinal, GpuRole role) : ordinal_(ordinal), role_(role) {
     select();
-    events_ = std::make_shared<EventPool>(ordinal);
-    // At high priority, an exchange starts as soon as a few blocks of the backward pass end.
-    int lowest = 0;
-    int highest = 0;
-    check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
-    cudaStream_t created = nullptr;
-    check(cudaStreamCreateWithPriority(&created, cudaStreamNonBlocking, highest),
-          "cudaStreamCreateWithPriority");
-    stream_.reset(created, [ordinal](cudaStream_t unused) {
-      cudaSetDevice(ordinal);
-      cudaStreamDestroy(unused);
-    });
+    events_ = std::make_shared<EventPool>(ordinal, cudaEventDisableTiming);
+    timed_events_ = std::make_shared<EventPool>(ordinal, cudaEventDefault);
+    stream_ = new_stream();
   }
 
-  void select() override { check(cudaSetDevice(ordinal_), "cudaSetDevice"); }
+  void select() override { check(cudaSetDevice(ordinal_), "cudaSetDevice", role_); }
   Stream stream() const override { return stream_.get(); }
+  OwnedStream create_stream() override { return new_stream(); }
+
+  EventPointer create_event(Timing timing) override {
+    return std::make_shared<CudaEvent>(timing == Timing::on ? timed_events_ : events_, role_);
+  }
 
   EventPointer mark(Stream stream) override {
-    auto event = std::make_shared<CudaEvent>(events_);
-    event->record(static_cast<cudaStream_t>(stream));
+    EventPointer event = create_event(Timing::off);
+    event->record(stream);
     return event;
   }
 
-  Allocation allocate(std::size_t bytes) override {
-    return allocator_->allocate(bytes, CachingAllocator::Kind::device, stream_);
-  }
-
-  Allocation allocate_scratch(std::size_t bytes) override {
-    return allocator_->allocate(bytes, CachingAllocator::Kind::scratch, stream_);
-  }
-
-  Allocation allocate_staging(std::size_t bytes) override {
-    return allocator_->allocate(bytes, CachingAllocator::Kind::pinned, stream_);
-  }
-
+  Allocation allocate(std::size_t bytes) override { return allocate(bytes, Kind::device); }
+  Allocation allocate_scratch(std::size_t bytes) override { return allocate(bytes, Kind::scratch); }
+  Allocation allocate_staging(std::size_t bytes) override { return allocate(bytes, Kind::pinned); }
   void trim_cache() override { allocator_->trim(); }
   void abandon() override { allocator_->abandon(stream_); }
 
@@ -122,37 +138,57 @@ class CudaDevice final : public Device {
     if (bytes == 0 || target == source) return;
     check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault,
                           static_cast<cudaStream_t>(stream)),
-          "cudaMemcpyAsync");
+          "cudaMemcpyAsync", role_);
   }
 
   void fill(std::byte* target, std::size_t bytes, std::uint64_t pattern, Stream stream) override {
-    cuda::fill(target, bytes, pattern, static_cast<cudaStream_t>(stream));
-  }
-
-  void convert(std::span<const Conversion> runs, DataType from, DataType to, int divisor) override {
-    cuda::convert(runs.data(), runs.size(), from, to, divisor, stream_.get());
-  }
-
-  void run(const DeviceTask& task) override { cuda::run(task, stream_.get()); }
-
-  // Whole warps, and about as many parts as each has terms.
-  std::size_t parts_for(std::size_t terms) const override {
-    return round_up(static_cast<std::size_t>(std::sqrt(terms)) + 1, 32);
+    auto* const queue = static_cast<cudaStream_t>(stream);
+    if (bytes == 0) return;
+    if (pattern == 0) {
+      return check(cudaMemsetAsync(target, 0, bytes, queue), "cudaMemsetAsync", role_);
+    }
+    check(launch_fill(queue, target, bytes, pattern), "launching the fill kernel", role_);
   }
 
  private:
+  using Kind = CachingAllocator::Kind;
+
+  /// The stream never waits for the legacy default stream.
+  StreamPointer new_stream() const {
+    int priority = 0;
+    if (role_ == GpuRole::communication) {
+      int lowest = 0;
+      check(cudaDeviceGetStreamPriorityRange(&lowest, &priority),
+            "cudaDeviceGetStreamPriorityRange");
+    }
+    cudaStream_t created = nullptr;
+    check(cudaStreamCreateWithPriority(&created, cudaStreamNonBlocking, priority),
+          "cudaStreamCreateWithPriority", role_);
+    return {created, [ordinal = ordinal_](cudaStream_t unused) {
+              cudaSetDevice(ordinal);
+              cudaStreamDestroy(unused);
+            }};
+  }
+
+  Allocation allocate(std::size_t bytes, Kind kind) {
+    return role_ == GpuRole::compute ? CachingAllocator::allocate_uncached(bytes, kind)
+                                     : allocator_->allocate(bytes, kind, stream_);
+  }
+
   int ordinal_;
+  GpuRole role_;
   std::shared_ptr<CachingAllocator> allocator_ = CachingAllocator::of(ordinal_);
   std::shared_ptr<EventPool> events_;
-  StreamPointer stream_;  ///< Shared with the allocations that were made on it.
+  std::shared_ptr<EventPool> timed_events_;
+  StreamPointer stream_;  ///< The allocations that were made on it share its ownership.
 };
 
 /// CUDA opens a card that the kernels were not compiled for, and refuses only their launch.
-void require_kernels(Device& device, int ordinal) {
+void require_kernels(Device& device, int ordinal, GpuRole role) {
   const cudaError_t status = launch_empty_kernel(static_cast<cudaStream_t>(device.stream()));
   if (status != cudaErrorNoKernelImageForDevice && status != cudaErrorUnsupportedPtxVersion &&
       status != cudaErrorInvalidDeviceFunction) {
-    return check(status, "launching a kernel");
+    return check(status, "launching a kernel", role);
   }
   cudaGetLastError();
   cudaDeviceProp card{};
@@ -160,8 +196,7 @@ void require_kernels(Device& device, int ordinal) {
   const int architecture = 10 * card.major + card.minor;
   throw Error(
       fmt::format("GPU {} ({}) has compute capability {}.{}, but this build has code for {} ({}). "
-                  "Build Roundel "
-                  "with -Dgpu_architectures={}{}",
+                  "Build Roundel with -Dgpu_architectures={}{}",
                   ordinal, card.name, card.major, card.minor, ROUNDEL_GPU_ARCHITECTURES,
                   cudaGetErrorString(status), architecture,
                   architecture < 75 ? " and CUDA 12, as CUDA 13 has dropped this card" : ""));
@@ -172,9 +207,9 @@ void require_kernels(Device& device, int ordinal) {
 
 namespace roundel {
 
-std::unique_ptr<Device> open_gpu(int ordinal) {
-  auto device = std::make_unique<cuda::CudaDevice>(ordinal);
-  cuda::require_kernels(*device, ordinal);
+std::unique_ptr<Device> open_gpu(int ordinal, GpuRole role) {
+  auto device = std::make_unique<cuda::CudaDevice>(ordinal, role);
+  cuda::require_kernels(*device, ordinal, role);
   return device;
 }
 

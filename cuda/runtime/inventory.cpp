@@ -9,7 +9,7 @@
 namespace roundel {
 
 GpuInventory find_gpus() {
-  int count = 0;  // Not written on failure.
+  int count = 0;  // CUDA does not write this if it fails.
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return {count, {}};
   cudaGetLastError();

@@ -1,5 +1,6 @@
 # libroundel.
 library_parts = [roundel_base, roundel_runtime]
+subdir('backend')
 subdir('protocol')
 subdir('transport')
 subdir('collectives')

@@ -1,69 +1,85 @@
-// A place where tensors live. On a GPU, work is queued on streams and runs later; the host does
-// everything at once, ignores streams and has no events. Any thread may call a Device, after
-// select().
+// Device, Stream and Event: the memory and the ordering of work that the library and the trainer
+// share. A GPU queues work on streams and runs it later. The host does all work at once and ignores
+// streams. Any thread may use a Device after calling select().
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <span>
+#include <span>  // OLD FORM
 
 #include "roundel/tensor.hpp"
-#include "runtime/elements.hpp"
-#include "runtime/tasks.hpp"
+#include "runtime/elements.hpp"  // OLD FORM
+#include "runtime/tasks.hpp"     // OLD FORM
 
 namespace roundel {
 
-/// May outlive its Device.
+/// An allocation may outlive its Device, and may be dropped while queued work still uses it.
 using Allocation = std::shared_ptr<std::byte>;
 
-/// A point in a stream's work. It exists only once recorded, so it cannot be waited for too early.
+/// Owns the Stream that get() returns.
+using OwnedStream = std::shared_ptr<void>;
+
+/// A point in a stream's work, like torch.cuda.Event.
 class Event {
  public:
   virtual ~Event() = default;
+
+  /// Moves the event to the end of the work that has been queued on `stream` so far.
+  virtual void record(Stream stream) = 0;
+  /// Returns whether the work before the event has finished.
   virtual bool reached() = 0;
-  /// Makes the work that is queued on `stream` from now on wait for this point.
+  /// Makes later work on `stream` wait for the event, as PyTorch's wait_event does.
   virtual void hold(Stream stream) = 0;
+  /// Blocks the host until the work has finished. That work may be behind a collective that has
+  /// hung, so a long wait calls `while_waiting` repeatedly, which can end it by throwing.
+  virtual void synchronize(const std::function<void()>& while_waiting) = 0;
+  /// Both events must have finished, and come from one Device with Timing::on.
+  virtual double elapsed_seconds(const Event& end) const = 0;
 };
 
 using EventPointer = std::shared_ptr<Event>;
 
 class Device {
  public:
+  enum class Timing : bool { off, on };
+
   virtual ~Device() = default;
 
-  /// Makes this the calling thread's device.
+  /// Makes this the calling thread's current device.
   virtual void select() = 0;
-  /// The library's own stream, on which all its transfers run in order.
+  /// The stream on which the Device's owner queues its work. It is null on the host.
   virtual Stream stream() const = 0;
-  /// The end of the work queued on `stream` so far; null on the host.
+  bool is_host() const { return stream() == nullptr; }
+  /// Returns another stream, whose work may overlap that of stream().
+  virtual OwnedStream create_stream() = 0;
+
+  /// Returns an event that can be recorded many times. Until then, it waits for no later work.
+  virtual EventPointer create_event(Timing timing) = 0;
+  /// Returns a new event at the end of `stream`, or null on the host, where no work is pending.
   virtual EventPointer mark(Stream stream) = 0;
 
-  /// Not initialised, and aligned to 256 bytes. A GPU reuses memory in the order of the library's
-  /// stream, so other streams must wait for that one first. It may be dropped with work queued.
+  /// Returns uninitialised memory that is aligned to 256 bytes. A GPU reuses memory in the order of
+  /// stream(), so other streams must wait for that one before they use it.
   virtual Allocation allocate(std::size_t bytes) = 0;
-  /// The same for work on the library's stream alone, so that its reuse waits for no other stream.
+  /// Returns memory that only stream() may use, so that its reuse waits for no other stream.
   virtual Allocation allocate_scratch(std::size_t bytes) { return allocate(bytes); }
-  /// Host memory that this device copies to and from at full speed, without blocking, on the
-  /// library's stream.
-  virtual Allocation allocate_staging(std::size_t bytes) = 0;
+  /// Returns host memory that the device copies to and from at full speed, without blocking.
+  virtual Allocation allocate_staging(std::size_t bytes) { return allocate(bytes); }
 
   /// Frees cached memory that has long been unused, if the device is idle.
   virtual void trim_cache() {}
-  /// Gives up on a device whose work will not end: memory is no longer freed, as that would hang.
-  virtual void abandon() = 0;
+  /// Gives up on a device whose work will never end. Its memory leaks, as freeing it would hang.
+  virtual void abandon() {}
 
   /// Either end may be host memory.
   virtual void copy(void* target, const void* source, std::size_t bytes, Stream stream) = 0;
   /// Repeats the eight bytes of `pattern`.
   virtual void fill(std::byte* target, std::size_t bytes, std::uint64_t pattern, Stream stream) = 0;
-  /// Divides, scales and converts all the runs as one piece of work on the library's stream.
-  virtual void convert(std::span<const Conversion> runs, DataType from, DataType to,
-                       int divisor) = 0;
-  /// On the library's stream.
-  virtual void run(const DeviceTask& task) = 0;
-  /// How many parts suit a sum of so many terms; at least 1.
-  virtual std::size_t parts_for(std::size_t terms) const = 0;
+  void convert(std::span<const Conversion>, DataType, DataType, int);  // OLD FORM
+  void run(const DeviceTask& task);                                    // OLD FORM
+  std::size_t parts_for(std::size_t terms) const;                      // OLD FORM
 };
 
 }  // namespace roundel

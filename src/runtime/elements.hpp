@@ -13,13 +13,14 @@
 
 namespace roundel {
 
-/// A reduction as the collectives take it: never of booleans, and never weighted or Adasum.
+/// A reduction as the collectives take it. Booleans, weighted averages and Adasum have been
+/// rewritten in terms of other reductions by then.
 struct ReduceRule {
   DataType type;
   Reduction reduction;
   int contributors;  ///< What an average divides by.
   Algorithm algorithm = Algorithm::direct;
-  /// For a compressed sum: partial results are rounded to `type` rather than widened.
+  /// Set for a compressed sum, whose partial results are rounded to `type` rather than widened.
   bool stays_narrow = false;
 };
 
@@ -82,7 +83,7 @@ void visit_conversion(DataType from, DataType to, Visit visit) {
   });
 }
 
-/// A run of elements to scale and convert. Only floats are scaled, and by 0 gives 0 even of a NaN.
+/// A run of elements to scale and convert. Only floats are scaled. A scale of 0 clears even a NaN.
 struct Conversion {
   const std::byte* source;
   std::byte* target;

@@ -1,55 +1,15 @@
-// What a GPU back end provides. The build links cuda/, or no_gpu.cpp, which finds no GPUs.
+// Finds and opens GPUs. The build links either cuda/runtime or no_gpu.cpp, which finds none.
 #pragma once
 
+#include <cstdint>
 #include <memory>
-#include <span>
+#include <stdexcept>
 #include <string>
 
 #include "runtime/device.hpp"
-#include "runtime/parcels.hpp"
+#include "runtime/nccl_communicator.hpp"  // OLD FORM
 
 namespace roundel {
-
-/// Collectives among GPUs (NCCL), queued on the Device's stream. No call blocks, and after each the
-/// caller polls settled() before it uses the group or the stream again. Any thread may call
-/// settled(); the rest is for one thread at a time. There are no 16-bit integers, and counts are
-/// in elements.
-class DeviceGroup {
- public:
-  /// Part of a rooted operation. On ranks other than the root only one of its ends is used.
-  struct Rooted {
-    const std::byte* source;
-    std::byte* target;
-    std::size_t count;
-    int root;
-  };
-
-  /// Aborts, unless destroy() has been called.
-  virtual ~DeviceGroup() = default;
-
-  /// Whether the calls so far have reached the stream. If not, it yields the core to the thread
-  /// that is making them. Throws if the group has failed.
-  virtual bool settled() = 0;
-
-  virtual void allreduce(std::byte* data, std::size_t count, DataType type,
-                         Reduction reduction) = 0;
-  virtual void reduce(std::span<const Rooted> parts, DataType type, Reduction reduction) = 0;
-  /// Each rank gets `count` elements.
-  virtual void reduce_scatter(const std::byte* source, std::byte* target, std::size_t count,
-                              DataType type, Reduction reduction) = 0;
-  /// Of bytes.
-  virtual void broadcast(std::span<const Rooted> parts) = 0;
-  virtual void allgather(const std::byte* source, std::byte* target, std::size_t bytes) = 0;
-  /// Leaves out a rank's parcel to itself.
-  virtual void exchange(const Parcels& parcels) = 0;
-
-  virtual void finalise() = 0;
-  /// After finalise() has settled.
-  virtual void destroy() = 0;
-  /// Ends the group's kernels, so that their stream moves on. Once no other thread is inside the
-  /// group, it returns within seconds, with false if it had to leave the abort running.
-  virtual bool abort() noexcept = 0;
-};
 
 struct GpuInventory {
   int count = 0;
@@ -57,7 +17,7 @@ struct GpuInventory {
 };
 
 struct GpuIdentity {
-  std::string uuid;  ///< Ordinals differ between processes; this does not.
+  std::string uuid;  ///< Unlike an ordinal, this is the same in every process.
   std::string model;
 };
 
@@ -65,16 +25,22 @@ struct GpuIdentity {
 GpuInventory find_gpus();
 GpuIdentity identify_gpu(int ordinal);
 
-/// Selects it on the calling thread. Throws if the build has no code for it.
-std::unique_ptr<Device> open_gpu(int ordinal);
+enum class GpuRole : std::uint8_t {
+  /// The library's. Its stream has high priority, so that a collective starts as soon as a few
+  /// blocks of the backward pass end. It allocates during steps, so dropped memory is cached.
+  communication,
+  /// The trainer's. It allocates before the first step and sizes cuDNN's workspace by what is left,
+  /// so dropped memory is freed at once. Running out of memory throws OutOfGpuMemory.
+  compute,
+};
 
-/// Empty if this build has no NCCL.
-std::string device_group_version();
-/// Made by one member of a group, and passed to the rest. If `deterministic`, the group avoids the
-/// algorithms whose sums do not repeat, unless the user has chosen NCCL's algorithms.
-std::string new_device_group_id(bool deterministic);
-/// Starts to connect; poll settled().
-std::unique_ptr<DeviceGroup> open_device_group(const std::string& id, int rank, int size,
-                                               int ordinal, Device& device);
+/// The message says how much memory was needed and how much there is.
+class OutOfGpuMemory : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Selects the GPU on the calling thread. Throws if the build has no code for it.
+std::unique_ptr<Device> open_gpu(int ordinal, GpuRole role = GpuRole::communication);
 
 }  // namespace roundel

@@ -6,10 +6,31 @@
 #include <cstring>
 
 #include "base/arithmetic.hpp"
+#include "base/clock.hpp"
 #include "base/text.hpp"
 #include "roundel/errors.hpp"
 
 namespace roundel {
+namespace {
+
+/// The host's work has always finished, so an event only notes the time.
+class HostEvent final : public Event {
+ public:
+  void record(Stream) override { time_ = Clock::now(); }
+  bool reached() override { return true; }
+  void hold(Stream) override {}
+  void synchronize(const std::function<void()>&) override {}
+  double elapsed_seconds(const Event& end) const override {
+    return std::chrono::duration<double>(static_cast<const HostEvent&>(end).time_ - time_).count();
+  }
+
+ private:
+  Clock::time_point time_;
+};
+
+}  // namespace
+
+EventPointer HostDevice::create_event(Timing) { return std::make_shared<HostEvent>(); }
 
 Allocation HostDevice::allocate(std::size_t bytes) {
   constexpr std::size_t alignment = 256;

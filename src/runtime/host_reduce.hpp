@@ -9,14 +9,15 @@
 
 namespace roundel {
 
-/// Partial results are kept wider than 16-bit floats, so that they round once, and wider than the
-/// integers being averaged, so that they do not wrap.
+/// Whether a buffer holds elements or partial results. Partial results are wider than 16-bit
+/// floats, so that they round once, and wider than the integers being averaged, so that they do not
+/// wrap.
 enum class Form { element, partial };
 
 std::size_t size_of(const ReduceRule& rule, Form form);
 
-/// Writes the reduction of `sources` to every target. Writing elements finishes an average. A
-/// target may be one of the sources if the two forms are equal.
+/// Writes the reduction of `sources` to every target. An average is divided only when it is written
+/// as elements. A target may be one of the sources if the two forms are equal.
 void reduce(const ReduceRule& rule, std::size_t count, std::span<const std::byte* const> sources,
             Form source_form, std::span<std::byte* const> targets, Form target_form);
 

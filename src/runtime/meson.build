@@ -1,7 +1,4 @@
-# Device, Stream and Event, for the library and the trainer.
+# Device, Stream and Event, and the host's Device. The library and the trainer each link a copy, so
+# this may use only the inline code of base.
 may_include += {'src/runtime': ['include/roundel', 'src/base']}
-roundel_runtime = static_library(
-  'roundel-runtime',
-  'host_device.cpp', 'host_kernels.cpp', 'host_reduce.cpp',
-  kwargs: library_part,
-)
+roundel_runtime = static_library('roundel-runtime', 'host_device.cpp', kwargs: library_part)

@@ -1,4 +1,4 @@
-// The GPU back end of a build without CUDA.
+// Stands in for cuda/runtime in a build without CUDA.
 #include <stdexcept>
 
 #include "runtime/gpu.hpp"
@@ -7,6 +7,8 @@ namespace roundel {
 
 GpuInventory find_gpus() { return {0, "this build of Roundel has no CUDA"}; }
 GpuIdentity identify_gpu(int) { throw std::logic_error("there is no GPU to identify"); }
-std::unique_ptr<Device> open_gpu(int) { throw std::logic_error("there is no GPU to open"); }
+std::unique_ptr<Device> open_gpu(int, GpuRole) {
+  throw std::logic_error("there is no GPU to open");
+}
 
 }  // namespace roundel

@@ -1,4 +1,4 @@
-// An exchange in which each rank sends a run of bytes to each rank, itself included.
+// The arguments of an alltoallv, in which each rank sends a block of bytes to every rank.
 #pragma once
 
 #include <cstddef>
@@ -8,14 +8,14 @@
 
 namespace roundel {
 
-/// The source and target do not overlap, except that a rank's parcel to itself may be in place.
+/// The source and target do not overlap, except that a rank's block for itself may be in place.
 struct Parcels {
   const std::byte* source;
-  std::vector<Range> outgoing;  ///< Of `source`, by rank.
+  std::vector<Range> outgoing;  ///< The bytes of `source` that go to each rank.
   std::byte* target;
-  std::vector<Range> incoming;  ///< Of `target`, by rank, ascending and without gaps.
-  std::size_t longest;          ///< At least the longest parcel between any two ranks; agreed.
-  bool same_to_all = false;     ///< An allgather; agreed.
+  std::vector<Range> incoming;  ///< The bytes of `target` from each rank, ascending without gaps.
+  std::size_t longest;          ///< Bounds the block between any two ranks. Equal on all ranks.
+  bool same_to_all = false;     ///< Whether this is an allgather. Equal on all ranks.
 };
 
 }  // namespace roundel

@@ -1,4 +1,4 @@
-// Several tensors seen as one run of bytes, which is all that fusion needs on the host.
+// Presents several tensors as one run of bytes, so that the host can fuse them without a copy.
 #pragma once
 
 #include <algorithm>
@@ -39,14 +39,14 @@ class Segments {
     }
   }
 
-  /// For host memory: copies `range` to the start of `buffer`.
+  /// Copies `range` to the start of `buffer`. The tensors must be in host memory.
   void pack(Range range, std::byte* buffer) const {
     for_each(range, [&](const std::byte* data, Range part) {
       std::memcpy(buffer + (part.begin - range.begin), data, part.size());
     });
   }
 
-  /// For host memory: copies the start of `buffer` to `range`.
+  /// Copies the start of `buffer` to `range`. The tensors must be in host memory.
   void unpack(const std::byte* buffer, Range range) const {
     for_each(range, [&](std::byte* data, Range part) {
       std::memcpy(data, buffer + (part.begin - range.begin), part.size());

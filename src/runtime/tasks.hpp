@@ -1,6 +1,7 @@
-// The maths of PowerSGD, Adasum, min and max, for the host and for kernels. A task is a body to
-// call for each index below its size(), in any order. So a long sum takes two tasks: one adds every
-// `parts`-th term into each of that many parts, and SumParts adds those.
+// The maths of PowerSGD, Adasum, min and max, written once for the host and the GPU. A kernel's
+// body is called for each index below its size(), in any order. A long sum therefore takes two
+// kernels: the first adds every `parts`-th term into each of that many partial sums, and SumParts
+// adds those.
 #pragma once
 
 #include <cmath>
@@ -33,10 +34,10 @@ struct LowRank {
   std::size_t columns;
   std::size_t rank;
   float* gradient;    ///< [rows][columns]
-  float* error;       ///< Likewise. What this rank has yet to send.
-  float* left;        ///< [rank][rows], reduced over the ranks.
-  float* right;       ///< [rank][columns], reduced over the ranks.
-  float* kept_right;  ///< The last step's `right`, and within a step this rank's part of the next.
+  float* error;       ///< [rows][columns]: the error feedback, which is yet to be sent.
+  float* left;        ///< [rank][rows]: PowerSGD's P, reduced over the ranks.
+  float* right;       ///< [rank][columns]: PowerSGD's Q, reduced over the ranks.
+  float* kept_right;  ///< The last step's Q as a warm start, and then this rank's term of Q.
   double* triangle;   ///< [rank][rank]: the Gram matrix of `left`, and then its Cholesky factor.
 };
 
@@ -66,6 +67,7 @@ struct LeftParts {
   }
 };
 
+/// Multiplies the left factor by its own transpose.
 struct GramParts {
   LowRank matrix;
   double* terms;
@@ -84,13 +86,15 @@ struct GramParts {
   }
 };
 
-/// Leaves the inverses on the diagonal: 0 for a direction that the earlier ones span already.
+/// Factors the Gram matrix in place. The diagonal holds reciprocals, or 0 for a direction that the
+/// earlier ones already span.
 struct Cholesky {
   LowRank matrix;
 
   static std::size_t size() { return 1; }
   ROUNDEL_HOST_DEVICE void operator()(std::size_t) const {
-    constexpr double least_new_share = 1e-10;  // Of a squared length; well above float's rounding.
+    // This share of a squared length is well above the rounding of floats.
+    constexpr double min_new_share = 1e-10;
     for (std::size_t k = 0; k < matrix.rank; ++k) {
       double* line = matrix.triangle + k * matrix.rank;
       double rest = line[k];
@@ -102,12 +106,12 @@ struct Cholesky {
         rest -= line[earlier] * line[earlier];
       }
       // Multiplying by 0 lets an infinity through as NaN, which the caller has to see.
-      line[k] = rest > least_new_share * line[k] ? 1 / sqrt(rest) : 0 * line[k];
+      line[k] = rest > min_new_share * line[k] ? 1 / sqrt(rest) : 0 * line[k];
     }
   }
 };
 
-/// Gives `left` what Gram-Schmidt would, with one pass over it.
+/// Orthonormalises `left` as Gram-Schmidt would, but in one pass, using the Cholesky factor.
 struct Orthonormalise {
   LowRank matrix;
 
@@ -142,8 +146,8 @@ struct RightParts {
   }
 };
 
-/// Writes the gradient, and takes what this rank sent off its error. An overflow spoils only the
-/// gradient, so that a step that is skipped for it leaves usable state.
+/// Decompresses the gradient, and subtracts what this rank sent from its error. An overflow spoils
+/// only the gradient, so that the state is still usable after the step has been skipped.
 struct Rebuild {
   LowRank matrix;
 
@@ -161,7 +165,8 @@ struct Rebuild {
   }
 };
 
-/// A direction that is lost, or has never been found, starts again from fixed random numbers.
+/// Keeps Q as the next warm start. A direction that is lost or was never found restarts from fixed
+/// random numbers.
 struct KeepRight {
   LowRank matrix;
 
@@ -177,7 +182,7 @@ struct KeepRight {
   }
 };
 
-/// Adasum's three products of a pair: first with first, first with second, second with second.
+/// Adasum needs three dot products of a pair of gradients a and b: a.a, a.b and b.b.
 constexpr std::size_t pair_products = 3;
 
 template <class T>
@@ -202,7 +207,7 @@ struct PairParts {
   }
 };
 
-/// Each of the two gives up half of its projection on the other. The result replaces the first.
+/// Adds two gradients, each less half of its projection on the other, and overwrites the first.
 template <class T>
 struct CombinePair {
   T* first;
@@ -236,8 +241,8 @@ struct OrderKeys {
     constexpr auto infinity = static_cast<Key>(sizeof(Key) == 4 ? 0x7f800000 : 0x7ff0000000000000);
     Key bits = source[index];
     if (direction != KeyDirection::to_floats && (bits & magnitude) > infinity) {
-      bits =
-          direction == KeyDirection::for_min ? Key{-1} : magnitude;  // Both are the bits of a NaN.
+      // Both choices are still the bits of a NaN.
+      bits = direction == KeyDirection::for_min ? Key{-1} : magnitude;
     }
     target[index] = bits < 0 ? bits ^ magnitude : bits;
   }

@@ -1,5 +1,6 @@
-double_test = executable('double_test', 'double_test.cpp', dependencies: [gpu_double_dep, gtest_main],
-                         override_options: test_options)
+double_test = executable('double_test', 'double_test.cpp', 'thread_block_test.cpp',
+                         include_directories: '../../cuda',
+                         dependencies: [gpu_double_dep, gtest_main], override_options: test_options)
 test('gpu double', double_test, suite: 'gpu', timeout: 120)
 
 device_place = static_library('device-place', 'device_place.cpp', 'min_max_test.cpp',

@@ -45,6 +45,7 @@ gpu_kernel_tests = executable(
 test('train with the real cudnn',
      executable('cudnn_descriptors_test', 'cudnn_descriptors_test.cpp',
                 '../../cuda/nn/cudnn_descriptors.cpp', '../../cuda/nn/memory.cpp',
+                link_with: [cuda_runtime_host_code, cuda_runtime_kernels],
                 dependencies: [train_support_dep, roundel_train_dep, cuda_headers, cudart, cudnn,
                                gtest_main],
                 override_options: test_options, kwargs: with_gpu_trainer),
@@ -77,3 +78,8 @@ double_kernel_tests = executable(
 )
 test('train kernels on the gpu double', double_kernel_tests, env: {'ROUNDEL_TEST_GPU_SEED': '2'},
      suite: 'gpu', timeout: 240)
+test('every barrier of a kernel is needed',
+     executable('dropped_barriers_test', 'dropped_barriers_test.cpp',
+                dependencies: [launch_dep, gtest_main], override_options: test_options),
+     env: {'ROUNDEL_TEST_KERNELS': double_kernel_tests.full_path()}, depends: double_kernel_tests,
+     suite: 'gpu', timeout: 120)

@@ -26,8 +26,15 @@ gpu_double = static_library(
   dependencies: [gpu_double_headers, mpi, threads],
   override_options: test_options,
 )
+# Optimised, because every shuffle and barrier of every thread passes through it.
+thread_block = static_library(
+  'gpu-double-thread-block', 'thread_block.cpp',
+  dependencies: [gpu_double_headers,
+                 dependency('boost', modules: 'context', include_type: 'system')],
+  override_options: ['optimization=2'],
+)
 gpu_double_dep = declare_dependency(
-  link_whole: gpu_double,
+  link_whole: [gpu_double, thread_block],
   # The library looks this function up at run time.
   link_args: '-Wl,--export-dynamic-symbol=MPIX_Query_cuda_support',
   dependencies: [gpu_double_headers, mpi, threads],
@@ -35,8 +42,8 @@ gpu_double_dep = declare_dependency(
 
 # libroundel's own objects on the double. Link it in place of roundel_dep.
 roundel_kernels_on_host = static_library(
-  'roundel-kernels-on-host', 'element_kernels.cpp',
-  include_directories: [public_include, source_include],
+  'roundel-kernels-on-host', 'library_kernels.cpp',
+  include_directories: [public_include, source_include, '../../../cuda'],
   dependencies: gpu_double_headers,
   override_options: ['optimization=1'],
 )

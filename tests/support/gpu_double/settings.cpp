@@ -83,6 +83,8 @@ Settings read_settings() {
   settings.list_waits = number_of("ROUNDEL_TEST_LIST_WAITS", 0) != 0;
   settings.dropped_wait = text_of("ROUNDEL_TEST_DROP_WAIT");
   if (!settings.dropped_wait.empty()) settings.dropped_wait += ',';
+  settings.list_barriers = number_of("ROUNDEL_TEST_LIST_BARRIERS", 0) != 0;
+  settings.dropped_barrier = text_of("ROUNDEL_TEST_DROP_BARRIER");
   return settings;
 }
 

@@ -37,7 +37,7 @@ struct Settings {
   int generation = 8;
   /// ROUNDEL_TEST_GPU_HAS_CODE=0 plays a card that the kernels were not compiled for.
   bool has_code = true;
-  /// ROUNDEL_TEST_GPU_SEED picks the order of work; see Scheduler.
+  /// ROUNDEL_TEST_GPU_SEED picks the order of work (see Scheduler), and of a block's threads.
   std::uint64_t seed = 0;
   /// ROUNDEL_TEST_GPU_PROMPT=1 starts all work at once, so that the times of events mean something.
   bool prompt = false;
@@ -54,6 +54,10 @@ struct Settings {
   bool list_waits = false;
   /// ROUNDEL_TEST_DROP_WAIT=CALL:CALLER,... makes such waits return at once; see WaitSites.
   std::string dropped_wait;
+  /// ROUNDEL_TEST_LIST_BARRIERS=1 prints "gpu double: barrier FILE:LINE" for each __syncthreads().
+  bool list_barriers = false;
+  /// ROUNDEL_TEST_DROP_BARRIER=FILE:LINE makes that __syncthreads() do nothing.
+  std::string dropped_barrier;
   /// The launcher's number for this process, or 0.
   int rank = 0;
 };

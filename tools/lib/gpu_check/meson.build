@@ -4,7 +4,8 @@ if not is_variable('gpu_kernel_tests') or not is_variable('gpu_conformance')
 endif
 
 list_gpus = executable(
-  'list_gpus', 'list_gpus.cpp', '../../../cuda/runtime/inventory.cpp',
+  'list_gpus', 'list_gpus.cpp', '../../../cuda/runtime/check.cpp',
+  '../../../cuda/runtime/inventory.cpp',
   include_directories: [public_include, source_include],
   dependencies: [cuda_headers, cudart, fmt],
 )

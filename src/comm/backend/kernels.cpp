@@ -1,9 +1,12 @@
-// The host's side of conversions and tasks. Vector code is chosen at run time, and sums have a
-// fixed number of lanes, so results do not depend on the processor.
+// On the host, vector code is chosen at run time. Sums have a fixed number of lanes, so that
+// results do not depend on the processor.
+#include "runtime/kernels.hpp"
+
 #include <algorithm>
 #include <array>
+#include <cmath>
 
-#include "runtime/host_device.hpp"
+#include "base/arithmetic.hpp"
 
 namespace roundel {
 namespace {
@@ -49,34 +52,34 @@ void run_loops(const Body body) {
   for (std::size_t index = 0; index < size; ++index) body(index);
 }
 
-// These three pass over whole gradients. They take a row at a time, which stays in cache, and rely
-// on the host's one part for each sum.
+// The next three kernels pass over whole gradients, so the host has its own loops for them. They
+// take one row at a time, which stays in cache, and rely on partial_sum_count() being 1.
 
-void run_loops(const LeftParts task) {
-  const LowRank& matrix = task.matrix;
+void run_loops(const LeftParts body) {
+  const LowRank& matrix = body.matrix;
   for (std::size_t row = 0; row < matrix.rows; ++row) {
     float* error = matrix.error + row * matrix.columns;
     add_multiple(error, 1, matrix.gradient + row * matrix.columns, matrix.columns);
     for (std::size_t k = 0; k < matrix.rank; ++k) {
-      task.terms[k * matrix.rows + row] =
+      body.terms[k * matrix.rows + row] =
           dot_product(error, matrix.kept_right + k * matrix.columns, matrix.columns);
     }
   }
 }
 
-void run_loops(const RightParts task) {
-  const LowRank& matrix = task.matrix;
-  std::fill_n(task.terms, matrix.rank * matrix.columns, 0.0F);
+void run_loops(const RightParts body) {
+  const LowRank& matrix = body.matrix;
+  std::fill_n(body.terms, matrix.rank * matrix.columns, 0.0F);
   for (std::size_t row = 0; row < matrix.rows; ++row) {
     for (std::size_t k = 0; k < matrix.rank; ++k) {
-      add_multiple(task.terms + k * matrix.columns, matrix.left[k * matrix.rows + row],
+      add_multiple(body.terms + k * matrix.columns, matrix.left[k * matrix.rows + row],
                    matrix.error + row * matrix.columns, matrix.columns);
     }
   }
 }
 
-void run_loops(const Rebuild task) {
-  const LowRank& matrix = task.matrix;
+void run_loops(const Rebuild body) {
+  const LowRank& matrix = body.matrix;
   for (std::size_t row = 0; row < matrix.rows; ++row) {
     float* gradient = matrix.gradient + row * matrix.columns;
     float* error = matrix.error + row * matrix.columns;
@@ -93,16 +96,19 @@ void run_loops(const Rebuild task) {
 
 }  // namespace
 
-void HostDevice::convert(std::span<const Conversion> runs, DataType from, DataType to,
-                         int divisor) {
+void convert(Device& device, std::span<const Conversion> runs, DataType from, DataType to,
+             int divisor) {
+  if (!device.is_host()) {
+    return convert_on_gpu(device.stream(), runs.data(), runs.size(), from, to, divisor);
+  }
   for (const Conversion& next : runs) {
     if (from == to && divisor == 1 && next.scale == 1) {
-      copy(next.target, next.source, next.count * size_of(from), nullptr);
+      device.copy(next.target, next.source, next.count * size_of(from), nullptr);
       continue;
     }
     visit_conversion(from, to, [&]<class From, class To>(From, To) {
       vectorised([&] {
-        const Conversion run = next;  // A copy, which no store can alias.
+        const Conversion run = next;  // No store can alias a copy, so the loop vectorises.
         const int by = divisor;
         for (std::size_t index = 0; index < run.count; ++index) {
           convert_element<From, To>(run, index, by);
@@ -112,8 +118,22 @@ void HostDevice::convert(std::span<const Conversion> runs, DataType from, DataTy
   }
 }
 
-void HostDevice::run(const DeviceTask& task) {
-  std::visit([](const auto& body) { vectorised([&] { run_loops(body); }); }, task);
+void launch_kernel(Device& device, const DeviceTask& body) {
+  if (!device.is_host()) return launch_on_gpu(device.stream(), body);
+  std::visit([](const auto& chosen) { vectorised([&] { run_loops(chosen); }); }, body);
 }
+
+// A GPU gets whole warps of partial sums, and about as many of them as each has terms.
+std::size_t partial_sum_count(const Device& device, std::size_t terms) {
+  return device.is_host() ? 1 : round_up(static_cast<std::size_t>(std::sqrt(terms)) + 1, 32);
+}
+
+void Device::convert(std::span<const Conversion> r, DataType a, DataType b, int d) {  // OLD FORM
+  roundel::convert(*this, r, a, b, d);                                                // OLD FORM
+}  // OLD FORM
+void Device::run(const DeviceTask& task) { launch_kernel(*this, task); }  // OLD FORM
+std::size_t Device::parts_for(std::size_t n) const {
+  return partial_sum_count(*this, n);
+}  // OLD FORM
 
 }  // namespace roundel

@@ -13,7 +13,7 @@
 namespace roundel {
 namespace {
 
-struct Task {
+struct ReduceArgs {
   std::size_t count;
   std::span<const std::byte* const> sources;
   std::span<std::byte* const> targets;
@@ -39,11 +39,12 @@ ROUNDEL_INLINE T combine(T a, T b) {
 }
 
 template <class Source, Reduction Operation, class Partial, std::size_t Width>
-ROUNDEL_INLINE void fold(const Task& task, std::size_t first, std::array<Partial, Width>& block) {
-  const Source* source = reinterpret_cast<const Source*>(task.sources[0]) + first;
+ROUNDEL_INLINE void fold(const ReduceArgs& args, std::size_t first,
+                         std::array<Partial, Width>& block) {
+  const Source* source = reinterpret_cast<const Source*>(args.sources[0]) + first;
   // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 is a number here.
   for (std::size_t i = 0; i < Width; ++i) block[i] = static_cast<Partial>(source[i]);
-  for (const std::byte* next : task.sources.subspan(1)) {
+  for (const std::byte* next : args.sources.subspan(1)) {
     source = reinterpret_cast<const Source*>(next) + first;
     for (std::size_t i = 0; i < Width; ++i) {
       block[i] = combine<Operation>(block[i], static_cast<Partial>(source[i]));
@@ -63,81 +64,81 @@ ROUNDEL_INLINE void divide(std::array<Partial, Width>& block, int divisor) {
 }
 
 template <class Target, class Partial, std::size_t Width>
-ROUNDEL_INLINE void store(const Task& task, std::size_t first,
+ROUNDEL_INLINE void store(const ReduceArgs& args, std::size_t first,
                           const std::array<Partial, Width>& block) {
-  for (std::byte* next : task.targets) {
+  for (std::byte* next : args.targets) {
     Target* target = reinterpret_cast<Target*>(next) + first;
     for (std::size_t i = 0; i < Width; ++i) target[i] = static_cast<Target>(block[i]);
   }
 }
 
 template <class Element, class Partial, Reduction Operation, std::size_t Width>
-ROUNDEL_INLINE void reduce_block(const Task& task, std::size_t first) {
+ROUNDEL_INLINE void reduce_block(const ReduceArgs& args, std::size_t first) {
   constexpr bool widens = !std::is_same_v<Element, Partial>;
   std::array<Partial, Width> block;
-  if (widens && task.partial_sources) {
-    fold<Partial, Operation>(task, first, block);
+  if (widens && args.partial_sources) {
+    fold<Partial, Operation>(args, first, block);
   } else {
-    fold<Element, Operation>(task, first, block);
+    fold<Element, Operation>(args, first, block);
   }
-  if (Operation == Reduction::sum && task.divisor != 1) divide(block, task.divisor);
-  if (widens && task.partial_targets) {
-    store<Partial>(task, first, block);
+  if (Operation == Reduction::sum && args.divisor != 1) divide(block, args.divisor);
+  if (widens && args.partial_targets) {
+    store<Partial>(args, first, block);
   } else {
-    store<Element>(task, first, block);
+    store<Element>(args, first, block);
   }
 }
 
-/// A block fits in registers, so every source and target is passed over once, side by side.
+/// Works in blocks that fit in registers, so that each source and target is passed over only once.
 template <class Element, class Partial, Reduction Operation>
-ROUNDEL_INLINE void reduce_all(const Task task) {
+ROUNDEL_INLINE void reduce_all(const ReduceArgs args) {
   constexpr std::size_t width = 256 / sizeof(Partial);
   std::size_t first = 0;
-  for (; first + width <= task.count; first += width) {
-    reduce_block<Element, Partial, Operation, width>(task, first);
+  for (; first + width <= args.count; first += width) {
+    reduce_block<Element, Partial, Operation, width>(args, first);
   }
-  for (; first < task.count; ++first) reduce_block<Element, Partial, Operation, 1>(task, first);
+  for (; first < args.count; ++first) reduce_block<Element, Partial, Operation, 1>(args, first);
 }
 
 #if defined(__x86_64__)
 template <class Element, class Partial>
-[[gnu::target("avx512f,avx512bw,avx512vl")]] void sum_avx512(const Task& task) {
-  reduce_all<Element, Partial, Reduction::sum>(task);
+[[gnu::target("avx512f,avx512bw,avx512vl")]] void sum_avx512(const ReduceArgs& args) {
+  reduce_all<Element, Partial, Reduction::sum>(args);
 }
 
 template <class Element, class Partial>
-[[gnu::target("avx2")]] void sum_avx2(const Task& task) {
-  reduce_all<Element, Partial, Reduction::sum>(task);
+[[gnu::target("avx2")]] void sum_avx2(const ReduceArgs& args) {
+  reduce_all<Element, Partial, Reduction::sum>(args);
 }
 #endif
 
 template <class Element, class Partial>
-void sum(const Task& task) {
+void sum(const ReduceArgs& args) {
 #if defined(__x86_64__)
-  // Sums of floats are what training does; the rest use the baseline's vectors.
+  // Training sums floats, so only they are worth compiling for the wider vector units.
   if constexpr (std::is_floating_point_v<Partial>) {
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-      return sum_avx512<Element, Partial>(task);
+      return sum_avx512<Element, Partial>(args);
     }
-    if (__builtin_cpu_supports("avx2")) return sum_avx2<Element, Partial>(task);
+    if (__builtin_cpu_supports("avx2")) return sum_avx2<Element, Partial>(args);
   }
 #endif
-  reduce_all<Element, Partial, Reduction::sum>(task);
+  reduce_all<Element, Partial, Reduction::sum>(args);
 }
 
 template <class Element, class Partial, class AveragePartial>
-void reduce_as(Reduction reduction, const Task& task) {
+void reduce_as(Reduction reduction, const ReduceArgs& args) {
   switch (reduction) {
     case Reduction::sum:
-      return sum<Element, Partial>(task);
+      return sum<Element, Partial>(args);
     case Reduction::average:
-      return sum<Element, AveragePartial>(task);
+      return sum<Element, AveragePartial>(args);
     case Reduction::min:
-      return reduce_all<Element, Partial, Reduction::min>(task);
+      return reduce_all<Element, Partial, Reduction::min>(args);
     case Reduction::max:
-      return reduce_all<Element, Partial, Reduction::max>(task);
+      return reduce_all<Element, Partial, Reduction::max>(args);
     case Reduction::product:
-      return reduce_all<Element, Partial, Reduction::product>(task);
+      return reduce_all<Element, Partial, Reduction::product>(args);
     case Reduction::weighted_average:
     case Reduction::adasum:
       throw std::logic_error(to_string(reduction) + " is built from other reductions");
@@ -155,15 +156,15 @@ void reduce(const ReduceRule& rule, std::size_t count, std::span<const std::byte
             Form source_form, std::span<std::byte* const> targets, Form target_form) {
   const Reduction reduction = rule.reduction;
   const bool divides = reduction == Reduction::average && target_form == Form::element;
-  const Task task{count,
-                  sources,
-                  targets,
-                  source_form == Form::partial,
-                  target_form == Form::partial,
-                  divides ? rule.contributors : 1};
+  const ReduceArgs args{count,
+                        sources,
+                        targets,
+                        source_form == Form::partial,
+                        target_form == Form::partial,
+                        divides ? rule.contributors : 1};
   visit_type(rule.type, [&]<class Element>(Element) {
     using Partial = std::conditional_t<std::is_integral_v<Element>, Element, Wide<Element>>;
-    reduce_as<Element, Partial, Wide<Element>>(reduction, task);
+    reduce_as<Element, Partial, Wide<Element>>(reduction, args);
   });
 }
 

@@ -1,5 +1,5 @@
-// The DeviceGroup interface on a non-blocking NCCL communicator, which is the only kind that can be
-// aborted safely.
+// Every call that Roundel makes to NCCL. The communicator is non-blocking, because only that kind
+// can be aborted safely.
 #include <fmt/core.h>
 #include <nccl.h>
 #include <nvtx3/nvToolsExt.h>
@@ -18,7 +18,7 @@
 #include <vector>
 
 #include "roundel/errors.hpp"
-#include "runtime/gpu.hpp"
+#include "runtime/nccl_communicator.hpp"
 
 namespace roundel::cuda {
 namespace {
@@ -75,14 +75,14 @@ void check_nccl(ncclResult_t result, const char* call, ncclComm_t comm) {
                                        has_detail ? ". " : "", has_detail ? detail : ""));
 }
 
-/// What the member that makes a group's id tells the others.
-struct GroupId {
+/// The rank that makes a communicator's id sends this to the others.
+struct CommunicatorId {
   ncclUniqueId unique_id;
   bool excludes_nvls;
 };
 
-/// Keeps the communicators that start during its life from NVLS, in which NVSwitch adds in an order
-/// that varies. Only NCCL_ALGO can say that for one communicator, so it is set for that time alone.
+/// Turns NVLS off for the communicators that start while this object exists, because NVSwitch adds
+/// in a varying order. Only NCCL_ALGO can do that for one communicator, so it is set for that long.
 class NvlsExclusion {
  public:
   NvlsExclusion() {
@@ -125,27 +125,27 @@ class NvlsExclusion {
   bool holds_ = false;
 };
 
-class NcclGroup final : public DeviceGroup {
+class NonBlockingCommunicator final : public DeviceGroup {
  public:
-  NcclGroup(const std::string& id, int rank, int size, int ordinal, Device& device)
+  NonBlockingCommunicator(const std::string& id, int rank, int size, int ordinal, Device& device)
       : rank_(rank), ordinal_(ordinal), stream_(static_cast<cudaStream_t>(device.stream())) {
-    GroupId group_id{};
-    if (id.size() != sizeof group_id) throw CommunicationError("NCCL's id has the wrong size");
-    std::memcpy(&group_id, id.data(), sizeof group_id);
-    if (group_id.excludes_nvls) while_starting_.emplace();
+    CommunicatorId shared{};
+    if (id.size() != sizeof shared) throw CommunicationError("NCCL's id has the wrong size");
+    std::memcpy(&shared, id.data(), sizeof shared);
+    if (shared.excludes_nvls) nvls_exclusion_.emplace();
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     try {
-      check_nccl(ncclCommInitRankConfig(&comm_, size, group_id.unique_id, rank, &config),
+      check_nccl(ncclCommInitRankConfig(&comm_, size, shared.unique_id, rank, &config),
                  "starting NCCL", nullptr);
     } catch (const Error&) {
       abort();
       throw;
     }
   }
-  NcclGroup(const NcclGroup&) = delete;
-  NcclGroup& operator=(const NcclGroup&) = delete;
-  ~NcclGroup() override { abort(); }
+  NonBlockingCommunicator(const NonBlockingCommunicator&) = delete;
+  NonBlockingCommunicator& operator=(const NonBlockingCommunicator&) = delete;
+  ~NonBlockingCommunicator() override { abort(); }
 
   // NCCL makes each call of a non-blocking communicator on a new thread. mpirun often binds a rank
   // to one core, where that thread cannot run while this one spins.
@@ -156,7 +156,7 @@ class NcclGroup final : public DeviceGroup {
     check_nccl(ncclCommGetAsyncError(comm_, &state), "ncclCommGetAsyncError", comm_);
     check_nccl(state, "NCCL", comm_);
     if (state == ncclSuccess) {
-      while_starting_.reset();
+      nvls_exclusion_.reset();
       return true;
     }
     lock.unlock();
@@ -165,7 +165,7 @@ class NcclGroup final : public DeviceGroup {
   }
 
   void allreduce(std::byte* data, std::size_t count, DataType type, Reduction reduction) override {
-    issue("ncclAllReduce", [&] {
+    call_nccl("ncclAllReduce", [&] {
       return ncclAllReduce(data, data, count, to_nccl(type), to_nccl(reduction), comm_, stream_);
     });
   }
@@ -173,7 +173,7 @@ class NcclGroup final : public DeviceGroup {
   void reduce(std::span<const Rooted> parts, DataType type, Reduction reduction) override {
     const ncclDataType_t element = to_nccl(type);
     const ncclRedOp_t operation = to_nccl(reduction);
-    issue_group("ncclReduce", parts.size(), [&](std::size_t index) {
+    call_in_group("ncclReduce", parts.size(), [&](std::size_t index) {
       const Rooted& part = parts[index];
       if (part.count == 0) return ncclSuccess;
       // Only the root's target is written, but NCCL's argument checks like a valid pointer.
@@ -185,14 +185,14 @@ class NcclGroup final : public DeviceGroup {
 
   void reduce_scatter(const std::byte* source, std::byte* target, std::size_t count, DataType type,
                       Reduction reduction) override {
-    issue("ncclReduceScatter", [&] {
+    call_nccl("ncclReduceScatter", [&] {
       return ncclReduceScatter(source, target, count, to_nccl(type), to_nccl(reduction), comm_,
                                stream_);
     });
   }
 
   void broadcast(std::span<const Rooted> parts) override {
-    issue_group("ncclBroadcast", parts.size(), [&](std::size_t index) {
+    call_in_group("ncclBroadcast", parts.size(), [&](std::size_t index) {
       const Rooted& part = parts[index];
       if (part.count == 0) return ncclSuccess;
       return ncclBroadcast(part.root == rank_ ? part.source : part.target, part.target, part.count,
@@ -201,25 +201,25 @@ class NcclGroup final : public DeviceGroup {
   }
 
   void allgather(const std::byte* source, std::byte* target, std::size_t bytes) override {
-    issue("ncclAllGather",
-          [&] { return ncclAllGather(source, target, bytes, ncclUint8, comm_, stream_); });
+    call_nccl("ncclAllGather",
+              [&] { return ncclAllGather(source, target, bytes, ncclUint8, comm_, stream_); });
   }
 
-  void exchange(const Parcels& parcels) override {
-    issue_group("ncclSend and ncclRecv", 2 * parcels.incoming.size(), [&](std::size_t index) {
+  void exchange(const Parcels& args) override {
+    call_in_group("ncclSend and ncclRecv", 2 * args.incoming.size(), [&](std::size_t index) {
       const auto peer = static_cast<int>(index / 2);
       const bool sends = index % 2 == 0;
-      const Range part = sends ? parcels.outgoing[peer] : parcels.incoming[peer];
+      const Range part = sends ? args.outgoing[peer] : args.incoming[peer];
       if (peer == rank_ || part.size() == 0) return ncclSuccess;
       if (sends) {
-        return ncclSend(parcels.source + part.begin, part.size(), ncclUint8, peer, comm_, stream_);
+        return ncclSend(args.source + part.begin, part.size(), ncclUint8, peer, comm_, stream_);
       }
-      return ncclRecv(parcels.target + part.begin, part.size(), ncclUint8, peer, comm_, stream_);
+      return ncclRecv(args.target + part.begin, part.size(), ncclUint8, peer, comm_, stream_);
     });
   }
 
   void finalise() override {
-    issue("ncclCommFinalize", [&] { return ncclCommFinalize(comm_); });
+    call_nccl("ncclCommFinalize", [&] { return ncclCommFinalize(comm_); });
   }
 
   void destroy() override {
@@ -249,7 +249,7 @@ class NcclGroup final : public DeviceGroup {
 
  private:
   template <class Call>
-  void issue(const char* name, Call call) {
+  void call_nccl(const char* name, Call call) {
     const std::lock_guard lock(mutex_);
     nvtxRangePushA(name);
     const ncclResult_t result = call();
@@ -260,8 +260,8 @@ class NcclGroup final : public DeviceGroup {
   /// The group is ended even if a call fails, as an open one would swallow the thread's later
   /// calls.
   template <class Call>
-  void issue_group(const char* name, std::size_t calls, Call call) {
-    issue(name, [&] {
+  void call_in_group(const char* name, std::size_t calls, Call call) {
+    call_nccl(name, [&] {
       ncclResult_t result = ncclGroupStart();
       if (result != ncclSuccess) return result;
       const auto fine = [&] { return result == ncclSuccess || result == ncclInProgress; };
@@ -276,7 +276,7 @@ class NcclGroup final : public DeviceGroup {
   cudaStream_t stream_;
   std::mutex mutex_;  ///< NCCL allows one thread at a time in a communicator.
   ncclComm_t comm_ = nullptr;
-  std::optional<NvlsExclusion> while_starting_;
+  std::optional<NvlsExclusion> nvls_exclusion_;
 };
 
 }  // namespace
@@ -291,16 +291,16 @@ std::string device_group_version() {
 }
 
 std::string new_device_group_id(bool deterministic) {
-  cuda::GroupId id{};
+  cuda::CommunicatorId id{};
   cuda::check_nccl(ncclGetUniqueId(&id.unique_id), "ncclGetUniqueId", nullptr);
-  // That call has copied nccl.conf into the environment, so only this member knows the user's wish.
+  // That call has copied nccl.conf into the environment, so only this rank sees the user's choice.
   id.excludes_nvls = deterministic && !cuda::NvlsExclusion::user_has_chosen();
   return {reinterpret_cast<const char*>(&id), sizeof id};
 }
 
 std::unique_ptr<DeviceGroup> open_device_group(const std::string& id, int rank, int size,
                                                int ordinal, Device& device) {
-  return std::make_unique<cuda::NcclGroup>(id, rank, size, ordinal, device);
+  return std::make_unique<cuda::NonBlockingCommunicator>(id, rank, size, ordinal, device);
 }
 
 }  // namespace roundel

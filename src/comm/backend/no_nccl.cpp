@@ -1,7 +1,7 @@
-// Device groups in a build without NCCL.
+// Stands in for cuda/nccl in a build without NCCL.
 #include <stdexcept>
 
-#include "runtime/gpu.hpp"
+#include "runtime/nccl_communicator.hpp"
 
 namespace roundel {
 

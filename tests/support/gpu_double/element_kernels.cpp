@@ -1,1 +1,0 @@
-#include "../../../cuda/runtime/element_kernels.cu"  // NOLINT(bugprone-suspicious-include)
