@@ -33,23 +33,33 @@ struct Range {
   bool operator==(const Range&) const = default;
 };
 
-/// Piece `index` of a byte range cut every `step` bytes; empty past the end.
-constexpr Range piece(Range whole, std::size_t step, std::size_t index) {
+/// Cuts `whole` every `step` bytes and returns chunk `index`, which is empty past the end.
+constexpr Range chunk_of(Range whole, std::size_t step, std::size_t index) {
   const std::size_t begin = std::min(whole.begin + index * step, whole.end);
   return {begin, std::min(begin + step, whole.end)};
 }
 
-/// One owner's share of a byte range. Cuts fall on cache lines, so never inside an element.
-constexpr Range share(Range whole, int owners, int owner) {
+/// Divides `whole` among `owners` and returns one owner's shard. The cuts fall on cache lines, so
+/// they never split an element.
+constexpr Range shard_of(Range whole, int owners, int owner) {
   const std::size_t step = round_up(divide_up(whole.size(), owners), cache_line);
-  return piece(whole, step, owner);
+  return chunk_of(whole, step, owner);
 }
 
-/// Every owner's share of so many bytes.
+/// Returns the shards of a buffer of `bytes`, by owner.
+inline std::vector<Range> shards_of(std::size_t bytes, int owners) {
+  std::vector<Range> shards(owners);
+  for (int owner = 0; owner < owners; ++owner) shards[owner] = shard_of({0, bytes}, owners, owner);
+  return shards;
+}
+
+// BEGIN earlier names
+constexpr Range piece(Range whole, std::size_t step, std::size_t index) {
+  return chunk_of(whole, step, index);
+}
+constexpr Range share(Range whole, int owners, int owner) { return shard_of(whole, owners, owner); }
 inline std::vector<Range> shares_of(std::size_t bytes, int owners) {
-  std::vector<Range> shares(owners);
-  for (int owner = 0; owner < owners; ++owner) shares[owner] = share({0, bytes}, owners, owner);
-  return shares;
+  return shards_of(bytes, owners);
 }
-
+// END earlier names
 }  // namespace roundel

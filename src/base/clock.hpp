@@ -1,4 +1,4 @@
-// Time as the library measures it.
+// The clock for deadlines and timings.
 #pragma once
 
 #include <algorithm>
@@ -9,15 +9,16 @@ namespace roundel {
 using Clock = std::chrono::steady_clock;
 using Duration = std::chrono::nanoseconds;
 
-/// Counts the time that this process was running, so that suspending and continuing a whole job
-/// trips no deadline. Its one thread must read it more often than every `longest_gap`.
+/// Counts only the time for which this process was running, so that suspending and resuming a job
+/// trips no deadline. A gap between two readings counts as `max_gap` at most, so the one thread
+/// that uses the clock must read it more often than that.
 class AwakeClock {
  public:
-  static constexpr Duration longest_gap = std::chrono::milliseconds(1500);
+  static constexpr Duration max_gap = std::chrono::milliseconds(1500);
 
   Duration elapsed() {
     const Clock::time_point now = Clock::now();
-    elapsed_ += std::min<Duration>(now - last_, longest_gap);
+    elapsed_ += std::min<Duration>(now - last_, max_gap);
     last_ = now;
     return elapsed_;
   }

@@ -1,7 +1,7 @@
-# What every layer needs: errors, logging, data types, text and random numbers.
-may_include += {'src/base': ['include/roundel']}
+# What the library and the trainer both need: logging, data types, text, threads and random numbers.
+may_include += {'src/base': ['include/roundel', 'src/comm/settings']}
 roundel_base = static_library(
   'roundel-base',
-  'log.cpp', 'setting_values.cpp', 'settings.cpp', 'tensor.cpp', 'text.cpp', 'worker.cpp',
+  'log.cpp', 'output_queue.cpp', 'tensor.cpp', 'text.cpp', 'thread.cpp',
   kwargs: library_part,
 )

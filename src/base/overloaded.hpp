@@ -1,7 +1,7 @@
-// Joins one lambda for each alternative of a variant into a visitor.
+// A visitor for std::visit, made of one lambda for each alternative.
 #pragma once
 
-namespace roundel::nn {
+namespace roundel {
 
 template <class... Cases>
 struct Overloaded : Cases... {
@@ -10,4 +10,4 @@ struct Overloaded : Cases... {
 template <class... Cases>
 Overloaded(Cases...) -> Overloaded<Cases...>;
 
-}  // namespace roundel::nn
+}  // namespace roundel

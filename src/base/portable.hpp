@@ -1,4 +1,4 @@
-// Marks functions that kernels call too, so that element-wise maths is written once.
+// A marker for functions that GPU kernels call too, so that element-wise maths is written once.
 #pragma once
 
 #ifdef __CUDACC__

@@ -27,9 +27,9 @@ Utf8Character first_character(std::string_view text) {
     if ((next & 0xC0) != 0x80) return {};
     code = code << 6 | (next & 0x3F);
   }
-  constexpr std::array<char32_t, 3> least{0x80, 0x800, 0x10000};
+  constexpr std::array<char32_t, 3> min_code{0x80, 0x800, 0x10000};
   const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
-  if (code < least.at(length - 2) || code > 0x10FFFF || is_surrogate) return {};
+  if (code < min_code.at(length - 2) || code > 0x10FFFF || is_surrogate) return {};
   return {code, length};
 }
 
@@ -105,9 +105,9 @@ std::string describe_first_problem(const std::vector<std::string>& problem_of_ra
   return fmt::format("on {}, {}", describe_ranks(ranks, hosts), problem_of_rank[ranks[0]]);
 }
 
-std::string describe_list(const std::vector<std::string>& items, std::size_t most,
+std::string describe_list(const std::vector<std::string>& items, std::size_t max_items,
                           const char* separator) {
-  const std::size_t shown = std::min(items.size(), most);
+  const std::size_t shown = std::min(items.size(), max_items);
   std::string text;
   for (std::size_t index = 0; index < shown; ++index) {
     text.append(index > 0 ? separator : "").append(escape_controls(items[index]));
@@ -121,11 +121,10 @@ std::string describe_duration(Duration duration) {
   return seconds < 120 ? fmt::format("{:.3g} s", seconds) : fmt::format("{:.0f} min", seconds / 60);
 }
 
-std::string describe_bytes(std::size_t bytes) {
-  if (bytes < 1024) return fmt::format("{} bytes", bytes);
-  const double kibibytes = static_cast<double>(bytes) / 1024;
-  return kibibytes < 1024 ? fmt::format("{:.0f} KiB", kibibytes)
-                          : fmt::format("{:.1f} MiB", kibibytes / 1024);
+std::string describe_wait(double seconds, const std::string& purpose) {
+  const auto waited =
+      std::chrono::round<std::chrono::seconds>(std::chrono::duration<double>(seconds));
+  return fmt::format("waited {} {}", describe_duration(waited), purpose);
 }
 
 }  // namespace roundel

@@ -1,5 +1,6 @@
-// Encodes values for messages between the ranks of one job, which share a byte order and a version
-// of the library. A struct takes part by listing its members: `auto fields() { return tie(...); }`.
+// The wire format of messages between the ranks of one job, which share a byte order and a version
+// of the library. To make a struct encodable, list its members: `auto fields() { return
+// std::tie(...); }`.
 #pragma once
 
 #include <cstdint>
@@ -38,8 +39,8 @@ void append(std::string& bytes, const T& value) {
   }
 }
 
-inline void require(bool whole) {
-  if (!whole) {
+inline void require(bool well_formed) {
+  if (!well_formed) {
     throw CommunicationError(
         "a message from another rank is malformed. Check that all ranks run one build of Roundel.");
   }

@@ -1,6 +1,7 @@
 # libroundel.
 library_parts = [roundel_base, roundel_runtime]
 subdir('backend')
+subdir('settings')
 subdir('protocol')
 subdir('transport')
 subdir('collectives')

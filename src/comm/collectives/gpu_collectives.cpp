@@ -1,6 +1,8 @@
 #include "comm/collectives/gpu_collectives.hpp"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <thread>
 #include <utility>
 
@@ -17,8 +19,9 @@ DeviceTask order_keys(const std::byte* source, std::byte* target, std::size_t by
   return task(std::int64_t{});
 }
 
-/// A rank is often bound to one core, which NCCL's proxy thread needs to move data.
-bool reached_or_yield(Event& event) {
+/// Yields if the event is pending, because a rank is often bound to one core, which NCCL's proxy
+/// thread needs to move data.
+bool query_or_yield(Event& event) {
   if (event.reached()) return true;
   std::this_thread::yield();
   return false;
@@ -26,16 +29,28 @@ bool reached_or_yield(Event& event) {
 
 }  // namespace
 
+GpuClaim claim_gpu(int ordinal, GpuUser user) {
+  static std::mutex mutex;
+  static std::map<int, std::weak_ptr<const GpuUser>> claims;
+  const std::lock_guard lock(mutex);
+  if (GpuClaim held = claims[ordinal].lock()) {
+    return *held == GpuUser::nccl || user == GpuUser::nccl ? nullptr : held;
+  }
+  GpuClaim claim = std::make_shared<GpuUser>(user);
+  claims[ordinal] = claim;
+  return claim;
+}
+
 std::size_t GpuCollectives::bucket_bytes(std::size_t fusion_threshold) {
   return round_up(std::clamp(fusion_threshold, std::size_t{1} << 20, std::size_t{128} << 20), 256);
 }
 
-GpuCollectives::GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> group,
+GpuCollectives::GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> nccl,
                                GpuClaim claim)
     : device_(parts.device),
-      fabric_(parts.fabric),
-      group_(std::move(group)),
-      supervisor_(parts.supervisor),
+      hierarchy_(parts.fabric),
+      nccl_(std::move(nccl)),
+      wait_policy_(parts.supervisor),
       fusion_bytes_(bucket_bytes(parts.fusion_threshold)),
       fusion_buffer_(device_.allocate_scratch(fusion_bytes_)),
       claim_(std::move(claim)) {}
@@ -43,68 +58,68 @@ GpuCollectives::GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> 
 BucketMemory GpuCollectives::allocate_buckets(std::size_t bytes) {
   Allocation memory = device_.allocate(bytes);
   device_.fill(memory.get(), bytes, 0, device_.stream());
-  synchronise();
+  synchronize();
   return {std::move(memory), nullptr};
 }
 
 // NCCL lacks 16-bit integers, adds 16-bit floats in 16 bits, and averages over all its ranks.
 bool GpuCollectives::reduces_directly(const ReduceRule& rule, std::size_t tensors) const {
   const bool partial_average =
-      rule.reduction == Reduction::average && rule.contributors != fabric_.job().size();
+      rule.reduction == Reduction::average && rule.contributors != hierarchy_.global().size();
   return tensors == 1 && !needs_widening(rule) && !partial_average;
 }
 
-// The ranks keep meeting while they wait, so that one whose GPU is busy is not taken for dead.
-void GpuCollectives::synchronise() {
+// The ranks keep passing barriers while they wait, so that one with a busy GPU does not look dead.
+void GpuCollectives::synchronize() {
   const EventPointer idle = device_.mark(device_.stream());
   AwakeClock clock;
   while (
-      !fabric_.on_all_ranks(poll_briefly(supervisor_, [&] { return reached_or_yield(*idle); }))) {
-    supervisor_.check(clock.elapsed(), {});
+      !hierarchy_.on_all_ranks(poll_briefly(wait_policy_, [&] { return query_or_yield(*idle); }))) {
+    wait_policy_.check(clock.elapsed(), {});
   }
 }
 
 void GpuCollectives::copy_now(void* target, const void* source, std::size_t bytes) {
   device_.copy(target, source, bytes, device_.stream());
-  await(*device_.mark(device_.stream()));
+  await_event(*device_.mark(device_.stream()));
 }
 
-void GpuCollectives::check_group() {
-  if (group_) group_->settled();
+void GpuCollectives::check_async_error() {
+  if (nccl_) nccl_->settled();
 }
 
 void GpuCollectives::close_group() {
-  if (group_) {
-    group_->finalise();
-    settle();
-    group_->destroy();
+  if (nccl_) {
+    nccl_->finalise();
+    finish_enqueue();
+    nccl_->destroy();
   }
   claim_.reset();
 }
 
 bool GpuCollectives::abort() noexcept {
-  bool dry = false;
+  bool drained = false;
   try {
-    if (!group_ || group_->abort()) {
+    if (!nccl_ || nccl_->abort()) {
       const EventPointer idle = device_.mark(device_.stream());
       const Clock::time_point limit = Clock::now() + std::chrono::seconds(5);
-      while (!(dry = idle->reached()) && Clock::now() < limit) {
+      while (!(drained = idle->reached()) && Clock::now() < limit) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
       }
     }
   } catch (const std::exception&) {
-    dry = true;  // A GPU that reports an error runs nothing more.
+    drained = true;  // A GPU that reports an error runs nothing more.
   }
-  if (dry) claim_.reset();
-  return dry;
+  if (drained) claim_.reset();
+  return drained;
 }
 
-void GpuCollectives::settle() {
-  poll_until(supervisor_, [&] { return group_->settled(); });
+void GpuCollectives::finish_enqueue() {
+  poll_until(wait_policy_, [&] { return nccl_->settled(); });
 }
 
-void GpuCollectives::await(Event& event) {
-  poll_until(supervisor_, [&] { return reached_or_yield(event); });
+void GpuCollectives::await_event(Event& event) {
+  poll_until(wait_policy_, [&] { return query_or_yield(event); });
 }
 
 bool GpuCollectives::needs_keys(const ReduceRule& rule) {
@@ -115,15 +130,15 @@ bool GpuCollectives::needs_keys(const ReduceRule& rule) {
 ReduceRule GpuCollectives::to_keys(const std::byte* source, std::byte* target, std::size_t bytes,
                                    const ReduceRule& rule) {
   const bool least = rule.reduction == Reduction::min;
-  device_.run(order_keys(source, target, bytes, rule.type,
-                         least ? KeyDirection::for_min : KeyDirection::for_max));
+  launch_kernel(device_, order_keys(source, target, bytes, rule.type,
+                                    least ? KeyDirection::for_min : KeyDirection::for_max));
   ReduceRule of_keys = rule;
   of_keys.type = rule.type == DataType::float32 ? DataType::int32 : DataType::int64;
   return of_keys;
 }
 
 void GpuCollectives::from_keys(std::byte* data, std::size_t bytes, const ReduceRule& rule) {
-  device_.run(order_keys(data, data, bytes, rule.type, KeyDirection::to_floats));
+  launch_kernel(device_, order_keys(data, data, bytes, rule.type, KeyDirection::to_floats));
 }
 
 }  // namespace roundel

@@ -1,31 +1,43 @@
-// What the GPU paths share: the device, its buffers, and the NCCL group if there is one.
+// What the NCCL and staged collectives have in common: the device, its buffers, and the NCCL
+// communicator if there is one.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 #include "comm/collectives/collectives.hpp"
-#include "comm/collectives/gpu_claim.hpp"
-#include "comm/transport/fabric.hpp"
-#include "runtime/gpu.hpp"
+#include "comm/transport/hierarchy.hpp"
+#include "runtime/nccl_communicator.hpp"
 
 namespace roundel {
+
+enum class GpuUser : std::uint8_t { nccl, cuda_aware_mpi };
+
+/// The right to communicate through a GPU. It lasts as long as any copy of the pointer.
+using GpuClaim = std::shared_ptr<const GpuUser>;
+
+/// Returns null if the claim of another context in this process conflicts. NCCL deadlocks unless
+/// all ranks start its kernels in one order, which two contexts do not agree on, and CUDA-aware MPI
+/// must not run beside it either. So NCCL needs a GPU to itself, while users of CUDA-aware MPI may
+/// share one. Any thread may call this.
+GpuClaim claim_gpu(int ordinal, GpuUser user);
 
 class GpuCollectives : public Collectives {
  public:
   struct Parts {
     Device& device;
-    Fabric& fabric;
-    /// For waits on the GPU, which may be behind any amount of the program's own work.
-    Supervisor& supervisor;
+    CommHierarchy& fabric;
+    /// This governs waits for the GPU, which may be behind any amount of the program's own work.
+    WaitPolicy& supervisor;
     std::size_t fusion_threshold;
   };
 
-  /// The size of the fusion buffer, and of the largest transfer that is usual.
+  /// Returns the size of the fusion buffer, which is also that of the largest usual transfer.
   static std::size_t bucket_bytes(std::size_t fusion_threshold);
 
-  /// Freeing device memory waits for the GPU, so a group that is still open is aborted first.
+  /// Freeing device memory waits for the GPU, so NCCL is aborted first if it is still open.
   ~GpuCollectives() override {
-    if (group_ && !group_->abort()) device_.abandon();
+    if (nccl_ && !nccl_->abort()) device_.abandon();
   }
 
   Device& device() final { return device_; }
@@ -33,27 +45,31 @@ class GpuCollectives : public Collectives {
   std::span<std::byte> fusion_buffer() final { return {fusion_buffer_.get(), fusion_bytes_}; }
   Allocation scratch(std::size_t bytes) final { return device_.allocate_scratch(bytes); }
   bool reduces_directly(const ReduceRule& rule, std::size_t tensors) const final;
-  void synchronise() final;
+  void synchronize() final;
   void copy_now(void* target, const void* source, std::size_t bytes) final;
 
   /// Throws if NCCL has failed in the background. Any thread may call it.
-  void check_group();
-  /// After the stream's work has ended. Another context may then use NCCL on this GPU.
+  void check_async_error();
+  /// Closes NCCL, so that another context may use it on this GPU. The stream must be idle.
   void close_group();
-  /// After a failure: ends NCCL's kernels and lets the stream run dry, so that callers can have
-  /// their memory back. Returns false if that takes too long; the device must then be abandoned.
-  /// A call to CUDA or NCCL that is stuck, on any thread, can still keep it from returning.
+  /// After a failure, ends NCCL's kernels and waits for the stream to drain, so that callers can
+  /// have their memory back. Returns false if that takes too long; the device must then be
+  /// abandoned. A call to CUDA or NCCL that is stuck, on any thread, can still keep this from
+  /// returning.
   bool abort() noexcept;
 
+  // BEGIN earlier names
+  void check_group() { check_async_error(); }
+  // END earlier names
  protected:
-  GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> group, GpuClaim claim);
+  GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> nccl, GpuClaim claim);
 
-  /// Follows every call on the group: until then its work may not be on the stream.
-  void settle();
-  void await(Event& event);
+  /// Must follow every call to NCCL, whose non-blocking calls return before their work is enqueued.
+  void finish_enqueue();
+  void await_event(Event& event);
 
-  /// NCCL's min and max of floats drop a NaN, which ours must spread. So such floats travel as
-  /// integer keys of the same order. 16-bit floats have been widened by then.
+  /// NCCL's min and max of floats drop a NaN, but ours must propagate it. So such floats travel as
+  /// integer keys that sort in the same order. 16-bit floats have been widened by then.
   static bool needs_keys(const ReduceRule& rule);
   /// Returns the rule by which to reduce the keys. The target may be the source.
   ReduceRule to_keys(const std::byte* source, std::byte* target, std::size_t bytes,
@@ -61,18 +77,19 @@ class GpuCollectives : public Collectives {
   void from_keys(std::byte* data, std::size_t bytes, const ReduceRule& rule);
   /// Calls `reduce` with the rule by which to reduce `data` in place, as keys if need be.
   template <class Reduce>
-  void spreading_nans(std::byte* data, std::size_t bytes, const ReduceRule& rule, Reduce reduce) {
+  void reduce_preserving_nans(std::byte* data, std::size_t bytes, const ReduceRule& rule,
+                              Reduce reduce) {
     const bool as_keys = needs_keys(rule);
     reduce(as_keys ? to_keys(data, data, bytes, rule) : rule);
     if (as_keys) from_keys(data, bytes, rule);
   }
 
   Device& device_;
-  Fabric& fabric_;
-  std::unique_ptr<DeviceGroup> group_;
+  CommHierarchy& hierarchy_;
+  std::unique_ptr<DeviceGroup> nccl_;
 
  private:
-  Supervisor& supervisor_;
+  WaitPolicy& wait_policy_;
   std::size_t fusion_bytes_;
   Allocation fusion_buffer_;
   GpuClaim claim_;

@@ -1,25 +1,21 @@
 #include "comm/collectives/host_collectives.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
 
-#include "comm/collectives/host_broadcast.hpp"
-
 namespace roundel {
 
-HostCollectives::HostCollectives(Fabric& fabric, const Log& log)
-    : fabric_(fabric),
-      log_(log),
-      in_node_(fabric.neighbourhood()),
-      across_nodes_(fabric),
-      exchange_(fabric) {}
+HostCollectives::HostCollectives(CommHierarchy& hierarchy, const Log& log)
+    : hierarchy_(hierarchy), log_(log), intra_node_(hierarchy.local()), hierarchical_(hierarchy) {}
 
 BucketMemory HostCollectives::allocate_buckets(std::size_t bytes) {
-  Neighbourhood& neighbours = fabric_.neighbourhood();
-  if (neighbours.size() > 1) {
-    auto [shared, failure] = SharedMemory::create(neighbours.members(), bytes);
-    if (shared) return {Allocation(shared, shared->part(neighbours.rank())), shared};
-    if (neighbours.rank() == 0 && !std::exchange(warned_of_copies_, true)) {
+  LocalCommunicator& local = hierarchy_.local();
+  if (local.size() > 1) {
+    auto [shared, failure] = SharedMemory::create(local.members(), bytes);
+    if (shared) return {Allocation(shared, shared->part(local.rank())), shared};
+    if (local.rank() == 0 && !std::exchange(warned_of_copies_, true)) {
       log_.write(LogLevel::warning,
                  "the gradients do not fit in shared memory (" + failure +
                      "), so they are copied at each step, which is slower. In a container, "
@@ -32,58 +28,64 @@ BucketMemory HostCollectives::allocate_buckets(std::size_t bytes) {
 }
 
 std::span<std::byte> HostCollectives::fusion_buffer() {
-  // Small enough to stay in cache, or large enough to fill the pipeline between nodes.
-  const std::size_t bytes = std::size_t{fabric_.neighbourhoods() == 1 ? 2U : 32U} << 20;
+  // On one node it should stay in cache, and between nodes it should fill the pipeline.
+  const std::size_t bytes = std::size_t{hierarchy_.cross_size() == 1 ? 2U : 32U} << 20;
   if (!fusion_buffer_) fusion_buffer_ = host_.allocate(bytes);
   return {fusion_buffer_.get(), bytes};
 }
 
 Allocation HostCollectives::scratch(std::size_t bytes) {
-  // Fresh pages cost more than a pass over them, but the pool never shrinks.
-  constexpr std::size_t most_pooled = std::size_t{64} << 20;
-  return bytes <= most_pooled ? scratch_.take(bytes) : host_.allocate(bytes);
+  // Blocks are pooled because fresh pages are slow. The pool never shrinks, so large ones are not.
+  constexpr std::size_t max_pooled = std::size_t{64} << 20;
+  if (bytes > max_pooled) return host_.allocate(bytes);
+  for (auto block = scratch_pool_.lower_bound(bytes); block != scratch_pool_.end(); ++block) {
+    if (block->second.use_count() == 1) return block->second;
+  }
+  // Rounding up keeps sizes that creep upwards from leaving a trail of blocks.
+  const std::size_t size = std::bit_ceil(std::max<std::size_t>(bytes, 1 << 20));
+  return scratch_pool_.emplace(size, host_.allocate(size))->second;
 }
 
 void HostCollectives::allreduce_bucket(const BucketMemory& memory, Range bucket,
                                        const ReduceRule& rule, std::optional<double> scale) {
-  const Scales scales = scales_of_neighbours(scale);
+  const Scales scales = gather_local_scales(scale);
   std::byte* const mine = memory.mine.get() + bucket.begin;
-  if (shares_everything(memory)) {
-    in_node_.in_place(*memory.shared, bucket, rule, scales);
+  if (is_shared_by_all(memory)) {
+    intra_node_.allreduce_in_place(*memory.shared, bucket, rule, scales);
   } else if (memory.shared) {
-    across_nodes_.allreduce_in_place(*memory.shared, bucket, rule, scales);
-  } else if (fabric_.neighbourhoods() > 1) {
+    hierarchical_.allreduce_in_place(*memory.shared, bucket, rule, scales);
+  } else if (hierarchy_.cross_size() > 1) {
     buffer_.clear();
     buffer_.add(mine, bucket.size());
-    across_nodes_.allreduce(buffer_, rule, scales);
+    hierarchical_.allreduce(buffer_, rule, scales);
   } else if (scale) {  // This is the job's only rank.
     const Conversion scaling{mine, mine, bucket.size() / size_of(rule.type), *scale};
-    host_.convert({&scaling, 1}, rule.type, rule.type, 1);
+    convert(host_, {&scaling, 1}, rule.type, rule.type, 1);
   } else {
     allreduce_buffer({mine, bucket.size()}, rule);
   }
 }
 
-Scales HostCollectives::scales_of_neighbours(std::optional<double> mine) {
+Scales HostCollectives::gather_local_scales(std::optional<double> mine) {
   if (!mine) return {};
-  Neighbourhood& neighbours = fabric_.neighbourhood();
-  scales_.assign(neighbours.size(), *mine);
-  if (neighbours.size() == 1) return scales_;
-  const Neighbourhood::Staging staging = neighbours.next_staging();
-  std::memcpy(staging.of(neighbours.rank()), &*mine, sizeof(double));
-  neighbours.barrier();
-  for (int rank = 0; rank < neighbours.size(); ++rank) {
+  LocalCommunicator& local = hierarchy_.local();
+  scales_.assign(local.size(), *mine);
+  if (local.size() == 1) return scales_;
+  const LocalCommunicator::Staging staging = local.next_staging();
+  std::memcpy(staging.of(local.rank()), &*mine, sizeof(double));
+  local.barrier();
+  for (int rank = 0; rank < local.size(); ++rank) {
     std::memcpy(&scales_[rank], staging.of(rank), sizeof(double));
   }
   return scales_;
 }
 
 void HostCollectives::allreduce(const Segments& tensors, const ReduceRule& rule) {
-  if (fabric_.job().size() == 1) return;
-  if (fabric_.neighbourhoods() == 1) {
-    in_node_.staged(tensors, rule);
+  if (hierarchy_.global().size() == 1) return;
+  if (hierarchy_.cross_size() == 1) {
+    intra_node_.allreduce(tensors, rule);
   } else {
-    across_nodes_.allreduce(tensors, rule);
+    hierarchical_.allreduce(tensors, rule);
   }
 }
 
@@ -93,62 +95,90 @@ void HostCollectives::allreduce_buffer(std::span<std::byte> buffer, const Reduce
   allreduce(buffer_, rule);
 }
 
-// In one neighbourhood, each rank receives its share of every rank's tensor, a step at a time, and
-// sums in rank order.
-void HostCollectives::reduce_scatter(const std::byte* source, const std::vector<Range>& shares,
+// In one local group, reduce-scatter is an all-to-all followed by a sum: each rank receives its
+// shard of every rank's tensor, a few megabytes at a time, and adds them in rank order.
+void HostCollectives::reduce_scatter(const std::byte* source, const std::vector<Range>& shards,
                                      std::byte* target, const ReduceRule& rule) {
-  if (fabric_.neighbourhoods() > 1)
-    return across_nodes_.reduce_scatter(source, shares, target, rule);
+  if (hierarchy_.cross_size() > 1)
+    return hierarchical_.reduce_scatter(source, shards, target, rule);
   constexpr std::size_t bytes_a_step = std::size_t{4} << 20;
-  const std::size_t longest = shares.front().size();
-  const std::size_t slot = round_up(divide_up(bytes_a_step, shares.size()), cache_line);
-  const Range mine = shares[fabric_.job().rank()];
+  const std::size_t longest = shards.front().size();
+  const std::size_t slot = round_up(divide_up(bytes_a_step, shards.size()), cache_line);
+  const Range mine = shards[hierarchy_.global().rank()];
   for (std::size_t step = 0; step < divide_up(longest, slot); ++step) {
-    const Range part = piece(mine, slot, step);
-    received_.resize(std::max(received_.size(), part.size() * shares.size()));
-    Parcels parcels{source, {}, received_.data(), {}, piece({0, longest}, slot, step).size()};
+    const Range part = chunk_of(mine, slot, step);
+    received_.resize(std::max(received_.size(), part.size() * shards.size()));
+    Parcels args{source, {}, received_.data(), {}, chunk_of({0, longest}, slot, step).size()};
     std::vector<const std::byte*> sources;
-    for (const Range theirs : shares) {
+    for (const Range theirs : shards) {
       const std::size_t offset = sources.size() * part.size();
-      parcels.outgoing.push_back(piece(theirs, slot, step));
-      parcels.incoming.push_back({offset, offset + part.size()});
+      args.outgoing.push_back(chunk_of(theirs, slot, step));
+      args.incoming.push_back({offset, offset + part.size()});
       sources.push_back(received_.data() + offset);
     }
-    exchange(parcels);
+    alltoallv(args);
     std::byte* result = target + (part.begin - mine.begin);
     reduce(rule, part.size() / size_of(rule.type), sources, Form::element, {&result, 1},
            Form::element);
   }
 }
 
-void HostCollectives::exchange(const Parcels& parcels) {
-  const int me = fabric_.job().rank();
-  host_.copy(parcels.target + parcels.incoming[me].begin,
-             parcels.source + parcels.outgoing[me].begin, parcels.incoming[me].size(), nullptr);
-  if (fabric_.job().size() == 1) return;
-  if (fabric_.neighbourhoods() == 1) {
-    exchange_.through_staging(parcels);
-  } else if (parcels.same_to_all) {
-    across_nodes_.allgather(parcels.target, parcels.incoming);
+void HostCollectives::alltoallv(const Parcels& args) {
+  const int me = hierarchy_.global().rank();
+  host_.copy(args.target + args.incoming[me].begin, args.source + args.outgoing[me].begin,
+             args.incoming[me].size(), nullptr);
+  if (hierarchy_.global().size() == 1) return;
+  if (hierarchy_.cross_size() == 1) {
+    intra_node_.alltoallv(args);
+  } else if (args.same_to_all) {
+    hierarchical_.allgather(args.target, args.incoming);
   } else {
-    exchange_.through_mpi(parcels);
+    hierarchical_.alltoallv(args);
   }
 }
 
-std::vector<std::int64_t> HostCollectives::exchange_numbers(
-    const std::vector<std::int64_t>& numbers) {
-  std::vector<std::int64_t> received(numbers.size());
-  const std::size_t each = numbers.size() * sizeof numbers[0] / fabric_.job().size();
-  std::vector<Range> runs(fabric_.job().size());
+std::vector<std::int64_t> HostCollectives::alltoall_counts(
+    const std::vector<std::int64_t>& counts) {
+  std::vector<std::int64_t> received(counts.size());
+  const std::size_t each = counts.size() * sizeof counts[0] / hierarchy_.global().size();
+  std::vector<Range> runs(hierarchy_.global().size());
   for (std::size_t rank = 0; rank < runs.size(); ++rank)
     runs[rank] = {rank * each, (rank + 1) * each};
-  exchange({reinterpret_cast<const std::byte*>(numbers.data()), runs,
-            reinterpret_cast<std::byte*>(received.data()), runs, each});
+  alltoallv({reinterpret_cast<const std::byte*>(counts.data()), runs,
+             reinterpret_cast<std::byte*>(received.data()), runs, each});
   return received;
 }
 
+// Broadcast moves a chunk at a time. The root puts it in its group's staging buffer, local rank 0
+// relays it over the first cross-node communicator, and every other rank reads it from its own
+// group's staging buffer.
 void HostCollectives::broadcast(const Segments& tensors, int root) {
-  if (fabric_.job().size() > 1) broadcast_on_host(fabric_, tensors, root);
+  if (hierarchy_.global().size() == 1) return;
+  LocalCommunicator& local = hierarchy_.local();
+  const int me = hierarchy_.global().rank();
+  const int source = hierarchy_.cross_rank_of(root);
+  const bool in_source = hierarchy_.cross_rank_of(me) == source;
+  const bool relays = hierarchy_.cross_size() > 1 && local.rank() == 0;
+  const std::size_t step = local.staging_bytes();
+  const auto message =
+      std::make_shared<std::vector<std::byte>>(relays ? std::min(step, tensors.all().size()) : 0);
+
+  for (std::size_t index = 0; index < divide_up(tensors.all().size(), step); ++index) {
+    const Range chunk = chunk_of(tensors.all(), step, index);
+    std::byte* buffer = local.size() > 1 ? local.next_staging().of(0) : message->data();
+    if (me == root) tensors.pack(chunk, buffer);
+    if (in_source) local.barrier();
+    if (relays) {
+      const bool copies = buffer != message->data();
+      if (copies && in_source) std::memcpy(message->data(), buffer, chunk.size());
+      Requests requests(hierarchy_.global().wait_policy(), message);
+      hierarchy_.cross()->ibroadcast({message->data(), chunk.size()}, source, requests);
+      requests.wait();
+      if (copies && !in_source) std::memcpy(buffer, message->data(), chunk.size());
+    }
+    if (!in_source) local.barrier();
+    if (me != root) tensors.unpack(buffer, chunk);
+  }
 }
 
 }  // namespace roundel

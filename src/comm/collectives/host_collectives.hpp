@@ -1,24 +1,23 @@
-// Collectives on host memory: picks the algorithm that suits the job's shape.
+// Collectives on host memory. This picks between the algorithms for one node and for several.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "base/log.hpp"
-#include "comm/collectives/across_nodes.hpp"
 #include "comm/collectives/collectives.hpp"
-#include "comm/collectives/host_exchange.hpp"
-#include "comm/collectives/in_node.hpp"
-#include "comm/collectives/scratch_pool.hpp"
-#include "comm/transport/fabric.hpp"
+#include "comm/collectives/hierarchical.hpp"
+#include "comm/collectives/intra_node.hpp"
+#include "comm/transport/hierarchy.hpp"
 #include "runtime/host_device.hpp"
 
 namespace roundel {
 
 class HostCollectives final : public Collectives {
  public:
-  HostCollectives(Fabric& fabric, const Log& log);
+  HostCollectives(CommHierarchy& hierarchy, const Log& log);
 
   Device& device() override { return host_; }
   BucketMemory allocate_buckets(std::size_t bytes) override;
@@ -27,47 +26,57 @@ class HostCollectives final : public Collectives {
 
   bool reduces_directly(const ReduceRule&, std::size_t) const override { return true; }
   void allreduce(const Segments& tensors, const ReduceRule& rule) override;
-  void reduce_scatter(const std::byte* source, const std::vector<Range>& shares, std::byte* target,
+  void reduce_scatter(const std::byte* source, const std::vector<Range>& shards, std::byte* target,
                       const ReduceRule& rule) override;
   void broadcast(const Segments& tensors, int root) override;
-  void exchange(const Parcels& parcels) override;
+  void alltoallv(const Parcels& args) override;
 
-  void synchronise() override {}
+  void synchronize() override {}
   void copy_now(void* target, const void* source, std::size_t bytes) override {
     host_.copy(target, source, bytes, nullptr);
   }
 
-  /// Without copies, if the buckets are shared. All ranks give a `scale` for their values, or none.
+  /// Reduces a bucket, without copies if it is shared. All ranks give a `scale`, or none does.
   void allreduce_bucket(const BucketMemory& memory, Range bucket, const ReduceRule& rule,
                         std::optional<double> scale = {});
-  /// Whether allreduce_bucket() takes a scale. The same on all ranks.
+  /// Returns whether allreduce_bucket() takes a scale. All ranks get the same answer.
   bool can_scale(const BucketMemory& memory) const {
-    return memory.shared || fabric_.neighbourhoods() > 1 || fabric_.job().size() == 1;
+    return memory.shared || hierarchy_.cross_size() > 1 || hierarchy_.global().size() == 1;
   }
-  /// Whether all ranks of the job can reach each other's buckets. The same on all of them.
-  bool shares_everything(const BucketMemory& memory) const {
-    return memory.shared && fabric_.neighbourhoods() == 1;
+  /// Returns whether all ranks can reach each other's buckets. All ranks get the same answer.
+  bool is_shared_by_all(const BucketMemory& memory) const {
+    return memory.shared && hierarchy_.cross_size() == 1;
   }
-  /// For those: leaves each rank's share of the result in its own bucket.
-  void scatter_bucket(const BucketMemory& memory, Range bucket, const ReduceRule& rule,
-                      std::optional<double> scale = {}) {
-    in_node_.scatter_in_place(*memory.shared, bucket, rule, scales_of_neighbours(scale));
+  /// Leaves each rank's shard of the result in its own bucket, which must be shared by all.
+  void reduce_scatter_bucket(const BucketMemory& memory, Range bucket, const ReduceRule& rule,
+                             std::optional<double> scale = {}) {
+    intra_node_.reduce_scatter_in_place(*memory.shared, bucket, rule, gather_local_scales(scale));
   }
   void allreduce_buffer(std::span<std::byte> buffer, const ReduceRule& rule);
-  /// Sends the r-th of `size()` equal runs of numbers to rank r, and returns those received.
-  std::vector<std::int64_t> exchange_numbers(const std::vector<std::int64_t>& numbers);
+  /// Divides `counts` into equal runs, sends run r to rank r, and returns the runs received.
+  std::vector<std::int64_t> alltoall_counts(const std::vector<std::int64_t>& counts);
 
+  // BEGIN earlier names
+  bool shares_everything(const BucketMemory& memory) const { return is_shared_by_all(memory); }
+  void scatter_bucket(const BucketMemory& memory, Range bucket, const ReduceRule& rule,
+                      std::optional<double> scale = {}) {
+    reduce_scatter_bucket(memory, bucket, rule, scale);
+  }
+  std::vector<std::int64_t> exchange_numbers(const std::vector<std::int64_t>& counts) {
+    return alltoall_counts(counts);
+  }
+  // END earlier names
  private:
-  /// Valid until the next call.
-  Scales scales_of_neighbours(std::optional<double> mine);
+  /// Returns the scale of each local rank. The result is valid until the next call.
+  Scales gather_local_scales(std::optional<double> mine);
 
-  Fabric& fabric_;
+  CommHierarchy& hierarchy_;
   const Log& log_;
   HostDevice host_;
-  ScratchPool scratch_{host_};
-  InNodeAllreduce in_node_;
-  AcrossNodes across_nodes_;
-  HostExchange exchange_;
+  /// Scratch blocks by size. A block is free when the pool holds the only reference to it.
+  std::multimap<std::size_t, Allocation> scratch_pool_;
+  IntraNodeCollectives intra_node_;
+  HierarchicalCollectives hierarchical_;
   Segments buffer_;
   Allocation fusion_buffer_;
   std::vector<std::byte> received_;

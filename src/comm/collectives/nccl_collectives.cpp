@@ -14,34 +14,36 @@ bool equally_long(const std::vector<Range>& ranges) {
 
 void NcclCollectives::allreduce(const Segments& tensors, const ReduceRule& rule) {
   tensors.for_each(tensors.all(), [&](std::byte* data, Range part) {
-    spreading_nans(data, part.size(), rule, [&](const ReduceRule& sent) {
-      group_->allreduce(data, part.size() / size_of(sent.type), sent.type, sent.reduction);
-      settle();
+    reduce_preserving_nans(data, part.size(), rule, [&](const ReduceRule& sent) {
+      nccl_->allreduce(data, part.size() / size_of(sent.type), sent.type, sent.reduction);
+      finish_enqueue();
     });
   });
 }
 
-void NcclCollectives::reduce_scatter(const std::byte* source, const std::vector<Range>& shares,
+// NCCL's reduce-scatter needs equal shards. Unequal ones become one grouped call of a reduce to
+// each rank.
+void NcclCollectives::reduce_scatter(const std::byte* source, const std::vector<Range>& shards,
                                      std::byte* target, const ReduceRule& rule) {
   const std::size_t width = size_of(rule.type);
-  if (shares[0].size() == 0) return;
+  if (shards[0].size() == 0) return;
   if (needs_keys(rule)) {
-    const Allocation keys = scratch(shares.back().end);
-    reduce_scatter(keys.get(), shares, target,
-                   to_keys(source, keys.get(), shares.back().end, rule));
-    return from_keys(target, shares[fabric_.job().rank()].size(), rule);
+    const Allocation keys = scratch(shards.back().end);
+    reduce_scatter(keys.get(), shards, target,
+                   to_keys(source, keys.get(), shards.back().end, rule));
+    return from_keys(target, shards[hierarchy_.global().rank()].size(), rule);
   }
-  if (equally_long(shares)) {
-    group_->reduce_scatter(source, target, shares[0].size() / width, rule.type, rule.reduction);
+  if (equally_long(shards)) {
+    nccl_->reduce_scatter(source, target, shards[0].size() / width, rule.type, rule.reduction);
   } else {
     std::vector<DeviceGroup::Rooted> parts;
-    parts.reserve(shares.size());
-    for (int rank = 0; rank < fabric_.job().size(); ++rank) {
-      parts.push_back({source + shares[rank].begin, target, shares[rank].size() / width, rank});
+    parts.reserve(shards.size());
+    for (int rank = 0; rank < hierarchy_.global().size(); ++rank) {
+      parts.push_back({source + shards[rank].begin, target, shards[rank].size() / width, rank});
     }
-    group_->reduce(parts, rule.type, rule.reduction);
+    nccl_->reduce(parts, rule.type, rule.reduction);
   }
-  settle();
+  finish_enqueue();
 }
 
 void NcclCollectives::broadcast(const Segments& tensors, int root) {
@@ -49,29 +51,31 @@ void NcclCollectives::broadcast(const Segments& tensors, int root) {
   tensors.for_each(tensors.all(), [&](std::byte* data, Range part) {
     parts.push_back({data, data, part.size(), root});
   });
-  group_->broadcast(parts);
-  settle();
+  nccl_->broadcast(parts);
+  finish_enqueue();
 }
 
-void NcclCollectives::exchange(const Parcels& parcels) {
-  const int me = fabric_.job().rank();
-  const std::byte* mine = parcels.source + parcels.outgoing[me].begin;
-  if (parcels.longest == 0) return;
-  if (!parcels.same_to_all) {
-    device_.copy(parcels.target + parcels.incoming[me].begin, mine, parcels.incoming[me].size(),
+// An all-to-all is a grouped call of sends and receives. An allgather uses NCCL's own if the parts
+// are equally long, and otherwise a broadcast from each rank.
+void NcclCollectives::alltoallv(const Parcels& args) {
+  const int me = hierarchy_.global().rank();
+  const std::byte* mine = args.source + args.outgoing[me].begin;
+  if (args.longest == 0) return;
+  if (!args.same_to_all) {
+    device_.copy(args.target + args.incoming[me].begin, mine, args.incoming[me].size(),
                  device_.stream());
-    group_->exchange(parcels);
-  } else if (equally_long(parcels.incoming)) {
-    group_->allgather(mine, parcels.target, parcels.incoming[me].size());
+    nccl_->exchange(args);
+  } else if (equally_long(args.incoming)) {
+    nccl_->allgather(mine, args.target, args.incoming[me].size());
   } else {
     std::vector<DeviceGroup::Rooted> parts;
-    for (int rank = 0; rank < fabric_.job().size(); ++rank) {
-      const Range part = parcels.incoming[rank];
-      parts.push_back({mine, parcels.target + part.begin, part.size(), rank});
+    for (int rank = 0; rank < hierarchy_.global().size(); ++rank) {
+      const Range part = args.incoming[rank];
+      parts.push_back({mine, args.target + part.begin, part.size(), rank});
     }
-    group_->broadcast(parts);
+    nccl_->broadcast(parts);
   }
-  settle();
+  finish_enqueue();
 }
 
 }  // namespace roundel

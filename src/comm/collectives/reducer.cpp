@@ -8,7 +8,7 @@ namespace {
 
 bool compresses(const ReducePlan& plan) { return plan.compression != Compression::none; }
 
-/// How packed elements are reduced. The division of an average is left to a conversion.
+/// Returns the rule for the packed elements. Packing or unpacking does the division of an average.
 ReduceRule packed_rule(const ReducePlan& plan) {
   ReduceRule rule = plan.rule;
   if (rule.reduction == Reduction::average) rule.reduction = Reduction::sum;
@@ -32,7 +32,7 @@ struct Divisors {
 };
 
 template <class T>
-T neutral_element(Reduction reduction) {
+T identity_element(Reduction reduction) {
   using Limits = std::numeric_limits<std::conditional_t<std::is_integral_v<T>, T, float>>;
   const auto highest = Limits::has_infinity ? Limits::infinity() : Limits::max();
   const auto lowest = Limits::has_infinity ? -Limits::infinity() : Limits::min();
@@ -80,42 +80,42 @@ void Reducer::flush(const ReducePlan& plan) {
   const ReduceRule packed = packed_rule(plan);
   segments_.clear();
   segments_.add(collectives_.fusion_buffer().data(), packed_ * size_of(packed.type));
-  collectives_.device().convert(packing_, plan.rule.type, packed.type, Divisors(plan).packing);
+  convert(collectives_.device(), packing_, plan.rule.type, packed.type, Divisors(plan).packing);
   collectives_.allreduce(segments_, packed);
-  collectives_.device().convert(unpacking_, packed.type, plan.rule.type, Divisors(plan).unpacking);
+  convert(collectives_.device(), unpacking_, packed.type, plan.rule.type, Divisors(plan).unpacking);
   packing_.clear();
   unpacking_.clear();
   packed_ = 0;
 }
 
-void Reducer::reduce_scatter(const Conversion& tensor, std::vector<Range> shares, int rank,
+void Reducer::reduce_scatter(const Conversion& tensor, std::vector<Range> shards, int rank,
                              const ReducePlan& plan) {
   const bool direct = is_direct(plan, 1);
   const ReduceRule rule = direct ? plan.rule : packed_rule(plan);
   const std::size_t width = size_of(rule.type);
-  const std::size_t my_count = shares[rank].size();
-  for (Range& range : shares) range = {range.begin * width, range.end * width};
+  const std::size_t my_count = shards[rank].size();
+  for (Range& range : shards) range = {range.begin * width, range.end * width};
   if (direct) {
-    return collectives_.reduce_scatter(tensor.source, shares, tensor.target, rule);
+    return collectives_.reduce_scatter(tensor.source, shards, tensor.target, rule);
   }
 
   Device& device = collectives_.device();
   const bool fits = tensor.count * width <= collectives_.fusion_buffer().size();
   const Allocation extra = fits ? nullptr : collectives_.scratch(tensor.count * width);
   std::byte* packed = fits ? collectives_.fusion_buffer().data() : extra.get();
-  std::byte* mine = packed + shares[rank].begin;
+  std::byte* mine = packed + shards[rank].begin;
   const Conversion packing{tensor.source, packed, tensor.count, tensor.scale};
   const Conversion unpacking{mine, tensor.target, my_count, plan.postscale};
-  device.convert({&packing, 1}, plan.rule.type, rule.type, Divisors(plan).packing);
-  collectives_.reduce_scatter(packed, shares, mine, rule);
-  device.convert({&unpacking, 1}, rule.type, plan.rule.type, Divisors(plan).unpacking);
+  convert(device, {&packing, 1}, plan.rule.type, rule.type, Divisors(plan).packing);
+  collectives_.reduce_scatter(packed, shards, mine, rule);
+  convert(device, {&unpacking, 1}, rule.type, plan.rule.type, Divisors(plan).unpacking);
 }
 
-std::uint64_t neutral_pattern(const ReduceRule& rule) {
+std::uint64_t identity_pattern(const ReduceRule& rule) {
   return visit_type(rule.type, [&]<class T>(T) {
     constexpr std::size_t pattern_bytes = sizeof(std::uint64_t);
     std::array<T, pattern_bytes / sizeof(T)> elements;
-    elements.fill(neutral_element<T>(rule.reduction));
+    elements.fill(identity_element<T>(rule.reduction));
     return bits_as<std::uint64_t>(elements);
   });
 }

@@ -1,7 +1,7 @@
 // Builds every reduction that callers can ask for from the plain ones of a Collectives, on any
-// device. What that cannot take as it is gets packed, scaled and widened into the fusion buffer,
-// summed there, and unpacked, so a 16-bit result is rounded once. Compression to 16 bits packs the
-// other way.
+// device. Tensors that it cannot take as they are get packed, scaled and widened into the fusion
+// buffer, summed there, and unpacked, so a 16-bit result is rounded only once. Compression to 16
+// bits narrows them instead.
 #pragma once
 
 #include <span>
@@ -11,12 +11,12 @@
 
 namespace roundel {
 
-/// Equal on all ranks.
+/// How to reduce a batch of tensors. It is equal on all ranks.
 struct ReducePlan {
   ReduceRule rule;
-  bool scaled = false;  ///< Whether any rank's tensors have a scale, or there is a postscale.
+  bool scaled = false;  ///< Some rank's tensors have a scale, or there is a postscale.
   double postscale = 1;
-  Compression compression = Compression::none;  ///< Not PowerSGD.
+  Compression compression = Compression::none;  ///< It is never PowerSGD.
 
   bool leaves_values_alone() const { return !scaled && compression == Compression::none; }
 };
@@ -27,8 +27,8 @@ class Reducer {
 
   /// Each tensor's source and target are the same or do not overlap.
   void allreduce(std::span<const Conversion> tensors, const ReducePlan& plan);
-  /// `tensor.count` is the source's and `shares` are in elements.
-  void reduce_scatter(const Conversion& tensor, std::vector<Range> shares, int rank,
+  /// `tensor.count` is the source's number of elements, and `shards` count elements too.
+  void reduce_scatter(const Conversion& tensor, std::vector<Range> shards, int rank,
                       const ReducePlan& plan);
 
  private:
@@ -39,10 +39,13 @@ class Reducer {
   Segments segments_;
   std::vector<Conversion> packing_;
   std::vector<Conversion> unpacking_;
-  std::size_t packed_ = 0;  ///< Elements.
+  std::size_t packed_ = 0;  ///< The number of elements in the fusion buffer.
 };
 
-/// Eight bytes of the value that leaves a reduction's result as it is.
-std::uint64_t neutral_pattern(const ReduceRule& rule);
+/// Returns eight bytes filled with the reduction's identity, which a joined rank contributes.
+std::uint64_t identity_pattern(const ReduceRule& rule);
 
+// BEGIN earlier names
+inline std::uint64_t neutral_pattern(const ReduceRule& rule) { return identity_pattern(rule); }
+// END earlier names
 }  // namespace roundel

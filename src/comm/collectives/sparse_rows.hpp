@@ -1,4 +1,4 @@
-// Adds up rows that have the same index, on the host.
+// The last step of a sparse allreduce: adds up gathered rows that have the same index, on the host.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@
 namespace roundel {
 
 struct MergedRows {
-  std::vector<std::int64_t> indices;  ///< Ascending.
+  std::vector<std::int64_t> indices;  ///< They ascend.
   std::vector<std::byte> values;
 };
 

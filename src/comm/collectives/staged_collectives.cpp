@@ -8,83 +8,85 @@ namespace {
 constexpr std::size_t short_chunk = std::size_t{2} << 20;
 /// Between nodes a pinned chunk holds several messages, which then overlap.
 constexpr std::size_t long_chunk = 4 * short_chunk;
-/// The most that goes by without all ranks meeting, which is how they tell busy from dead.
+/// All ranks pass a barrier at least once in this many bytes, so that busy ones do not look dead.
 constexpr std::size_t slab_bytes = std::size_t{64} << 20;
 
 }  // namespace
 
-StagedCollectives::StagedCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> neighbours,
+StagedCollectives::StagedCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> local,
                                      const GpuClaim& claim, HostCollectives& host)
-    : GpuCollectives(parts, std::move(neighbours), claim),
+    : GpuCollectives(parts, std::move(local), claim),
       host_(host),
       cuda_aware_(claim && *claim == GpuUser::cuda_aware_mpi),
-      chunk_bytes_(fabric_.neighbourhoods() == 1 ? short_chunk : long_chunk) {
-  if (group_ && fabric_.lane() != nullptr) lane_.emplace(*fabric_.lane());
+      chunk_bytes_(hierarchy_.cross_size() == 1 ? short_chunk : long_chunk) {
+  if (nccl_ && hierarchy_.cross() != nullptr) cross_.emplace(*hierarchy_.cross());
   for (Allocation& buffer : pinned_) buffer = device_.allocate_staging(chunk_bytes_);
 }
 
 void StagedCollectives::allreduce(const Segments& tensors, const ReduceRule& rule) {
-  if (!group_) {
-    synchronise();
+  if (!nccl_) {
+    synchronize();
     pipeline(tensors, tensors.all(), download | upload,
              [&](std::span<std::byte> chunk) { host_.allreduce_buffer(chunk, rule); });
     return;
   }
   for (std::size_t slab = 0; slab < divide_up(tensors.all().size(), slab_bytes); ++slab) {
-    tensors.for_each(piece(tensors.all(), slab_bytes, slab), [&](std::byte* data, Range part) {
-      spreading_nans(data, part.size(), rule, [&](const ReduceRule& sent) {
-        allreduce_in_two_levels(tensors, part, data, sent);
+    tensors.for_each(chunk_of(tensors.all(), slab_bytes, slab), [&](std::byte* data, Range part) {
+      reduce_preserving_nans(data, part.size(), rule, [&](const ReduceRule& sent) {
+        allreduce_hierarchical(tensors, part, data, sent);
       });
     });
   }
 }
 
-// Every rank issues the reduce and then the broadcast, whether or not it has a lane and however
-// long its lane takes, so NCCL sees one order everywhere.
-void StagedCollectives::allreduce_in_two_levels(const Segments& tensors, Range range,
-                                                std::byte* data, const ReduceRule& rule) {
+// Hierarchical allreduce. NCCL reduces shard k onto local rank k. That rank downloads the shard,
+// reduces it with the other nodes by MPI and uploads it, and NCCL broadcasts it inside the node.
+// Every rank issues the reduce and then the broadcast, whether or not it owns a shard and however
+// long MPI takes, so NCCL sees the same order everywhere.
+void StagedCollectives::allreduce_hierarchical(const Segments& tensors, Range range,
+                                               std::byte* data, const ReduceRule& rule) {
   const std::size_t width = size_of(rule.type);
-  if (fabric_.neighbourhoods() == 1) {
-    group_->allreduce(data, range.size() / width, rule.type, rule.reduction);
-    return settle();
+  if (hierarchy_.cross_size() == 1) {
+    nccl_->allreduce(data, range.size() / width, rule.type, rule.reduction);
+    return finish_enqueue();
   }
-  const auto shares = [&](std::size_t unit) {
+  const auto shards = [&](std::size_t unit) {
     std::vector<DeviceGroup::Rooted> parts;
-    for (int lane = 0; lane < fabric_.lanes(); ++lane) {
-      const Range part = share({0, range.size()}, fabric_.lanes(), lane);
-      parts.push_back({data + part.begin, data + part.begin, part.size() / unit, lane});
+    for (int owner = 0; owner < hierarchy_.min_local_size(); ++owner) {
+      const Range part = shard_of({0, range.size()}, hierarchy_.min_local_size(), owner);
+      parts.push_back({data + part.begin, data + part.begin, part.size() / unit, owner});
     }
     return parts;
   };
-  const bool average = rule.reduction == Reduction::average;  // The lanes divide.
-  group_->reduce(shares(width), rule.type, average ? Reduction::sum : rule.reduction);
-  settle();
-  synchronise();
-  if (lane_) {
-    const Range mine = share(range, fabric_.lanes(), fabric_.neighbourhood().rank());
+  const bool average = rule.reduction == Reduction::average;  // The cross-node phase divides.
+  nccl_->reduce(shards(width), rule.type, average ? Reduction::sum : rule.reduction);
+  finish_enqueue();
+  synchronize();
+  if (cross_) {
+    const Range mine = shard_of(range, hierarchy_.min_local_size(), hierarchy_.local().rank());
     pipeline(tensors, mine, download | upload, [&](std::span<std::byte> chunk) {
       Segments on_host;
       on_host.add(chunk.data(), chunk.size());
-      lane_->allreduce(on_host, short_chunk / 2, rule);
+      cross_->allreduce(on_host, short_chunk / 2, rule);
     });
   }
-  group_->broadcast(shares(1));
-  settle();
+  nccl_->broadcast(shards(1));
+  finish_enqueue();
 }
 
-void StagedCollectives::reduce_scatter(const std::byte* source, const std::vector<Range>& shares,
+void StagedCollectives::reduce_scatter(const std::byte* source, const std::vector<Range>& shards,
                                        std::byte* target, const ReduceRule& rule) {
-  synchronise();
-  const Range mine = shares[fabric_.job().rank()];
-  const Allocation copy = host_.device().allocate(shares.back().end);
-  copy_now(copy.get(), source, shares.back().end);
-  host_.reduce_scatter(copy.get(), shares, copy.get() + mine.begin, rule);
+  synchronize();
+  const Range mine = shards[hierarchy_.global().rank()];
+  const Allocation copy = host_.device().allocate(shards.back().end);
+  copy_now(copy.get(), source, shards.back().end);
+  host_.reduce_scatter(copy.get(), shards, copy.get() + mine.begin, rule);
   copy_now(target, copy.get() + mine.begin, mine.size());
 }
 
 void StagedCollectives::broadcast(const Segments& tensors, int root) {
-  synchronise();
-  pipeline(tensors, tensors.all(), fabric_.job().rank() == root ? download : upload,
+  synchronize();
+  pipeline(tensors, tensors.all(), hierarchy_.global().rank() == root ? download : upload,
            [&](std::span<std::byte> chunk) {
              Segments on_host;
              on_host.add(chunk.data(), chunk.size());
@@ -92,49 +94,50 @@ void StagedCollectives::broadcast(const Segments& tensors, int root) {
            });
 }
 
-void StagedCollectives::exchange(const Parcels& parcels) {
-  if (cuda_aware_) return exchange_device_memory(parcels);
-  synchronise();
-  const std::size_t sent = parcels.outgoing.back().end;
-  const std::size_t received = parcels.incoming.back().end;
+void StagedCollectives::alltoallv(const Parcels& args) {
+  if (cuda_aware_) return alltoallv_cuda_aware(args);
+  synchronize();
+  const std::size_t sent = args.outgoing.back().end;
+  const std::size_t received = args.incoming.back().end;
   const Allocation source = host_.device().allocate(sent);
   const Allocation target = host_.device().allocate(received);
-  Parcels on_host = parcels;
+  Parcels on_host = args;
   on_host.source = source.get();
   on_host.target = target.get();
-  copy_now(source.get(), parcels.source, sent);
-  host_.exchange(on_host);
-  copy_now(parcels.target, target.get(), received);
+  copy_now(source.get(), args.source, sent);
+  host_.alltoallv(on_host);
+  copy_now(args.target, target.get(), received);
 }
 
-// MPI gets copies, since after a failure it may go on using what it was given.
-void StagedCollectives::exchange_device_memory(const Parcels& parcels) {
-  const Communicator& job = fabric_.job();
-  const int me = job.rank();
-  const std::size_t sent = parcels.outgoing.back().end;
-  const std::size_t received = parcels.incoming.back().end;
+// With CUDA-aware MPI, every pair of ranks exchanges device memory directly. MPI gets copies, since
+// after a failure it may go on using what it was given.
+void StagedCollectives::alltoallv_cuda_aware(const Parcels& args) {
+  const Communicator& global = hierarchy_.global();
+  const int me = global.rank();
+  const std::size_t sent = args.outgoing.back().end;
+  const std::size_t received = args.incoming.back().end;
   const Allocation copies = scratch(sent + received);
   std::byte* const source = copies.get();
   std::byte* const target = source + sent;
-  device_.copy(source, parcels.source, sent, device_.stream());
-  device_.copy(target + parcels.incoming[me].begin, source + parcels.outgoing[me].begin,
-               parcels.incoming[me].size(), device_.stream());
-  synchronise();
+  device_.copy(source, args.source, sent, device_.stream());
+  device_.copy(target + args.incoming[me].begin, source + args.outgoing[me].begin,
+               args.incoming[me].size(), device_.stream());
+  synchronize();
 
-  const std::size_t slot = divide_up(slab_bytes, job.size());
-  Requests requests(job.supervisor(), copies);
-  for (std::size_t step = 0; step < divide_up(parcels.longest, slot); ++step) {
-    if (step > 0) fabric_.barrier();
-    for (int distance = 1; distance < job.size(); ++distance) {
-      const int peer = (me + distance) % job.size();
-      const Range out = piece(parcels.outgoing[peer], slot, step);
-      const Range in = piece(parcels.incoming[peer], slot, step);
-      job.swap_with(peer, {source + out.begin, out.size()}, {target + in.begin, in.size()},
-                    requests);
+  const std::size_t slot = divide_up(slab_bytes, global.size());
+  Requests requests(global.wait_policy(), copies);
+  for (std::size_t step = 0; step < divide_up(args.longest, slot); ++step) {
+    if (step > 0) hierarchy_.barrier();
+    for (int distance = 1; distance < global.size(); ++distance) {
+      const int peer = (me + distance) % global.size();
+      const Range out = chunk_of(args.outgoing[peer], slot, step);
+      const Range in = chunk_of(args.incoming[peer], slot, step);
+      global.isendrecv(peer, {source + out.begin, out.size()}, {target + in.begin, in.size()},
+                       requests);
     }
     requests.wait();
   }
-  device_.copy(parcels.target, target, received, device_.stream());
+  device_.copy(args.target, target, received, device_.stream());
 }
 
 // While the host works on one chunk, the GPU uploads the one before and downloads the one after.
@@ -144,7 +147,7 @@ void StagedCollectives::pipeline(const Segments& tensors, Range range, unsigned 
                                  const OnHost& on_host) {
   const auto queue_copy = [&](std::size_t index, Copies direction) {
     if ((copies & direction) == 0) return;
-    const Range chunk = piece(range, chunk_bytes_, index);
+    const Range chunk = chunk_of(range, chunk_bytes_, index);
     tensors.for_each(chunk, [&](std::byte* data, Range part) {
       std::byte* pinned = pinned_[index % 2].get() + (part.begin - chunk.begin);
       if (direction == download) {
@@ -155,16 +158,16 @@ void StagedCollectives::pipeline(const Segments& tensors, Range range, unsigned 
     });
   };
   const std::size_t chunks = divide_up(range.size(), chunk_bytes_);
-  std::array<EventPointer, 2> arrived;
-  for (std::size_t turn = 0; turn <= chunks; ++turn) {
-    if (turn < chunks) {
-      queue_copy(turn, download);
-      arrived[turn % 2] = device_.mark(device_.stream());
+  std::array<EventPointer, 2> downloaded;
+  for (std::size_t tick = 0; tick <= chunks; ++tick) {
+    if (tick < chunks) {
+      queue_copy(tick, download);
+      downloaded[tick % 2] = device_.mark(device_.stream());
     }
-    if (turn == 0) continue;
-    const std::size_t index = turn - 1;
-    await(*arrived[index % 2]);
-    on_host({pinned_[index % 2].get(), piece(range, chunk_bytes_, index).size()});
+    if (tick == 0) continue;
+    const std::size_t index = tick - 1;
+    await_event(*downloaded[index % 2]);
+    on_host({pinned_[index % 2].get(), chunk_of(range, chunk_bytes_, index).size()});
     queue_copy(index, upload);
   }
 }

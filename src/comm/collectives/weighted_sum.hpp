@@ -12,7 +12,7 @@
 
 namespace roundel {
 
-/// One factor for each source of a sum; empty if the sum is not weighted.
+/// Holds one factor for each source of a sum, or nothing if the sum is not weighted.
 using Scales = std::span<const double>;
 
 struct WeightedSum {
@@ -66,7 +66,7 @@ struct WeightedSum {
   }
 };
 
-/// As reduce() of elements. With `scales` the rule must be a sum of floats.
+/// Works like reduce() on elements. If there are `scales`, the rule must be a sum of floats.
 inline void reduce_scaled(const ReduceRule& rule, std::size_t count,
                           std::span<const std::byte* const> sources, Scales scales,
                           std::span<std::byte* const> targets, Form target_form) {

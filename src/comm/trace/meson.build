@@ -1,8 +1,9 @@
 # The timeline, the step profiler and the bottleneck analysis.
-may_include += {'src/comm/trace': ['include/roundel', 'src/base', 'src/comm/transport']}
+may_include += {'src/comm/trace': [
+  'include/roundel', 'src/base', 'src/comm/collectives', 'src/comm/transport',
+]}
 library_parts += static_library(
   'roundel-comm-trace',
-  'clock_offset.cpp', 'step_profiler.cpp', 'step_samples.cpp', 'timeline.cpp', 'trace_events.cpp',
-  'trace_file.cpp', 'verdict.cpp',
+  'bottleneck.cpp', 'chrome_trace.cpp', 'step_profiler.cpp', 'timeline.cpp',
   kwargs: library_part,
 )

@@ -4,59 +4,60 @@
 
 #include <algorithm>
 #include <bit>
+#include <memory>
 #include <system_error>
 #include <utility>
 
 #include "base/text.hpp"
 #include "base/wire.hpp"
-#include "comm/trace/clock_offset.hpp"
-#include "comm/trace/trace_events.hpp"
+#include "comm/trace/chrome_trace.hpp"
 
 namespace roundel {
 namespace {
 
 /// Collections come sooner at first, so that an early failure leaves something of every rank.
 constexpr std::uint64_t rounds_between_collections = 256;
-/// A launcher may kill rank 0 before it hears of a failure.
-constexpr Duration between_own_writes = std::chrono::milliseconds(200);
-/// The report of a failure waits this long for the file, well within `shortest_stuck_time`.
-constexpr Duration longest_salvage = std::chrono::milliseconds(500);
+/// Rank 0 writes its own events this often, as a launcher may kill it before it hears of a failure.
+constexpr Duration own_write_interval = std::chrono::milliseconds(200);
+/// The report of a failure waits this long for the file, well within the watchdog's shortest limit.
+constexpr Duration failure_flush_timeout = std::chrono::milliseconds(500);
 /// Clocks drift apart by some tens of microseconds a second.
-constexpr Duration between_clock_comparisons = std::chrono::seconds(5);
-constexpr std::size_t least_timeline_share = 4096;
-/// Of each share, for the file's frame and the mark of a cut.
-constexpr std::size_t kept_in_reserve = 512;
+constexpr Duration clock_sync_interval = std::chrono::seconds(5);
+constexpr std::size_t min_rank_quota = 4096;
+/// This much of each quota is kept for the file's header and the event that marks a truncation.
+constexpr std::size_t reserved_bytes = 512;
 /// MPI gathers less than 2 GiB at once.
-constexpr std::size_t largest_timeline = std::size_t{2000} << 20;
+constexpr std::size_t max_timeline_bytes = std::size_t{2000} << 20;
 
-struct TimelineOpening {
+/// Rank 0 broadcasts this after it has tried to open the file.
+struct OpenResult {
   std::string error;
-  std::size_t share = 0;  ///< 0 if nothing is to be recorded.
-  Clock::time_point zero;
+  std::size_t quota = 0;  ///< It is 0 if nothing is to be recorded.
+  Clock::time_point origin;
 
-  auto fields() { return std::tie(error, share, zero); }
+  auto fields() { return std::tie(error, quota, origin); }
 };
 
-struct TimelineOrders {
+/// Rank 0 broadcasts this after each collection.
+struct CollectReply {
   bool complete = false;
-  bool compare_clocks = false;
+  bool sync_clocks = false;
 };
 
-TimelineOpening open_timeline(const Options& options, std::size_t ranks, const Log& log,
-                              std::optional<TraceFile>& file) {
+OpenResult open_timeline(const Options& options, std::size_t ranks, const Log& log,
+                         std::optional<trace::TraceFile>& file) {
   if (options.timeline.empty()) return {};
-  const std::size_t share = options.timeline_limit / ranks;
-  if (share < least_timeline_share || options.timeline_limit > largest_timeline) {
-    return {
-        fmt::format("ROUNDEL_TIMELINE_LIMIT is {}, but for this job must be from {} to {}",
-                    describe_bytes(options.timeline_limit),
-                    describe_bytes(least_timeline_share * ranks), describe_bytes(largest_timeline)),
-        0,
-        {}};
+  const std::size_t quota = options.timeline_limit / ranks;
+  if (quota < min_rank_quota || options.timeline_limit > max_timeline_bytes) {
+    return {fmt::format("ROUNDEL_TIMELINE_LIMIT is {}, but for this job must be from {} to {}",
+                        describe_bytes(options.timeline_limit),
+                        describe_bytes(min_rank_quota * ranks), describe_bytes(max_timeline_bytes)),
+            0,
+            {}};
   }
   try {
     file.emplace(options.timeline);
-    return {{}, share, Clock::now()};
+    return {{}, quota, Clock::now()};
   } catch (const std::system_error& error) {
     if (error.code().value() != EWOULDBLOCK) {
       return {
@@ -66,7 +67,7 @@ TimelineOpening open_timeline(const Options& options, std::size_t ranks, const L
           0,
           {}};
     }
-    // The variable reaches every context of a program.
+    // The variable reaches every context of a program, so this is no error.
     log.write(LogLevel::warning,
               fmt::format("another context is writing the timeline {}, so this one records none",
                           escape_controls(options.timeline)));
@@ -74,51 +75,104 @@ TimelineOpening open_timeline(const Options& options, std::size_t ranks, const L
   }
 }
 
+constexpr int clock_round_trips = 8;
+
+struct ClockOffset {
+  Duration ahead{0};  ///< How far the clock is ahead of rank 0's.
+  Duration error{0};  ///< The most by which that may be wrong.
+};
+
+void send_time(const Communicator& ranks, int peer) {
+  const auto time = std::make_shared<Clock::time_point>(Clock::now());
+  Requests requests(ranks.wait_policy(), time);
+  ranks.isendrecv(peer, std::as_bytes(std::span(time.get(), 1)), {}, requests);
+  requests.wait();
+}
+
+Clock::time_point receive_time(const Communicator& ranks, int peer) {
+  const auto time = std::make_shared<Clock::time_point>();
+  Requests requests(ranks.wait_policy(), time);
+  ranks.isendrecv(peer, {}, std::as_writable_bytes(std::span(time.get(), 1)), requests);
+  requests.wait();
+  return *time;
+}
+
+ClockOffset ask_for_time(const Communicator& ranks, int peer) {
+  ClockOffset best{{}, Duration::max()};
+  for (int trip = 0; trip < clock_round_trips; ++trip) {
+    const Clock::time_point asked = Clock::now();
+    send_time(ranks, peer);
+    const Clock::time_point theirs = receive_time(ranks, peer);
+    const Duration half = (Clock::now() - asked) / 2;
+    if (half < best.error) best = {theirs - (asked + half), half};
+  }
+  return best;
+}
+
+/// Collective. Compares this node's clock with rank 0's, as NTP does: a reply was stamped between
+/// the request and its arrival, and the quickest of several round trips narrows that down most.
+ClockOffset measure_clock_offset(const Communicator& ranks, const Topology& topology) {
+  if (topology.nodes.size() == 1) return {};
+  std::vector<ClockOffset> of_node(topology.nodes.size());
+  if (ranks.rank() == 0) {
+    for (std::size_t node = 1; node < of_node.size(); ++node) {
+      of_node[node] = ask_for_time(ranks, topology.nodes[node].front());
+    }
+  } else if (topology.local_rank == 0) {
+    for (int trip = 0; trip < clock_round_trips; ++trip) {
+      receive_time(ranks, 0);
+      send_time(ranks, 0);
+    }
+  }
+  return wire::decode<std::vector<ClockOffset>>(ranks.broadcast(wire::encode(of_node)))
+      .at(topology.node);
+}
+
 }  // namespace
 
 std::unique_ptr<Timeline> Timeline::start(const Communicator& ranks, const Topology& topology,
                                           const Options& options, const Log& log) {
   auto timeline = std::make_unique<Timeline>(ranks, topology, log);
-  TimelineOpening opening;
+  OpenResult opened;
   if (ranks.rank() == 0) {
     timeline->output_ = std::make_shared<Output>();
-    opening = open_timeline(options, ranks.size(), log, timeline->output_->file);
+    opened = open_timeline(options, ranks.size(), log, timeline->output_->file);
   }
-  opening = wire::decode<TimelineOpening>(ranks.broadcast(wire::encode(opening)));
-  if (!opening.error.empty()) throw SettingError(opening.error);
-  if (opening.share == 0) return nullptr;
+  opened = wire::decode<OpenResult>(ranks.broadcast(wire::encode(opened)));
+  if (!opened.error.empty()) throw SettingError(opened.error);
+  if (opened.quota == 0) return nullptr;
 
   if (ranks.rank() == 0) timeline->writer_.emplace("roundel trace");
   timeline->path_ = escape_controls(options.timeline);
-  timeline->zero_ = opening.zero;
-  timeline->ahead_ = measure_clock_offset(ranks, topology).ahead;
-  timeline->compared_clocks_ = Clock::now();
+  timeline->origin_ = opened.origin;
+  timeline->clock_offset_ = measure_clock_offset(ranks, topology).ahead;
+  timeline->clocks_synced_ = Clock::now();
   trace::append_rank_name(timeline->events_, ranks.rank(),
                           describe_ranks({ranks.rank()}, topology.hosts).substr(0, 300));
-  timeline->room_ = opening.share - kept_in_reserve - timeline->events_.size();
+  timeline->quota_left_ = opened.quota - reserved_bytes - timeline->events_.size();
   return timeline;
 }
 
 void Timeline::add(std::string_view track, std::string_view name, Clock::time_point begin,
                    Clock::time_point end, std::string_view arguments) {
   const std::lock_guard lock(mutex_);
-  if (cut_) return;
+  if (truncated_) return;
   const std::size_t before = events_.size();
   auto found = tracks_.find(track);
   if (found == tracks_.end()) {
     found = tracks_.emplace(track, static_cast<int>(tracks_.size()) + 1).first;
-    trace::append_track_name(events_, {ranks_.rank(), found->second}, track);
+    trace::append_track_name(events_, {global_.rank(), found->second}, track);
   }
-  const Duration from = std::max<Duration>(begin - zero_ - ahead_, {});
-  const Duration to = end - zero_ - ahead_;
-  trace::append_span(events_, {ranks_.rank(), found->second}, name, from, to - from, arguments);
-  if (const std::size_t added = events_.size() - before; added <= room_) {
-    room_ -= added;
+  const Duration from = std::max<Duration>(begin - origin_ - clock_offset_, {});
+  const Duration to = end - origin_ - clock_offset_;
+  trace::append_span(events_, {global_.rank(), found->second}, name, from, to - from, arguments);
+  if (const std::size_t added = events_.size() - before; added <= quota_left_) {
+    quota_left_ -= added;
     return;
   }
   events_.resize(before);
-  trace::append_mark(events_, ranks_.rank(), "cut at ROUNDEL_TIMELINE_LIMIT", to);
-  cut_ = true;
+  trace::append_instant(events_, global_.rank(), "cut at ROUNDEL_TIMELINE_LIMIT", to);
+  truncated_ = true;
 }
 
 bool Timeline::collects_after_round(bool last) const {
@@ -133,56 +187,58 @@ void Timeline::end_round(bool last) {
   ++rounds_;
   if (collects) {
     collect(last);
-  } else if (writer_ && !complete_ && Clock::now() - written_ >= between_own_writes) {
+  } else if (writer_ && !complete_ && Clock::now() - written_ >= own_write_interval) {
     write(take_events());
   }
 }
 
 void Timeline::collect(bool last) {
   const Clock::time_point start = Clock::now();
-  // Read before the events are taken, so that those of a rank that says so end with its mark.
-  const char was_cut = cut_ ? 1 : 0;
+  // The flag is read before the events are taken, so that a rank that reports truncation has sent
+  // the event that marks it.
+  const char was_truncated = truncated_ ? 1 : 0;
   std::string events;
-  int cut_ranks = 0;
-  for (const std::string& part : ranks_.gather(take_events() + was_cut)) {
-    cut_ranks += part.back();
+  int truncated_ranks = 0;
+  for (const std::string& part : global_.gather(take_events() + was_truncated)) {
+    truncated_ranks += part.back();
     events.append(part, 0, part.size() - 1);
   }
-  TimelineOrders orders{cut_ranks == ranks_.size(),
-                        start - compared_clocks_ >= between_clock_comparisons};
-  if (ranks_.rank() == 0) {
+  CollectReply reply{truncated_ranks == global_.size(),
+                     start - clocks_synced_ >= clock_sync_interval};
+  if (global_.rank() == 0) {
     write(std::move(events));
-    orders.complete |= output_->failed;
-    if (cut_ranks > 0 && !std::exchange(warned_, true)) {
+    reply.complete |= output_->failed;
+    if (truncated_ranks > 0 && !std::exchange(warned_, true)) {
       log_.write(LogLevel::warning,
                  fmt::format("the timeline {} was cut, as it reached its limit. Raise "
                              "ROUNDEL_TIMELINE_LIMIT to record more of the run",
                              path_));
     }
   }
-  if (!last) orders = wire::decode<TimelineOrders>(ranks_.broadcast(wire::encode(orders)));
-  complete_ = last || orders.complete;
+  if (!last) reply = wire::decode<CollectReply>(global_.broadcast(wire::encode(reply)));
+  complete_ = last || reply.complete;
   if (complete_) {
-    cut_ = true;
+    truncated_ = true;
     return;
   }
-  if (orders.compare_clocks) {
-    const ClockOffset offset = measure_clock_offset(ranks_, topology_);
-    compared_clocks_ = Clock::now();
+  if (reply.sync_clocks) {
+    const ClockOffset offset = measure_clock_offset(global_, topology_);
+    clocks_synced_ = Clock::now();
     const std::lock_guard lock(mutex_);
-    // No further than the measurement demands, as a jump makes neighbouring spans overlap.
-    ahead_ = std::clamp(ahead_, offset.ahead - offset.error, offset.ahead + offset.error);
+    // Move the offset only as far as the measurement demands, as a jump makes spans overlap.
+    clock_offset_ =
+        std::clamp(clock_offset_, offset.ahead - offset.error, offset.ahead + offset.error);
   }
   add("negotiation", "collect the timeline", start, Clock::now());
 }
 
-void Timeline::salvage() noexcept {
+void Timeline::flush_after_failure() noexcept {
   try {
-    cut_ = true;
+    truncated_ = true;
     std::string events = take_events();
-    trace::append_mark(events, ranks_.rank(), "the context failed", Clock::now() - zero_);
+    trace::append_instant(events, global_.rank(), "the context failed", Clock::now() - origin_);
     write(std::move(events));
-    if (writer_) writer_->wait_for(longest_salvage);
+    if (writer_) writer_->wait_for(failure_flush_timeout);
   } catch (const std::exception&) {
     // The failure that is being handled matters more.
   }
@@ -205,7 +261,7 @@ void Timeline::close(Duration limit) noexcept {
 std::string Timeline::take_events() {
   const std::lock_guard lock(mutex_);
   std::string events = events_;
-  events_.clear();  // Keeps its capacity.
+  events_.clear();  // Copying and clearing keeps the capacity.
   return events;
 }
 

@@ -1,15 +1,23 @@
 #include "comm/transport/communicator.hpp"
 
 #include <algorithm>
+#include <array>
 #include <climits>
+#include <new>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "base/wire.hpp"
-#include "comm/transport/mpi_error.hpp"
 
 namespace roundel {
 namespace {
+
+/// Makes one call to MPI, which may hang, and checks its status.
+template <class Call>
+void call_mpi(WaitPolicy& wait_policy, const char* name, Call call) {
+  may_hang(wait_policy, [&] { check_mpi(call(), name); });
+}
 
 int mpi_count(std::size_t count) {
   if (count > INT_MAX) throw CommunicationError("a message is larger than MPI can send");
@@ -18,8 +26,61 @@ int mpi_count(std::size_t count) {
 
 }  // namespace
 
-Communicator::Communicator(MPI_Comm handle, std::vector<int> job_ranks, Supervisor& supervisor)
-    : handle_(handle), job_ranks_(std::move(job_ranks)), supervisor_(&supervisor) {
+void check_mpi(int status, const char* call) {
+  if (status == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(status, text.data(), &length);
+  throw CommunicationError(std::string(call) + " failed: " + text.data());
+}
+
+Requests::Requests(WaitPolicy& wait_policy, std::shared_ptr<void> buffers)
+    : wait_policy_(wait_policy), buffers_(std::move(buffers)) {}
+
+Requests::~Requests() {
+  // MPI may still use the buffers of requests that never completed, so they are leaked.
+  if (!requests_.empty()) new (std::nothrow) std::shared_ptr<void>(std::move(buffers_));
+}
+
+MPI_Request* Requests::add(int peer) {
+  peers_.push_back(peer);
+  return &requests_.emplace_back(MPI_REQUEST_NULL);
+}
+
+bool Requests::test() {
+  // Each call polls the network once, and an exchange needs several polls. Sleeping after each one
+  // would slow the transfer down.
+  constexpr int passes = 4;
+  int complete = 0;
+  for (int pass = 0; pass < passes && complete == 0; ++pass) {
+    call_mpi(wait_policy_, "MPI_Testall", [&] {
+      return MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &complete,
+                         MPI_STATUSES_IGNORE);
+    });
+  }
+  return complete != 0;
+}
+
+void Requests::wait() {
+  poll_until(
+      wait_policy_, [&] { return test(); }, [&] { return late_peers(); });
+  requests_.clear();
+  peers_.clear();
+}
+
+std::vector<int> Requests::late_peers() const {
+  std::set<int> late;
+  for (std::size_t index = 0; index < requests_.size(); ++index) {
+    int complete = 0;
+    may_hang(wait_policy_,
+             [&] { MPI_Request_get_status(requests_[index], &complete, MPI_STATUS_IGNORE); });
+    if (complete == 0 && peers_[index] != unknown_peer) late.insert(peers_[index]);
+  }
+  return {late.begin(), late.end()};
+}
+
+Communicator::Communicator(MPI_Comm handle, std::vector<int> global_ranks, WaitPolicy& wait_policy)
+    : handle_(handle), global_ranks_(std::move(global_ranks)), wait_policy_(&wait_policy) {
   check_mpi(MPI_Comm_set_errhandler(handle_, MPI_ERRORS_RETURN), "MPI_Comm_set_errhandler");
   check_mpi(MPI_Comm_rank(handle_, &rank_), "MPI_Comm_rank");
 }
@@ -27,41 +88,41 @@ Communicator::Communicator(MPI_Comm handle, std::vector<int> job_ranks, Supervis
 Communicator::Communicator(Communicator&& other) noexcept
     : handle_(std::exchange(other.handle_, MPI_COMM_NULL)),
       rank_(other.rank_),
-      job_ranks_(std::move(other.job_ranks_)),
-      supervisor_(other.supervisor_) {}
+      global_ranks_(std::move(other.global_ranks_)),
+      wait_policy_(other.wait_policy_) {}
 
-Communicator Communicator::duplicate(MPI_Comm parent, Supervisor& supervisor) {
+Communicator Communicator::duplicate(MPI_Comm parent, WaitPolicy& wait_policy) {
   int size = 0;
   check_mpi(MPI_Comm_size(parent, &size), "MPI_Comm_size");
   std::vector<int> ranks(size);
   std::iota(ranks.begin(), ranks.end(), 0);
 
   const auto copy = std::make_shared<MPI_Comm>();
-  Requests requests(supervisor, copy);
+  Requests requests(wait_policy, copy);
   check_mpi(MPI_Comm_idup(parent, copy.get(), requests.add()), "MPI_Comm_idup");
   requests.wait();
-  return {*copy, std::move(ranks), supervisor};
+  return {*copy, std::move(ranks), wait_policy};
 }
 
-Communicator Communicator::subset(const std::vector<int>& members, int tag) const {
+Communicator Communicator::create_group(const std::vector<int>& members, int tag) const {
   MPI_Group all = MPI_GROUP_NULL;
   MPI_Group chosen = MPI_GROUP_NULL;
   MPI_Comm created = MPI_COMM_NULL;
   check_mpi(MPI_Comm_group(handle_, &all), "MPI_Comm_group");
   check_mpi(MPI_Group_incl(all, mpi_count(members.size()), members.data(), &chosen),
             "MPI_Group_incl");
-  call_mpi(*supervisor_, "MPI_Comm_create_group",
+  call_mpi(*wait_policy_, "MPI_Comm_create_group",
            [&] { return MPI_Comm_create_group(handle_, chosen, tag, &created); });
   MPI_Group_free(&chosen);
   MPI_Group_free(&all);
-  return {created, members, *supervisor_};
+  return {created, members, *wait_policy_};
 }
 
 int Communicator::first_rank_on_machine() const {
   MPI_Comm machine = MPI_COMM_NULL;
   check_mpi(MPI_Comm_split_type(handle_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &machine),
             "MPI_Comm_split_type");
-  int first = job_ranks_[rank_];
+  int first = global_ranks_[rank_];
   check_mpi(MPI_Bcast(&first, 1, MPI_INT, 0, machine), "MPI_Bcast");
   MPI_Comm_free(&machine);
   return first;
@@ -88,8 +149,8 @@ std::vector<std::string> Communicator::gather(const std::string& bytes) const {
   my_size = mpi_count(bytes.size());
   sizes.resize(rank_ == 0 ? size() : 0);
 
-  Requests requests(*supervisor_, buffers);
-  call_mpi(*supervisor_, "MPI_Igather", [&] {
+  Requests requests(*wait_policy_, buffers);
+  call_mpi(*wait_policy_, "MPI_Igather", [&] {
     return MPI_Igather(&my_size, 1, MPI_INT, sizes.data(), 1, MPI_INT, 0, handle_, requests.add());
   });
   requests.wait();
@@ -99,7 +160,7 @@ std::vector<std::string> Communicator::gather(const std::string& bytes) const {
     total += part;
   }
   all.resize(total);
-  call_mpi(*supervisor_, "MPI_Igatherv", [&] {
+  call_mpi(*wait_policy_, "MPI_Igatherv", [&] {
     return MPI_Igatherv(mine.data(), my_size, MPI_BYTE, all.data(), sizes.data(), offsets.data(),
                         MPI_BYTE, 0, handle_, requests.add());
   });
@@ -119,14 +180,11 @@ std::string Communicator::broadcast(std::string bytes) const {
       std::make_shared<std::pair<int, std::string>>(mpi_count(bytes.size()), std::move(bytes));
   int& length = buffers->first;
   std::string& content = buffers->second;
-  Requests requests(*supervisor_, buffers);
-  call_mpi(*supervisor_, "MPI_Ibcast",
-           [&] { return MPI_Ibcast(&length, 1, MPI_INT, 0, handle_, requests.add()); });
+  Requests requests(*wait_policy_, buffers);
+  ibroadcast(std::as_writable_bytes(std::span(&length, 1)), 0, requests);
   requests.wait();
   content.resize(length);
-  call_mpi(*supervisor_, "MPI_Ibcast", [&] {
-    return MPI_Ibcast(content.data(), length, MPI_BYTE, 0, handle_, requests.add());
-  });
+  ibroadcast(std::as_writable_bytes(std::span(content)), 0, requests);
   requests.wait();
   return std::move(content);
 }
@@ -135,12 +193,12 @@ std::vector<std::string> Communicator::allgather(const std::string& bytes) const
   return wire::decode<std::vector<std::string>>(broadcast(wire::encode(gather(bytes))));
 }
 
-void Communicator::and_together(std::span<std::uint64_t> words) const {
+void Communicator::allreduce_and(std::span<std::uint64_t> words) const {
   const auto buffer = std::make_shared<std::vector<std::uint64_t>>(words.begin(), words.end());
-  Requests requests(*supervisor_, buffer);
-  // Between two members the late one is known.
-  MPI_Request* request = size() == 2 ? requests.add(job_ranks_[1 - rank_]) : requests.add();
-  call_mpi(*supervisor_, "MPI_Iallreduce", [&] {
+  Requests requests(*wait_policy_, buffer);
+  // With only two members, a late one can only be the other.
+  MPI_Request* request = size() == 2 ? requests.add(global_ranks_[1 - rank_]) : requests.add();
+  call_mpi(*wait_policy_, "MPI_Iallreduce", [&] {
     return MPI_Iallreduce(MPI_IN_PLACE, buffer->data(), mpi_count(words.size()), MPI_UINT64_T,
                           MPI_BAND, handle_, request);
   });
@@ -148,44 +206,52 @@ void Communicator::and_together(std::span<std::uint64_t> words) const {
   std::copy(buffer->begin(), buffer->end(), words.begin());
 }
 
-void Communicator::start_sum(std::span<std::byte> values, std::size_t width,
-                             Requests& requests) const {
-  call_mpi(*supervisor_, "MPI_Iallreduce", [&] {
+void Communicator::iallreduce_sum(std::span<std::byte> values, std::size_t width,
+                                  Requests& requests) const {
+  call_mpi(*wait_policy_, "MPI_Iallreduce", [&] {
     return MPI_Iallreduce(MPI_IN_PLACE, values.data(), mpi_count(values.size() / width),
                           width == sizeof(float) ? MPI_FLOAT : MPI_DOUBLE, MPI_SUM, handle_,
                           requests.add());
   });
 }
 
-void Communicator::swap_with(int peer, std::span<const std::byte> outgoing,
+void Communicator::ibroadcast(std::span<std::byte> bytes, int root, Requests& requests) const {
+  call_mpi(*wait_policy_, "MPI_Ibcast", [&] {
+    return MPI_Ibcast(bytes.data(), mpi_count(bytes.size()), MPI_BYTE, root, handle_,
+                      requests.add());
+  });
+}
+
+void Communicator::isendrecv(int peer, std::span<const std::byte> outgoing,
                              std::span<std::byte> incoming, Requests& requests) const {
   constexpr int tag = 0;
   if (!incoming.empty()) {
-    call_mpi(*supervisor_, "MPI_Irecv", [&] {
+    call_mpi(*wait_policy_, "MPI_Irecv", [&] {
       return MPI_Irecv(incoming.data(), mpi_count(incoming.size()), MPI_BYTE, peer, tag, handle_,
-                       requests.add(job_ranks_[peer]));
+                       requests.add(global_ranks_[peer]));
     });
   }
   if (!outgoing.empty()) {
-    call_mpi(*supervisor_, "MPI_Isend", [&] {
+    call_mpi(*wait_policy_, "MPI_Isend", [&] {
       return MPI_Isend(outgoing.data(), mpi_count(outgoing.size()), MPI_BYTE, peer, tag, handle_,
-                       requests.add(job_ranks_[peer]));
+                       requests.add(global_ranks_[peer]));
     });
   }
 }
 
-// Over TCP, Open MPI asks before it sends 64 KiB or more. The answer queues behind the peer's own
-// data, so the two directions take turns, and a link delivers only 60 to 80% of its rate.
-void Communicator::swap_in_pieces(int peer, std::span<const std::byte> outgoing,
-                                  std::span<std::byte> incoming, Requests& requests) const {
-  constexpr std::size_t piece_bytes = std::size_t{63} << 10;
-  const auto take_piece = [](auto& bytes) {
-    const auto first = bytes.first(std::min(bytes.size(), +piece_bytes));
+// Over TCP, Open MPI sends 64 KiB or more by its rendezvous protocol. The receiver's
+// acknowledgement queues behind its own data, so the two directions take turns, and a link delivers
+// only 60 to 80% of its rate.
+void Communicator::isendrecv_eager(int peer, std::span<const std::byte> outgoing,
+                                   std::span<std::byte> incoming, Requests& requests) const {
+  constexpr std::size_t eager_bytes = std::size_t{63} << 10;
+  const auto take_message = [](auto& bytes) {
+    const auto first = bytes.first(std::min(bytes.size(), +eager_bytes));
     bytes = bytes.subspan(first.size());
     return first;
   };
   while (!outgoing.empty() || !incoming.empty()) {
-    swap_with(peer, take_piece(outgoing), take_piece(incoming), requests);
+    isendrecv(peer, take_message(outgoing), take_message(incoming), requests);
   }
 }
 

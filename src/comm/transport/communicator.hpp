@@ -1,65 +1,101 @@
-// An MPI communicator that the library owns, with the small exchanges that control needs. All are
-// collective, supervised, and for one thread at a time.
+// An MPI communicator that the library owns, and the requests that are in flight on it. Every wait
+// is under a WaitPolicy. One thread at a time may use an object.
 #pragma once
 
 #include <mpi.h>
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "comm/transport/patience.hpp"
-#include "comm/transport/requests.hpp"
+#include "comm/transport/wait.hpp"
+#include "roundel/errors.hpp"
 
 namespace roundel {
 
+/// Throws CommunicationError, with MPI's explanation, unless `status` is MPI_SUCCESS.
+void check_mpi(int status, const char* call);
+
+/// Non-blocking MPI requests that complete together.
+class Requests {
+ public:
+  /// `buffers` owns all memory that the requests touch. MPI cannot cancel a collective or a matched
+  /// message, so if a wait is abandoned that memory is never freed.
+  Requests(WaitPolicy& wait_policy, std::shared_ptr<void> buffers);
+  Requests(const Requests&) = delete;
+  Requests& operator=(const Requests&) = delete;
+  ~Requests();
+
+  /// Returns the slot for a request that is about to start. `peer` is a global rank.
+  MPI_Request* add(int peer = unknown_peer);
+  void wait();
+  /// Lets MPI make progress on these requests and all others, and returns whether these are done.
+  bool test();
+
+ private:
+  static constexpr int unknown_peer = -1;
+
+  std::vector<int> late_peers() const;
+
+  WaitPolicy& wait_policy_;
+  std::shared_ptr<void> buffers_;
+  std::vector<MPI_Request> requests_;
+  std::vector<int> peers_;
+};
+
 class Communicator {
  public:
-  /// Its ranks become the job's ranks.
-  static Communicator duplicate(MPI_Comm parent, Supervisor& supervisor);
+  /// Makes a context's global communicator, whose ranks are the global ranks.
+  static Communicator duplicate(MPI_Comm parent, WaitPolicy& wait_policy);
   Communicator(Communicator&& other) noexcept;
   Communicator& operator=(Communicator&&) = delete;
-  /// Frees the MPI object only through release(), which a failed job must not call.
+  /// Only release() frees the MPI object, because a failed job must not try to.
   ~Communicator() = default;
 
-  /// From the job's communicator, one of `members` in that order; each of them makes this call.
-  /// MPI cannot do this without blocking, so call it only just after a supervised exchange has
-  /// shown all ranks to be present.
-  Communicator subset(const std::vector<int>& members, int tag) const;
-  /// The lowest job rank that MPI says can share memory with this one. Blocks, like subset().
+  /// Makes a communicator of `members` of the global one, in that order. Each of them calls this.
+  /// It blocks inside MPI, so call it only just after a collective has shown all ranks to be alive.
+  Communicator create_group(const std::vector<int>& members, int tag) const;
+  /// Returns the lowest global rank that can share memory with this one. It blocks inside MPI too.
   int first_rank_on_machine() const;
   void release() noexcept;
 
   MPI_Comm handle() const { return handle_; }
-  Supervisor& supervisor() const { return *supervisor_; }
+  WaitPolicy& wait_policy() const { return *wait_policy_; }
   int rank() const { return rank_; }
-  int size() const { return static_cast<int>(job_ranks_.size()); }
-  const std::vector<int>& job_ranks() const { return job_ranks_; }
+  int size() const { return static_cast<int>(global_ranks_.size()); }
+  const std::vector<int>& global_ranks() const { return global_ranks_; }
 
-  /// Every member's bytes, on member 0 only.
+  // These four are blocking collectives for small control messages. The root is member 0.
   std::vector<std::string> gather(const std::string& bytes) const;
-  /// Member 0's bytes.
   std::string broadcast(std::string bytes) const;
   std::vector<std::string> allgather(const std::string& bytes) const;
-  void and_together(std::span<std::uint64_t> words) const;
-  /// Starts a send and a receive with one member, leaving out an empty one. Each is under 2 GiB.
-  void swap_with(int peer, std::span<const std::byte> outgoing, std::span<std::byte> incoming,
-                 Requests& requests) const;
-  /// The same for host memory, in messages that MPI sends without a handshake. Both sides must
-  /// give the exact sizes.
-  void swap_in_pieces(int peer, std::span<const std::byte> outgoing, std::span<std::byte> incoming,
-                      Requests& requests) const;
-  /// Starts MPI's own sum, in place, of floats that are `width` bytes wide.
-  void start_sum(std::span<std::byte> values, std::size_t width, Requests& requests) const;
+  void allreduce_and(std::span<std::uint64_t> words) const;
 
+  /// Starts a send and a receive with one member, and skips an empty one. Each is under 2 GiB.
+  void isendrecv(int peer, std::span<const std::byte> outgoing, std::span<std::byte> incoming,
+                 Requests& requests) const;
+  /// Does the same for host memory, in messages that are short enough for MPI's eager protocol.
+  /// Both sides must give the exact sizes.
+  void isendrecv_eager(int peer, std::span<const std::byte> outgoing, std::span<std::byte> incoming,
+                       Requests& requests) const;
+  /// Starts MPI's own sum, in place, of floats that are `width` bytes wide.
+  void iallreduce_sum(std::span<std::byte> values, std::size_t width, Requests& requests) const;
+  void ibroadcast(std::span<std::byte> bytes, int root, Requests& requests) const;
+
+  // BEGIN earlier names
+  Communicator subset(const std::vector<int>& members, int tag) const {
+    return create_group(members, tag);
+  }
+  // END earlier names
  private:
-  Communicator(MPI_Comm handle, std::vector<int> job_ranks, Supervisor& supervisor);
+  Communicator(MPI_Comm handle, std::vector<int> global_ranks, WaitPolicy& wait_policy);
 
   MPI_Comm handle_;
   int rank_ = 0;
-  std::vector<int> job_ranks_;
-  Supervisor* supervisor_;
+  std::vector<int> global_ranks_;
+  WaitPolicy* wait_policy_;
 };
 
 }  // namespace roundel

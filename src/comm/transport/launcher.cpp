@@ -31,8 +31,8 @@ struct Ancestor {
   bool is_daemon = false;
 };
 
-/// The nearest ancestor that is mpirun or its daemon. Scripts may stand in between. Names must
-/// match whole, as a program may kill what this finds.
+/// Finds the nearest ancestor that is mpirun or its daemon; scripts may stand in between. Names
+/// must match whole, because a program may kill the process that this finds.
 Ancestor find_launcher() {
   for (pid_t process = getppid(); process > 0;) {
     std::ifstream status("/proc/" + std::to_string(process) + "/status");
@@ -50,14 +50,15 @@ Ancestor find_launcher() {
   return {};
 }
 
-/// From a value such as "16(x4)". A list means that nodes differ, and does not say which this is.
+/// Parses a value such as "16(x4)". A list means that the nodes differ, and does not say which
+/// entry is this node's, so it gives 0.
 int cores_in_allocation() {
   const char* counts = std::getenv("SLURM_JOB_CPUS_PER_NODE");
   return counts == nullptr || std::strchr(counts, ',') != nullptr ? 0 : std::atoi(counts);
 }
 
-/// Whether Open MPI has its component for Slurm's PMI-1 library, which `--with-pmi` builds. The
-/// tool interface stays open, so that MPI_Init need not load the components again.
+/// Returns whether Open MPI has its component for Slurm's PMI-1 library, which `--with-pmi` builds.
+/// The tool interface stays open, so that MPI_Init need not load the components again.
 bool open_mpi_has_slurm_pmi1() {
   int level = 0;
   int index = 0;
@@ -78,7 +79,7 @@ int mpirun_process() {
   return launcher.is_daemon ? 0 : launcher.process;
 }
 
-Allowance find_allowance() {
+CpuAllocation find_cpu_allocation() {
   const int allocated = cores_in_allocation();
   if (tasks_started_by_srun() > 0) return {Launcher::srun, allocated};
   if (std::getenv("OMPI_COMM_WORLD_RANK") == nullptr) return {};

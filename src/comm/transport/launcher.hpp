@@ -1,4 +1,4 @@
-// What started this process, as far as its environment and its ancestors show.
+// Finds out whether mpirun or srun started this process, from its environment and its ancestors.
 #pragma once
 
 #include <sys/types.h>
@@ -11,22 +11,22 @@ namespace roundel {
 
 enum class Launcher : std::uint8_t { none, mpirun, srun };
 
-/// What the launcher had to share out among the ranks of this host.
-struct Allowance {
+/// The cores that the launcher had to divide among the ranks of this host.
+struct CpuAllocation {
   Launcher launcher = Launcher::none;
-  int cores = 0;  ///< 0 if unknown.
+  int cores = 0;  ///< It is 0 if unknown.
 
   auto fields() { return std::tie(launcher, cores); }
 };
 
-Allowance find_allowance();
+CpuAllocation find_cpu_allocation();
 
-/// The affinity mask of a process, or for 0 of the calling thread; empty if it cannot be read.
+/// Returns the affinity mask of a process (0 means the calling thread), or nothing on failure.
 std::vector<int> cores_of(pid_t process);
 
-/// 0 unless srun itself started this process: not for a batch script, nor under mpirun.
+/// Returns 0 unless srun itself started this process, so also in a batch script or under mpirun.
 int tasks_started_by_srun();
-/// False only if MPI is known to have no way to find srun's other tasks. Call it before MPI_Init.
+/// Returns false only if MPI is known to be unable to connect the tasks. Call it before MPI_Init.
 bool may_connect_srun_tasks();
 
 }  // namespace roundel

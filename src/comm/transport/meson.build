@@ -1,9 +1,8 @@
-# MPI, shared memory and topology.
+# The only folder of src/comm that calls MPI; shared memory; topology.
 may_include += {'src/comm/transport': ['include/roundel', 'src/base', 'src/packaging']}
 library_parts += static_library(
   'roundel-comm-transport',
-  'alarm.cpp', 'communicator.cpp', 'fabric.cpp', 'launcher.cpp', 'mpi_session.cpp',
-  'neighbourhood.cpp', 'patience.cpp', 'post.cpp', 'requests.cpp', 'shared_memory.cpp',
-  'topology.cpp',
+  'communicator.cpp', 'control_channel.cpp', 'hierarchy.cpp', 'launcher.cpp',
+  'local_communicator.cpp', 'mpi_session.cpp', 'shared_memory.cpp', 'topology.cpp', 'wait.cpp',
   kwargs: library_part,
 )

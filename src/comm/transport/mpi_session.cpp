@@ -9,19 +9,19 @@
 #include <utility>
 #include <vector>
 
-#include "comm/transport/mpi_error.hpp"
+#include "comm/transport/communicator.hpp"
 
 namespace roundel {
 namespace {
 
-/// MPI belongs to the whole process, so this little has to as well.
+/// MPI belongs to the whole process, so this state is global too.
 struct ProcessMpi {
   std::mutex mutex;
   pid_t owner = 0;  ///< A forked child inherits the exit handlers, and must not run them.
   std::atomic<bool> ranks_may_be_dead{false};
   std::atomic<bool> is_stuck{false};
   std::function<void()> finalize;
-  std::vector<std::function<void()>*> closers;  ///< Of the open contexts, oldest first.
+  std::vector<std::function<void()>*> closers;  ///< They close the open contexts, oldest first.
 };
 
 ProcessMpi& process_mpi() {
@@ -40,8 +40,9 @@ void close_at_exit(int status, void*) {
   }
 }
 
-// After a failure, which closing may be the first to show, finalising could wait for a dead rank.
-// The launcher then ends the job, as it does whenever a rank leaves unfinalised.
+// After a failure, MPI_Finalize could wait for a dead rank, so it is skipped. The launcher then
+// ends the job, as it does whenever a rank exits unfinalised. Closing comes first, since it may
+// reveal a failure.
 void finalise_at_exit(int status, void*) {
   close_at_exit(status, nullptr);
   const ProcessMpi& process = process_mpi();
@@ -53,6 +54,37 @@ void finalise_at_exit(int status, void*) {
 }
 
 }  // namespace
+
+void mpi_init() {
+  int level = 0;
+  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level), "MPI_Init_thread");
+}
+
+void mpi_finalize() { MPI_Finalize(); }
+
+bool mpi_allows_threads() {
+  int level = MPI_THREAD_SINGLE;
+  check_mpi(MPI_Query_thread(&level), "MPI_Query_thread");
+  return level == MPI_THREAD_MULTIPLE;
+}
+
+int mpi_rank(MPI_Comm comm) {
+  int rank = 0;
+  check_mpi(MPI_Comm_rank(comm, &rank), "MPI_Comm_rank");
+  return rank;
+}
+
+int mpi_world_size() {
+  int size = 0;
+  check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &size), "MPI_Comm_size");
+  return size;
+}
+
+void mpi_world_barrier(WaitPolicy& wait_policy) {
+  Requests requests(wait_policy, nullptr);
+  check_mpi(MPI_Ibarrier(MPI_COMM_WORLD, requests.add()), "MPI_Ibarrier");
+  requests.wait();
+}
 
 MpiSession::MpiSession(const std::function<void()>& start, std::function<void()> finalize) {
   const std::lock_guard lock(process_mpi().mutex);
@@ -75,18 +107,17 @@ MpiSession::MpiSession(const std::function<void()>& start, std::function<void()>
     process_mpi().finalize = std::move(finalize);
     on_exit(finalise_at_exit, nullptr);
   }
-  int level = MPI_THREAD_SINGLE;
-  check_mpi(MPI_Query_thread(&level), "MPI_Query_thread");
-  allows_threads_ = level == MPI_THREAD_MULTIPLE;
+  allows_threads_ = mpi_allows_threads();
 }
 
 MpiSession::~MpiSession() {
   if (ended_) return;
   detach();
-  end(Outlook::ranks_may_be_dead);
+  end(EndState::ranks_may_be_dead);
 }
 
-// Looked up at run time, as the MPI that a program runs with may not be the one it was built with.
+// The symbol is looked up at run time, because a program may run with another MPI than it was built
+// with.
 bool MpiSession::takes_device_pointers() {
   const auto query = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support"));
   return query != nullptr && query() == 1;
@@ -104,7 +135,7 @@ void MpiSession::before_finalize(std::function<void()> close) {
   check_mpi(MPI_Comm_set_attr(MPI_COMM_SELF, key_, this), "MPI_Comm_set_attr");
 }
 
-// Exit handlers run newest first.
+// Exit handlers run newest first, so this one precedes those that are registered already.
 void MpiSession::close_contexts_first_at_exit() {
   static std::once_flag registered;
   std::call_once(registered, [] { on_exit(close_at_exit, nullptr); });
@@ -125,11 +156,11 @@ void MpiSession::detach() noexcept {
   }
 }
 
-void MpiSession::end(Outlook outlook) noexcept {
+void MpiSession::end(EndState state) noexcept {
   ended_ = true;
-  if (outlook == Outlook::all_ranks_alive) process_mpi().ranks_may_be_dead = false;
-  if (outlook == Outlook::ranks_may_be_dead) process_mpi().ranks_may_be_dead = true;
-  if (outlook == Outlook::mpi_is_stuck) process_mpi().is_stuck = true;
+  if (state == EndState::all_ranks_alive) process_mpi().ranks_may_be_dead = false;
+  if (state == EndState::ranks_may_be_dead) process_mpi().ranks_may_be_dead = true;
+  if (state == EndState::mpi_is_stuck) process_mpi().is_stuck = true;
   const std::lock_guard lock(process_mpi().mutex);
   std::erase(process_mpi().closers, &close_);
 }

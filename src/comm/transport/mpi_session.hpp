@@ -1,16 +1,29 @@
-// Makes sure that MPI is running for a context, and that the context ends before MPI does.
+// The life of MPI in this process: it is running while a context is open, and every context closes
+// before it is finalised.
 #pragma once
 
 #include <mpi.h>
 
 #include <functional>
 
+#include "comm/transport/wait.hpp"
+
 namespace roundel {
+
+/// Starts MPI, asking for MPI_THREAD_MULTIPLE.
+void mpi_init();
+void mpi_finalize();
+/// Returns whether any thread may call MPI at any time.
+bool mpi_allows_threads();
+int mpi_rank(MPI_Comm comm);
+int mpi_world_size();
+/// Runs a barrier over MPI_COMM_WORLD, for the time before a context has a communicator.
+void mpi_world_barrier(WaitPolicy& wait_policy);
 
 class MpiSession {
  public:
-  /// What the end of a context shows about finalising MPI at exit, which waits for every rank.
-  enum class Outlook {
+  /// How a context ended. It decides whether to finalise MPI at exit, which waits for every rank.
+  enum class EndState {
     unchanged,
     all_ranks_alive,  ///< The whole world closed together, which outweighs earlier failures.
     ranks_may_be_dead,
@@ -18,25 +31,27 @@ class MpiSession {
   };
 
   /// If MPI is not running, calls `start`, or throws UsageError if that is empty. MPI cannot start
-  /// twice, so it then runs for later contexts to use, until a clean exit calls `finalize`.
+  /// twice, so it stays up for later contexts until a clean exit calls `finalize`.
   MpiSession(const std::function<void()>& start, std::function<void()> finalize);
   MpiSession(const MpiSession&) = delete;
   MpiSession& operator=(const MpiSession&) = delete;
   ~MpiSession();
 
-  /// Whether any thread may call MPI at any time.
   bool allows_threads() const { return allows_threads_; }
-  /// Whether MPI says that it can send and receive device memory.
+  /// Returns whether MPI is CUDA-aware, and so can send and receive device memory.
   static bool takes_device_pointers();
-  /// Has `close` run at the start of MPI_Finalize, or of a clean exit that would
-  /// finalise MPI, if that comes before end().
+  /// Arranges for `close` to run if MPI_Finalize or a clean exit comes before end().
   void before_finalize(std::function<void()> close);
-  /// Has open contexts closed at a clean exit before the libraries started so far are torn down.
+  /// Arranges for a clean exit to close open contexts before it tears down the libraries that have
+  /// been started so far, such as CUDA.
   static void close_contexts_first_at_exit();
-  /// Takes back what before_finalize() told MPI. Unlike end(), it calls MPI.
+  /// Undoes before_finalize(). Unlike end(), it calls MPI and so may hang.
   void detach() noexcept;
-  void end(Outlook outlook) noexcept;
+  void end(EndState state) noexcept;
 
+  // BEGIN earlier names
+  using Outlook = EndState;
+  // END earlier names
  private:
   static int on_delete(MPI_Comm, int, void* session, void*);
 

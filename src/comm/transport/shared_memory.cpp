@@ -34,7 +34,7 @@ class SharedFile {
 
   int descriptor() const { return descriptor_; }
 
-  /// Each of these returns why it failed, or nothing.
+  /// These three return why they failed, or nothing.
   std::string create(const std::string& name, std::size_t bytes, std::size_t spare) {
     descriptor_ = shm_open(name.c_str(), O_RDWR | O_CREAT | O_EXCL, 0600);
     if (descriptor_ < 0) return system_failure("creating a file in /dev/shm");
@@ -70,7 +70,7 @@ class SharedFile {
 
  private:
   int descriptor_ = -1;
-  std::string name_;  ///< Set while this rank has the file to unlink.
+  std::string name_;  ///< It is set while this rank has the file to unlink.
 };
 
 std::string first_failure(const Communicator& members, const std::string& mine) {

@@ -12,7 +12,7 @@ namespace roundel {
 class SharedMemory {
  public:
   struct Attempt {
-    std::shared_ptr<SharedMemory> memory;  ///< Null on all members, or on none.
+    std::shared_ptr<SharedMemory> memory;  ///< It is null on all members or on none.
     std::string failure;
   };
 

@@ -1,4 +1,4 @@
-// Where the job's ranks run.
+// Where the job's ranks run: their hosts, nodes and cores.
 #pragma once
 
 #include <string>
@@ -9,17 +9,17 @@
 
 namespace roundel {
 
-/// What a rank tells the others about itself.
+/// What a rank tells the others about itself at start-up.
 struct Placement {
-  int machine = 0;  ///< The lowest rank that MPI says can share memory with it.
+  int machine = 0;  ///< This is the lowest rank that can share memory with it.
   std::string host;
-  std::vector<int> cores;  ///< Its affinity mask.
-  Allowance allowance{};
+  std::vector<int> cores;  ///< These are the cores of its affinity mask.
+  CpuAllocation cpus{};
 
-  auto fields() { return std::tie(machine, host, cores, allowance); }
+  auto fields() { return std::tie(machine, host, cores, cpus); }
 };
 
-/// This process's placement; `host_name` replaces the system's name unless it is empty.
+/// Returns this process's placement. `host_name` replaces the system's name unless it is empty.
 Placement find_placement(int machine, const std::string& host_name);
 
 struct Topology {
@@ -27,12 +27,16 @@ struct Topology {
 
   std::vector<std::string> hosts;       ///< By rank.
   std::vector<std::vector<int>> nodes;  ///< The ranks of each, ordered by their lowest rank.
-  int node = 0;                         ///< This rank's.
+  int node = 0;                         ///< The index of this rank's node.
   int local_rank = 0;
-  double core_share = 0;
+  double core_share = 0;  ///< This rank's cores, each divided by the ranks that may run on it.
 };
 
-/// The name that was `given`, or the system's if that is empty.
+/// Returns the name that was `given`, or the system's if that is empty.
 std::string find_host_name(const std::string& given);
+
+/// If the launcher has bound ranks to a few cores while others lie idle, names the first such host
+/// and the flag that frees them. Otherwise returns nothing.
+std::string find_binding_hint(const std::vector<Placement>& of_rank);
 
 }  // namespace roundel

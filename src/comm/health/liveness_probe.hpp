@@ -1,0 +1,98 @@
+// The liveness probe finds out which rank is at fault. A stalled collective cannot tell that rank
+// from those that are waiting for it, so the probe pings every rank directly. Those that are only
+// waiting reply with their flight recorder. Only the driving thread uses it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/clock.hpp"
+#include "comm/transport/control_channel.hpp"
+#include "comm/transport/hierarchy.hpp"
+
+namespace roundel {
+
+class LivenessProbe {
+ public:
+  /// `reply` says what this rank is doing, and is never empty.
+  LivenessProbe(const Communicator& global, std::function<std::string()> reply);
+
+  /// Pings every other rank, and returns the number of this ping.
+  std::uint64_t ping();
+  /// Replies to the others' pings, and collects their replies.
+  void serve();
+  /// Returns the replies by rank. One is empty for a rank that has not replied since that ping.
+  std::vector<std::string> replies_to(std::uint64_t ping_number) const;
+  std::vector<int> unresponsive_since(std::uint64_t ping_number) const;
+  /// Returns whether another rank is pinging too, and is the one to report what it finds.
+  bool other_rank_reports() const { return Clock::now() < other_rank_reports_until_; }
+  /// Collective, at a clean close. Sends nothing more, and receives every ping and reply that is
+  /// still on its way, since some MPI libraries fail in MPI_Finalize if a message is left.
+  void finish(CommHierarchy& hierarchy);
+
+  // BEGIN earlier names
+  std::uint64_t call() { return ping(); }
+  std::vector<std::string> answers_to(std::uint64_t ping_number) const {
+    return replies_to(ping_number);
+  }
+  std::vector<int> silent_since(std::uint64_t ping_number) const {
+    return unresponsive_since(ping_number);
+  }
+  bool is_left_to_another() const { return other_rank_reports(); }
+  // END earlier names
+ private:
+  struct Packet {
+    std::uint64_t ping_number = 0;
+    std::string reply;  ///< It is empty in the ping itself.
+
+    auto fields() { return std::tie(ping_number, reply); }
+  };
+
+  const Communicator& global_;
+  ControlChannel channel_;
+  std::function<std::string()> reply_;
+  std::vector<Packet> replies_;  ///< The latest of each rank.
+  std::uint64_t pings_ = 0;
+  bool finishing_ = false;
+  Clock::time_point pinging_until_;
+  Clock::time_point other_rank_reports_until_;
+};
+
+/// Times a ping so that its replies are in when a wait reaches a limit.
+class ProbeSchedule {
+ public:
+  enum class State { pending, concluded, other_rank_reports };
+
+  /// Call this repeatedly during a wait. A shorter `waited` than before means a new wait.
+  State advance(LivenessProbe& liveness_probe, int rank, Duration waited, Duration limit);
+  std::uint64_t ping_number() const { return ping_number_; }
+
+ private:
+  std::uint64_t ping_number_ = 0;  ///< It is 0 until the ping has been sent.
+  Duration last_waited_{0};
+  Duration listened_{0};
+};
+
+/// Returns the hosts on which every rank is unresponsive. `hosts` has an entry for each rank.
+std::vector<std::string> find_lost_hosts(const std::vector<int>& unresponsive,
+                                         const std::vector<std::string>& hosts);
+
+/// Returns a sentence on why those ranks may not have replied, as rank `me` sees it.
+std::string explain_unresponsive(const std::vector<int>& unresponsive, int me,
+                                 const std::vector<std::string>& hosts);
+
+/// Returns an indented line for each different reply, with the ranks that gave it, and only a few
+/// lines however large the job. The rarest replies come first, as they point to the fault.
+std::string describe_replies(const std::vector<std::string>& replies,
+                             const std::vector<std::string>& hosts);
+
+// BEGIN earlier names
+using RollCall = LivenessProbe;
+inline std::string describe_answers(const std::vector<std::string>& replies,
+                                    const std::vector<std::string>& hosts) {
+  return describe_replies(replies, hosts);
+}
+// END earlier names
+}  // namespace roundel

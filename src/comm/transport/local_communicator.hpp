@@ -1,0 +1,72 @@
+// The ranks that share memory with this one, with a barrier and staging buffers in that memory.
+// They are usually the whole node; without shared memory the group has one member. All members make
+// the same calls in the same order, from one thread at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "comm/transport/communicator.hpp"
+#include "comm/transport/shared_memory.hpp"
+
+namespace roundel {
+
+class LocalCommunicator {
+ public:
+  /// Holds one buffer for each member. Every member may read and write all of them.
+  class Staging {
+   public:
+    Staging() = default;
+    Staging(const SharedMemory* memory, std::size_t offset) : memory_(memory), offset_(offset) {}
+    std::byte* of(int member) const { return memory_->part(member) + offset_; }
+
+   private:
+    const SharedMemory* memory_ = nullptr;
+    std::size_t offset_ = 0;
+  };
+
+  static constexpr std::size_t max_words = 512;
+
+  /// Returns the size that each member's part of the shared memory must have.
+  static std::size_t part_bytes(std::size_t staging_bytes);
+  /// `memory` may be null for a single member, which then has no staging.
+  LocalCommunicator(Communicator members, std::shared_ptr<SharedMemory> memory,
+                    std::size_t staging_bytes);
+
+  Communicator& members() { return members_; }
+  int rank() const { return members_.rank(); }
+  int size() const { return members_.size(); }
+  std::size_t staging_bytes() const { return staging_bytes_; }
+
+  /// Also makes every member's earlier writes visible to all. A member with MPI messages in flight
+  /// passes `progress`, which is called often while it waits.
+  void barrier(const std::function<void()>& progress = {});
+
+  /// Returns the next staging buffers of a ring of three. Pass a barrier between two calls, and
+  /// stop using the buffers before the third barrier from now.
+  Staging next_staging();
+
+  /// Replaces `words` with their AND over the members. It is also a barrier.
+  void allreduce_and(std::span<std::uint64_t> words);
+  /// Replaces `words` with those of member 0. It is also a barrier.
+  void broadcast_from_first(std::span<std::uint64_t> words);
+
+  // BEGIN earlier names
+  static constexpr std::size_t most_words = max_words;
+  // END earlier names
+ private:
+  struct Header;
+  Header& header(int member) const;
+  std::vector<int> late_ranks() const;
+
+  Communicator members_;
+  std::shared_ptr<SharedMemory> memory_;
+  std::size_t staging_bytes_;
+  std::uint32_t barriers_ = 0;
+  std::size_t staging_index_ = 0;
+};
+
+}  // namespace roundel
