@@ -16,7 +16,7 @@ void check(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
 }
 
-/// By size. Blocks are kept, because cudaFree waits for the whole GPU: it would hide a missing
+/// Blocks are cached by size, because cudaFree waits for the whole GPU: it would hide a missing
 /// wait, and could deadlock with a collective in flight.
 std::map<std::size_t, std::vector<void*>>& spare_blocks() {
   static std::map<std::size_t, std::vector<void*>> blocks;
@@ -50,7 +50,7 @@ Options options_for(const Variant& variant) {
   Options options = testing::options_for(variant.layout);
   options.device = DeviceChoice::cuda;
   options.gpu_path = variant.path;
-  options.fusion_threshold = 1 << 20;  // So that tensors of a modest size overflow the buffer.
+  options.fusion_threshold = 1 << 20;  // Tensors of a modest size then overflow the buffer.
   // The made-up nodes share one machine's GPUs. Where there is none, the library says why.
   int count = 0;
   if (cudaGetDeviceCount(&count) == cudaSuccess && count > 0) options.gpu = world_rank() % count;

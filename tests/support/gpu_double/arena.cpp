@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t capacity = std::size_t{128} << 30;
 constexpr std::size_t alignment = 256;
-/// A NaN in every float type, and -1 in every signed one.
+/// This byte makes a NaN in every float type, and -1 in every signed one.
 constexpr std::byte poison{0xff};
 
 std::size_t round_up(std::size_t bytes, std::size_t unit) {
@@ -19,7 +19,7 @@ std::size_t round_up(std::size_t bytes, std::size_t unit) {
 
 std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
-/// A block is pushed against the end of its pages; this is the gap that leaves before it.
+/// A block ends where its pages end. Returns the gap that this leaves before it.
 std::size_t lead_of(std::size_t bytes) {
   return round_up(bytes, page_size()) - round_up(bytes, alignment);
 }

@@ -28,7 +28,7 @@ class Arena {
   bool covers(const void* address) const;
   /// The live block that holds the address, or null.
   const Block* find(const void* address) const;
-  /// The alias of a range; a violation unless it lies inside one live block.
+  /// Returns the alias of a range, or reports a violation unless it lies inside one live block.
   std::byte* reach(const char* call, const void* data, std::size_t bytes) const;
 
   /// Lets the whole process touch the blocks, or makes that fault.

@@ -15,7 +15,7 @@ inline constexpr int violation_status = 86;
 
 /// Totals for this process.
 struct Counters {
-  std::uint64_t allocations = 0;     ///< Of device or pinned memory.
+  std::uint64_t allocations = 0;     ///< Calls that allocated device or pinned memory.
   std::uint64_t handles = 0;         ///< Streams and events created.
   std::uint64_t host_waits = 0;      ///< Calls that may block until the GPU has caught up.
   std::uint64_t context_events = 0;  ///< Calls of cuCtxRecordEvent, which spoil a graph capture.
@@ -26,8 +26,8 @@ struct Counters {
   std::uint64_t device_mpi_messages = 0;  ///< MPI calls that were handed device memory.
   /// Polls of an NCCL call in progress by a thread that has not yielded since its last such poll.
   std::uint64_t busy_polls = 0;
-  std::uint64_t frees_in_flight = 0;  ///< Of memory, while an NCCL kernel was queued.
-  std::size_t device_bytes = 0;       ///< Allocated now, like the next.
+  std::uint64_t frees_in_flight = 0;  ///< Frees of memory while an NCCL kernel was queued.
+  std::size_t device_bytes = 0;       ///< This and the next are what is allocated at the moment.
   std::size_t pinned_bytes = 0;
 };
 
@@ -41,7 +41,7 @@ std::size_t set_memory_size(std::size_t bytes);
 
 /// The next NCCL kernel to start never ends, and its communicator reports an error.
 void fail_next_nccl_launch();
-/// Takes that back, for a rank whose peer failed before its own kernel had started.
+/// Cancels that fault, for a rank whose peer failed before its own kernel had started.
 void cancel_nccl_fault();
 /// The next call of ncclCommGetAsyncError never returns.
 void hang_next_nccl_poll();

@@ -16,7 +16,7 @@ namespace {
 
 using Handles = Registry<cublasContext>;
 
-/// As stored, column after column.
+/// A matrix as it is stored, in column-major order.
 struct Matrix {
   const void* values;
   Format format;
@@ -31,7 +31,7 @@ struct Matrix {
 Format format_of(cudaDataType type) {
   if (type == CUDA_R_16BF) return Format::bf16;
   if (type == CUDA_R_16F) return Format::fp16;
-  if (type != CUDA_R_32F) violation("cublasGemmEx plays fp32, bf16 and fp16 only");
+  if (type != CUDA_R_32F) violation("cublasGemmEx simulates fp32, bf16 and fp16 only");
   return Format::fp32;
 }
 
@@ -39,7 +39,7 @@ Format format_of(cublasComputeType_t type) {
   if (type == CUBLAS_COMPUTE_32F_FAST_16BF) return Format::bf16;
   if (type == CUBLAS_COMPUTE_32F_FAST_16F) return Format::fp16;
   if (type == CUBLAS_COMPUTE_32F_FAST_TF32) return Format::tf32;
-  if (type != CUBLAS_COMPUTE_32F) violation("cublasGemmEx plays sums in fp32 only");
+  if (type != CUBLAS_COMPUTE_32F) violation("cublasGemmEx simulates sums in fp32 only");
   return Format::fp32;
 }
 
@@ -76,7 +76,7 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace,
 
 cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
   if (mode != CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) {
-    violation("cublasSetMathMode plays only the default mode with sums in fp32");
+    violation("cublasSetMathMode simulates only the default mode with sums in fp32");
   }
   Handles::use("cublasSetMathMode", handle).sums_in_floats = true;
   return CUBLAS_STATUS_SUCCESS;
@@ -99,7 +99,7 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
   if (std::min({m, n, k}) < 1 || lda < a.rows || ldb < b.rows || ldc < m) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  // The fast compute types take floats only. Other factors give their own type, or floats.
+  // The fast compute types take floats only. Other operands give their own type, or floats.
   if (Atype != Btype || (Ctype != Atype && Ctype != CUDA_R_32F) ||
       (multiplied != Format::fp32 && Atype != CUDA_R_32F)) {
     return CUBLAS_STATUS_NOT_SUPPORTED;

@@ -1,5 +1,5 @@
-// Plays an MPI that takes device memory, through the profiling interface. Like a real one it knows
-// nothing of streams: it uses whatever the memory holds, whenever it gets to it.
+// Simulates an MPI that takes device memory, through the profiling interface. Like a real one it
+// knows nothing of streams: it uses whatever the memory holds, whenever it gets to it.
 #include <mpi.h>
 
 #include "support/gpu_double/machine.hpp"

@@ -106,7 +106,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) 
       *value = properties.multiProcessorCount;
       return cudaSuccess;
     default:
-      violation("cudaDeviceGetAttribute does not play attribute " + std::to_string(attr));
+      violation("cudaDeviceGetAttribute does not simulate attribute " + std::to_string(attr));
   }
 }
 

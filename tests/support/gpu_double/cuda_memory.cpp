@@ -49,23 +49,23 @@ cudaError_t copy(const char* call, void* target, const void* source, std::size_t
 
     const bool from_pageable = !from_device && !state.is_pinned(source);
     const bool to_pageable = !to_device && !state.is_pinned(target);
-    Task task;
+    StreamOp op;
     if (from_pageable) {
       // CUDA has taken such bytes by the time it returns.
-      task.work = [to, taken = std::vector(from, from + bytes)] {
+      op.work = [to, taken = std::vector(from, from + bytes)] {
         std::memcpy(to, taken.data(), taken.size());
       };
     } else {
-      task.work = [=] { std::memcpy(to, from, bytes); };
+      op.work = [=] { std::memcpy(to, from, bytes); };
     }
-    const TaskPointer queued =
-        state.scheduler.submit(state.stream_of(call, stream), std::move(task));
+    const StreamOpPointer queued =
+        state.scheduler.submit(state.stream_of(call, stream), std::move(op));
     ++state.counters.copies;
-    // With pageable memory a copy may block, but need not: count on the one and play the other.
+    // With pageable memory a copy may block or not. It is counted as a wait, but does not wait.
     if (blocks || from_pageable || to_pageable) ++state.counters.host_waits;
     if (blocks && from_pageable && to_device) {
       // It returns once the stream is idle and the bytes are staged, not when they have arrived.
-      for (const TaskPointer& earlier : std::vector(queued->after)) {
+      for (const StreamOpPointer& earlier : std::vector(queued->after)) {
         state.scheduler.wait(lock, earlier);
       }
     } else if (blocks ? !(from_device && to_device) : !from_device && !to_device) {
@@ -159,11 +159,11 @@ cudaError_t cudaMemsetAsync(void* devPtr, int value, size_t count, cudaStream_t 
   const char* call = "cudaMemsetAsync";
   return with_context(call, [&](Machine& state, Lock&) {
     if (count == 0) return cudaSuccess;
-    Task task;
-    task.work = [=, to = state.reach_from_device(call, devPtr, count)] {
+    StreamOp op;
+    op.work = [=, to = state.reach_from_device(call, devPtr, count)] {
       std::memset(to, value, count);
     };
-    state.scheduler.submit(state.stream_of(call, stream), std::move(task));
+    state.scheduler.submit(state.stream_of(call, stream), std::move(op));
     return cudaSuccess;
   });
 }

@@ -17,10 +17,11 @@ constexpr int greatest_priority = -5;
 struct Event {
   int device;
   unsigned flags;
-  TaskPointer latest_record;
+  StreamOpPointer latest_record;
 };
 
-/// By handle. Handles are serial numbers, so a stale one never names a newer event.
+/// Events are keyed by handle. Handles are serial numbers, so a stale one never names a newer
+/// event.
 std::map<cudaEvent_t, Event>& events() {
   static auto& all = *new std::map<cudaEvent_t, Event>;
   return all;
@@ -34,23 +35,23 @@ Event& event_of(const char* call, cudaEvent_t handle) {
   return found->second;
 }
 
-/// What a wait has to wait for: nothing if the test has dropped it. That work then takes its time,
-/// or it might end early enough by luck.
-TaskPointer unless_dropped(const char* call, const void* caller, TaskPointer task) {
-  if (!machine().wait_sites.drops(call, caller)) return task;
-  if (task) machine().scheduler.delay(task);
+/// Returns what a wait has to wait for, which is nothing if the test has dropped the wait. That
+/// work is then delayed, so that it cannot end early enough by luck.
+StreamOpPointer unless_dropped(const char* call, const void* caller, StreamOpPointer op) {
+  if (!machine().wait_sites.drops(call, caller)) return op;
+  if (op) machine().scheduler.delay(op);
   return nullptr;
 }
 
-cudaError_t block_on(Lock& lock, const TaskPointer& task) {
+cudaError_t block_on(Lock& lock, const StreamOpPointer& op) {
   ++machine().counters.host_waits;
-  if (task) machine().scheduler.wait(lock, task);
+  if (op) machine().scheduler.wait(lock, op);
   return cudaSuccess;
 }
 
-cudaError_t look_at(const TaskPointer& task) {
-  if (!task || task->done) return cudaSuccess;
-  machine().scheduler.want(task);
+cudaError_t look_at(const StreamOpPointer& op) {
+  if (!op || op->done) return cudaSuccess;
+  machine().scheduler.want(op);
   return cudaErrorNotReady;
 }
 
@@ -88,7 +89,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** funcPtr,
     } else if (std::string_view(symbol) == "cuCtxRecordEvent") {
       *funcPtr = reinterpret_cast<void*>(record_context_event);
     } else {
-      violation(std::string("the driver's ") + symbol + " is not played");
+      violation(std::string("the driver's ") + symbol + " is not simulated");
     }
     return cudaSuccess;
   });
@@ -153,10 +154,10 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void* userData) {
   const char* call = "cudaLaunchHostFunc";
   return with_context(call, [&](Machine& state, Lock&) {
-    Task task;
-    task.work = [=] { fn(userData); };
+    StreamOp op;
+    op.work = [=] { fn(userData); };
     // The program can see this one run without asking CUDA.
-    state.scheduler.want(state.scheduler.submit(state.stream_of(call, stream), std::move(task)));
+    state.scheduler.want(state.scheduler.submit(state.stream_of(call, stream), std::move(op)));
     return cudaSuccess;
   });
 }
@@ -215,8 +216,9 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   const char* call = "cudaStreamWaitEvent";
   const void* caller = __builtin_return_address(0);
   return with_context(call, [&](Machine& state, Lock&) {
-    Task marker;
-    if (TaskPointer record = unless_dropped(call, caller, event_of(call, event).latest_record)) {
+    StreamOp marker;
+    if (StreamOpPointer record =
+            unless_dropped(call, caller, event_of(call, event).latest_record)) {
       marker.after.push_back(std::move(record));
     }
     state.scheduler.submit(state.stream_of(call, stream), std::move(marker));
@@ -253,7 +255,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const char* call = "cudaStreamSynchronize";
   const void* caller = __builtin_return_address(0);
   return with_context(call, [&](Machine& state, Lock& lock) {
-    const TaskPointer end = state.scheduler.submit(state.stream_of(call, stream), {});
+    const StreamOpPointer end = state.scheduler.submit(state.stream_of(call, stream), {});
     return block_on(lock, unless_dropped(call, caller, end));
   });
 }
@@ -262,7 +264,7 @@ cudaError_t cudaDeviceSynchronize() {
   const char* call = "cudaDeviceSynchronize";
   const void* caller = __builtin_return_address(0);
   return with_context(call, [&](Machine& state, Lock& lock) {
-    const TaskPointer end = state.scheduler.mark_device(this_thread().device);
+    const StreamOpPointer end = state.scheduler.mark_device(this_thread().device);
     return block_on(lock, unless_dropped(call, caller, end));
   });
 }

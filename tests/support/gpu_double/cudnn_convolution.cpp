@@ -16,10 +16,10 @@ std::atomic<std::uint64_t> searches{0};
 
 enum class Result : std::uint8_t { output, input_gradient, filter_gradient };
 
-/// The numbers of one product's algorithms, in the order in which they are ranked.
+/// The algorithms for one of a convolution's three passes, in the order in which they are ranked.
 struct Algorithms {
   int unsupported;
-  int erratic;  ///< -1 if all are deterministic.
+  int nondeterministic;  ///< -1 if all are deterministic.
   int greedy;
   int plain;
 };
@@ -72,14 +72,15 @@ class Problem {
     if (refuses_math(CudnnQuirks::ranking)) return CUDNN_STATUS_NOT_SUPPORTED;
     const Algorithms known = algorithms_for(result_);
     *returned = 0;
-    for (const int algorithm : {known.unsupported, known.erratic, known.greedy, known.plain}) {
+    for (const int algorithm :
+         {known.unsupported, known.nondeterministic, known.greedy, known.plain}) {
       if (algorithm < 0 || *returned == wanted) continue;
       Rating& rating = ratings[(*returned)++] = {};
       rating.algo = static_cast<decltype(rating.algo)>(algorithm);
       rating.status = measure(algorithm, &rating.memory);
       rating.determinism =
-          algorithm == known.erratic ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
-      rating.mathType = CUDNN_DEFAULT_MATH;  // Whatever was asked for, so the caller must mind.
+          algorithm == known.nondeterministic ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
+      rating.mathType = CUDNN_DEFAULT_MATH;  // The caller must notice that it did not get its wish.
     }
     return CUDNN_STATUS_SUCCESS;
   }
@@ -90,12 +91,12 @@ class Problem {
       return static_cast<cudnnStatus_t>(cudnn_quirks.workspace_status);
     }
     if (refuses_math(CudnnQuirks::sizing)) return CUDNN_STATUS_NOT_SUPPORTED;
-    if (algorithm == known.erratic) {
+    if (algorithm == known.nondeterministic) {
       *bytes = 0;
     } else if (algorithm == known.greedy) {
       *bytes = cudnn_quirks.greedy_workspace;
     } else if (algorithm == known.plain) {
-      // Like the real ones, it need not shrink with the batch.
+      // As in the real cuDNN, a smaller batch need not get a smaller workspace.
       *bytes = 4 * filters_.count() + (input_.samples < 4 ? 1 << 16 : 64 * input_.samples);
     } else {
       return CUDNN_STATUS_NOT_SUPPORTED;
@@ -113,8 +114,9 @@ class Problem {
         cudnn_quirks.refuses_tensor_op_from == CudnnQuirks::none) {
       violation(std::string(call_) + " in 16 bits may leave the tensor cores idle");
     }
-    const bool erratic = algorithm == algorithms_for(result_).erratic;
-    const float noise = erratic ? static_cast<float>(std::random_device()() % 8) * 0x1p-23F : 0;
+    const bool nondeterministic = algorithm == algorithms_for(result_).nondeterministic;
+    const float noise =
+        nondeterministic ? static_cast<float>(std::random_device()() % 8) * 0x1p-23F : 0;
     if (workspace_bytes < needed) violation(std::string(call_) + "'s workspace is too small");
     std::vector<Operand> read;
     for (std::size_t index = 0; index < tensors.size(); ++index) {

@@ -21,7 +21,7 @@ std::uint64_t cudnn_searches();
 
 /// What a test may change about cuDNN, from the thread that calls it.
 struct CudnnQuirks {
-  /// What its best deterministic algorithm wants.
+  /// The workspace that the best deterministic algorithm needs.
   std::size_t greedy_workspace = std::size_t{1} << 40;
   /// A cudnnStatus_t that every query of a workspace's size returns, unless it is 0.
   int workspace_status = 0;
@@ -80,7 +80,7 @@ struct Operand {
   std::size_t bytes;
 };
 
-/// All must be in device memory and aligned, and no input may overlap an output.
+/// All operands must be in device memory and aligned, and no input may overlap an output.
 inline void require_operands(const char* call, std::size_t alignment,
                              const std::vector<Operand>& inputs,
                              const std::vector<Operand>& outputs) {
@@ -124,7 +124,7 @@ inline float read_value(const void* data, std::size_t index, Format stored) {
   return static_cast<const float*>(data)[index];
 }
 
-/// The factors as the multiplier sees them.
+/// Returns the operands rounded as the tensor cores would round them.
 inline std::vector<float> read_factors(const void* data, std::size_t count, Format stored,
                                        Format multiplied) {
   std::vector<float> values(count);

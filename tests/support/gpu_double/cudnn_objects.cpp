@@ -30,7 +30,7 @@ cudnnStatus_t describe(const char* call, Object* object, cudnnTensorFormat_t for
   }
   if (format != CUDNN_TENSOR_NHWC ||
       (type != CUDNN_DATA_FLOAT && type != CUDNN_DATA_BFLOAT16 && type != CUDNN_DATA_HALF)) {
-    violation(std::string(call) + " plays channels-last fp32, bf16 and fp16 only");
+    violation(std::string(call) + " simulates channels-last fp32, bf16 and fp16 only");
   }
   if (dimensions.count() > std::numeric_limits<int>::max()) return CUDNN_STATUS_NOT_SUPPORTED;
   described = dimensions;
@@ -109,7 +109,8 @@ cudnnStatus_t cudnnSetConvolution2dDescriptor(cudnnConvolutionDescriptor_t convD
   if (pad_h < 0 || pad_w < 0 || u < 1) return CUDNN_STATUS_BAD_PARAM;
   if (u != v || dilation_h != 1 || dilation_w != 1 || mode != CUDNN_CROSS_CORRELATION ||
       computeType != CUDNN_DATA_FLOAT) {
-    violation("cudnnSetConvolution2dDescriptor plays dense cross-correlations of one stride only");
+    violation(
+        "cudnnSetConvolution2dDescriptor simulates dense cross-correlations of one stride only");
   }
   described.row_padding = pad_h;
   described.column_padding = pad_w;

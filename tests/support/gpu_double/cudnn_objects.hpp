@@ -1,4 +1,4 @@
-// What cuDNN's handles and descriptors hold in the double. It plays channels-last tensors only.
+// What cuDNN's handles and descriptors hold in the double. It simulates channels-last tensors only.
 #pragma once
 
 #include <cudnn.h>
@@ -7,7 +7,7 @@
 
 namespace roundel::gpu_double {
 
-/// Of a batch, or of filters, whose number then takes the place of the samples.
+/// The shape of a batch or of filters. The number of filters takes the place of the samples.
 struct Dimensions {
   int samples = 0;
   int channels = 0;

@@ -12,7 +12,7 @@
 
 namespace roundel::gpu_double {
 
-/// For system calls that the double itself cannot do without.
+/// Checks a system call that the double itself cannot do without.
 inline void require_success(bool succeeded, const char* call) {
   if (!succeeded) violation(std::string(call) + " failed: " + std::strerror(errno));
 }
@@ -20,7 +20,7 @@ inline void require_success(bool succeeded, const char* call) {
 class Descriptor {
  public:
   Descriptor() = default;
-  /// Takes what `call` returned.
+  /// Takes ownership of the descriptor that `call` returned.
   Descriptor(int number, const char* call) : number_(number) { require_success(number >= 0, call); }
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept {

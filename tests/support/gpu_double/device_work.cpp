@@ -12,7 +12,7 @@ cudaError_t enqueue(const char* call, cudaStream_t stream, std::function<void()>
     Stream& queue = state.stream_of(call, stream);
     if (queue.device != this_thread().device) return cudaErrorInvalidResourceHandle;
     if (!state.settings.has_code) return cudaErrorNoKernelImageForDevice;
-    Task kernel;
+    StreamOp kernel;
     kernel.work = std::move(work);
     kernel.opens_device_memory = true;
     state.scheduler.submit(queue, std::move(kernel));

@@ -19,7 +19,7 @@ namespace roundel::gpu_double {
 /// there is no driver or device.
 [[nodiscard]] cudaError_t touch_device(const char* call);
 
-/// A violation unless the bytes lie inside one live allocation of device or pinned memory.
+/// Reports a violation unless the bytes lie inside one live allocation of device or pinned memory.
 void require_device_memory(const char* call, const void* data, std::size_t bytes);
 
 /// Reports a broken rule and ends the process.

@@ -1,4 +1,4 @@
-// The state that all parts of the double share, and the frame of every CUDA call.
+// The state that all parts of the double share, and the wrappers that every CUDA call runs in.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -20,7 +20,7 @@ namespace roundel::gpu_double {
 struct HostThread {
   int device = 0;
   cudaError_t last_error = cudaSuccess;
-  std::uint64_t touched_ordinals = 0;  ///< One bit each.
+  std::uint64_t touched_ordinals = 0;  ///< Has one bit for each ordinal.
   Stream* own_stream = nullptr;        ///< cudaStreamPerThread.
   bool is_polling = false;  ///< It has found an NCCL call in progress, and has not yielded since.
 };
@@ -34,9 +34,9 @@ struct Machine {
   cudaError_t driver_status() const;
   /// Records that this thread now has a context on its current device.
   void touch(const char* call);
-  /// What sets the GPU with this ordinal apart from those of every process.
+  /// Returns an id of the GPU that does not depend on the ordinal that a process sees.
   cudaUUID_t uuid_of(int device) const;
-  /// A violation if the stream has been destroyed.
+  /// Reports a violation if the stream has been destroyed.
   Stream& stream_of(const char* call, cudaStream_t handle);
 
   bool is_pinned(const void* address) const;

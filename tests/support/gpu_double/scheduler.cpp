@@ -10,7 +10,7 @@ namespace roundel::gpu_double {
 namespace {
 
 /// A real GPU cannot fall further behind than its launch queue is long.
-constexpr std::size_t longest_idle_queue = 1024;
+constexpr std::size_t max_idle_queue = 1024;
 constexpr auto long_time = std::chrono::milliseconds(20);
 
 /// The legacy default stream takes turns with every stream that is not marked non-blocking.
@@ -19,9 +19,9 @@ bool take_turns(const Stream& one, const Stream& other) {
          ((one.flags | other.flags) & cudaStreamNonBlocking) == 0;
 }
 
-bool is_free_to_start(const Task& task) {
-  return !task.started && std::all_of(task.after.begin(), task.after.end(),
-                                      [](const TaskPointer& earlier) { return earlier->done; });
+bool is_free_to_start(const StreamOp& op) {
+  return !op.started && std::all_of(op.after.begin(), op.after.end(),
+                                    [](const StreamOpPointer& earlier) { return earlier->done; });
 }
 
 }  // namespace
@@ -54,20 +54,20 @@ Stream& Scheduler::default_stream(int device) {
   return create_stream(description);
 }
 
-TaskPointer Scheduler::submit(Stream& stream, Task task) {
-  task.number = ++submitted_;
+StreamOpPointer Scheduler::submit(Stream& stream, StreamOp op) {
+  op.number = ++submitted_;
   for (const Stream* other : busy_streams_) {
-    if (other == &stream || take_turns(stream, *other)) task.after.push_back(other->queue.back());
+    if (other == &stream || take_turns(stream, *other)) op.after.push_back(other->queue.back());
   }
   if (stream.queue.empty()) busy_streams_.push_back(&stream);
-  TaskPointer queued = stream.queue.emplace_back(std::make_shared<Task>(std::move(task)));
-  if (prompt_ || stream.queue.size() > longest_idle_queue) want(queued);
+  StreamOpPointer queued = stream.queue.emplace_back(std::make_shared<StreamOp>(std::move(op)));
+  if (prompt_ || stream.queue.size() > max_idle_queue) want(queued);
   if (seed_ > 1 && random_() % 4 == 0) want(queued);
   return queued;
 }
 
-TaskPointer Scheduler::mark_device(int device) {
-  Task marker;
+StreamOpPointer Scheduler::mark_device(int device) {
+  StreamOp marker;
   for (const Stream* stream : busy_streams_) {
     if (stream->device == device) marker.after.push_back(stream->queue.back());
   }
@@ -85,28 +85,28 @@ bool Scheduler::is_idle(int device) const {
                       [&](const Stream* stream) { return stream->device == device; });
 }
 
-void Scheduler::want(const TaskPointer& task) {
-  if (task->wanted) return;
-  for (std::vector<Task*> found{task.get()}; !found.empty();) {
-    Task& next = *found.back();
+void Scheduler::want(const StreamOpPointer& op) {
+  if (op->wanted) return;
+  for (std::vector<StreamOp*> found{op.get()}; !found.empty();) {
+    StreamOp& next = *found.back();
     found.pop_back();
     if (std::exchange(next.wanted, true)) continue;
-    for (const TaskPointer& earlier : next.after) found.push_back(earlier.get());
+    for (const StreamOpPointer& earlier : next.after) found.push_back(earlier.get());
   }
   wake();
 }
 
-void Scheduler::wait(Lock& lock, const TaskPointer& task) {
-  want(task);
-  task->awaited = true;
-  task_ended_.wait(lock, [&] { return task->done; });
+void Scheduler::wait(Lock& lock, const StreamOpPointer& op) {
+  want(op);
+  op->awaited = true;
+  op_ended_.wait(lock, [&] { return op->done; });
 }
 
-void Scheduler::delay(const TaskPointer& task) {
+void Scheduler::delay(const StreamOpPointer& op) {
   for (Stream* stream : busy_streams_) {
-    const auto last = std::find(stream->queue.begin(), stream->queue.end(), task);
+    const auto last = std::find(stream->queue.begin(), stream->queue.end(), op);
     if (last == stream->queue.end()) continue;
-    std::for_each(stream->queue.begin(), last + 1, [](const TaskPointer& earlier) {
+    std::for_each(stream->queue.begin(), last + 1, [](const StreamOpPointer& earlier) {
       if (earlier->not_before == Clock::time_point())
         earlier->not_before = Clock::now() + long_time;
     });
@@ -146,7 +146,7 @@ void Scheduler::run() {
 
 Stream* Scheduler::choose() {
   if (pauses_ > 0) return nullptr;
-  const auto head = [](const Stream* stream) -> const Task& { return *stream->queue.front(); };
+  const auto head = [](const Stream* stream) -> const StreamOp& { return *stream->queue.front(); };
   const Clock::time_point now = Clock::now();
   std::vector<Stream*> ready;
   for (Stream* stream : busy_streams_) {
@@ -162,32 +162,32 @@ Stream* Scheduler::choose() {
 }
 
 void Scheduler::start(Lock& lock, Stream& stream) {
-  Task& task = *stream.queue.front();
-  task.started = true;
-  if (task.work) {
-    device_memory_.set_accessible(task.opens_device_memory);
+  StreamOp& op = *stream.queue.front();
+  op.started = true;
+  if (op.work) {
+    device_memory_.set_accessible(op.opens_device_memory);
     lock.unlock();
-    std::exchange(task.work, nullptr)();
+    std::exchange(op.work, nullptr)();
     lock.lock();
   }
-  if (!task.advance || task.advance()) complete(stream);
+  if (!op.advance || op.advance()) complete(stream);
 }
 
 void Scheduler::complete(Stream& stream) {
-  Task& task = *stream.queue.front();
-  task.done = task.wanted = true;
-  task.ended = Clock::now();
-  task.after.clear();
-  task.advance = nullptr;
-  if (task.awaited) task_ended_.notify_all();
+  StreamOp& op = *stream.queue.front();
+  op.done = op.wanted = true;
+  op.ended = Clock::now();
+  op.after.clear();
+  op.advance = nullptr;
+  if (op.awaited) op_ended_.notify_all();
   stream.queue.pop_front();
   if (stream.queue.empty()) std::erase(busy_streams_, &stream);
 }
 
 bool Scheduler::advance_started() {
   for (Stream* stream : busy_streams_) {
-    const Task& task = *stream->queue.front();
-    if (task.started && task.advance()) {
+    const StreamOp& op = *stream->queue.front();
+    if (op.started && op.advance()) {
       complete(*stream);
       return true;
     }

@@ -26,17 +26,17 @@ namespace roundel::gpu_double {
 using Clock = std::chrono::steady_clock;
 using Lock = std::unique_lock<std::mutex>;
 
-struct Task;
-using TaskPointer = std::shared_ptr<Task>;
+struct StreamOp;
+using StreamOpPointer = std::shared_ptr<StreamOp>;
 
 /// One entry of a stream. With neither function it only marks a point, as an event does.
-struct Task {
+struct StreamOp {
   /// Runs once, without the lock.
   std::function<void()> work;
   bool opens_device_memory = false;
   /// Called with the lock, again after every message, until it returns true.
   std::function<bool()> advance;
-  std::vector<TaskPointer> after;
+  std::vector<StreamOpPointer> after;
 
   std::uint64_t number = 0;
   bool wanted = false;
@@ -53,7 +53,7 @@ struct Stream {
   int priority = 0;
   bool is_legacy_default = false;
   bool destroyed = false;
-  std::deque<TaskPointer> queue;
+  std::deque<StreamOpPointer> queue;
 };
 
 /// Something that talks to other processes, from the scheduler's thread.
@@ -73,21 +73,21 @@ class Scheduler {
   Stream* find_stream(const void* handle);
   Stream& default_stream(int device);
 
-  TaskPointer submit(Stream& stream, Task task);
-  /// A task that ends once everything queued on the device so far has.
-  TaskPointer mark_device(int device);
+  StreamOpPointer submit(Stream& stream, StreamOp op);
+  /// An operation that ends once everything queued on the device so far has.
+  StreamOpPointer mark_device(int device);
   bool is_idle(int device) const;
 
-  void want(const TaskPointer& task);
-  void wait(Lock& lock, const TaskPointer& task);
-  /// Plays a GPU on which `task`, and what precedes it on its stream, takes a long time.
-  void delay(const TaskPointer& task);
+  void want(const StreamOpPointer& op);
+  void wait(Lock& lock, const StreamOpPointer& op);
+  /// Simulates a GPU on which `op`, and what precedes it on its stream, takes a long time.
+  void delay(const StreamOpPointer& op);
   void pause();
   void resume();
 
   /// The service is dropped once it has no other owner.
   void add(const std::shared_ptr<Service>& service);
-  /// Has the thread look at its tasks and services again.
+  /// Has the thread look at its operations and services again.
   void wake();
   /// Blocks until the services have next been served.
   void wait_for_services(Lock& lock);
@@ -114,7 +114,7 @@ class Scheduler {
   bool has_thread_ = false;
   bool asleep_ = false;
   Descriptor doorbell_;
-  std::condition_variable task_ended_;
+  std::condition_variable op_ended_;
   std::condition_variable served_;
 };
 

@@ -28,14 +28,15 @@ struct Settings {
   std::string host;
   /// ROUNDEL_TEST_GPU_DRIVER.
   Driver driver = Driver::current;
-  /// ROUNDEL_TEST_GPU_CONTEXT_EVENTS=0 plays a driver before 12.5, which lacks cuCtxRecordEvent.
+  /// ROUNDEL_TEST_GPU_CONTEXT_EVENTS=0 simulates a driver before 12.5, which lacks
+  /// cuCtxRecordEvent.
   bool has_context_events = true;
   /// ROUNDEL_TEST_GPU_MEMORY, in bytes.
   std::size_t memory = std::size_t{16} << 30;
   /// ROUNDEL_TEST_GPU_GENERATION: the major part of the compute capability. From 9 on, NCCL has
   /// NVLS unless NCCL_ALGO excludes it.
   int generation = 8;
-  /// ROUNDEL_TEST_GPU_HAS_CODE=0 plays a card that the kernels were not compiled for.
+  /// ROUNDEL_TEST_GPU_HAS_CODE=0 simulates a card that the kernels were not compiled for.
   bool has_code = true;
   /// ROUNDEL_TEST_GPU_SEED picks the order of work (see Scheduler), and of a block's threads.
   std::uint64_t seed = 0;

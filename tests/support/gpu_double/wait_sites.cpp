@@ -11,7 +11,7 @@ namespace roundel::gpu_double {
 namespace {
 
 /// Enough to get past the wrappers and polling loops that all waits share.
-constexpr int most_callers = 10;
+constexpr int max_callers = 10;
 
 std::vector<std::string> callers_from(const void* nearest) {
   std::array<void*, 24> frames{};
@@ -19,7 +19,7 @@ std::vector<std::string> callers_from(const void* nearest) {
   const std::uintptr_t program_start = _r_debug.r_map->l_addr;
   std::vector<std::string> callers;
   auto frame = std::find(frames.begin(), end, nearest);
-  for (; frame != end && std::ssize(callers) < most_callers; ++frame) {
+  for (; frame != end && std::ssize(callers) < max_callers; ++frame) {
     // One less than a return address lies in the call itself.
     const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(*frame) - program_start - 1;
     std::array<char, 24> text{};

@@ -69,7 +69,7 @@ class Comparison {
     if (std::count(values.begin(), values.end(), context_.size()) != count) {
       throw roundel::Error("the sum is wrong");
     }
-    values.fill(0);  // Which stay finite however often they are summed.
+    values.fill(0);  // Zeros stay finite however often they are summed.
     context_.copy(values, tensor());
 
     std::vector<double> times;
@@ -96,7 +96,7 @@ int main() {
     roundel::Options options;
     options.device = roundel::DeviceChoice::cuda;
     options.gpu_path = roundel::GpuPath::nccl;
-    // As in train. Without a handler, each blocking call is handed to a helper thread.
+    // The trainer sets a handler too. Without one, each blocking call is handed to a helper thread.
     options.on_failure = [](const roundel::Failure& failure) {
       std::fprintf(stderr, "error: %s\n", failure.message.c_str());
       std::_Exit(1);

@@ -14,7 +14,7 @@ LIMIT = 50 * MEBIBYTE
 TOP = "roundel-gpu-check"
 # CUDA's libraries ask for the stubs among these, which must match the C library.
 GLIBC = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1")
-# For networks, batch systems, files and OpenSHMEM. They would bring large libraries with them.
+# The components for networks, batch systems, files and OpenSHMEM would bring large libraries.
 UNUSED_COMPONENT = re.compile(
     r"mca_(mtl|io|osc|atomic|memheap|scoll|spml|sshmem)_|_(ucx|uct|ofi|openib|usnic|flux)\.so"
 )

@@ -18,8 +18,8 @@ from speeds import ALGORITHMS, Figures, compare, judge_speed
 
 TARGET_ACCURACY = 0.90
 TARGET_OVERHEAD_US = 50
-# As a share of the distance that training moved the weights. Rounding may tip a max-pool the other
-# way and stay far below this; one rank's gradient left out does not.
+# The tolerance is a share of the distance that training moved the weights. Rounding that tips a
+# max-pool the other way stays far below it, but leaving out one rank's gradient does not.
 WEIGHT_TOLERANCE = 0.01
 SHORT_RUN = (
     "--data synthetic --image-size 16 --global-batch 50 --steps 10 --lr 0.02 --schedule constant "

@@ -57,7 +57,7 @@ def run_checks(
             runner.note(f"==> {check.name}")
             results.append(run_check(check, checks))
             print(results[-1].line(), flush=True)
-            # After each, so that a run that is killed still leaves a report.
+            # Write the report after each check, so that a run that is killed still leaves one.
             (out / "report.txt").write_text("\n".join([heading, *map(Result.line, results), ""]))
             report = {"checks": [result._asdict() for result in results], **checks.figures}
             (out / "report.json").write_text(json.dumps(report, indent=2) + "\n")

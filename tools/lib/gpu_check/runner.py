@@ -12,7 +12,8 @@ from pathlib import Path
 
 from installation import Installation
 
-# One host, so no network; and a container may forbid reading another process's memory.
+# The ranks share a host, so they need no network. A container may forbid them to read each
+# other's memory.
 MPI_SETTINGS = {
     "pml": "ob1",
     "btl": "^tcp,openib,ofi,uct",
@@ -61,7 +62,7 @@ class Runner:
         if allowed <= 0:
             raise TimedOut("its time ran out")
         self.note("$ " + shlex.join(command))
-        # A file rather than a pipe, which a stray child could hold open.
+        # The output goes to a file, because a stray child could hold a pipe open.
         with self._log.open("ab") as log:
             start = log.tell()
             process = subprocess.Popen(
@@ -105,7 +106,7 @@ class Runner:
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
-    """Asks first, since only mpirun itself can end its ranks."""
+    """Tries SIGTERM before SIGKILL, since only mpirun itself can end its ranks."""
     for request in (signal.SIGTERM, signal.SIGKILL):
         if process.poll() is None:
             os.killpg(process.pid, request)

@@ -1,4 +1,4 @@
-"""Words the comparison of Roundel's training speed with PyTorch's."""
+"""Describes the comparison of Roundel's training speed with PyTorch's."""
 
 from typing import Any
 

@@ -1,7 +1,7 @@
 // Writes noisy JPEG images of several sizes into a folder for each class, as input for a check.
 // Usage: write_jpegs FOLDER
 #include <cstdio>
-// This needs FILE.
+// jpeglib.h needs FILE to be declared first.
 #include <jpeglib.h>
 
 #include <filesystem>

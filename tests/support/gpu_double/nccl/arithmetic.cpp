@@ -1,4 +1,4 @@
-#include "support/gpu_double/nccl_arithmetic.hpp"
+#include "support/gpu_double/nccl/arithmetic.hpp"
 
 #include <algorithm>
 #include <array>
@@ -70,7 +70,7 @@ const Type& look_up(ncclDataType_t type) {
       type_of<std::int64_t>("int64"), type_of<std::uint64_t>("uint64"),
       type_of<Float16>("float16"),    type_of<float>("float32"),
       type_of<double>("float64"),     type_of<BFloat16>("bfloat16")};
-  if (type >= types.size()) violation("NCCL type " + std::to_string(type) + " is not played");
+  if (type >= types.size()) violation("NCCL type " + std::to_string(type) + " is not simulated");
   return types[type];
 }
 
@@ -82,7 +82,7 @@ std::string name_of(ncclDataType_t type) { return look_up(type).name; }
 std::string name_of(ncclRedOp_t operation) {
   static constexpr std::array names{"sum", "product", "max", "min", "average"};
   if (operation >= names.size()) {
-    violation("NCCL operator " + std::to_string(operation) + " is not played");
+    violation("NCCL operator " + std::to_string(operation) + " is not simulated");
   }
   return names[operation];
 }

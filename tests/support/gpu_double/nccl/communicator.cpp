@@ -1,4 +1,4 @@
-#include "support/gpu_double/nccl_communicator.hpp"
+#include "support/gpu_double/nccl/communicator.hpp"
 
 #include <unistd.h>
 
@@ -49,7 +49,7 @@ NcclCommunicator::NcclCommunicator(const std::string& id, int rank, int size, bo
   NcclFault& fault = machine().nccl_fault;
   if (fault == NcclFault::init || fault == NcclFault::first_init) {
     if (fault == NcclFault::first_init) fault = NcclFault::none;
-    fail(ncclSystemError, "injected failure to start");  // As in life, the peers just wait.
+    fail(ncclSystemError, "injected failure to start");  // As with NCCL, the peers just wait.
   } else if (fault != NcclFault::init_hang) {
     greet();
   }
@@ -168,22 +168,22 @@ void NcclCommunicator::queue_kernel() {
     violation("two communicators have kernels queued on one GPU, which can deadlock");
   }
   Scheduler& scheduler = machine().scheduler;
-  Task task;
+  StreamOp op;
   // A communicator runs one kernel at a time, and a group's streams all wait for each other.
-  if (!in_flight_.empty()) task.after.push_back(in_flight_.back().task);
+  if (!in_flight_.empty()) op.after.push_back(in_flight_.back().op);
   Kernel& kernel = in_flight_.emplace_back(std::exchange(next_, {}));
   const std::span other_streams = std::span(kernel.streams).subspan(1);
-  for (Stream* stream : other_streams) task.after.push_back(scheduler.submit(*stream, {}));
-  task.advance = [self = shared_from_this()] {
+  for (Stream* stream : other_streams) op.after.push_back(scheduler.submit(*stream, {}));
+  op.advance = [self = shared_from_this()] {
     if (!self->advance(self->in_flight_.front())) return false;
     self->in_flight_.pop_front();
     if (self->in_flight_.empty()) self->leave_device();
     return true;
   };
-  kernel.task = scheduler.submit(*kernel.streams[0], std::move(task));
+  kernel.op = scheduler.submit(*kernel.streams[0], std::move(op));
   for (Stream* stream : other_streams) {
-    Task marker;
-    marker.after.push_back(kernel.task);
+    StreamOp marker;
+    marker.after.push_back(kernel.op);
     scheduler.submit(*stream, std::move(marker));
   }
   want_what_peers_wait_for();
@@ -220,10 +220,10 @@ bool NcclCommunicator::advance(Kernel& kernel) {
 
 void NcclCommunicator::want_what_peers_wait_for() {
   for (const Kernel& kernel : in_flight_) {
-    if (kernel.task->wanted) continue;
+    if (kernel.op->wanted) continue;
     for (const NcclCall& call : kernel.calls) {
       for (const Address& from : call.awaited_messages()) {
-        if (mesh_->has(from)) machine().scheduler.want(kernel.task);
+        if (mesh_->has(from)) machine().scheduler.want(kernel.op);
       }
     }
   }
@@ -235,14 +235,14 @@ void NcclCommunicator::finalize() {
   }
   phase_ = Phase::finalizing;
   polls_left_ = blocking_ ? 0 : 1;
-  if (!in_flight_.empty()) machine().scheduler.want(in_flight_.back().task);
+  if (!in_flight_.empty()) machine().scheduler.want(in_flight_.back().op);
 }
 
 void NcclCommunicator::drain(Lock& lock) {
   if (phase_ != Phase::ready && phase_ != Phase::finalized && error_ == ncclSuccess) {
     violation("ncclCommDestroy was called on a communicator that is still in progress");
   }
-  if (!in_flight_.empty()) machine().scheduler.wait(lock, TaskPointer(in_flight_.back().task));
+  if (!in_flight_.empty()) machine().scheduler.wait(lock, StreamOpPointer(in_flight_.back().op));
 }
 
 void NcclCommunicator::close() {

@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "support/gpu_double/mesh.hpp"
-#include "support/gpu_double/nccl_call.hpp"
+#include "support/gpu_double/nccl/call.hpp"
+#include "support/gpu_double/nccl/mesh.hpp"
 #include "support/gpu_double/scheduler.hpp"
 
 namespace roundel::gpu_double {
@@ -48,7 +48,7 @@ class NcclCommunicator final : public Service,
   struct Kernel {
     std::vector<NcclCall> calls;
     std::vector<Stream*> streams;
-    TaskPointer task;
+    StreamOpPointer op;
     bool has_sent = false;
   };
 

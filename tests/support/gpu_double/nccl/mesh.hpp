@@ -62,7 +62,7 @@ class Mesh {
   };
 
   void write_to(int peer);
-  /// False once the other end has closed.
+  /// Returns false once the other end has closed.
   bool read_from(Inlet& inlet);
 
   std::string name_;

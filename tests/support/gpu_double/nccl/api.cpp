@@ -12,7 +12,7 @@
 #include <map>
 
 #include "support/gpu_double/machine.hpp"
-#include "support/gpu_double/nccl_communicator.hpp"
+#include "support/gpu_double/nccl/communicator.hpp"
 
 using namespace roundel::gpu_double;
 
@@ -67,7 +67,7 @@ ncclResult_t with_communicator(const char* call, ncclComm_t handle, Body body) {
   return note_error(*communicator, body(communicator, lock));
 }
 
-/// NCCL's first call copies its configuration file into the environment, where that has no value.
+/// NCCL's first call copies its configuration file into the variables that are not yet set.
 void load_configuration_file() {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -154,7 +154,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
   const ncclConfig_t defaults = NCCL_CONFIG_INITIALIZER;
   const std::string id(commId.internal, strnlen(commId.internal, sizeof commId.internal));
   if (!id.starts_with("roundel-gpu-double-")) violation("an id did not come from ncclGetUniqueId");
-  if (group.depth > 0) violation("starting a communicator inside a group is not played");
+  if (group.depth > 0) violation("starting a communicator inside a group is not simulated");
   if (rank < 0 || rank >= nranks || (config != nullptr && config->magic != defaults.magic)) {
     return ncclInvalidArgument;
   }

@@ -1,11 +1,11 @@
-#include "support/gpu_double/nccl_call.hpp"
+#include "support/gpu_double/nccl/call.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "support/gpu_double/machine.hpp"
-#include "support/gpu_double/nccl_arithmetic.hpp"
+#include "support/gpu_double/nccl/arithmetic.hpp"
 
 namespace roundel::gpu_double {
 

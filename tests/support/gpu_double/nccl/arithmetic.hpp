@@ -10,7 +10,7 @@
 
 namespace roundel::gpu_double {
 
-/// These three end in a violation for what the double does not play.
+/// These three report a violation for a type or an operator that the double lacks.
 std::size_t size_of(ncclDataType_t type);
 std::string name_of(ncclDataType_t type);
 std::string name_of(ncclRedOp_t operation);

@@ -1,4 +1,4 @@
-#include "support/gpu_double/mesh.hpp"
+#include "support/gpu_double/nccl/mesh.hpp"
 
 #include <sys/socket.h>
 #include <sys/un.h>

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "support/gpu_double/mesh.hpp"
+#include "support/gpu_double/nccl/mesh.hpp"
 
 namespace roundel::gpu_double {
 
@@ -27,11 +27,11 @@ struct NcclCall {
   const char* name() const;
   bool is_collective() const { return kind != Kind::send && kind != Kind::receive; }
   std::size_t part_bytes() const;
-  /// A violation unless the buffers are the GPU's, large enough, and apart or exactly in place.
+  /// Requires buffers that are on the GPU, large enough, and either apart or exactly in place.
   void check_buffers() const;
   std::vector<Address> awaited_messages() const;
   void send_input(Mesh& mesh) const;
-  /// Once all awaited messages are there. A violation if a peer made a different call.
+  /// Needs all awaited messages. Reports a violation if a peer made a different call.
   void write_output(Mesh& mesh) const;
 
   Kind kind;
@@ -44,9 +44,9 @@ struct NcclCall {
 
   int rank = 0;
   int size = 0;
-  /// Among the communicator's collectives, or its sends to or receives from the peer.
+  /// The call's position among the collectives, or among the messages to or from the peer.
   std::uint64_t sequence = 0;
-  /// The switch then adds the ranks' values in another order in each call.
+  /// With NVLS, the switch adds the ranks' values in another order in each call.
   bool uses_nvls = false;
 
  private:
