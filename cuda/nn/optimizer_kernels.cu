@@ -50,7 +50,7 @@ void for_each_table(const std::vector<UpdateOperands>& tensors, IndicesOf indice
   }
 }
 
-constexpr std::size_t norm_threads = 128;
+constexpr std::size_t norm_threads = 64;
 constexpr std::size_t squares_per_block = 64 * norm_threads;
 
 /// Each block sums the squares of one stretch of one gradient.
@@ -79,7 +79,9 @@ struct AddBlockSums {
 
   __device__ void operator()() const {
     double sum = 0;
-    for (std::size_t from = threadIdx.x; from < count; from += blockDim.x) sum += sums[from];
+    for_each_place<16>(
+        threadIdx.x, blockDim.x, count, [&](std::size_t from) { return sums[from]; },
+        [&](std::size_t, double term) { sum += term; });
     sum = cuda::block_sum(sum);
     if (threadIdx.x == 0) sums[count] = sum;
   }
