@@ -72,37 +72,35 @@ std::string describe_ranks(std::vector<int> ranks, const std::vector<std::string
   return text;
 }
 
+std::vector<std::pair<std::string, std::vector<int>>> group_ranks(
+    const std::vector<std::string>& value_of_rank) {
+  std::vector<std::pair<std::string, std::vector<int>>> groups;
+  std::map<std::string_view, std::size_t> group_of;
+  for (int rank = 0; rank < std::ssize(value_of_rank); ++rank) {
+    const auto [entry, is_new] = group_of.try_emplace(value_of_rank[rank], groups.size());
+    if (is_new) groups.push_back({value_of_rank[rank], {}});
+    groups[entry->second].second.push_back(rank);
+  }
+  return groups;
+}
+
 std::string describe_differences(const std::vector<std::string>& value_of_rank,
                                  const std::vector<std::string>& hosts) {
-  std::map<std::string, std::vector<int>> ranks_with;
-  for (std::size_t rank = 0; rank < value_of_rank.size(); ++rank) {
-    if (value_of_rank[rank].empty()) continue;
-    ranks_with[value_of_rank[rank]].push_back(static_cast<int>(rank));
-  }
-  if (ranks_with.size() < 2) return {};
-
   std::vector<std::string> parts;
-  for (std::size_t rank = 0; rank < value_of_rank.size(); ++rank) {
-    if (value_of_rank[rank].empty()) continue;
-    const std::vector<int>& ranks = ranks_with[value_of_rank[rank]];
-    if (ranks.front() != static_cast<int>(rank)) continue;
-    parts.push_back(fmt::format("{} on {}", value_of_rank[rank], describe_ranks(ranks, hosts)));
+  for (const auto& [value, ranks] : group_ranks(value_of_rank)) {
+    if (!value.empty()) parts.push_back(value + " on " + describe_ranks(ranks, hosts));
   }
-  return describe_list(parts);
+  return parts.size() < 2 ? "" : describe_list(parts);
 }
 
 std::string describe_first_problem(const std::vector<std::string>& problem_of_rank,
                                    const std::vector<std::string>& hosts) {
-  std::vector<int> ranks;
-  for (std::size_t rank = 0; rank < problem_of_rank.size(); ++rank) {
-    const std::string& problem = problem_of_rank[rank];
-    if (ranks.empty() ? !problem.empty() : problem == problem_of_rank[ranks[0]]) {
-      ranks.push_back(static_cast<int>(rank));
-    }
+  for (const auto& [problem, ranks] : group_ranks(problem_of_rank)) {
+    if (problem.empty()) continue;
+    if (ranks.size() == problem_of_rank.size()) return problem;
+    return fmt::format("on {}, {}", describe_ranks(ranks, hosts), problem);
   }
-  if (ranks.empty()) return {};
-  if (ranks.size() == problem_of_rank.size()) return problem_of_rank[0];
-  return fmt::format("on {}, {}", describe_ranks(ranks, hosts), problem_of_rank[ranks[0]]);
+  return {};
 }
 
 std::string describe_list(const std::vector<std::string>& items, std::size_t max_items,

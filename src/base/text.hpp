@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/clock.hpp"
@@ -27,6 +28,10 @@ std::string escape_controls(std::string_view text);
 /// Returns "ranks 0-6" or "rank 7 (node12)". The hosts of several ranks are named only if the job
 /// has other hosts too. `hosts` has an entry for each rank of the job.
 std::string describe_ranks(std::vector<int> ranks, const std::vector<std::string>& hosts);
+
+/// Returns each distinct value with the ranks that have it, in the order of their lowest ranks.
+std::vector<std::pair<std::string, std::vector<int>>> group_ranks(
+    const std::vector<std::string>& value_of_rank);
 
 /// Returns "4 on ranks 0-1, 5 on rank 2 (node12)", or nothing if all ranks have the same value.
 /// Ranks with an empty value are left out.

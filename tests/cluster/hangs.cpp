@@ -26,7 +26,7 @@ using roundel::Context;
 using roundel::Reduction;
 using Time = std::chrono::steady_clock;
 
-/// The library's alarms and roll calls have this tag and the next.
+/// The library's abort notices and liveness probes have this tag and the next.
 constexpr int first_control_tag = 911;
 
 std::atomic<const char*> stuck_call{""};
@@ -34,7 +34,7 @@ std::atomic<bool> transfer_has_begun{false};
 std::atomic<bool> control_is_slow{false};
 std::atomic<int> control_sent{0};
 std::atomic<int> control_received{0};
-std::atomic<bool> was_told{false};
+std::atomic<bool> handler_was_called{false};
 
 bool is_stuck(const char* call) { return std::strcmp(stuck_call, call) == 0; }
 
@@ -55,8 +55,8 @@ void attempt(const std::function<void()>& action) {
   }
 }
 
-/// The launcher ends every rank as soon as one exits without finalising MPI.
-void meet_without_mpi() {
+/// Waits for both ranks, since the launcher ends all as soon as one exits without finalising MPI.
+void barrier_without_mpi() {
   std::ofstream("arrived" + std::to_string(roundel::launcher_rank())).flush();
   while (!std::filesystem::exists("arrived0") || !std::filesystem::exists("arrived1")) {
     std::this_thread::sleep_for(10ms);
@@ -77,8 +77,8 @@ void block_standard_error() {
   dup2(ends[1], STDERR_FILENO);
 }
 
-void wait_until_told() {
-  while (!was_told) std::this_thread::sleep_for(10ms);
+void wait_for_handler() {
+  while (!handler_was_called) std::this_thread::sleep_for(10ms);
 }
 
 void abort_and_go_on(Context& part, Context& whole) {
@@ -150,13 +150,13 @@ const std::map<std::string, std::function<void(Context&)>> scenarios{
      [](Context&) {
        block_standard_error();
        stuck_call = "MPI_Testall";
-       wait_until_told();
+       wait_for_handler();
      }},
     {"blocked deadline",
      [](Context& context) {
        block_standard_error();
        const roundel::CallDeadline deadline("for nothing", context.options());
-       wait_until_told();
+       wait_for_handler();
      }},
     {"blocked log",
      [](Context& context) {
@@ -173,7 +173,7 @@ const std::map<std::string, std::function<void(Context&)>> scenarios{
      [](Context& context) {
        control_is_slow = true;
        if (context.rank() == 0) return;
-       // Rank 0 calls the roll meanwhile.
+       // Meanwhile rank 0 sends its liveness probe.
        while (!std::filesystem::exists("called")) std::this_thread::sleep_for(10ms);
      }},
     {"aborts a subset",
@@ -271,7 +271,7 @@ int main(int, char** argv) {
   if (std::getenv("ROUNDEL_TEST_HANDLER") != nullptr) {
     options.on_failure = [](const roundel::Failure& failure) {
       say("told " + failure.message);
-      was_told = true;
+      handler_was_called = true;
     };
   }
   if (name == "start") stuck_call = "MPI_Comm_split_type";
@@ -290,5 +290,5 @@ int main(int, char** argv) {
     attempt([&] { scenarios.at(name)(context); });
   });
   say("ended");
-  meet_without_mpi();
+  barrier_without_mpi();
 }

@@ -96,7 +96,7 @@ class Finalizing(Hangs):
             self.assert_ranks_say(job, "caught .*aborted: no more", members)
             self.assert_ranks_say(job, "finalises", 3)
 
-    def test_a_roll_call_that_is_on_its_way_at_the_close_is_received(self) -> None:
+    def test_a_liveness_probe_that_is_on_its_way_at_the_close_is_received(self) -> None:
         job = self.launch(
             "late to close", {"ROUNDEL_HEARTBEATS": "false", "ROUNDEL_STALL_WARNING": "3s"}
         )

@@ -1,4 +1,4 @@
-// Preloaded, it stands for a program that handles a signal of its own.
+// For LD_PRELOAD. It stands for a program that handles a signal of its own.
 #include <unistd.h>
 
 #include <csignal>

@@ -19,8 +19,8 @@ std::size_t bytes_of_terms(Range range, const ReduceRule& rule) {
   return range.size() / size_of(rule.type) * size_of(rule, form_of_terms(rule));
 }
 
-bool suits_mpi(const ReduceRule& rule) {
-  return is_float(rule.type) && !rule.stays_narrow &&
+bool uses_mpi_allreduce(const ReduceRule& rule) {
+  return rule.algorithm == Algorithm::mpi && is_float(rule.type) && !rule.stays_narrow &&
          (rule.reduction == Reduction::sum || rule.reduction == Reduction::average);
 }
 
@@ -37,10 +37,8 @@ void CrossNodePipeline::start_allreduce(Range chunk, const ReduceRule& rule,
   InFlightChunk& slot = prepare_slot(rule);
   const int members = cross_.size();
   const std::size_t bytes = bytes_of_terms(chunk, rule);
-  if (rule.algorithm == Algorithm::mpi && suits_mpi(rule)) {
-    start_mpi_allreduce(slot, chunk, produce);
-  } else if ((members == 2 && bytes == chunk.size()) ||
-             bytes * (members - 1) <= max_one_shot_send) {
+  if (uses_mpi_allreduce(rule) || (members == 2 && bytes == chunk.size()) ||
+      bytes * (members - 1) <= max_one_shot_send) {
     send_one_shot(slot, chunk, produce);
   } else {
     for (int member = 0; member < members; ++member) {
@@ -141,6 +139,7 @@ void CrossNodePipeline::send_shards(InFlightChunk& slot, const Produce& produce)
 
 // One-shot allreduce. Every member sends the whole chunk to all others and reduces all of it, so
 // there is no second phase. That suits small chunks, and costs two members no extra traffic.
+// MPI_Allreduce has no second phase either, and leaves one term that is already the sum.
 void CrossNodePipeline::send_one_shot(InFlightChunk& slot, Range chunk,
                                       const Produce& produce) const {
   const int members = cross_.size();
@@ -148,25 +147,18 @@ void CrossNodePipeline::send_one_shot(InFlightChunk& slot, Range chunk,
   slot.owned[cross_.rank()] = chunk;
   allocate_results(slot, /*of_all=*/false);
   std::byte* sent = grow_to(slot.buffers->sent, size);
-  std::byte* received = grow_to(slot.buffers->received, size * (members - 1));
   produce(chunk, sent, form_of_terms(slot.rule));
+  if (uses_mpi_allreduce(slot.rule)) {
+    slot.terms = {sent};
+    return cross_.iallreduce_sum({sent, size}, size_of(slot.rule, Form::partial), *slot.requests);
+  }
+  std::byte* received = grow_to(slot.buffers->received, size * (members - 1));
   slot.terms.assign(members, sent);
   for (int distance = 1; distance < members; ++distance, received += size) {
     const int peer = (cross_.rank() + distance) % members;
     slot.terms[peer] = received;
     cross_.isendrecv_eager(peer, {sent, size}, {received, size}, *slot.requests);
   }
-}
-
-void CrossNodePipeline::start_mpi_allreduce(InFlightChunk& slot, Range chunk,
-                                            const Produce& produce) const {
-  const std::size_t size = bytes_of_terms(chunk, slot.rule);
-  slot.owned[cross_.rank()] = chunk;
-  allocate_results(slot, /*of_all=*/false);
-  std::byte* sums = grow_to(slot.buffers->sent, size);
-  produce(chunk, sums, Form::partial);
-  slot.terms = {sums};
-  cross_.iallreduce_sum({sums, size}, size_of(slot.rule, Form::partial), *slot.requests);
 }
 
 void CrossNodePipeline::send_results(InFlightChunk& slot) const {

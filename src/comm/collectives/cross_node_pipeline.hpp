@@ -67,7 +67,6 @@ class CrossNodePipeline {
   void allocate_results(InFlightChunk& slot, bool of_all) const;
   void send_shards(InFlightChunk& slot, const Produce& produce) const;
   void send_one_shot(InFlightChunk& slot, Range chunk, const Produce& produce) const;
-  void start_mpi_allreduce(InFlightChunk& slot, Range chunk, const Produce& produce) const;
   void send_results(InFlightChunk& slot) const;
   void reduce_terms(InFlightChunk& slot) const;
   void commit_slot();

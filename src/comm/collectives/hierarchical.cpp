@@ -10,9 +10,7 @@ namespace roundel {
 namespace {
 
 std::size_t max_size(const std::vector<Range>& shards) {
-  return std::max_element(shards.begin(), shards.end(),
-                          [](Range one, Range other) { return one.size() < other.size(); })
-      ->size();
+  return std::ranges::max(shards, {}, &Range::size).size();
 }
 
 }  // namespace

@@ -138,20 +138,13 @@ std::string explain_unresponsive(const std::vector<int>& unresponsive, int me,
 
 std::string describe_replies(const std::vector<std::string>& replies,
                              const std::vector<std::string>& hosts) {
-  std::map<std::string, std::vector<int>> ranks_with;
-  for (std::size_t rank = 0; rank < replies.size(); ++rank) {
-    ranks_with[replies[rank].empty() ? "no answer" : replies[rank]].push_back(
-        static_cast<int>(rank));
-  }
-  std::vector<std::pair<std::string, std::vector<int>>> groups(ranks_with.begin(),
-                                                               ranks_with.end());
-  std::ranges::sort(groups, {}, [](const auto& group) {
-    return std::pair(group.second.size(), group.second.front());
-  });
+  auto groups = group_ranks(replies);
+  std::ranges::stable_sort(groups, {}, [](const auto& group) { return group.second.size(); });
   std::vector<std::string> lines;
   lines.reserve(groups.size());
   for (const auto& [reply, ranks] : groups) {
-    lines.push_back(fmt::format("{}: {}", describe_ranks(ranks, hosts), reply));
+    lines.push_back(
+        fmt::format("{}: {}", describe_ranks(ranks, hosts), reply.empty() ? "no answer" : reply));
   }
   return "  " + describe_list(lines, 8, "\n  ");
 }

@@ -4,13 +4,11 @@
 
 #include <algorithm>
 #include <bit>
-#include <memory>
 #include <system_error>
 #include <utility>
 
 #include "base/text.hpp"
 #include "base/wire.hpp"
-#include "comm/trace/chrome_trace.hpp"
 
 namespace roundel {
 namespace {
@@ -33,7 +31,7 @@ constexpr std::size_t max_timeline_bytes = std::size_t{2000} << 20;
 struct OpenResult {
   std::string error;
   std::size_t quota = 0;  ///< It is 0 if nothing is to be recorded.
-  Clock::time_point origin;
+  Clock::time_point origin{};
 
   auto fields() { return std::tie(error, quota, origin); }
 };
@@ -51,9 +49,8 @@ OpenResult open_timeline(const Options& options, std::size_t ranks, const Log& l
   if (quota < min_rank_quota || options.timeline_limit > max_timeline_bytes) {
     return {fmt::format("ROUNDEL_TIMELINE_LIMIT is {}, but for this job must be from {} to {}",
                         describe_bytes(options.timeline_limit),
-                        describe_bytes(min_rank_quota * ranks), describe_bytes(max_timeline_bytes)),
-            0,
-            {}};
+                        describe_bytes(min_rank_quota * ranks),
+                        describe_bytes(max_timeline_bytes))};
   }
   try {
     file.emplace(options.timeline);
@@ -63,9 +60,7 @@ OpenResult open_timeline(const Options& options, std::size_t ranks, const Log& l
       return {
           fmt::format("cannot write the timeline to {}: {}. Name a regular file in a folder that "
                       "rank 0 can write to.",
-                      escape_controls(options.timeline), error.code().message()),
-          0,
-          {}};
+                      escape_controls(options.timeline), error.code().message())};
     }
     // The variable reaches every context of a program, so this is no error.
     log.write(LogLevel::warning,

@@ -85,12 +85,6 @@ Communicator::Communicator(MPI_Comm handle, std::vector<int> global_ranks, WaitP
   check_mpi(MPI_Comm_rank(handle_, &rank_), "MPI_Comm_rank");
 }
 
-Communicator::Communicator(Communicator&& other) noexcept
-    : handle_(std::exchange(other.handle_, MPI_COMM_NULL)),
-      rank_(other.rank_),
-      global_ranks_(std::move(other.global_ranks_)),
-      wait_policy_(other.wait_policy_) {}
-
 Communicator Communicator::duplicate(MPI_Comm parent, WaitPolicy& wait_policy) {
   int size = 0;
   check_mpi(MPI_Comm_size(parent, &size), "MPI_Comm_size");
@@ -135,23 +129,21 @@ void Communicator::release() noexcept {
 std::vector<std::string> Communicator::gather(const std::string& bytes) const {
   if (size() == 1) return {bytes};
   struct Buffers {
-    std::string mine, all;
-    int my_size = 0;
-    std::vector<int> sizes, offsets;
+    std::string mine;
+    int my_size;
+    std::string all{};
+    std::vector<int> sizes{}, offsets{};
   };
-  const auto buffers = std::make_shared<Buffers>();
-  std::string& mine = buffers->mine;
+  const auto buffers = std::make_shared<Buffers>(Buffers{bytes, mpi_count(bytes.size())});
   std::string& all = buffers->all;
-  int& my_size = buffers->my_size;
   std::vector<int>& sizes = buffers->sizes;
   std::vector<int>& offsets = buffers->offsets;
-  mine = bytes;
-  my_size = mpi_count(bytes.size());
   sizes.resize(rank_ == 0 ? size() : 0);
 
   Requests requests(*wait_policy_, buffers);
   call_mpi(*wait_policy_, "MPI_Igather", [&] {
-    return MPI_Igather(&my_size, 1, MPI_INT, sizes.data(), 1, MPI_INT, 0, handle_, requests.add());
+    return MPI_Igather(&buffers->my_size, 1, MPI_INT, sizes.data(), 1, MPI_INT, 0, handle_,
+                       requests.add());
   });
   requests.wait();
   std::size_t total = 0;
@@ -161,8 +153,8 @@ std::vector<std::string> Communicator::gather(const std::string& bytes) const {
   }
   all.resize(total);
   call_mpi(*wait_policy_, "MPI_Igatherv", [&] {
-    return MPI_Igatherv(mine.data(), my_size, MPI_BYTE, all.data(), sizes.data(), offsets.data(),
-                        MPI_BYTE, 0, handle_, requests.add());
+    return MPI_Igatherv(buffers->mine.data(), buffers->my_size, MPI_BYTE, all.data(), sizes.data(),
+                        offsets.data(), MPI_BYTE, 0, handle_, requests.add());
   });
   requests.wait();
 

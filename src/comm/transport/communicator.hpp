@@ -49,7 +49,7 @@ class Communicator {
  public:
   /// Makes a context's global communicator, whose ranks are the global ranks.
   static Communicator duplicate(MPI_Comm parent, WaitPolicy& wait_policy);
-  Communicator(Communicator&& other) noexcept;
+  Communicator(Communicator&&) noexcept = default;
   Communicator& operator=(Communicator&&) = delete;
   /// Only release() frees the MPI object, because a failed job must not try to.
   ~Communicator() = default;

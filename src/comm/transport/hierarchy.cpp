@@ -72,9 +72,7 @@ void CommHierarchy::create_cross() {
   if (cross_size() == 1 || local_->rank() >= min_local_size_) return;
   std::vector<int> members;
   members.reserve(local_groups_.size());
-  for (const std::vector<int>& ranks : local_groups_) {
-    members.push_back(ranks[local_->rank()]);
-  }
+  for (const std::vector<int>& ranks : local_groups_) members.push_back(ranks[local_->rank()]);
   cross_.emplace(global_.create_group(members, cross_tag));
 }
 

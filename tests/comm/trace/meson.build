@@ -1,5 +1,5 @@
 profile_tests = executable(
-  'profile_tests', 'profiler_test.cpp', 'verdict_test.cpp',
+  'profile_tests', 'profiler_test.cpp', 'bottleneck_test.cpp',
   dependencies: [roundel_train_dep, mpi_world_dep], override_options: test_options,
 )
 test('profiles and verdicts', mpirun, args: [mpirun_flags, '-np', '3', profile_tests],
@@ -23,10 +23,10 @@ planted_run = {'env': planting + {'CUDA_VISIBLE_DEVICES': ''}, 'depends': [plant
                'timeout': 200}
 python = find_program('python3')
 
-test('planted causes', python, args: [files('verdict_test.py'), 'Causes'], suite: 'train',
+test('planted causes', python, args: [files('bottleneck_test.py'), 'Causes'], suite: 'train',
      is_parallel: false, kwargs: planted_run)
 test('planted slow link', find_program('../../cluster/isolated'),
-     args: ['python3', files('verdict_test.py'), 'AcrossHosts'], suite: 'root', is_parallel: false,
+     args: ['python3', files('bottleneck_test.py'), 'AcrossHosts'], suite: 'root', is_parallel: false,
      kwargs: planted_run)
 test('timeline', python, args: [files('timeline_test.py'), 'Training', 'Embedded'], suite: 'train',
      kwargs: planted_run)
@@ -40,7 +40,7 @@ if is_variable('trainer_on_double_dep')
     'planted_on_double', objects: planted.extract_all_objects(recursive: false),
     dependencies: trainer_on_double_dep,
   )
-  test('verdict on the gpu double', python, args: [files('verdict_test.py'), 'OnTheGpuDouble'],
+  test('verdict on the gpu double', python, args: [files('bottleneck_test.py'), 'OnTheGpuDouble'],
        env: planting + {'ROUNDEL_TEST_PLANTED_ON_DOUBLE': planted_on_double.full_path()},
        depends: planted_on_double, suite: 'gpu', timeout: 200, is_parallel: false)
 endif

@@ -43,7 +43,7 @@ TEST_F(Profiles, AWaitForALateRankIsNotTheLinksFault) {
   }
 }
 
-TEST_F(Profiles, NorIsOneForADifferentRankAtEachExchange) {
+TEST_F(Profiles, AWaitForADifferentRankAtEachExchangeIsNotTheLinksFault) {
   for (int step = 0; step < 20; ++step) {
     for (int late = 0; late < 3; ++late) meet(late, 30);
     profiler.end_step();

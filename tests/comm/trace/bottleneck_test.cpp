@@ -1,4 +1,4 @@
-// The rule, on made-up figures.
+// The bottleneck analysis, on made-up figures.
 #include <gtest/gtest.h>
 
 #include <random>
@@ -83,7 +83,7 @@ TEST_F(Verdicts, ASlowRankIsNamedWithItsHost) {
          "rank 2 (b), which computes for 200.0 ms a step against their 95.0 ms", "leave it out");
 }
 
-TEST_F(Verdicts, SoIsASlowHost) {
+TEST_F(Verdicts, ASlowHostIsNamedWithItsRanks) {
   job.ranks[2].steady.compute = 0.15;
   job.ranks[3].steady.compute = 0.14;
   expect(Limit::slow_rank, {2, 3}, "ranks 2-3 (b)", "leave them out");
@@ -158,7 +158,7 @@ TEST_F(Verdicts, RanksThatQueueForTheirCoresAreToldWhatTheyGot) {
   EXPECT_THROW(verdict(), UsageError);
 }
 
-TEST_F(Verdicts, SoAreRanksThatSleepAsTheyCompute) {
+TEST_F(Verdicts, RanksThatSleepAsTheyComputeAreToldWhatTheyGot) {
   for (RankFigures& rank : job.ranks) rank.busy_cores = 0.15;
   expect(Limit::none, {}, "only 15% of a core", "swapping");
 }
