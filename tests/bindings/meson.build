@@ -1,9 +1,8 @@
 add_languages('c', native: false)
 
 helpers_test = executable(
-  'helpers_test', 'helpers_test.cpp', '../support/mpi_world.cpp', 'c_macros_test.cpp',
-  include_directories: test_include,
-  dependencies: [roundel_dep, gtest],
+  'helpers_test', '../comm/ddp/helpers_test.cpp', 'c_macros_test.cpp',
+  dependencies: [roundel_dep, mpi_world_dep],
   override_options: test_options,
 )
 c_api_test = executable(
@@ -16,17 +15,6 @@ foreach name, program : {'helpers': helpers_test, 'C API': c_api_test}
   test(name + ' on 3 ranks', mpirun, args: [mpirun_flags, '-np', '3', program],
        suite: 'library', timeout: 120, is_parallel: false)
 endforeach
-
-# It links the library's objects, as only their calls can be wrapped.
-zero_copy_test = executable(
-  'zero_copy_test', 'zero_copy_test.cpp',
-  link_with: gpu_back_end,
-  link_args: '-Wl,--wrap=memcpy,--wrap=memmove',
-  dependencies: [roundel_parts_dep, gpu_back_end_needs, mpi_world_dep],
-  override_options: test_options,
-)
-test('zero copy on 5 ranks', mpirun, args: [mpirun_flags, '-np', '5', zero_copy_test],
-     suite: 'library', timeout: 120, is_parallel: false)
 
 # These build programs as a user would, outside the checkout. Each is a class of outside_test.py.
 outside_environment = {

@@ -1,8 +1,10 @@
+# The folders mirror src/comm. The files here are the fixture of the conformance suite.
 unit_tests = executable(
-  'unit_tests', 'negotiation_test.cpp', 'planning_test.cpp', '../support/simulated_job.cpp',
+  'unit_tests', 'ddp/autotuner_test.cpp', 'ddp/hooks/hook_registry_test.cpp',
+  'protocol/negotiation_test.cpp', 'protocol/planning_test.cpp', '../support/simulated_job.cpp',
   include_directories: test_include,
   link_with: gpu_back_end,  # A unity build pulls in the whole engine.
-  dependencies: [roundel_parts_dep, gpu_back_end_needs, gtest_main],
+  dependencies: [roundel_parts_dep, gpu_back_end_needs, gtest_main, rapidcheck_dep],
   override_options: test_options,
 )
 test('units', unit_tests, suite: 'library', timeout: 180)
@@ -17,24 +19,19 @@ mpi_world_dep = declare_dependency(link_with: mpi_world, dependencies: [mpi, gte
 # Compiled once, and linked with a place for its tensors: the host here, a GPU in ../cuda.
 conformance = static_library(
   'conformance',
-  'collectives_test.cpp',
-  'compression_test.cpp',
-  'conformance.cpp',
-  'gradients_test.cpp',
-  'membership_test.cpp',
-  'misuse_test.cpp',
-  'rows_test.cpp',
+  'collectives/collectives_test.cpp', 'collectives/rows_test.cpp', 'conformance.cpp',
+  'ddp/gradients_test.cpp', 'ddp/hooks/compression_test.cpp', 'ddp/hooks/serial_methods.cpp',
+  'ddp/hooks/sharding_test.cpp', 'engine/membership_test.cpp', 'engine/misuse_test.cpp',
   'serial.cpp',
-  'serial_methods.cpp',
-  'sharding_test.cpp',
   include_directories: source_include,
   dependencies: mpi_world_dep,
   override_options: test_options,
 )
 conformance_dep = declare_dependency(link_whole: conformance, dependencies: mpi_world_dep)
 
-mpi_tests = executable('mpi_tests', 'autotune_test.cpp', 'engine_test.cpp', 'host_place.cpp',
-                       dependencies: [roundel_dep, conformance_dep], override_options: test_options)
+mpi_tests = executable('mpi_tests', 'ddp/autotune_test.cpp', 'engine/engine_test.cpp',
+                       'host_place.cpp', dependencies: [roundel_dep, conformance_dep],
+                       override_options: test_options)
 foreach ranks : ['1', '2', '3', '4', '5', '8']
   test('mpi on @0@ ranks'.format(ranks), mpirun, args: [mpirun_flags, '-np', ranks, mpi_tests],
        suite: ranks == '8' ? ['slow', 'library'] : 'library', timeout: 240, is_parallel: false)
@@ -42,16 +39,27 @@ endforeach
 test('mpi on 3 ranks without threads', mpirun, args: [mpirun_flags, '-np', '3', mpi_tests],
      env: {'ROUNDEL_TEST_THREADLESS': '1'}, suite: 'library', timeout: 240, is_parallel: false)
 
-rest_test = executable('rest_test', 'rest_test.cpp', dependencies: [roundel_dep, mpi_world_dep],
-                       override_options: test_options)
-test('idle ranks', mpirun, args: [mpirun_flags, '-np', '2', rest_test], suite: 'library',
+idle_test = executable('idle_test', 'engine/idle_test.cpp',
+                       dependencies: [roundel_dep, mpi_world_dep], override_options: test_options)
+test('idle ranks', mpirun, args: [mpirun_flags, '-np', '2', idle_test], suite: 'library',
      timeout: 120, is_parallel: false)
-large_test = executable('large_test', 'large_test.cpp', dependencies: [roundel_dep, mpi_world_dep],
-                        override_options: test_options)
+large_test = executable('large_test', 'collectives/large_test.cpp',
+                        dependencies: [roundel_dep, mpi_world_dep], override_options: test_options)
 test('more than 2^31 elements', mpirun, args: [mpirun_flags, '-np', '2', large_test],
      suite: 'large', timeout: 600, is_parallel: false)
 
-scenarios = executable('scenarios', 'scenarios.cpp', dependencies: roundel_dep,
+# It links the library's objects, as only their calls can be wrapped.
+zero_copy_test = executable(
+  'zero_copy_test', 'ddp/zero_copy_test.cpp',
+  link_with: gpu_back_end,
+  link_args: '-Wl,--wrap=memcpy,--wrap=memmove',
+  dependencies: [roundel_parts_dep, gpu_back_end_needs, mpi_world_dep],
+  override_options: test_options,
+)
+test('zero copy on 5 ranks', mpirun, args: [mpirun_flags, '-np', '5', zero_copy_test],
+     suite: 'library', timeout: 120, is_parallel: false)
+
+scenarios = executable('scenarios', 'engine/scenarios.cpp', dependencies: roundel_dep,
                        override_options: test_options)
 job_environment = {
   'ROUNDEL_TEST_MPIRUN': ' '.join(test_launcher),
@@ -59,7 +67,7 @@ job_environment = {
   'ROUNDEL_TEST_SCENARIOS': scenarios.full_path(),
   'ROUNDEL_TEST_TOOL': roundel_program.full_path(),
 }
-jobs_test = executable('jobs_test', 'diagnosis_test.cpp', 'jobs_test.cpp',
+jobs_test = executable('jobs_test', 'health/doctor_test.cpp', 'engine/jobs_test.cpp',
                        dependencies: [launch_dep, commands_dep, roundel_train_dep, gtest_main],
                        override_options: test_options)
 test('whole jobs', jobs_test, env: job_environment, depends: [scenarios, roundel_program],

@@ -1,4 +1,4 @@
-// A whole job's negotiation in one thread, with made-up time and no MPI.
+// Simulates a whole job's negotiation in one thread, with made-up time and no MPI.
 #pragma once
 
 #include <map>
@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/protocol/arbiter.hpp"
+#include "comm/protocol/root_coordinator.hpp"
 #include "comm/protocol/negotiator.hpp"
 
 namespace roundel::testing {
@@ -22,7 +22,7 @@ struct Action {
 using Program = std::vector<Action>;
 
 struct SimulationSettings {
-  std::size_t slots = protocol::Negotiator::most_slots;
+  std::size_t cache_slots = protocol::Negotiator::max_cache_slots;
   std::optional<Duration> heartbeat;
   protocol::StallLimits limits{std::chrono::seconds(60), std::chrono::minutes(30)};
 };
@@ -41,7 +41,7 @@ struct Simulation {
   std::string fatal_error;
   bool deadlocked = false;  ///< A rank that the others need will never enter a round.
   int rounds = 0;
-  int reviews = 0;
+  int slow_rounds = 0;
   Duration elapsed{0};
 };
 

@@ -10,7 +10,7 @@ namespace {
 thread_local std::string error_storage;
 thread_local const char* error_text = "";
 
-roundel_status keep_error(roundel_status status, const char* function, const char* text) noexcept {
+roundel_status store_error(roundel_status status, const char* function, const char* text) noexcept {
   try {
     error_storage = std::string(function) + ": " + text;
     error_text = error_storage.c_str();
@@ -20,10 +20,10 @@ roundel_status keep_error(roundel_status status, const char* function, const cha
   return status;
 }
 
-std::size_t callers_size(const void* theirs, const Layout& layout) {
-  require_pointer(theirs, layout.what);
+std::size_t callers_size(const void* external, const StructLayout& layout) {
+  require_pointer(external, layout.what);
   std::size_t size = 0;
-  std::memcpy(&size, theirs, sizeof size);
+  std::memcpy(&size, external, sizeof size);
   // The upper limit catches most sizes that were never set.
   if (size >= layout.first_size && size <= 4096) return size;
   throw UsageError("the struct_size of " + std::string(layout.what) + " is " +
@@ -42,19 +42,19 @@ roundel_status report_exception(const char* function) noexcept {
   try {
     throw;
   } catch (const UsageError& error) {
-    return keep_error(ROUNDEL_ERROR_USAGE, function, error.what());
+    return store_error(ROUNDEL_ERROR_USAGE, function, error.what());
   } catch (const SettingError& error) {
-    return keep_error(ROUNDEL_ERROR_SETTING, function, error.what());
+    return store_error(ROUNDEL_ERROR_SETTING, function, error.what());
   } catch (const MismatchError& error) {
-    return keep_error(ROUNDEL_ERROR_MISMATCH, function, error.what());
+    return store_error(ROUNDEL_ERROR_MISMATCH, function, error.what());
   } catch (const CommunicationError& error) {
-    return keep_error(ROUNDEL_ERROR_COMMUNICATION, function, error.what());
+    return store_error(ROUNDEL_ERROR_COMMUNICATION, function, error.what());
   } catch (const std::bad_alloc&) {
-    return keep_error(ROUNDEL_ERROR_OUT_OF_MEMORY, function, "out of memory");
+    return store_error(ROUNDEL_ERROR_OUT_OF_MEMORY, function, "out of memory");
   } catch (const std::exception& error) {
-    return keep_error(ROUNDEL_ERROR_OTHER, function, error.what());
+    return store_error(ROUNDEL_ERROR_OTHER, function, error.what());
   } catch (...) {
-    return keep_error(ROUNDEL_ERROR_OTHER, function, "an exception of unknown type");
+    return store_error(ROUNDEL_ERROR_OTHER, function, "an exception of unknown type");
   }
 }
 
@@ -66,24 +66,24 @@ void require_choice(std::int32_t value, std::int32_t last, const char* what) {
   if (value < 0 || value > last) throw UsageError(std::to_string(value) + " is not a " + what);
 }
 
-std::size_t read_bytes(const void* theirs, void* ours, const Layout& layout) {
-  const std::size_t size = callers_size(theirs, layout);
+std::size_t read_bytes(const void* external, void* internal, const StructLayout& layout) {
+  const std::size_t size = callers_size(external, layout);
   const std::size_t known = std::min(size, layout.size);
-  const auto* bytes = static_cast<const char*>(theirs);
+  const auto* bytes = static_cast<const char*>(external);
   if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
     throw UsageError(std::string(layout.what) +
                      " sets fields that Roundel " ROUNDEL_VERSION
                      " does not have. Run with the version that the program was compiled for.");
   }
-  std::memcpy(ours, theirs, known);
+  std::memcpy(internal, external, known);
   return size;
 }
 
-void write_bytes(void* theirs, const void* ours, const Layout& layout) {
-  const std::size_t size = callers_size(theirs, layout);
-  std::memset(theirs, 0, size);
-  std::memcpy(theirs, ours, std::min(size, layout.size));
-  std::memcpy(theirs, &size, sizeof size);
+void write_bytes(void* external, const void* internal, const StructLayout& layout) {
+  const std::size_t size = callers_size(external, layout);
+  std::memset(external, 0, size);
+  std::memcpy(external, internal, std::min(size, layout.size));
+  std::memcpy(external, &size, sizeof size);
 }
 
 Tensor tensor_of(const roundel_tensor* tensor, const char* what) {
@@ -98,9 +98,9 @@ std::vector<Tensor> tensors_of(const roundel_tensor* tensors, std::size_t count)
   return converted;
 }
 
-void write_tensor(roundel_tensor* theirs, const Tensor& tensor, const Shape& shape) {
+void write_tensor(roundel_tensor* external, const Tensor& tensor, const Shape& shape) {
   write_struct(
-      theirs, "tensor",
+      external, "tensor",
       {0, tensor.data(), static_cast<roundel_data_type>(tensor.type()),
        static_cast<roundel_memory>(tensor.memory()), shape.size(), shape.data(), tensor.stream()});
 }
@@ -112,5 +112,5 @@ const char* roundel_version() { return ROUNDEL_VERSION; }
 
 roundel_status roundel_size_of(roundel_data_type type, size_t* bytes) {
   using namespace roundel::c_api;
-  return guard(__func__, [&] { need(bytes, "bytes") = roundel::size_of(type_of(type)); });
+  return guard(__func__, [&] { deref(bytes, "bytes") = roundel::size_of(type_of(type)); });
 }

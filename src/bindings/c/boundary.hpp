@@ -1,4 +1,4 @@
-// Carries arguments from C into the C++ API, and results and exceptions back. Any thread.
+// Carries arguments from C into the C++ API, and results and exceptions back, on any thread.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +15,7 @@ struct roundel_context {
 
 namespace roundel::c_api {
 
-/// For a catch block: keeps the exception's text for roundel_last_error().
+/// Call this in a catch block. It stores the exception's text for roundel_last_error().
 roundel_status report_exception(const char* function) noexcept;
 
 template <class Body>
@@ -31,17 +31,17 @@ roundel_status guard(const char* function, Body body) noexcept {
 void require_pointer(const void* pointer, const char* what);
 
 template <class T>
-T& need(T* pointer, const char* what) {
+T& deref(T* pointer, const char* what) {
   require_pointer(pointer, what);
   return *pointer;
 }
 
-inline Context& context_of(roundel_context* handle) { return need(handle, "context").context; }
+inline Context& context_of(roundel_context* handle) { return deref(handle, "context").context; }
 inline const Context& context_of(const roundel_context* handle) {
-  return need(handle, "context").context;
+  return deref(handle, "context").context;
 }
 
-inline std::string text_of(const char* text, const char* what) { return &need(text, what); }
+inline std::string text_of(const char* text, const char* what) { return &deref(text, what); }
 inline std::string name_of(const char* name) { return name != nullptr ? name : ""; }
 
 template <class T>
@@ -54,14 +54,14 @@ std::vector<T> list_of(const T* items, std::size_t count, const char* what) {
 /// Gives the caller a new handle, or null if `make` throws. The handle is allocated first, so that
 /// nothing can fail here once the other ranks have seen the call.
 template <class Handle, class Make>
-void hand_over(Handle** out, const char* what, Make make) {
-  need(out, what) = nullptr;
+void create_handle(Handle** out, const char* what, Make make) {
+  deref(out, what) = nullptr;
   *out = new Handle{make()};
 }
 
 template <class Handle>
 roundel_status destroy(const char* function, Handle* handle) noexcept {
-  return guard(function, [&] { delete &need(handle, "the handle"); });
+  return guard(function, [&] { delete &deref(handle, "the handle"); });
 }
 
 void require_choice(std::int32_t value, std::int32_t last, const char* what);
@@ -86,7 +86,7 @@ inline Compression compression_of(roundel_compression compression) {
   return choice_of(compression, Compression::powersgd, "roundel_compression");
 }
 
-/// Where each struct ended when it was first released. Adding a field must not change these.
+/// The size of each struct when it was first released. Adding a field must not change these.
 template <class Struct>
 extern const std::size_t first_size;
 // NOLINTBEGIN(bugprone-macro-parentheses,bugprone-sizeof-expression)
@@ -111,43 +111,43 @@ ROUNDEL_FIRST_ENDED_WITH(roundel_rank_figures, busy_cores);
 // NOLINTEND(bugprone-macro-parentheses,bugprone-sizeof-expression)
 #undef ROUNDEL_FIRST_ENDED_WITH
 
-struct Layout {
+struct StructLayout {
   std::size_t first_size;
   std::size_t size;
   const char* what;
 };
 
 /// Returns the size of the caller's struct.
-std::size_t read_bytes(const void* theirs, void* ours, const Layout& layout);
-void write_bytes(void* theirs, const void* ours, const Layout& layout);
+std::size_t read_bytes(const void* external, void* internal, const StructLayout& layout);
+void write_bytes(void* external, const void* internal, const StructLayout& layout);
 
 /// Fields that an older caller's struct lacks keep their value in `defaults`.
 template <class Struct>
-Struct read_struct(const Struct* theirs, const char* what, Struct defaults = {}) {
-  read_bytes(theirs, &defaults, {first_size<Struct>, sizeof(Struct), what});
+Struct read_struct(const Struct* external, const char* what, Struct defaults = {}) {
+  read_bytes(external, &defaults, {first_size<Struct>, sizeof(Struct), what});
   return defaults;
 }
 
 /// The caller's struct size is also the array's stride.
 template <class Struct>
-std::vector<Struct> read_structs(const Struct* theirs, std::size_t count, const char* what) {
-  std::vector<Struct> ours(count);
-  const auto* next = reinterpret_cast<const std::byte*>(theirs);
-  for (Struct& item : ours) {
+std::vector<Struct> read_structs(const Struct* external, std::size_t count, const char* what) {
+  std::vector<Struct> internal(count);
+  const auto* next = reinterpret_cast<const std::byte*>(external);
+  for (Struct& item : internal) {
     next += read_bytes(next, &item, {first_size<Struct>, sizeof(Struct), what});
   }
-  return ours;
+  return internal;
 }
 
 /// Fills as much as the caller's struct has room for.
 template <class Struct>
-void write_struct(Struct* theirs, const char* what, const Struct& ours) {
-  write_bytes(theirs, &ours, {first_size<Struct>, sizeof(Struct), what});
+void write_struct(Struct* external, const char* what, const Struct& internal) {
+  write_bytes(external, &internal, {first_size<Struct>, sizeof(Struct), what});
 }
 
 Tensor tensor_of(const roundel_tensor* tensor, const char* what);
 std::vector<Tensor> tensors_of(const roundel_tensor* tensors, std::size_t count);
 /// The caller's struct points into `shape`, which must outlive it.
-void write_tensor(roundel_tensor* theirs, const Tensor& tensor, const Shape& shape);
+void write_tensor(roundel_tensor* external, const Tensor& tensor, const Shape& shape);
 
 }  // namespace roundel::c_api

@@ -18,8 +18,8 @@ struct roundel_work {
 namespace roundel::c_api {
 namespace {
 
-ReduceOptions how_of(const roundel_reduce_options* theirs) {
-  const roundel_reduce_options given = read_struct(theirs, "how");
+ReduceOptions how_of(const roundel_reduce_options* external) {
+  const roundel_reduce_options given = read_struct(external, "how");
   ReduceOptions how(reduction_of(given.reduction));
   how.prescale = given.prescale;
   how.postscale = given.postscale;
@@ -35,7 +35,7 @@ std::optional<Tensor> output_of(const roundel_tensor* output) {
 
 template <class Start>
 roundel_status start_work(const char* function, roundel_work** work, Start start) {
-  return guard(function, [&] { hand_over(work, "work", start); });
+  return guard(function, [&] { create_handle(work, "work", start); });
 }
 
 template <class Run>
@@ -43,12 +43,12 @@ roundel_status run_for_rows(const char* function, const roundel_tensor* output, 
                             Run run) {
   return guard(function, [&] {
     if (rows == nullptr && output != nullptr) return static_cast<void>(run());
-    hand_over(rows, "rows", [&] { return SparseRows{{}, run()}; });
+    create_handle(rows, "rows", [&] { return SparseRows{{}, run()}; });
   });
 }
 
 Work& work_of(roundel_work* work) {
-  return std::visit([](Work& base) -> Work& { return base; }, need(work, "work").handle);
+  return std::visit([](Work& base) -> Work& { return base; }, deref(work, "work").handle);
 }
 
 /// `stream` is nothing or one Stream.
@@ -61,7 +61,7 @@ void wait_for_work(roundel_work* work, roundel_rows** rows, MaybeStream... strea
   }
   work->waited = true;
   if (rows == nullptr) return base.wait(stream...);
-  hand_over(rows, "rows", [&] {
+  create_handle(rows, "rows", [&] {
     auto* dense = std::get_if<Future<Rows>>(&work->handle);
     return dense != nullptr ? SparseRows{{}, dense->get(stream...)}
                             : std::get<Future<SparseRows>>(work->handle).get(stream...);
@@ -70,8 +70,8 @@ void wait_for_work(roundel_work* work, roundel_rows** rows, MaybeStream... strea
 
 void write_list(const std::vector<std::int64_t>& list, const int64_t** items, const char* what,
                 size_t* count) {
-  need(items, what) = list.data();
-  need(count, "count") = list.size();
+  deref(items, what) = list.data();
+  deref(count, "count") = list.size();
 }
 
 }  // namespace
@@ -82,7 +82,7 @@ using namespace roundel::c_api;
 
 roundel_status roundel_rows_tensor(const roundel_rows* rows, roundel_tensor* tensor) {
   return guard(__func__, [&] {
-    const Tensor& values = need(rows, "rows").result.values.tensor;
+    const Tensor& values = deref(rows, "rows").result.values.tensor;
     write_tensor(tensor, values, values.shape());
   });
 }
@@ -90,20 +90,20 @@ roundel_status roundel_rows_tensor(const roundel_rows* rows, roundel_tensor* ten
 roundel_status roundel_rows_splits(const roundel_rows* rows, const int64_t** splits,
                                    size_t* count) {
   return guard(__func__, [&] {
-    write_list(need(rows, "rows").result.values.splits, splits, "splits", count);
+    write_list(deref(rows, "rows").result.values.splits, splits, "splits", count);
   });
 }
 
 roundel_status roundel_rows_indices(const roundel_rows* rows, const int64_t** indices,
                                     size_t* count) {
   return guard(__func__,
-               [&] { write_list(need(rows, "rows").result.indices, indices, "indices", count); });
+               [&] { write_list(deref(rows, "rows").result.indices, indices, "indices", count); });
 }
 
 roundel_status roundel_rows_destroy(roundel_rows* rows) { return destroy(__func__, rows); }
 
 roundel_status roundel_work_done(roundel_work* work, bool* done) {
-  return guard(__func__, [&] { need(done, "done") = work_of(work).done(); });
+  return guard(__func__, [&] { deref(done, "done") = work_of(work).done(); });
 }
 
 roundel_status roundel_work_wait(roundel_work* work, roundel_rows** rows) {
@@ -117,7 +117,7 @@ roundel_status roundel_work_wait_on_stream(roundel_work* work, void* stream, rou
 roundel_status roundel_work_destroy(roundel_work* work) {
   const std::unique_ptr<roundel_work> owner(work);
   return guard(__func__, [&] {
-    if (!need(work, "work").waited) wait_for_work(work, nullptr);
+    if (!deref(work, "work").waited) wait_for_work(work, nullptr);
   });
 }
 
@@ -125,9 +125,9 @@ roundel_status roundel_allreduce(roundel_context* context, const roundel_tensor*
                                  const roundel_tensor* output, const roundel_reduce_options* how,
                                  const char* name) {
   return guard(__func__, [&] {
-    Context& job = context_of(context);
+    Context& self = context_of(context);
     const Tensor source = tensor_of(input, "input");
-    job.allreduce(source, output_of(output).value_or(source), how_of(how), name_of(name));
+    self.allreduce(source, output_of(output).value_or(source), how_of(how), name_of(name));
   });
 }
 
@@ -136,10 +136,10 @@ roundel_status roundel_allreduce_async(roundel_context* context, const roundel_t
                                        const roundel_reduce_options* how, const char* name,
                                        roundel_work** work) {
   return start_work(__func__, work, [&] {
-    Context& job = context_of(context);
+    Context& self = context_of(context);
     const Tensor source = tensor_of(input, "input");
-    return job.allreduce_async(source, output_of(output).value_or(source), how_of(how),
-                               name_of(name));
+    return self.allreduce_async(source, output_of(output).value_or(source), how_of(how),
+                                name_of(name));
   });
 }
 
@@ -166,7 +166,7 @@ roundel_status roundel_allreduce_sparse(roundel_context* context, const int64_t*
                                         roundel_reduction reduction, const char* name,
                                         roundel_rows** rows) {
   return guard(__func__, [&] {
-    hand_over(rows, "rows", [&] {
+    create_handle(rows, "rows", [&] {
       return context_of(context).allreduce_sparse(list_of(indices, count, "indices"),
                                                   tensor_of(input, "input"),
                                                   reduction_of(reduction), name_of(name));
@@ -218,14 +218,14 @@ roundel_status roundel_broadcast_group_async(roundel_context* context,
 roundel_status roundel_broadcast_bytes(roundel_context* context, const void* bytes, size_t size,
                                        int root, const char* name, char** copy, size_t* copy_size) {
   return guard(__func__, [&] {
-    Context& job = context_of(context);
-    need(copy, "copy") = nullptr;
-    need(copy_size, "copy_size") = 0;
+    Context& self = context_of(context);
+    deref(copy, "copy") = nullptr;
+    deref(copy_size, "copy_size") = 0;
     std::string text;
-    if (job.rank() == root && size > 0) {
-      text.assign(&need(static_cast<const char*>(bytes), "bytes"), size);
+    if (self.rank() == root && size > 0) {
+      text.assign(&deref(static_cast<const char*>(bytes), "bytes"), size);
     }
-    text = job.broadcast_bytes(std::move(text), root, name_of(name));
+    text = self.broadcast_bytes(std::move(text), root, name_of(name));
     *copy = static_cast<char*>(std::malloc(text.size() + 1));
     if (*copy == nullptr) throw std::bad_alloc();
     std::memcpy(*copy, text.c_str(), text.size() + 1);

@@ -1,4 +1,4 @@
-// The C API's contexts: making, asking and ending them.
+// The C API's contexts: their options, creation, queries and end.
 #include "bindings/c/boundary.hpp"
 
 namespace roundel::c_api {
@@ -16,9 +16,9 @@ struct FailureCallback {
     std::vector<const char*> hosts;
     hosts.reserve(failure.lost_hosts.size());
     for (const std::string& host : failure.lost_hosts) hosts.push_back(host.c_str());
-    const roundel_failure theirs{sizeof theirs, failure.message.c_str(), failure.found_here,
-                                 hosts.data(), hosts.size()};
-    function(&theirs, data);
+    const roundel_failure external{sizeof external, failure.message.c_str(), failure.found_here,
+                                   hosts.data(), hosts.size()};
+    function(&external, data);
   }
 };
 
@@ -48,10 +48,10 @@ roundel_options options_for_c(const Options& options) {
           options.nondeterministic};
 }
 
-Options options_of(const roundel_options* theirs) {
+Options options_of(const roundel_options* external) {
   Options options;
-  if (theirs == nullptr) return options;
-  const roundel_options given = read_struct(theirs, "options", options_for_c(options));
+  if (external == nullptr) return options;
+  const roundel_options given = read_struct(external, "options", options_for_c(options));
   options.fusion_threshold = given.fusion_threshold;
   options.stall_warning = std::chrono::milliseconds(given.stall_warning_ms);
   options.timeout = std::chrono::milliseconds(given.timeout_ms);
@@ -83,21 +83,21 @@ using namespace roundel::c_api;
 
 roundel_status roundel_options_init(roundel_options* options, size_t struct_size) {
   return guard(__func__, [&] {
-    need(options, "options").struct_size = struct_size;
+    deref(options, "options").struct_size = struct_size;
     write_struct(options, "options", options_for_c({}));
   });
 }
 
 roundel_status roundel_context_create(const roundel_options* options, roundel_context** context) {
   return guard(__func__, [&] {
-    hand_over(context, "context", [&] { return Context(options_of(options)); });
+    create_handle(context, "context", [&] { return Context(options_of(options)); });
   });
 }
 
 roundel_status roundel_context_create_on(MPI_Comm comm, const roundel_options* options,
                                          roundel_context** context) {
   return guard(__func__, [&] {
-    hand_over(context, "context", [&] { return Context(comm, options_of(options)); });
+    create_handle(context, "context", [&] { return Context(comm, options_of(options)); });
   });
 }
 
@@ -105,7 +105,7 @@ roundel_status roundel_subset(roundel_context* context, const int* ranks, size_t
                               roundel_context** set) {
   return guard(__func__, [&] {
     Context& whole = context_of(context);
-    need(set, "set") = nullptr;
+    deref(set, "set") = nullptr;
     std::optional<Context> made = whole.subset(list_of(ranks, count, "ranks"));
     if (made) *set = new roundel_context{std::move(*made)};
   });
@@ -143,10 +143,10 @@ int roundel_size(const roundel_context* context) {
 roundel_status roundel_context_placement(const roundel_context* context,
                                          roundel_placement* placement) {
   return guard(__func__, [&] {
-    const Context& job = context_of(context);
+    const Context& self = context_of(context);
     write_struct(placement, "placement",
-                 {0, job.rank(), job.size(), job.local_rank(), job.local_size(), job.nodes(),
-                  job.gpu(), static_cast<roundel_gpu_path>(job.gpu_path()), job.core_share()});
+                 {0, self.rank(), self.size(), self.local_rank(), self.local_size(), self.nodes(),
+                  self.gpu(), static_cast<roundel_gpu_path>(self.gpu_path()), self.core_share()});
   });
 }
 
@@ -167,12 +167,13 @@ roundel_status roundel_context_statistics(const roundel_context* context,
 }
 
 roundel_status roundel_host_name(const roundel_context* context, int rank, const char** host_name) {
-  return guard(__func__,
-               [&] { need(host_name, "host_name") = context_of(context).host_name(rank).c_str(); });
+  return guard(__func__, [&] {
+    deref(host_name, "host_name") = context_of(context).host_name(rank).c_str();
+  });
 }
 
 roundel_status roundel_binding_hint(const roundel_context* context, const char** hint) {
-  return guard(__func__, [&] { need(hint, "hint") = context_of(context).binding_hint().c_str(); });
+  return guard(__func__, [&] { deref(hint, "hint") = context_of(context).binding_hint().c_str(); });
 }
 
 roundel_status roundel_context_activity(const roundel_context* context,

@@ -4,8 +4,8 @@ may_include += {'src/comm/collectives': [
 ]}
 library_parts += static_library(
   'roundel-comm-collectives',
-  'adasum.cpp', 'cross_node_pipeline.cpp', 'gpu_collectives.cpp', 'hierarchical.cpp',
-  'host_collectives.cpp', 'intra_node.cpp', 'nccl_collectives.cpp', 'power_sgd.cpp', 'reducer.cpp',
+  'cross_node_pipeline.cpp', 'gpu_collectives.cpp', 'hierarchical.cpp',
+  'host_collectives.cpp', 'intra_node.cpp', 'nccl_collectives.cpp', 'reducer.cpp',
   'sparse_rows.cpp', 'staged_collectives.cpp',
   kwargs: library_part,
 )

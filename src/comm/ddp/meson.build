@@ -1,10 +1,11 @@
 # Gradient buckets, and the other parts of data-parallel training.
 may_include += {'src/comm/ddp': [
-  'include/roundel', 'src/base', 'src/comm/engine', 'src/comm/protocol', 'src/comm/trace',
+  'include/roundel', 'src/base', 'src/comm/ddp/hooks', 'src/comm/engine', 'src/comm/protocol',
+  'src/comm/trace',
 ]}
 library_parts += static_library(
   'roundel-comm-ddp',
-  'gradient_layout.cpp', 'gradient_set.cpp', 'gradients.cpp', 'local_sgd.cpp', 'metrics.cpp',
-  'order.cpp', 'sampler.cpp', 'state.cpp', 'step_tuner.cpp',
+  'autotuner.cpp', 'gradient_buckets.cpp', 'gradients.cpp', 'local_sgd.cpp', 'metrics.cpp',
+  'replicas.cpp', 'sampler.cpp',
   kwargs: library_part,
 )

@@ -1,3 +1,4 @@
+// Context, the public face of the engine: each collective builds an operation and submits it.
 #include "roundel/context.hpp"
 
 #include <fmt/core.h>
@@ -23,10 +24,6 @@ Work start(const EnginePointer& engine, OperationPointer operation,
   return {engine, std::move(operation)};
 }
 
-void run(const EnginePointer& engine, OperationPointer operation) {
-  start(engine, std::move(operation), Engine::Start::at_wait).wait();
-}
-
 Future<Rows> start_rows(const EnginePointer& engine, const OperationPointer& operation) {
   std::shared_ptr<Rows> result(operation->rows, &operation->rows->result.values);
   return {start(engine, operation), std::move(result)};
@@ -34,7 +31,7 @@ Future<Rows> start_rows(const EnginePointer& engine, const OperationPointer& ope
 
 SparseRows run_rows(const EnginePointer& engine, const OperationPointer& operation) {
   const std::shared_ptr<detail::RowWork> rows = operation->rows;
-  run(engine, operation);
+  run_blocking(engine, operation);
   return rows->result;
 }
 
@@ -58,88 +55,88 @@ Context::~Context() {
   }
 }
 
-int Context::rank() const { return engine_->job().rank(); }
-int Context::size() const { return engine_->job().size(); }
-int Context::local_rank() const { return engine_->job().topology().local_rank; }
-int Context::nodes() const { return static_cast<int>(engine_->job().topology().nodes.size()); }
-double Context::core_share() const { return engine_->job().topology().core_share; }
-const Options& Context::options() const { return engine_->job().options(); }
+int Context::rank() const { return engine_->group().rank(); }
+int Context::size() const { return engine_->group().size(); }
+int Context::local_rank() const { return engine_->group().topology().local_rank; }
+int Context::nodes() const { return static_cast<int>(engine_->group().topology().nodes.size()); }
+double Context::core_share() const { return engine_->group().topology().core_share; }
+const Options& Context::options() const { return engine_->group().options(); }
 Statistics Context::statistics() const { return engine_->statistics(); }
-Activity Context::activity() const { return engine_->job().activity().read(); }
-const std::string& Context::binding_hint() const { return engine_->job().binding_hint(); }
-bool Context::uses_shared_memory() const { return engine_->job().uses_shared_memory(); }
-int Context::gpu() const { return engine_->job().gpu_ordinal(); }
-GpuPath Context::gpu_path() const { return engine_->job().gpu_path(); }
-void Context::select_gpu() const { engine_->job().select_gpu(); }
+Activity Context::activity() const { return engine_->group().activity().read(); }
+const std::string& Context::binding_hint() const { return engine_->group().binding_hint(); }
+bool Context::uses_shared_memory() const { return engine_->group().uses_shared_memory(); }
+int Context::gpu() const { return engine_->group().gpu_ordinal(); }
+GpuPath Context::gpu_path() const { return engine_->group().gpu_path(); }
+void Context::select_gpu() const { engine_->group().select_gpu(); }
 
 int Context::local_size() const {
-  const Topology& topology = engine_->job().topology();
+  const Topology& topology = engine_->group().topology();
   return static_cast<int>(topology.nodes[topology.node].size());
 }
 
 const std::string& Context::host_name(int rank) const {
   if (rank < 0 || rank >= size()) throw UsageError("there is no rank " + std::to_string(rank));
-  return engine_->job().topology().hosts[rank];
+  return engine_->group().topology().hosts[rank];
 }
 
 Work Context::allreduce_async(const Tensor& tensor, const ReduceOptions& how, std::string name) {
-  return start(engine_, make_allreduce(engine_->job(), std::move(name), {&tensor, 1}, how));
+  return start(engine_, make_allreduce(engine_->group(), std::move(name), {&tensor, 1}, how));
 }
 
 void Context::allreduce(const Tensor& tensor, const ReduceOptions& how, std::string name) {
-  run(engine_, make_allreduce(engine_->job(), std::move(name), {&tensor, 1}, how));
+  run_blocking(engine_, make_allreduce(engine_->group(), std::move(name), {&tensor, 1}, how));
 }
 
 Work Context::allreduce_async(const ConstTensor& input, const Tensor& output,
                               const ReduceOptions& how, std::string name) {
-  return start(engine_, make_allreduce(engine_->job(), std::move(name), input, output, how));
+  return start(engine_, make_allreduce(engine_->group(), std::move(name), input, output, how));
 }
 
 void Context::allreduce(const ConstTensor& input, const Tensor& output, const ReduceOptions& how,
                         std::string name) {
-  run(engine_, make_allreduce(engine_->job(), std::move(name), input, output, how));
+  run_blocking(engine_, make_allreduce(engine_->group(), std::move(name), input, output, how));
 }
 
 Work Context::allreduce_group_async(const std::vector<Tensor>& tensors, const ReduceOptions& how,
                                     std::string name) {
-  return start(engine_, make_allreduce(engine_->job(), std::move(name), tensors, how));
+  return start(engine_, make_allreduce(engine_->group(), std::move(name), tensors, how));
 }
 
 void Context::allreduce_group(const std::vector<Tensor>& tensors, const ReduceOptions& how,
                               std::string name) {
-  run(engine_, make_allreduce(engine_->job(), std::move(name), tensors, how));
+  run_blocking(engine_, make_allreduce(engine_->group(), std::move(name), tensors, how));
 }
 
 Future<SparseRows> Context::allreduce_sparse_async(std::vector<std::int64_t> indices,
                                                    const ConstTensor& values, Reduction reduction,
                                                    std::string name) {
-  const OperationPointer operation =
-      make_sparse_allreduce(engine_->job(), std::move(name), std::move(indices), values, reduction);
+  const OperationPointer operation = make_sparse_allreduce(engine_->group(), std::move(name),
+                                                           std::move(indices), values, reduction);
   std::shared_ptr<SparseRows> result(operation->rows, &operation->rows->result);
   return {start(engine_, operation), std::move(result)};
 }
 
 SparseRows Context::allreduce_sparse(std::vector<std::int64_t> indices, const ConstTensor& values,
                                      Reduction reduction, std::string name) {
-  return run_rows(engine_, make_sparse_allreduce(engine_->job(), std::move(name),
+  return run_rows(engine_, make_sparse_allreduce(engine_->group(), std::move(name),
                                                  std::move(indices), values, reduction));
 }
 
 Work Context::broadcast_async(const Tensor& tensor, int root, std::string name) {
-  return start(engine_, make_broadcast(engine_->job(), std::move(name), {&tensor, 1}, root));
+  return start(engine_, make_broadcast(engine_->group(), std::move(name), {&tensor, 1}, root));
 }
 
 void Context::broadcast(const Tensor& tensor, int root, std::string name) {
-  run(engine_, make_broadcast(engine_->job(), std::move(name), {&tensor, 1}, root));
+  run_blocking(engine_, make_broadcast(engine_->group(), std::move(name), {&tensor, 1}, root));
 }
 
 Work Context::broadcast_group_async(const std::vector<Tensor>& tensors, int root,
                                     std::string name) {
-  return start(engine_, make_broadcast(engine_->job(), std::move(name), tensors, root));
+  return start(engine_, make_broadcast(engine_->group(), std::move(name), tensors, root));
 }
 
 void Context::broadcast_group(const std::vector<Tensor>& tensors, int root, std::string name) {
-  run(engine_, make_broadcast(engine_->job(), std::move(name), tensors, root));
+  run_blocking(engine_, make_broadcast(engine_->group(), std::move(name), tensors, root));
 }
 
 std::string Context::broadcast_bytes(std::string bytes, int root, const std::string& name) {
@@ -152,51 +149,52 @@ std::string Context::broadcast_bytes(std::string bytes, int root, const std::str
 
 Future<Rows> Context::allgather_async(const ConstTensor& input, std::string name,
                                       const std::optional<Tensor>& output) {
-  return start_rows(engine_, make_allgather(engine_->job(), std::move(name), input, output));
+  return start_rows(engine_, make_allgather(engine_->group(), std::move(name), input, output));
 }
 
 Rows Context::allgather(const ConstTensor& input, std::string name,
                         const std::optional<Tensor>& output) {
-  return run_rows(engine_, make_allgather(engine_->job(), std::move(name), input, output)).values;
+  return run_rows(engine_, make_allgather(engine_->group(), std::move(name), input, output)).values;
 }
 
 Future<Rows> Context::reduce_scatter_async(const ConstTensor& input, const ReduceOptions& how,
                                            std::string name, const std::optional<Tensor>& output) {
   return start_rows(engine_,
-                    make_reduce_scatter(engine_->job(), std::move(name), input, how, output));
+                    make_reduce_scatter(engine_->group(), std::move(name), input, how, output));
 }
 
 Rows Context::reduce_scatter(const ConstTensor& input, const ReduceOptions& how, std::string name,
                              const std::optional<Tensor>& output) {
-  return run_rows(engine_, make_reduce_scatter(engine_->job(), std::move(name), input, how, output))
+  return run_rows(engine_,
+                  make_reduce_scatter(engine_->group(), std::move(name), input, how, output))
       .values;
 }
 
 Future<Rows> Context::alltoall_async(const ConstTensor& input, std::vector<std::int64_t> splits,
                                      std::string name, const std::optional<Tensor>& output) {
   return start_rows(
-      engine_, make_alltoall(engine_->job(), std::move(name), input, std::move(splits), output));
+      engine_, make_alltoall(engine_->group(), std::move(name), input, std::move(splits), output));
 }
 
 Rows Context::alltoall(const ConstTensor& input, std::vector<std::int64_t> splits, std::string name,
                        const std::optional<Tensor>& output) {
-  return run_rows(engine_,
-                  make_alltoall(engine_->job(), std::move(name), input, std::move(splits), output))
+  return run_rows(engine_, make_alltoall(engine_->group(), std::move(name), input,
+                                         std::move(splits), output))
       .values;
 }
 
 Work Context::barrier_async(std::string name) {
-  return start(engine_, make_barrier(engine_->job(), std::move(name)));
+  return start(engine_, make_barrier(engine_->group(), std::move(name)));
 }
 
 void Context::barrier(std::string name) {
-  run(engine_, make_barrier(engine_->job(), std::move(name)));
+  run_blocking(engine_, make_barrier(engine_->group(), std::move(name)));
 }
 
 int Context::join() {
   const auto operation = std::make_shared<detail::Operation>();
   operation->request = {protocol::join_name, {protocol::Kind::join}};
-  run(engine_, operation);
+  run_blocking(engine_, operation);
   return operation->last_joined;
 }
 
@@ -208,22 +206,21 @@ std::optional<Context> Context::subset(const std::vector<int>& ranks) {
                                  size() - 1, to_string(Shape(ranks.begin(), ranks.end()))));
   }
   std::optional<Communicator> members;
-  const auto operation = std::make_shared<detail::Operation>();
-  operation->request = {"", {protocol::Kind::declaration}};
-  operation->declare = [&](detail::Job& job) {
-    const std::string differences = describe_differences(
-        job.ranks().allgather(to_string(Shape(ranks.begin(), ranks.end()))), job.topology().hosts);
+  const auto split = [&](detail::ProcessGroup& group) {
+    const std::string differences =
+        describe_differences(group.ranks().allgather(to_string(Shape(ranks.begin(), ranks.end()))),
+                             group.topology().hosts);
     if (!differences.empty()) throw MismatchError("ranks disagree on a subset: " + differences);
-    if (distinct.contains(rank())) members.emplace(job.ranks().subset(ranks, /*tag=*/0));
+    if (distinct.contains(rank())) members.emplace(group.ranks().subset(ranks, /*tag=*/0));
   };
-  run(engine_, operation);
+  run_blocking(engine_, detail::make_declaration("", split));
   if (!members) return std::nullopt;
 
-  Settings settings = engine_->job().settings();
+  Settings settings = engine_->group().settings();
   settings.inherited = true;
   settings.options.device = gpu() >= 0 ? DeviceChoice::cuda : DeviceChoice::cpu;
   settings.options.gpu = gpu();
-  settings.options.timeline.clear();  // The file is this context's.
+  settings.options.timeline.clear();  // The parent context owns the file.
   settings.options.gpu_path = GpuPath::mpi;
   // CUDA-aware MPI must not run beside this context's NCCL.
   settings.options.cuda_aware_mpi &= gpu_path() == GpuPath::mpi;
@@ -247,7 +244,7 @@ void Context::copy(const ConstTensor& source, const Tensor& target) {
   if (!from_device && !to_device) {
     return HostDevice().copy(target.data(), source.data(), bytes, nullptr);
   }
-  Device* device = engine_->job().gpu();
+  Device* device = engine_->group().gpu();
   if (device == nullptr) {
     throw UsageError("cannot copy device memory: the context has no GPU. Set Options::device.");
   }
@@ -259,11 +256,11 @@ void Context::copy(const ConstTensor& source, const Tensor& target) {
 }
 
 void Context::log(LogLevel level, const std::string& message) const {
-  engine_->job().log().write(level, message);
+  engine_->group().log().write(level, message);
 }
 
 bool Context::records_timeline() const {
-  const Timeline* timeline = engine_->job().timeline();
+  const Timeline* timeline = engine_->group().timeline();
   return timeline != nullptr && timeline->is_recording();
 }
 
@@ -271,7 +268,7 @@ void Context::add_span(std::string_view name, Clock::time_point begin, Clock::ti
                        std::string_view track) const {
   if (end < begin)
     throw UsageError(fmt::format("span \"{}\" ends before it begins", escape_controls(name)));
-  if (records_timeline()) engine_->job().timeline()->add(track, name, begin, end);
+  if (records_timeline()) engine_->group().timeline()->add(track, name, begin, end);
 }
 
 void Context::check() { engine_->check(); }

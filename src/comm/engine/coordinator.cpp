@@ -6,69 +6,69 @@
 
 #include "base/text.hpp"
 #include "base/wire.hpp"
-#include "comm/protocol/fusion.hpp"
+#include "comm/protocol/tensor_fusion.hpp"
 
 namespace roundel::detail {
 
-static_assert(protocol::Negotiator::most_words <= Neighbourhood::most_words);
+static_assert(protocol::Negotiator::max_words <= Neighbourhood::most_words);
 
-Coordinator::Coordinator(Job& job, Finish finish)
-    : job_(job), finish_(std::move(finish)), transfers_(job), flights_(job) {
-  if (job.rank() == 0) {
-    arbiter_.emplace(
-        job.topology().hosts,
-        protocol::StallLimits{job.options().stall_warning, job.settings().late_rank_timeout(),
-                              job.settings().late_rank_timeout_name()});
+Coordinator::Coordinator(ProcessGroup& group, OnFinished on_finished)
+    : group_(group), on_finished_(std::move(on_finished)), executor_(group), in_flight_(group) {
+  if (group.rank() == 0) {
+    root_.emplace(
+        group.topology().hosts,
+        protocol::StallLimits{group.options().stall_warning, group.settings().late_rank_timeout(),
+                              group.settings().late_rank_timeout_name()});
   }
-  job.watch().describe_work_with([this] { return describe_work(); });
-  job.watch().also_poll([this] { flights_.poll(); });
+  group.watch().describe_work_with([this] { return describe_work(); });
+  group.watch().also_poll([this] { in_flight_.poll(); });
 }
 
 void Coordinator::accept(std::vector<OperationPointer>& operations) {
   const Duration now = clock_.elapsed();
   for (OperationPointer& operation : operations) {
-    if (free_tickets_.empty()) {
-      free_tickets_.push_back(accepted_.size());
+    if (free_ids_.empty()) {
+      free_ids_.push_back(accepted_.size());
       accepted_.emplace_back();
     }
-    const protocol::Ticket ticket = free_tickets_.back();
-    free_tickets_.pop_back();
-    accepted_[ticket] = std::move(operation);
-    negotiator_.submit(ticket, accepted_[ticket]->request, now);
+    const protocol::RequestId id = free_ids_.back();
+    free_ids_.pop_back();
+    accepted_[id] = std::move(operation);
+    negotiator_.submit(id, accepted_[id]->request, now);
   }
   operations.clear();
 }
 
 void Coordinator::run_round() {
-  trace_.begin_round(free_tickets_.size() < accepted_.size());
+  trace_.begin_round(free_ids_.size() < accepted_.size());
   const std::span<const std::uint64_t> mine = negotiator_.contribute();
-  words_.assign(mine.begin(), mine.end());
-  job_.fabric().and_together(words_);
-  outcome_.launches.clear();
-  outcome_.partial_launches.clear();
-  outcome_.rejections.clear();
-  outcome_.ended_join.reset();
-  if (negotiator_.conclude(words_, clock_.elapsed(), outcome_)) {
-    job_.watch().isolate([this] { review(); });
+  bits_.assign(mine.begin(), mine.end());
+  group_.fabric().and_together(bits_);
+  result_.launches.clear();
+  result_.partial_launches.clear();
+  result_.rejections.clear();
+  result_.ended_join.reset();
+  if (negotiator_.conclude(bits_, clock_.elapsed(), result_)) {
+    group_.watch().isolate([this] { run_slow_path(); });
   }
-  trace_.end_negotiation(outcome_.launches.size() + outcome_.partial_launches.size() +
-                         outcome_.rejections.size());
+  trace_.end_negotiation(result_.launches.size() + result_.partial_launches.size() +
+                         result_.rejections.size());
 
-  job_.watchdog().hold_tensors();
-  for (const protocol::Rejection& rejection : outcome_.rejections) {
-    take_into_batch(rejection.ticket);
+  group_.watchdog().hold_tensors();
+  for (const protocol::Rejection& rejection : result_.rejections) {
+    take_into_batch(rejection.id);
     batch_.back()->error = std::make_exception_ptr(MismatchError(rejection.error));
   }
   if (!batch_.empty()) finish_batch({});
   launch();
-  job_.watchdog().release_tensors();
-  flights_.poll();
-  if (arbiter_) report_stalls();
-  if (const Timeline* timeline = job_.timeline()) {
-    const auto end_round = [this] { job_.timeline()->end_round(finished()); };
-    timeline->collects_after_round(finished()) ? job_.watch().isolate(end_round) : end_round();
+  group_.watchdog().release_tensors();
+  in_flight_.poll();
+  if (root_) report_stalls();
+  if (const Timeline* timeline = group_.timeline()) {
+    const auto end_round = [this] { group_.timeline()->end_round(finished()); };
+    timeline->collects_after_round(finished()) ? group_.watch().isolate(end_round) : end_round();
   }
-  if (finished()) job_.watch().isolate([this] { wind_down(); });
+  if (finished()) group_.watch().isolate([this] { finish_closing(); });
 }
 
 std::vector<OperationPointer> Coordinator::abandon() {
@@ -78,114 +78,116 @@ std::vector<OperationPointer> Coordinator::abandon() {
   return unfinished;
 }
 
-void Coordinator::review() {
+void Coordinator::run_slow_path() {
   const std::vector<std::string> encoded =
-      job_.ranks().gather(wire::encode(negotiator_.report(clock_.elapsed())));
-  std::string ruling;
-  if (arbiter_) {
-    std::vector<protocol::Report> reports;
-    reports.reserve(encoded.size());
+      group_.ranks().gather(wire::encode(negotiator_.announce(clock_.elapsed())));
+  std::string responses;
+  if (root_) {
+    std::vector<protocol::RequestList> requests;
+    requests.reserve(encoded.size());
     for (const std::string& bytes : encoded) {
-      reports.push_back(wire::decode<protocol::Report>(bytes));
+      requests.push_back(wire::decode<protocol::RequestList>(bytes));
     }
-    ruling = wire::encode(arbiter_->review(reports, clock_.elapsed()));
+    responses = wire::encode(root_->respond(requests, clock_.elapsed()));
   }
-  negotiator_.apply(wire::decode<protocol::Ruling>(job_.ranks().broadcast(std::move(ruling))),
-                    outcome_);
+  negotiator_.apply(
+      wire::decode<protocol::ResponseList>(group_.ranks().broadcast(std::move(responses))),
+      result_);
 }
 
 void Coordinator::report_stalls() {
-  const protocol::Stalls stalls = arbiter_->find_stalls(clock_.elapsed());
+  const protocol::Stalls stalls = root_->check_for_stalls(clock_.elapsed());
   if (!stalls.error.empty()) throw CommunicationError(stalls.error);
-  if (!stalls.warning.empty()) job_.log().write(LogLevel::warning, stalls.warning);
+  if (!stalls.warning.empty()) group_.log().write(LogLevel::warning, stalls.warning);
 }
 
 void Coordinator::launch() {
   ready_.clear();
-  for (const protocol::Ticket ticket : outcome_.launches) {
-    ready_.push_back(&accepted_[ticket]->request.signature);
+  for (const protocol::RequestId id : result_.launches) {
+    ready_.push_back(&accepted_[id]->request.signature);
   }
-  const auto fused = protocol::fuse(ready_, job_.options().fusion_threshold);
+  const auto fused = protocol::fuse(ready_, group_.options().fusion_threshold);
   trace_.end_fusion(ready_.size(), fused.size());
   for (const auto& positions : fused) {
-    for (const std::size_t position : positions) take_into_batch(outcome_.launches[position]);
-    transfer(job_.size());
+    for (const std::size_t position : positions) take_into_batch(result_.launches[position]);
+    transfer(group_.size());
   }
-  for (const protocol::PartialLaunch& partial : outcome_.partial_launches) {
-    if (partial.ticket) {
-      take_into_batch(*partial.ticket);
+  for (const protocol::PartialLaunch& partial : result_.partial_launches) {
+    if (partial.id) {
+      take_into_batch(*partial.id);
     } else {
-      batch_.push_back(transfers_.stand_in_for(partial.request));
+      batch_.push_back(executor_.stand_in_for(partial.request));
     }
-    transfer(job_.size() - static_cast<int>(partial.absent.size()));
+    transfer(group_.size() - static_cast<int>(partial.absent.size()));
   }
-  if (outcome_.ended_join) {
-    take_into_batch(*outcome_.ended_join);
-    batch_.back()->last_joined = outcome_.last_joined;
+  if (result_.ended_join) {
+    take_into_batch(*result_.ended_join);
+    batch_.back()->last_joined = result_.last_joined;
     finish_batch({});
   }
 }
 
-// Inside one neighbourhood, only a declaration or a device's transfer calls MPI or NCCL. With
-// several, the Engine has isolated the whole round.
+// Within one node, only a declaration or a GPU transfer calls MPI or NCCL, which may hang. With
+// several nodes, the Engine has isolated the whole round.
 void Coordinator::transfer(int contributors) {
   const protocol::Signature& signature = batch_.front()->request.signature;
   if (signature.memory == Memory::host && signature.kind != protocol::Kind::declaration) {
     return run_transfer(contributors);
   }
-  job_.watch().isolate([this, contributors] { run_transfer(contributors); });
+  group_.watch().isolate([this, contributors] { run_transfer(contributors); });
 }
 
 void Coordinator::run_transfer(int contributors) {
-  Statistics gained{.operations = batch_.size(), .transfers = 1};
-  for (const OperationPointer& operation : batch_) gained.bytes += operation->payload_bytes();
-  if (job_.log().shows(LogLevel::trace)) {
-    job_.log().write(LogLevel::trace,
-                     fmt::format("transfer of {}: {}", describe_bytes(gained.bytes),
-                                 describe_list(describe_work())));
+  Statistics delta{
+      .operations = batch_.size(), .transfers = 1, .bytes = executor_.payload_bytes(batch_)};
+  if (group_.log().shows(LogLevel::trace)) {
+    group_.log().write(LogLevel::trace,
+                       fmt::format("transfer of {}: {}", describe_bytes(delta.bytes),
+                                   describe_list(describe_work())));
   }
   const ActivityRecord::Transfer& launched =
-      job_.activity().launch(batch_.front()->request, batch_.size());
+      group_.activity().launch(batch_.front()->request, batch_.size());
   const Clock::time_point start = Clock::now();
   EventPointer finished;
   std::exception_ptr mismatch;
   const auto run = [&] {
     try {
-      finished = transfers_.run(batch_, contributors);
+      finished = executor_.run(batch_, contributors);
     } catch (const MismatchError&) {
       mismatch = std::current_exception();
     }
   };
-  batch_.front()->request.signature.memory == Memory::device ? may_hang(job_.watch(), run) : run();
+  batch_.front()->request.signature.memory == Memory::device ? may_hang(group_.watch(), run)
+                                                             : run();
   for (const OperationPointer& operation : batch_) {
     operation->finished = finished;
     operation->error = mismatch;
   }
-  trace_.end_transfer(batch_, start, gained.bytes, /*queued=*/finished != nullptr);
+  trace_.end_transfer(batch_, start, delta.bytes, /*queued=*/finished != nullptr);
   if (finished) {
-    flights_.add(launched, std::move(finished));
+    in_flight_.add(launched, std::move(finished));
   } else {
-    job_.activity().complete(launched);
+    group_.activity().complete(launched);
   }
-  gained.transfer_time = Clock::now() - start;
-  finish_batch(gained);
+  delta.transfer_time = Clock::now() - start;
+  finish_batch(delta);
 }
 
-void Coordinator::take_into_batch(protocol::Ticket ticket) {
-  batch_.push_back(std::move(accepted_[ticket]));
-  free_tickets_.push_back(ticket);
+void Coordinator::take_into_batch(protocol::RequestId id) {
+  batch_.push_back(std::move(accepted_[id]));
+  free_ids_.push_back(id);
 }
 
-void Coordinator::wind_down() {
-  job_.watch().roll_call().finish(job_.fabric());
-  if (job_.gpu_collectives() == nullptr) return;
-  poll_until(job_.watch().of_device(), [&] { return flights_.poll(); });
-  job_.gpu_collectives()->close_group();
+void Coordinator::finish_closing() {
+  group_.watch().roll_call().finish(group_.fabric());
+  if (group_.gpu_collectives() == nullptr) return;
+  poll_until(group_.watch().of_device(), [&] { return in_flight_.poll(); });
+  group_.gpu_collectives()->close_group();
 }
 
-void Coordinator::finish_batch(const Statistics& gained) {
+void Coordinator::finish_batch(const Statistics& delta) {
   for (const OperationPointer& operation : batch_) operation->rows = nullptr;
-  finish_(batch_, gained);
+  on_finished_(batch_, delta);
   batch_.clear();
 }
 

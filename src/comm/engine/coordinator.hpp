@@ -1,5 +1,6 @@
-// Connects the protocol to the transport: runs a round of negotiation, and then the transfers that
-// it launched. One thread at a time; the Engine decides which.
+// The coordinator connects the protocol to the transport. It runs a round of negotiation, fuses the
+// operations that are ready everywhere, and has the Executor run them. One thread at a time drives
+// it, and the Engine decides which.
 #pragma once
 
 #include <functional>
@@ -8,62 +9,62 @@
 #include <span>
 #include <vector>
 
-#include "comm/engine/device_flights.hpp"
-#include "comm/engine/job.hpp"
+#include "comm/engine/executor.hpp"
+#include "comm/engine/in_flight.hpp"
 #include "comm/engine/operation.hpp"
+#include "comm/engine/process_group.hpp"
 #include "comm/engine/round_trace.hpp"
-#include "comm/engine/transfer.hpp"
-#include "comm/protocol/arbiter.hpp"
 #include "comm/protocol/negotiator.hpp"
+#include "comm/protocol/root_coordinator.hpp"
 #include "roundel/context.hpp"
 
 namespace roundel::detail {
 
 class Coordinator {
  public:
-  /// Told of operations as they end, with their `error` set, and of what to add to the statistics.
-  using Finish = std::function<void(std::span<const OperationPointer>, const Statistics&)>;
+  /// Is called with operations that have ended, and with what they add to the statistics.
+  using OnFinished = std::function<void(std::span<const OperationPointer>, const Statistics&)>;
 
-  Coordinator(Job& job, Finish finish);
+  Coordinator(ProcessGroup& group, OnFinished on_finished);
 
-  /// Empties `operations`.
+  /// Moves `operations` into negotiation.
   void accept(std::vector<OperationPointer>& operations);
   void close() { negotiator_.close(); }
   bool finished() const { return negotiator_.finished(); }
-  /// How long to rest before the next round; nothing if this rank has no work.
+  /// How long to wait before the next round, or nothing if this rank has no work.
   std::optional<Duration> pause() const { return negotiator_.pause(); }
 
-  /// Blocks until every rank has joined the round. After a throw, only abandon() may follow, and
-  /// the watchdog may still have to be told that the tensors are released.
+  /// Blocks until every rank has entered the round. If it throws, only abandon() may follow, and
+  /// the caller must tell the watchdog that the tensors are released.
   void run_round();
-  /// Hands back the operations that have not ended, among nulls.
+  /// Returns the operations that have not ended. Some entries are null.
   std::vector<OperationPointer> abandon();
 
  private:
-  void review();
+  void run_slow_path();
   void report_stalls();
   void launch();
   void transfer(int contributors);
   void run_transfer(int contributors);
-  void take_into_batch(protocol::Ticket ticket);
-  void wind_down();
-  void finish_batch(const Statistics& gained);
+  void take_into_batch(protocol::RequestId id);
+  void finish_closing();
+  void finish_batch(const Statistics& delta);
   std::vector<std::string> describe_work() const;
 
-  Job& job_;
-  Finish finish_;
-  Transfers transfers_;
-  DeviceFlights flights_;
-  RoundTrace trace_{job_.timeline()};
+  ProcessGroup& group_;
+  OnFinished on_finished_;
+  Executor executor_;
+  InFlightTransfers in_flight_;
+  RoundTrace trace_{group_.timeline()};
   AwakeClock clock_;
   protocol::Negotiator negotiator_;
-  std::optional<protocol::Arbiter> arbiter_;  ///< On rank 0.
-  std::vector<OperationPointer> accepted_;    ///< By ticket.
-  std::vector<protocol::Ticket> free_tickets_;
+  std::optional<protocol::RootCoordinator> root_;  ///< Only rank 0 has one.
+  std::vector<OperationPointer> accepted_;         ///< Indexed by request id.
+  std::vector<protocol::RequestId> free_ids_;
 
-  // Kept from round to round for their capacity.
-  protocol::Outcome outcome_;
-  std::vector<std::uint64_t> words_;
+  // These are members so that a steady round allocates nothing for them.
+  protocol::RoundResult result_;
+  std::vector<std::uint64_t> bits_;
   std::vector<const protocol::Signature*> ready_;
   std::vector<OperationPointer> batch_;
 };

@@ -1,11 +1,12 @@
-// Decides which thread drives the Coordinator. Normally that is the background thread; a caller
-// that is blocked anyway drives instead, which saves two wake-ups on a small operation and is the
-// only way when MPI allows no threads. Any thread may call any method.
+// The engine queues submitted operations, and decides which thread drives the Coordinator. Normally
+// that is the coordinator thread, in the background. A caller that is blocked anyway drives
+// instead, which saves two wake-ups on a small operation and is the only way when MPI allows no
+// threads. Any thread may call any method.
 //
 // A thread that is stuck inside MPI or NCCL cannot be made to throw. So a caller that drives
-// isolates those calls: a helper thread makes them. If that thread or the background one gets
-// stuck, callers leave it behind with an error, and the engine is never freed. A round on one node,
-// with host tensors that have been exchanged before, makes no such call and pays nothing for this.
+// isolates those calls: a helper thread makes them. If that thread or the coordinator thread gets
+// stuck, callers abandon it with an error, and the engine is never freed. A round of cached host
+// tensors on one node makes no such call, and pays nothing for this.
 #pragma once
 
 #include <condition_variable>
@@ -20,21 +21,20 @@
 #include <vector>
 
 #include "comm/engine/coordinator.hpp"
-#include "comm/engine/failure.hpp"
-#include "comm/engine/job.hpp"
+#include "comm/engine/process_group.hpp"
 
 namespace roundel::detail {
 
 class Engine {
  public:
   enum class Start {
-    now,      ///< Wake the background thread.
+    now,      ///< Wake the coordinator thread.
     at_wait,  ///< The caller is about to wait, and will drive.
   };
 
   enum class Isolation {
     unless_handled,  ///< A program with Options::on_failure can end itself, and saves the cost.
-    always,          ///< For destructors.
+    always,          ///< Destructors must return whatever the program does.
   };
 
   /// Collective.
@@ -42,12 +42,12 @@ class Engine {
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
-  const Job& job() const { return job_; }
+  const ProcessGroup& group() const { return group_; }
   int uncaught_exceptions_at_start() const { return uncaught_exceptions_at_start_; }
   Statistics statistics() const;
 
   void submit(const OperationPointer& operation, Start start);
-  /// Returns when the operation is done, well or badly; on a GPU that means queued.
+  /// Returns when the operation has succeeded or failed. On a GPU it is then only queued.
   void wait(Operation& operation, Isolation isolation = Isolation::unless_handled);
   /// Like wait(), but gives up after `limit`, and never drives.
   bool wait_for(const Operation& operation, Duration limit);
@@ -55,7 +55,10 @@ class Engine {
   bool poll(Operation& operation);
   /// Blocks until the GPU reaches the end of a transfer. Throws if the context has failed.
   void await(Event& event, Isolation isolation = Isolation::unless_handled);
-  /// For work that needs no other rank, and so goes on after a failure.
+  /// Throws the error of an operation that is done. Otherwise `stream`, or the host if there is
+  /// none, waits for the operation's end on the GPU.
+  void synchronize(const Operation& operation, std::optional<Stream> stream);
+  /// Blocks until the GPU reaches an event that needs no other rank, even after a failure.
   void await_local(Event& event);
   /// Throws if the context has failed.
   void check();
@@ -68,7 +71,7 @@ class Engine {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  Engine(std::optional<MPI_Comm> comm, Settings settings) : job_(comm, std::move(settings)) {}
+  Engine(std::optional<MPI_Comm> comm, Settings settings) : group_(comm, std::move(settings)) {}
   ~Engine() = default;
   static void destroy(Engine* engine) noexcept;
   void connect();
@@ -77,66 +80,69 @@ class Engine {
   void run_in_background();
   template <class Done>
   void drive_until(Lock& lock, Isolation isolation, Done done);
-  bool round_is_due() const { return has_news_ || Clock::now() >= next_round_; }
+  bool round_is_due() const { return has_new_input_ || Clock::now() >= next_round_; }
   void drive(Lock& lock, bool isolating);
   void run_round(bool closing);
   /// Runs `task` as the driver, without the lock, and fails the context if it throws.
   template <class Task>
   void as_driver(Lock& lock, bool isolating, Task task);
   void handle_failure(const std::exception_ptr& cause) noexcept;
-  /// Frees the program's streams, and any of its threads that are waiting for them. Returns false
-  /// if the GPU may still be working.
+  /// Aborts NCCL, which unblocks the program's streams and the threads that wait for them. Returns
+  /// false if the GPU may still be working.
   bool abort_gpu() noexcept;
-  /// For the program's own calls only, and never as the driver, since heartbeats would stop if the
+  /// Only the program's own calls may trim, and never as the driver: heartbeats would stop if the
   /// GPU got new work just before cudaFree.
   void trim_gpu_cache();
-  /// Fails the context without the driver, which is stuck. The lock is held, as for the next.
-  void leave_driver_behind();
-  void fail_if_left_behind(Operation& operation);
+  /// Fails the context without its stuck driver. This call and the next need the lock.
+  void abandon_driver();
+  void fail_if_abandoned(Operation& operation);
   /// Looks for failures without entering a round, unless another thread is driving.
-  void supervise(Isolation isolation);
+  void check_for_failures(Isolation isolation);
   void throw_if_failed(Isolation isolation);
-  /// Looks for another rank's alarm or an error of NCCL's, whether or not a thread is driving.
+  /// Looks for an abort notice or a NCCL error, whether or not a thread is driving.
   void probe() noexcept;
   void poll_for(const std::function<bool()>& done);
-  void finish(std::span<const OperationPointer> operations, const Statistics& gained);
-  void fail_everything();
+  void finish(std::span<const OperationPointer> operations, const Statistics& delta);
+  void fail_all_operations();
   void shut_down() noexcept;
   bool probes_have_ended();
 
   const int uncaught_exceptions_at_start_ = std::uncaught_exceptions();
-  Job job_;
-  std::optional<Coordinator> coordinator_;  ///< For the driver only, like the next three.
+  ProcessGroup group_;
+  std::optional<Coordinator> coordinator_;  ///< Only the driver uses this and the next three.
   std::vector<OperationPointer> accepting_;
-  SpreadFailure spread_;
+  GroupFailure propagated_;
   std::optional<Worker> gpu_aborter_;
 
   mutable std::mutex mutex_;
   std::condition_variable wake_thread_;
   std::condition_variable wake_callers_;
-  std::vector<OperationPointer> inbox_;
-  std::unordered_set<std::string_view> names_in_flight_;  ///< Views of the operations' own.
+  std::vector<OperationPointer> submitted_;
+  std::unordered_set<std::string_view> names_in_flight_;  ///< Views into the operations.
   Statistics statistics_;
   std::exception_ptr failure_;
   Clock::time_point next_round_;
   int blocked_callers_ = 0;
   bool driving_ = false;
-  bool has_news_ = false;  ///< A submission, close or abort that the coordinator has not seen.
-  bool has_work_ = false;  ///< The coordinator has unmatched operations.
+  bool has_new_input_ = false;  ///< The coordinator has yet to see a submission, close or abort.
+  bool has_work_ = false;       ///< The coordinator has unmatched operations.
   bool joining_ = false;
   bool closing_ = false;
-  bool failure_was_seen_ = false;  ///< By a handle or a call, so close() need not repeat it.
-  bool stopped_ = false;           ///< Closed on all ranks, or failed.
-  bool left_behind_ = false;       ///< The driver is stuck, and keeps the coordinator.
-  int probes_ = 0;                 ///< Those under way, which need the communicator.
+  bool failure_was_seen_ = false;  ///< A call has thrown it, so close() need not.
+  bool stopped_ = false;           ///< All ranks have closed, or the context has failed.
+  bool driver_abandoned_ = false;  ///< The driver is stuck, and keeps the coordinator.
+  int probes_ = 0;                 ///< Probes that are under way need the communicator.
   std::optional<Worker> prober_;   ///< Started when a probe is first isolated.
 
-  std::atomic<bool> probe_found_fault_{false};
+  std::atomic<bool> probe_found_failure_{false};
   /// Set before NCCL is aborted, after which events are reached without their work being done.
   std::atomic<bool> failing_{false};
   std::once_flag shut_down_;
   bool may_be_freed_ = true;
   std::thread thread_;
 };
+
+/// Submits the operation, drives the engine until it has ended, and throws its error.
+void run_blocking(const std::shared_ptr<Engine>& engine, OperationPointer operation);
 
 }  // namespace roundel::detail

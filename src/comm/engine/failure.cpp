@@ -1,52 +1,54 @@
-#include "comm/engine/failure.hpp"
-
+// What the driving thread does when its process group fails: it says why, tells the other ranks,
+// logs what each of them was doing, and tells the program. Only the rank that finds a fault logs
+// it, so the first message of a job is the cause, and a large job does not repeat it.
 #include <fmt/core.h>
 
 #include "base/text.hpp"
+#include "comm/engine/process_group.hpp"
 #include "comm/health/findings.hpp"
 #include "comm/transport/alarm.hpp"
 
 namespace roundel::detail {
 namespace {
 
-void log_answers(Job& job, std::uint64_t call) {
-  job.log().write(LogLevel::error,
-                  describe_answers(job.watch().roll_call().answers_to(call), job.topology().hosts));
+void log_replies(ProcessGroup& group, std::uint64_t call) {
+  group.log().write(LogLevel::error, describe_answers(group.watch().roll_call().answers_to(call),
+                                                      group.topology().hosts));
 }
 
-Failure spread_silence(Job& job, const std::string& message, std::uint64_t call) {
-  const std::vector<int> silent = job.watch().roll_call().silent_since(call);
-  const Alarm alarm{message, find_lost_hosts(silent, job.topology().hosts)};
-  job.log().write(LogLevel::error, message);
-  log_answers(job, call);
-  raise_alarm(job.ranks(), alarm, silent);
+Failure report_unresponsive(ProcessGroup& group, const std::string& message, std::uint64_t call) {
+  const std::vector<int> unresponsive = group.watch().roll_call().silent_since(call);
+  const Alarm alarm{message, find_lost_hosts(unresponsive, group.topology().hosts)};
+  group.log().write(LogLevel::error, message);
+  log_replies(group, call);
+  raise_alarm(group.ranks(), alarm, unresponsive);
   return {message, /*found_here=*/true, alarm.lost_hosts};
 }
 
-Failure spread_error(Job& job, const std::string& message) {
-  job.log().write(LogLevel::error, message);
-  // The call goes first, since a rank answers nothing after the alarm.
-  RollCall& roll_call = job.watch().roll_call();
+Failure report_error(ProcessGroup& group, const std::string& message) {
+  group.log().write(LogLevel::error, message);
+  // The liveness probe goes first, because a rank replies to nothing after an abort notice.
+  RollCall& roll_call = group.watch().roll_call();
   const std::uint64_t call = roll_call.call();
-  raise_alarm(job.ranks(), {message, {}});
+  raise_alarm(group.ranks(), {message, {}});
   try {
     // An idle rank hears of it at its next heartbeat.
-    poll_for_at_most(job.heartbeat().value_or(Duration{0}) + std::chrono::milliseconds(500), [&] {
-      job.watchdog().pulse();
+    poll_for_at_most(group.heartbeat().value_or(Duration{0}) + std::chrono::milliseconds(500), [&] {
+      group.watchdog().pulse();
       roll_call.serve();
       return roll_call.silent_since(call).empty();
     });
   } catch (const Error&) {
-    // MPI may be what has failed. The answers so far will do.
+    // MPI itself may have failed, so the replies so far must do.
   }
-  if (!roll_call.is_left_to_another()) log_answers(job, call);
+  if (!roll_call.is_left_to_another()) log_replies(group, call);
   return {message, /*found_here=*/true, {}};
 }
 
 }  // namespace
 
-SpreadFailure spread_failure(Job& job, const std::exception_ptr& cause) noexcept {
-  const std::string me = describe_ranks({job.rank()}, job.topology().hosts);
+GroupFailure propagate_failure(ProcessGroup& group, const std::exception_ptr& cause) noexcept {
+  const std::string me = describe_ranks({group.rank()}, group.topology().hosts);
   Failure failure;
   bool is_abort = false;
   try {
@@ -57,15 +59,16 @@ SpreadFailure spread_failure(Job& job, const std::exception_ptr& cause) noexcept
   } catch (const AbortRequested& abort) {
     failure.message = fmt::format("{} aborted: {}", me, escape_controls(abort.reason));
     is_abort = true;
-    raise_alarm(job.ranks(), {failure.message, {}, is_abort});
-    job.watchdog().stand_down();  // The program knows.
+    raise_alarm(group.ranks(), {failure.message, {}, is_abort});
+    group.watchdog().stand_down();  // The program asked for this, and needs no report.
   } catch (const RanksAreSilent& error) {
-    failure = spread_silence(job, fmt::format("{} reports: {}", me, error.what()), error.call);
+    failure =
+        report_unresponsive(group, fmt::format("{} reports: {}", me, error.what()), error.call);
   } catch (const std::exception& error) {
-    failure = spread_error(job, fmt::format("{} reports: {}", me, error.what()));
+    failure = report_error(group, fmt::format("{} reports: {}", me, error.what()));
   }
-  job.log().write(LogLevel::debug, "the context has failed; " + job.activity().summary());
-  job.watchdog().report(failure);
+  group.log().write(LogLevel::debug, "the context has failed; " + group.activity().summary());
+  group.watchdog().report(failure);
   return {std::make_exception_ptr(CommunicationError(failure.message)), is_abort};
 }
 

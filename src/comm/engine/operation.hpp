@@ -1,6 +1,7 @@
-// One submitted operation, shared by its handle and the engine.
+// One submitted operation, which its Work handle shares with the engine.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <functional>
@@ -8,40 +9,28 @@
 #include <optional>
 #include <vector>
 
-#include "comm/collectives/collectives.hpp"
-#include "comm/collectives/power_sgd.hpp"
+#include "comm/ddp/hooks/comm_hook.hpp"
 #include "comm/protocol/request.hpp"
 #include "roundel/rows.hpp"
 
 namespace roundel::detail {
 
-class Job;
+class ProcessGroup;
 
-/// The rest of an operation that returns rows.
+/// The extra state of an allgather, reduce-scatter, alltoall or sparse allreduce.
 struct RowWork {
-  std::vector<std::int64_t> rows_to_rank;
+  std::vector<std::int64_t> send_counts;  ///< The number of rows for each rank.
   std::optional<Tensor> output;
-  std::vector<std::int64_t> indices;  ///< For a sparse allreduce.
+  std::vector<std::int64_t> indices;  ///< Only a sparse allreduce has these.
   SparseRows result;
-  bool discarded = false;  ///< The rank has joined, and nobody reads the result.
+  bool discarded = false;  ///< The rank has joined, so nobody reads the result.
 };
 
-/// Elements of a caller's tensor that one rank owns, and their place in a sharded bucket.
-struct OwnedRun {
-  int owner;
-  std::size_t offset;  ///< In the buckets' memory.
-  std::byte* data;
-  std::size_t count;
-};
-
-/// The rest of an operation on a gradient bucket, whose memory thus outlives its Gradients.
+/// The extra state of an operation on a gradient bucket.
 struct BucketWork {
-  BucketMemory memory;
-  Range bytes;
-  std::size_t payload = 0;  ///< What the statistics count for it.
-  std::shared_ptr<PowerSgd> power_sgd{};
-  std::vector<std::size_t> matrices{};  ///< Of `power_sgd`.
-  std::vector<OwnedRun> gathered{};
+  GradBucket bucket;
+  HookPointer hook{};
+  std::size_t payload_bytes = 0;  ///< What the statistics count for the operation.
 };
 
 struct Operation {
@@ -49,34 +38,38 @@ struct Operation {
   /// Where each tensor is read and written. An operation that returns rows has one, with no target.
   std::vector<Conversion> tensors;
   double weight = 1;
-  /// The engine lets go of it before `done`, so that the caller is the one to free the result.
+  /// The engine drops this before it sets `done`, so that the caller's thread frees the result.
   std::shared_ptr<RowWork> rows;
   std::unique_ptr<BucketWork> bucket;
   Allocation stand_in_memory;
-  /// For a declaration: runs on all ranks at once, in the thread that is driving the engine.
-  std::function<void(Job&)> declare;
-  /// On a GPU, the points after which its tensors may be touched.
+  /// A declaration runs this on all ranks at once, in the thread that is driving the engine.
+  std::function<void(ProcessGroup&)> declare;
+  /// On a GPU, the tensors may be touched only after these events.
   std::vector<EventPointer> inputs_ready;
-  /// As they stood at submission, to tell later whether the caller is unwinding.
+  /// Counted at submission, to tell later whether the caller is unwinding.
   int uncaught_exceptions = std::uncaught_exceptions();
 
-  /// The engine writes these, and then sets `done`. On the host it touches the tensors no more; on
-  /// a GPU the work is queued, and ends at `finished`.
+  /// The engine writes these three and then sets `done`. On the host it has then finished with the
+  /// tensors; on a GPU the work is only queued, and ends at `finished`.
   std::exception_ptr error;
   EventPointer finished;
   int last_joined = -1;
   std::atomic<bool> done{false};
-
-  /// The size of this rank's contribution, after any compression.
-  std::size_t payload_bytes() const {
-    if (bucket) return bucket->payload;
-    std::size_t count = 0;
-    for (const Conversion& tensor : tensors) count += tensor.count;
-    const bool halved = request.signature.compression != Compression::none;
-    return count * size_of(request.signature.type) / (halved ? 2 : 1);
-  }
 };
 
 using OperationPointer = std::shared_ptr<Operation>;
+
+/// Divides rows among ranks. The first ranks get one more if they do not divide evenly.
+inline std::vector<std::int64_t> even_splits(std::int64_t rows, int ranks) {
+  std::vector<std::int64_t> splits(ranks, rows / ranks);
+  for (int rank = 0; rank < rows % ranks; ++rank) ++splits[rank];
+  return splits;
+}
+
+inline Shape with_rows(std::int64_t rows, const Shape& row) {
+  Shape shape(row.size() + 1, rows);
+  std::copy(row.begin(), row.end(), shape.begin() + 1);
+  return shape;
+}
 
 }  // namespace roundel::detail

@@ -1,11 +1,16 @@
-// Puts the coordinator's work on the timeline, and does nothing if there is none. For the driving
-// thread.
+// Puts the coordinator's negotiation, fusion and transfers on the timeline, if there is one. Only
+// the thread that drives the engine calls it.
 #pragma once
 
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <span>
+#include <utility>
 
 #include "comm/engine/operation.hpp"
 #include "comm/trace/timeline.hpp"
+#include "comm/trace/trace_events.hpp"
 
 namespace roundel::detail {
 
@@ -13,13 +18,42 @@ class RoundTrace {
  public:
   explicit RoundTrace(Timeline* timeline) : timeline_(timeline) {}
 
-  /// The rounds that a rank with work needs until one launches something make one span.
-  void begin_round(bool has_work);
-  void end_negotiation(std::size_t launches);
-  void end_fusion(std::size_t operations, std::size_t transfers);
-  /// One that is `queued` on a GPU ends later.
+  /// One span covers all the rounds that a rank with work needs until something launches.
+  void begin_round(bool has_work) {
+    if (!is_on() || !has_work) return;
+    if (rounds_++ == 0) since_ = Clock::now();
+  }
+
+  void end_negotiation(std::size_t launches) {
+    if (!is_on() || launches == 0 || rounds_ == 0) return;
+    const Clock::time_point now = Clock::now();
+    timeline_->add("negotiation", "negotiate", since_, now,
+                   fmt::format(R"("rounds":{},"ready":{})", std::exchange(rounds_, 0), launches));
+    since_ = Clock::now();
+  }
+
+  void end_fusion(std::size_t operations, std::size_t transfers) {
+    if (!is_on() || operations == 0) return;
+    timeline_->add("transfers", "fuse", since_, Clock::now(),
+                   fmt::format(R"("operations":{},"transfers":{})", operations, transfers));
+  }
+
+  /// A transfer that is `queued` on a GPU ends later than its span.
   void end_transfer(std::span<const OperationPointer> batch, Clock::time_point start,
-                    std::uint64_t bytes, bool queued);
+                    std::uint64_t bytes, bool queued) {
+    if (!is_on()) return;
+    const Clock::time_point end = Clock::now();
+    constexpr std::size_t max_names = 16;
+    std::string arguments = fmt::format(R"("bytes":{},"operations":{},{}"tensors":[)", bytes,
+                                        batch.size(), queued ? R"("only_queued":true,)" : "");
+    for (const OperationPointer& operation : batch.first(std::min(batch.size(), max_names))) {
+      trace::append_quoted(arguments, operation->request.name);
+      arguments += ',';
+    }
+    arguments.back() = ']';
+    const protocol::Request& first = batch.front()->request;
+    timeline_->add("transfers", describe(first.name, first.signature.kind), start, end, arguments);
+  }
 
  private:
   bool is_on() const { return timeline_ != nullptr && timeline_->is_recording(); }

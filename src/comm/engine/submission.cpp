@@ -6,18 +6,17 @@
 #include <cmath>
 #include <utility>
 
-#include "comm/engine/row_layout.hpp"
+#include "comm/ddp/hooks/hook_registry.hpp"
 
 namespace roundel::detail {
 namespace {
 
 using protocol::Kind;
 
-/// Fills in one operation, and words its errors.
-class Builder {
+/// Fills in one operation, and puts the operation's name before each error.
+class OperationBuilder {
  public:
-  Builder(const Job& job, std::string name, Kind kind, bool declared = false)
-      : job_(job), declared_(declared) {
+  OperationBuilder(const ProcessGroup& group, std::string name, Kind kind) : group_(group) {
     operation_->request.name = std::move(name);
     signature().kind = kind;
     if (operation_->request.name.find('\0') != std::string::npos) {
@@ -32,18 +31,18 @@ class Builder {
     throw UsageError(describe(operation_->request.name, signature().kind) + ": " + cause);
   }
 
-  void describe_as(DataType type, const Shape& shape, Memory memory) {
+  void set_type_and_shape(DataType type, const Shape& shape, Memory memory) {
     signature().type = type;
     signature().shape = shape;
     signature().memory = memory;
-    explain([&] { signature().bytes(); });
-    if (memory == Memory::device && job_.gpu() == nullptr) {
+    refuse_if_throws([&] { signature().bytes(); });
+    if (memory == Memory::device && group_.gpu() == nullptr) {
       refuse("it is in device memory, but the context has no GPU. Set Options::device.");
     }
   }
 
-  void reduce_by(const ReduceOptions& how) {
-    explain([&] { to_string(how.reduction); });
+  void set_reduction(const ReduceOptions& how, bool declared = false) {
+    refuse_if_throws([&] { to_string(how.reduction); });
     const DataType type = signature().type;
     const bool weighted = how.reduction == Reduction::weighted_average;
     if (type == DataType::boolean && how.reduction == Reduction::average) {
@@ -59,15 +58,10 @@ class Builder {
     if (weighted && !(std::isfinite(how.weight) && how.weight >= 0)) {
       refuse(fmt::format("its weight is {}, but must be finite and not negative", how.weight));
     }
-    if (how.reduction == Reduction::adasum && !is_float(type)) {
-      refuse("Adasum needs floats, and it holds " + to_string(type));
-    }
-    if (how.reduction == Reduction::adasum && signature().kind == Kind::reduce_scatter) {
-      refuse("Adasum needs whole tensors. Use an allreduce.");
-    }
-    compress_by(how);
     signature().reduction = how.reduction;
-    signature().algorithm = job_.options().algorithm;
+    signature().compression = how.compression;
+    refuse_if_throws([&] { check_hook(signature(), declared); });
+    signature().algorithm = group_.options().algorithm;
     signature().prescale = how.prescale;
     signature().postscale = how.postscale;
     operation_->weight = how.weight;
@@ -76,10 +70,10 @@ class Builder {
 
   void take_in_place(std::span<const Tensor> tensors) {
     if (tensors.empty()) return;
-    describe_as(tensors[0].type(), tensors[0].shape(), tensors[0].memory());
+    set_type_and_shape(tensors[0].type(), tensors[0].shape(), tensors[0].memory());
     for (const Tensor& tensor : tensors) {
       if (&tensor != tensors.data()) signature().further_shapes.push_back(tensor.shape());
-      const std::size_t count = use(tensor, tensors.size() > 1 ? "a tensor" : "its data");
+      const std::size_t count = check_tensor(tensor, tensors.size() > 1 ? "a tensor" : "its data");
       auto* data = static_cast<std::byte*>(tensor.data());
       operation_->tensors.push_back({data, data, count});
     }
@@ -93,17 +87,17 @@ class Builder {
     std::sort(tensors.begin(), tensors.end(),
               [](const auto& a, const auto& b) { return std::less<>()(a.source, b.source); });
     const std::size_t width = size_of(signature().type);
-    const auto touch = [&](const Conversion& a, const Conversion& b) {
+    const auto overlapping = [&](const Conversion& a, const Conversion& b) {
       return overlap(a.source, a.count * width, b.source, b.count * width);
     };
-    if (std::adjacent_find(tensors.begin(), tensors.end(), touch) == tensors.end()) return;
+    if (std::adjacent_find(tensors.begin(), tensors.end(), overlapping) == tensors.end()) return;
     refuse("two of its tensors share memory. List tied weights once.");
   }
 
   void take_input(const ConstTensor& input) {
-    describe_as(input.type(), input.shape(), input.memory());
+    set_type_and_shape(input.type(), input.shape(), input.memory());
     operation_->tensors.push_back(
-        {static_cast<const std::byte*>(input.data()), nullptr, use(input, "its input")});
+        {static_cast<const std::byte*>(input.data()), nullptr, check_tensor(input, "its input")});
   }
 
   /// Returns the shape of a row.
@@ -121,7 +115,7 @@ class Builder {
   }
 
   void take_output(const Tensor& output, const Shape& needed) {
-    use(output, "its output");
+    check_tensor(output, "its output");
     if (output.shape() == needed) return;
     refuse(fmt::format("its output has the shape {}, but must have {}", to_string(output.shape()),
                        to_string(needed)));
@@ -129,14 +123,14 @@ class Builder {
 
   /// The events are recorded last, once nothing can be refused.
   OperationPointer finish() {
-    if (!streams_.empty()) job_.gpu()->select();
-    for (Stream stream : streams_) operation_->inputs_ready.push_back(job_.gpu()->mark(stream));
+    if (!streams_.empty()) group_.gpu()->select();
+    for (Stream stream : streams_) operation_->inputs_ready.push_back(group_.gpu()->mark(stream));
     return std::move(operation_);
   }
 
  private:
   template <class Check>
-  void explain(Check check) {
+  void refuse_if_throws(Check check) {
     try {
       check();
     } catch (const UsageError& error) {
@@ -144,30 +138,11 @@ class Builder {
     }
   }
 
-  void compress_by(const ReduceOptions& how) {
-    explain([&] { to_string(how.compression); });
-    signature().compression = how.compression;
-    if (how.compression == Compression::none) return;
-    if (signature().type != DataType::float32) {
-      refuse("only float32 can be compressed, and it holds " + to_string(signature().type));
-    }
-    const bool low_rank = how.compression == Compression::powersgd;
-    if (low_rank && !declared_) {
-      refuse("PowerSGD keeps state from step to step. Set it in GradientOptions.");
-    }
-    if (how.reduction != Reduction::sum && how.reduction != Reduction::average &&
-        (low_rank || how.reduction != Reduction::weighted_average)) {
-      refuse(
-          fmt::format("{} compression does not suit the reduction \"{}\". Use a sum or an average.",
-                      to_string(how.compression), to_string(how.reduction)));
-    }
-  }
-
-  /// Returns its number of elements.
+  /// Checks a tensor, notes its stream, and returns its number of elements.
   template <class Void>
-  std::size_t use(const BasicTensor<Void>& tensor, const char* role) {
+  std::size_t check_tensor(const BasicTensor<Void>& tensor, const char* role) {
     std::size_t count = 0;
-    explain([&] { count = tensor.bytes() / size_of(tensor.type()); });
+    refuse_if_throws([&] { count = tensor.bytes() / size_of(tensor.type()); });
     if (tensor.type() != signature().type || tensor.memory() != signature().memory) {
       refuse(fmt::format("{} is {} in {} memory, but the first tensor is {} in {} memory", role,
                          to_string(tensor.type()), to_string(tensor.memory()),
@@ -187,14 +162,13 @@ class Builder {
     return count;
   }
 
-  const Job& job_;
-  bool declared_;  ///< It describes a gradient.
+  const ProcessGroup& group_;
   OperationPointer operation_ = std::make_shared<Operation>();
   std::vector<Stream> streams_;
 };
 
-void check_splits(Builder& builder, const std::vector<std::int64_t>& splits, std::int64_t rows,
-                  int ranks) {
+void check_splits(OperationBuilder& builder, const std::vector<std::int64_t>& splits,
+                  std::int64_t rows, int ranks) {
   if (splits.size() != static_cast<std::size_t>(ranks)) {
     builder.refuse(fmt::format("it has {} splits for {} ranks", splits.size(), ranks));
   }
@@ -207,26 +181,28 @@ void check_splits(Builder& builder, const std::vector<std::int64_t>& splits, std
 
 }  // namespace
 
-protocol::Request gradient_request(const Job& job, const GradientSpec& spec, Memory memory,
-                                   const ReduceOptions& how) {
-  Builder builder(job, spec.name, Kind::allreduce, /*declared=*/true);
-  builder.describe_as(spec.type, spec.shape, memory);
-  builder.reduce_by(how);
+protocol::Request gradient_request(const ProcessGroup& group, const GradientSpec& spec,
+                                   const GradientOptions& options) {
+  OperationBuilder builder(group, spec.name, Kind::allreduce);
+  builder.set_type_and_shape(spec.type, spec.shape, options.memory);
+  builder.set_reduction(reduce_options_for(spec, options), /*declared=*/true);
+  if (options.sharded && !spec.exact) builder.signature().kind = Kind::reduce_scatter;
   return builder.finish()->request;
 }
 
-OperationPointer make_allreduce(const Job& job, std::string name, std::span<const Tensor> tensors,
-                                const ReduceOptions& how) {
-  Builder builder(job, std::move(name), Kind::allreduce);
+OperationPointer make_allreduce(const ProcessGroup& group, std::string name,
+                                std::span<const Tensor> tensors, const ReduceOptions& how) {
+  OperationBuilder builder(group, std::move(name), Kind::allreduce);
   builder.take_in_place(tensors);
   builder.refuse_overlaps();
-  if (!tensors.empty()) builder.reduce_by(how);
+  if (!tensors.empty()) builder.set_reduction(how);
   return builder.finish();
 }
 
-OperationPointer make_allreduce(const Job& job, std::string name, const ConstTensor& input,
-                                const Tensor& output, const ReduceOptions& how) {
-  Builder builder(job, std::move(name), Kind::allreduce);
+OperationPointer make_allreduce(const ProcessGroup& group, std::string name,
+                                const ConstTensor& input, const Tensor& output,
+                                const ReduceOptions& how) {
+  OperationBuilder builder(group, std::move(name), Kind::allreduce);
   builder.take_input(input);
   builder.take_output(output, input.shape());
   if (input.data() != output.data() &&
@@ -234,19 +210,19 @@ OperationPointer make_allreduce(const Job& job, std::string name, const ConstTen
     builder.refuse("its output overlaps its input without being the same memory");
   }
   builder.operation().tensors[0].target = static_cast<std::byte*>(output.data());
-  builder.reduce_by(how);
+  builder.set_reduction(how);
   return builder.finish();
 }
 
-OperationPointer make_sparse_allreduce(const Job& job, std::string name,
+OperationPointer make_sparse_allreduce(const ProcessGroup& group, std::string name,
                                        std::vector<std::int64_t> indices, const ConstTensor& values,
                                        Reduction reduction) {
-  Builder builder(job, std::move(name), Kind::sparse_allreduce);
+  OperationBuilder builder(group, std::move(name), Kind::sparse_allreduce);
   builder.signature().shape = builder.take_rows(values, std::nullopt);
   if (reduction != Reduction::sum && reduction != Reduction::average) {
     builder.refuse("sparse rows can only be summed or averaged");
   }
-  builder.reduce_by(reduction);
+  builder.set_reduction(reduction);
   const std::int64_t rows = values.shape()[0];
   if (static_cast<std::int64_t>(indices.size()) != rows) {
     builder.refuse(fmt::format("it has {} indices for {} rows", indices.size(), rows));
@@ -254,61 +230,69 @@ OperationPointer make_sparse_allreduce(const Job& job, std::string name,
   if (std::any_of(indices.begin(), indices.end(), [](std::int64_t index) { return index < 0; })) {
     builder.refuse("an index is negative");
   }
-  builder.operation().rows->rows_to_rank.assign(job.size(), rows);
+  builder.operation().rows->send_counts.assign(group.size(), rows);
   builder.operation().rows->indices = std::move(indices);
   return builder.finish();
 }
 
-OperationPointer make_broadcast(const Job& job, std::string name, std::span<const Tensor> tensors,
-                                int root) {
-  Builder builder(job, std::move(name), Kind::broadcast);
+OperationPointer make_broadcast(const ProcessGroup& group, std::string name,
+                                std::span<const Tensor> tensors, int root) {
+  OperationBuilder builder(group, std::move(name), Kind::broadcast);
   builder.take_in_place(tensors);
-  if (root < 0 || root >= job.size()) {
-    builder.refuse(fmt::format("the root is {}, but the ranks are 0 to {}", root, job.size() - 1));
+  if (root < 0 || root >= group.size()) {
+    builder.refuse(
+        fmt::format("the root is {}, but the ranks are 0 to {}", root, group.size() - 1));
   }
   builder.signature().root = root;
   return builder.finish();
 }
 
-OperationPointer make_allgather(const Job& job, std::string name, const ConstTensor& input,
-                                const std::optional<Tensor>& output) {
-  Builder builder(job, std::move(name), Kind::allgather);
+OperationPointer make_allgather(const ProcessGroup& group, std::string name,
+                                const ConstTensor& input, const std::optional<Tensor>& output) {
+  OperationBuilder builder(group, std::move(name), Kind::allgather);
   builder.signature().shape = builder.take_rows(input, output);
-  builder.operation().rows->rows_to_rank.assign(job.size(), input.shape()[0]);
+  builder.operation().rows->send_counts.assign(group.size(), input.shape()[0]);
   return builder.finish();
 }
 
-OperationPointer make_reduce_scatter(const Job& job, std::string name, const ConstTensor& input,
-                                     const ReduceOptions& how,
+OperationPointer make_reduce_scatter(const ProcessGroup& group, std::string name,
+                                     const ConstTensor& input, const ReduceOptions& how,
                                      const std::optional<Tensor>& output) {
-  Builder builder(job, std::move(name), Kind::reduce_scatter);
+  OperationBuilder builder(group, std::move(name), Kind::reduce_scatter);
   const Shape row = builder.take_rows(input, output);
   if (output) {
     builder.take_output(*output,
-                        with_rows(even_splits(input.shape()[0], job.size())[job.rank()], row));
+                        with_rows(even_splits(input.shape()[0], group.size())[group.rank()], row));
   }
-  builder.reduce_by(how);
+  builder.set_reduction(how);
   return builder.finish();
 }
 
-OperationPointer make_alltoall(const Job& job, std::string name, const ConstTensor& input,
-                               std::vector<std::int64_t> splits,
+OperationPointer make_alltoall(const ProcessGroup& group, std::string name,
+                               const ConstTensor& input, std::vector<std::int64_t> splits,
                                const std::optional<Tensor>& output) {
-  Builder builder(job, std::move(name), Kind::alltoall);
+  OperationBuilder builder(group, std::move(name), Kind::alltoall);
   builder.signature().shape = builder.take_rows(input, output);
   const std::int64_t rows = input.shape()[0];
-  if (splits.empty() && rows % job.size() != 0) {
+  if (splits.empty() && rows % group.size() != 0) {
     builder.refuse(
-        fmt::format("its {} rows do not divide among {} ranks. Give splits.", rows, job.size()));
+        fmt::format("its {} rows do not divide among {} ranks. Give splits.", rows, group.size()));
   }
-  if (splits.empty()) splits = even_splits(rows, job.size());
-  check_splits(builder, splits, rows, job.size());
-  builder.operation().rows->rows_to_rank = std::move(splits);
+  if (splits.empty()) splits = even_splits(rows, group.size());
+  check_splits(builder, splits, rows, group.size());
+  builder.operation().rows->send_counts = std::move(splits);
   return builder.finish();
 }
 
-OperationPointer make_barrier(const Job& job, std::string name) {
-  return Builder(job, std::move(name), Kind::barrier).finish();
+OperationPointer make_barrier(const ProcessGroup& group, std::string name) {
+  return OperationBuilder(group, std::move(name), Kind::barrier).finish();
+}
+
+OperationPointer make_declaration(std::string name, std::function<void(ProcessGroup&)> declare) {
+  auto operation = std::make_shared<Operation>();
+  operation->request = {std::move(name), {Kind::declaration}};
+  operation->declare = std::move(declare);
+  return operation;
 }
 
 }  // namespace roundel::detail

@@ -1,4 +1,4 @@
-// Builds operations from callers' arguments, throwing UsageError for bad ones. Any thread.
+// Builds operations from callers' arguments, on any thread. Bad arguments throw UsageError.
 #pragma once
 
 #include <optional>
@@ -6,32 +6,35 @@
 #include <string>
 #include <vector>
 
-#include "comm/engine/job.hpp"
 #include "comm/engine/operation.hpp"
+#include "comm/engine/process_group.hpp"
 #include "roundel/gradients.hpp"
 
 namespace roundel::detail {
 
-/// Checks everything but the memory's address.
-protocol::Request gradient_request(const Job& job, const GradientSpec& spec, Memory memory,
-                                   const ReduceOptions& how);
+/// Checks a declared gradient, and describes its reduction as if it had a bucket to itself.
+protocol::Request gradient_request(const ProcessGroup& group, const GradientSpec& spec,
+                                   const GradientOptions& options);
 
-OperationPointer make_allreduce(const Job& job, std::string name, std::span<const Tensor> tensors,
+OperationPointer make_allreduce(const ProcessGroup& group, std::string name,
+                                std::span<const Tensor> tensors, const ReduceOptions& how);
+OperationPointer make_allreduce(const ProcessGroup& group, std::string name,
+                                const ConstTensor& input, const Tensor& output,
                                 const ReduceOptions& how);
-OperationPointer make_allreduce(const Job& job, std::string name, const ConstTensor& input,
-                                const Tensor& output, const ReduceOptions& how);
-OperationPointer make_sparse_allreduce(const Job& job, std::string name,
+OperationPointer make_sparse_allreduce(const ProcessGroup& group, std::string name,
                                        std::vector<std::int64_t> indices, const ConstTensor& values,
                                        Reduction reduction);
-OperationPointer make_broadcast(const Job& job, std::string name, std::span<const Tensor> tensors,
-                                int root);
-OperationPointer make_allgather(const Job& job, std::string name, const ConstTensor& input,
-                                const std::optional<Tensor>& output);
-OperationPointer make_reduce_scatter(const Job& job, std::string name, const ConstTensor& input,
-                                     const ReduceOptions& how, const std::optional<Tensor>& output);
-OperationPointer make_alltoall(const Job& job, std::string name, const ConstTensor& input,
-                               std::vector<std::int64_t> splits,
+OperationPointer make_broadcast(const ProcessGroup& group, std::string name,
+                                std::span<const Tensor> tensors, int root);
+OperationPointer make_allgather(const ProcessGroup& group, std::string name,
+                                const ConstTensor& input, const std::optional<Tensor>& output);
+OperationPointer make_reduce_scatter(const ProcessGroup& group, std::string name,
+                                     const ConstTensor& input, const ReduceOptions& how,
+                                     const std::optional<Tensor>& output);
+OperationPointer make_alltoall(const ProcessGroup& group, std::string name,
+                               const ConstTensor& input, std::vector<std::int64_t> splits,
                                const std::optional<Tensor>& output);
-OperationPointer make_barrier(const Job& job, std::string name);
+OperationPointer make_barrier(const ProcessGroup& group, std::string name);
+OperationPointer make_declaration(std::string name, std::function<void(ProcessGroup&)> declare);
 
 }  // namespace roundel::detail

@@ -42,7 +42,7 @@ void Work::wait(Stream stream) {
   engine_->wait(*operation_);
   if (operation_->error) std::rethrow_exception(operation_->error);
   if (!operation_->finished) return;
-  engine_->job().select_gpu();
+  engine_->group().select_gpu();
   operation_->finished->hold(stream);
 }
 
@@ -63,7 +63,7 @@ void Work::settle() noexcept {
     await_operation(*engine_, *operation_, detail::Engine::Isolation::always);
   } catch (const std::exception& error) {
     if (unwinding) return;
-    engine_->job().log().write(
+    engine_->group().log().write(
         LogLevel::error,
         std::string("an operation that nobody waited for failed: ") + error.what());
   }

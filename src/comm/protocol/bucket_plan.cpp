@@ -7,13 +7,13 @@
 namespace roundel::protocol {
 namespace {
 
-/// Tiny thresholds would otherwise shred a large tensor into more buckets than there are slots.
-constexpr std::size_t smallest_split = std::size_t{1} << 20;
+/// A tiny threshold must not split a tensor into more buckets than the response cache can hold.
+constexpr std::size_t min_split_bytes = std::size_t{1} << 20;
 
 void add_split_tensor(BucketPlan& plan, Range bytes, DataType type, std::size_t tensor,
                       std::size_t threshold) {
-  const std::size_t most = std::max(threshold, smallest_split) / cache_line * cache_line;
-  const int parts = threshold == 0 ? 1 : static_cast<int>(divide_up(bytes.size(), most));
+  const std::size_t max_bytes = std::max(threshold, min_split_bytes) / cache_line * cache_line;
+  const int parts = threshold == 0 ? 1 : static_cast<int>(divide_up(bytes.size(), max_bytes));
   for (int part = 0; part < parts; ++part) {
     plan.buckets.push_back({share(bytes, parts, part), type, {tensor}});
   }
@@ -30,11 +30,10 @@ BucketPlan plan_buckets(std::span<const Request> tensors, std::size_t threshold)
 
   BucketPlan plan;
   plan.offsets.resize(tensors.size());
-  for (const auto& [treatment, members] : alike) {
-    const auto [type, kind, reduction, compression] = treatment;
-    const bool splits = reduction != Reduction::adasum && compression != Compression::powersgd;
+  for (const auto& [key, members] : alike) {
+    const Signature& common = tensors[members.front()].signature;
     std::size_t limit = std::min(threshold, front_bucket_bytes);
-    std::size_t room = 0;  // In the last bucket.
+    std::size_t room = 0;  // The bytes that the last bucket can still take.
     for (const std::size_t tensor : members) {
       const std::size_t size = round_up(tensors[tensor].signature.bytes(), gradient_alignment);
       const Range bytes{plan.bytes, plan.bytes + size};
@@ -47,11 +46,11 @@ BucketPlan plan_buckets(std::span<const Request> tensors, std::size_t threshold)
         room -= size;
         continue;
       }
-      if (size > threshold && splits) {
-        add_split_tensor(plan, bytes, type, tensor, threshold);
+      if (size > threshold && !common.needs_whole_tensors()) {
+        add_split_tensor(plan, bytes, common.type, tensor, threshold);
         room = 0;
       } else {
-        plan.buckets.push_back({bytes, type, {tensor}});
+        plan.buckets.push_back({bytes, common.type, {tensor}});
         room = limit - std::min(size, limit);
       }
       limit = threshold;

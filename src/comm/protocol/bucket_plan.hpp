@@ -1,9 +1,8 @@
-// Lays declared gradients out in one block of memory, and cuts that block into buckets.
+// Fuses declared gradients into buckets: lays them out in one block of memory, and cuts that up.
 //
-// Tensors that are exchanged alike lie in declared order, whatever the threshold. A backward pass
-// finishes them last to first, so the bucket at the front is the one that no computation can hide,
-// and is kept small. Buckets end between tensors, except that a tensor larger than the threshold is
-// spread over several, unless its method needs it whole.
+// Tensors that are reduced alike lie in declared order, whatever the threshold. A backward pass
+// finishes them last to first, so no computation can hide the front bucket, which is kept small.
+// Buckets end between tensors, but a tensor above the threshold is split if its reduction allows.
 #pragma once
 
 #include <cstddef>
@@ -18,18 +17,18 @@ namespace roundel::protocol {
 struct Bucket {
   Range bytes;
   DataType type;
-  std::vector<std::size_t> tensors;  ///< Those that must be ready before it can go.
+  std::vector<std::size_t> tensors;  ///< All of these must be ready before the bucket is reduced.
 
   bool operator==(const Bucket&) const = default;
 };
 
 struct BucketPlan {
   std::size_t bytes = 0;
-  std::vector<std::size_t> offsets;  ///< Of each tensor; multiples of `gradient_alignment`.
+  std::vector<std::size_t> offsets;  ///< Where each tensor starts, in bytes.
   std::vector<Bucket> buckets;
 };
 
-/// What cuDNN and cuBLAS like best.
+/// Every gradient starts at a multiple of this, which suits cuDNN and cuBLAS best.
 constexpr std::size_t gradient_alignment = 256;
 constexpr std::size_t front_bucket_bytes = std::size_t{1} << 20;
 

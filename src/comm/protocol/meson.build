@@ -1,8 +1,7 @@
-# Negotiation, the response cache and bucket plans. No threads, clock, MPI or data.
+# Negotiation, the response cache, tensor fusion and bucket plans. No threads, clock, MPI or data.
 may_include += {'src/comm/protocol': ['include/roundel', 'src/base']}
 library_parts += static_library(
   'roundel-comm-protocol',
-  'arbiter.cpp', 'autotuner.cpp', 'bucket_plan.cpp', 'declaration.cpp', 'fusion.cpp',
-  'negotiator.cpp', 'request.cpp', 'slot_table.cpp',
+  'bucket_plan.cpp', 'negotiator.cpp', 'request.cpp', 'root_coordinator.cpp', 'tensor_fusion.cpp',
   kwargs: library_part,
 )

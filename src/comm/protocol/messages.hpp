@@ -1,5 +1,5 @@
-// The slow path of negotiation. In a review each rank sends a Report to the arbiter on rank 0,
-// which answers all ranks with one Ruling.
+// The messages of negotiation's slow path. Each rank sends a RequestList to the root coordinator on
+// rank 0, which answers all ranks with one ResponseList.
 #pragma once
 
 #include <string>
@@ -18,32 +18,31 @@ struct Announcement {
   auto fields() { return std::tie(request, age); }
 };
 
-struct Report {
+struct RequestList {
   std::vector<Announcement> announcements;
   bool closed = false;  ///< The rank will announce nothing after this.
 
   auto fields() { return std::tie(announcements, closed); }
 };
 
-struct Verdict {
+struct Response {
   std::string name;
-  std::string error;  ///< Empty if the ranks made the same request, which is to run now.
-  /// Ranks that have joined instead. They take part without data, so are told the signature.
-  std::vector<int> absent{};
-  Signature signature{};
+  std::string error;          ///< Empty if the ranks made the same request, which then runs.
+  std::vector<int> absent{};  ///< The ranks that have joined, and take part without data.
+  Signature signature{};      ///< Sent only for absent ranks, which never made the request.
 
   auto fields() { return std::tie(name, error, absent, signature); }
 };
 
-struct Ruling {
-  /// Names that some ranks have announced. The others must announce them too, slot or no slot.
-  std::vector<std::string> recalls;
-  std::vector<Verdict> verdicts;
+struct ResponseList {
+  /// Names that only some ranks have announced. The rest must announce them too, even if cached.
+  std::vector<std::string> bypass_cache;
+  std::vector<Response> responses;
   bool some_closed = false;
   bool all_closed = false;
-  int last_joined = -1;  ///< Set with the verdict that ends a join.
+  int last_joined = -1;  ///< Set with the response that ends a join.
 
-  auto fields() { return std::tie(recalls, verdicts, some_closed, all_closed, last_joined); }
+  auto fields() { return std::tie(bypass_cache, responses, some_closed, all_closed, last_joined); }
 };
 
 }  // namespace roundel::protocol

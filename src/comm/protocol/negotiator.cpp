@@ -7,7 +7,7 @@
 namespace roundel::protocol {
 namespace {
 
-constexpr std::uint64_t nothing_to_report = 1;
+constexpr std::uint64_t nothing_to_announce = 1;
 
 constexpr std::size_t word_of(std::size_t slot) { return (slot + 1) / 64; }
 constexpr std::uint64_t mask_of(std::size_t slot) { return std::uint64_t{1} << (slot + 1) % 64; }
@@ -16,21 +16,21 @@ constexpr std::uint64_t mask_of(std::size_t slot) { return std::uint64_t{1} << (
 template <class Visit>
 void for_each_slot(std::span<const std::uint64_t> words, Visit visit) {
   for (std::size_t word = 0; word < words.size(); ++word) {
-    std::uint64_t bits = word == 0 ? words[0] & ~nothing_to_report : words[word];
+    std::uint64_t bits = word == 0 ? words[0] & ~nothing_to_announce : words[word];
     for (; bits != 0; bits &= bits - 1) visit(word * 64 + std::countr_zero(bits) - 1);
   }
 }
 
 }  // namespace
 
-void Negotiator::submit(Ticket ticket, const Request& request, Duration now) {
+void Negotiator::submit(RequestId id, const Request& request, Duration now) {
   if (closing_) throw std::logic_error("submitted to a closed negotiator");
   empty_rounds_ = 0;
   ++pending_;
   if (negotiating_unnamed_ && (request.name.empty() || request.name == join_name)) {
-    unnamed_.push_back({ticket, &request, now});
+    unnamed_.push_back({id, &request, now});
   } else {
-    place({ticket, &request, now});
+    enqueue({id, &request, now});
   }
 }
 
@@ -47,88 +47,89 @@ std::optional<Duration> Negotiator::pause() const {
 }
 
 std::span<const std::uint64_t> Negotiator::contribute() {
-  const bool has_report = !to_announce_.empty() || can_report_close();
-  bits_[0] = has_report ? bits_[0] & ~nothing_to_report : bits_[0] | nothing_to_report;
+  const bool has_announcement = !to_announce_.empty() || can_announce_close();
+  bits_[0] = has_announcement ? bits_[0] & ~nothing_to_announce : bits_[0] | nothing_to_announce;
   return bits_;
 }
 
-bool Negotiator::conclude(std::span<const std::uint64_t> combined, Duration now, Outcome& outcome) {
-  constexpr int longest_backoff = 9;  // 4 ms
-  const bool review = (combined[0] & nothing_to_report) == 0;
-  bool progressed = review;
+bool Negotiator::conclude(std::span<const std::uint64_t> combined, Duration now,
+                          RoundResult& result) {
+  constexpr int max_backoff = 9;  // That makes pause() 4 ms.
+  const bool slow_path = (combined[0] & nothing_to_announce) == 0;
+  bool progressed = slow_path;
   for_each_slot(combined, [&](std::size_t slot) {
-    const Pending pending = vacate(slot);
-    outcome.launches.push_back(pending.ticket);
-    slots_.mark_used(slot);
+    const Pending pending = take_from_slot(slot);
+    result.launches.push_back(pending.id);
+    cache_.mark_used(slot);
     retire(pending);
     progressed = true;
   });
   advance_unnamed();
-  empty_rounds_ = progressed ? 0 : std::min(empty_rounds_ + 1, longest_backoff);
+  empty_rounds_ = progressed ? 0 : std::min(empty_rounds_ + 1, max_backoff);
   if (now >= next_age_check_) {
-    announce_from_slots([&](const Pending& old) { return now - old.since >= announce_after; });
+    announce_cached([&](const Pending& old) { return now - old.since >= announce_after; });
     next_age_check_ = now + announce_after;
   }
-  return review;
+  return slow_path;
 }
 
-Report Negotiator::report(Duration now) {
-  Report report;
-  if (can_report_close()) {
-    announce_all();  // The arbiter takes a closed rank's silence on a name as final.
-    report.closed = close_reported_ = true;
+RequestList Negotiator::announce(Duration now) {
+  RequestList list;
+  if (can_announce_close()) {
+    announce_all();  // The root coordinator takes a closed rank's silence on a name as final.
+    list.closed = close_announced_ = true;
   }
   for (const Pending& pending : to_announce_) {
-    report.announcements.push_back({*pending.request, now - pending.since});
+    list.announcements.push_back({*pending.request, now - pending.since});
     announced_.emplace(pending.request->name, pending);
   }
   to_announce_.clear();
-  return report;
+  return list;
 }
 
-void Negotiator::apply(const Ruling& ruling, Outcome& outcome) {
-  recalled_.insert(ruling.recalls.begin(), ruling.recalls.end());
-  for (const Verdict& verdict : ruling.verdicts) apply(verdict, outcome);
-  outcome.last_joined = ruling.last_joined;
-  some_closed_ = ruling.some_closed;
-  finished_ = ruling.all_closed;
-  if (slots_are_suspended()) {
+void Negotiator::apply(const ResponseList& list, RoundResult& result) {
+  bypass_cache_.insert(list.bypass_cache.begin(), list.bypass_cache.end());
+  for (const Response& response : list.responses) apply(response, result);
+  result.last_joined = list.last_joined;
+  some_closed_ = list.some_closed;
+  finished_ = list.all_closed;
+  if (cache_is_suspended()) {
     announce_all();
-  } else if (!ruling.recalls.empty()) {
-    announce_from_slots(
-        [&](const Pending& held) { return recalled_.contains(held.request->name); });
+  } else if (!list.bypass_cache.empty()) {
+    announce_cached(
+        [&](const Pending& held) { return bypass_cache_.contains(held.request->name); });
   }
   advance_unnamed();
 }
 
-void Negotiator::apply(const Verdict& verdict, Outcome& outcome) {
-  recalled_.erase(verdict.name);
-  const auto entry = announced_.extract(verdict.name);
+void Negotiator::apply(const Response& response, RoundResult& result) {
+  bypass_cache_.erase(response.name);
+  const auto entry = announced_.extract(response.name);
   if (entry.empty()) {
-    // This rank has joined; or a name that a closed rank lacks was rejected before this rank
-    // announced it, in which case it will be rejected again.
-    if (verdict.error.empty()) {
-      outcome.partial_launches.push_back({{}, {verdict.name, verdict.signature}, verdict.absent});
+    // Either this rank has joined, or the root rejected a name that a closed rank lacks before this
+    // rank announced it. Such a name is rejected again when this rank does announce it.
+    if (response.error.empty()) {
+      result.partial_launches.push_back({{}, {response.name, response.signature}, response.absent});
     }
     return;
   }
   const Pending& pending = entry.mapped();
-  if (!verdict.error.empty()) {
-    outcome.rejections.push_back({pending.ticket, verdict.error});
-  } else if (verdict.name == join_name) {
-    outcome.ended_join = pending.ticket;
-  } else if (!verdict.absent.empty()) {
-    outcome.partial_launches.push_back({pending.ticket, *pending.request, verdict.absent});
+  if (!response.error.empty()) {
+    result.rejections.push_back({pending.id, response.error});
+  } else if (response.name == join_name) {
+    result.ended_join = pending.id;
+  } else if (!response.absent.empty()) {
+    result.partial_launches.push_back({pending.id, *pending.request, response.absent});
   } else {
-    admit(*pending.request);
-    outcome.launches.push_back(pending.ticket);
+    add_to_cache(*pending.request);
+    result.launches.push_back(pending.id);
   }
   retire(pending);
 }
 
 std::vector<std::string> Negotiator::describe_pending() const {
   std::vector<Pending> all = to_announce_;
-  for_each_slot(bits_, [&](std::size_t slot) { all.push_back(in_slot_[slot]); });
+  for_each_slot(bits_, [&](std::size_t slot) { all.push_back(cached_[slot]); });
   for (const auto& entry : announced_) all.push_back(entry.second);
   std::stable_sort(all.begin(), all.end(),
                    [](const Pending& a, const Pending& b) { return a.since < b.since; });
@@ -140,34 +141,34 @@ std::vector<std::string> Negotiator::describe_pending() const {
   return descriptions;
 }
 
-void Negotiator::place(const Pending& pending) {
+void Negotiator::enqueue(const Pending& pending) {
   const Request& request = *pending.request;
   if (request.name.empty()) negotiating_unnamed_ = true;
-  // The arbiter takes a joined rank's silence on a name as absence.
+  // The root coordinator takes a joined rank's silence on a name as absence.
   if (request.name == join_name) announce_all();
-  const std::optional<std::size_t> slot = slots_.find(request);
-  if (!slot || slots_are_suspended() || recalled_.contains(request.name)) {
+  const std::optional<std::size_t> slot = cache_.find(request);
+  if (!slot || cache_is_suspended() || bypass_cache_.contains(request.name)) {
     to_announce_.push_back(pending);
     return;
   }
-  in_slot_[*slot] = pending;
+  cached_[*slot] = pending;
   bits_[word_of(*slot)] |= mask_of(*slot);
 }
 
-Negotiator::Pending Negotiator::vacate(std::size_t slot) {
+Negotiator::Pending Negotiator::take_from_slot(std::size_t slot) {
   bits_[word_of(slot)] &= ~mask_of(slot);
-  return in_slot_[slot];
+  return cached_[slot];
 }
 
 template <class Choose>
-void Negotiator::announce_from_slots(Choose chosen) {
+void Negotiator::announce_cached(Choose chosen) {
   for_each_slot(bits_, [&](std::size_t slot) {
-    if (chosen(in_slot_[slot])) to_announce_.push_back(vacate(slot));
+    if (chosen(cached_[slot])) to_announce_.push_back(take_from_slot(slot));
   });
 }
 
 void Negotiator::announce_all() {
-  announce_from_slots([](const Pending&) { return true; });
+  announce_cached([](const Pending&) { return true; });
 }
 
 void Negotiator::retire(const Pending& pending) {
@@ -175,18 +176,18 @@ void Negotiator::retire(const Pending& pending) {
   if (negotiating_unnamed_ && pending.request->name.empty()) negotiating_unnamed_ = false;
 }
 
-void Negotiator::admit(const Request& request) {
-  if (slots_.find(request)) return;
-  const std::size_t slot = slots_.insert(request);
-  in_slot_.resize(slots_.size());
-  bits_.resize(word_of(slots_.size() - 1) + 1);
+void Negotiator::add_to_cache(const Request& request) {
+  if (cache_.find(request)) return;
+  const std::size_t slot = cache_.insert(request);
+  cached_.resize(cache_.size());
+  bits_.resize(word_of(cache_.size() - 1) + 1);
   const bool evicts_a_pending_request = (bits_[word_of(slot)] & mask_of(slot)) != 0;
-  if (evicts_a_pending_request) to_announce_.push_back(vacate(slot));
+  if (evicts_a_pending_request) to_announce_.push_back(take_from_slot(slot));
 }
 
 void Negotiator::advance_unnamed() {
   if (unnamed_.empty() || negotiating_unnamed_) return;
-  place(unnamed_.front());
+  enqueue(unnamed_.front());
   unnamed_.pop_front();
 }
 

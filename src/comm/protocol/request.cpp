@@ -33,18 +33,18 @@ bool has_free_row_count(Kind kind) {
   return kind == Kind::allgather || kind == Kind::alltoall || kind == Kind::sparse_allreduce;
 }
 
-struct Aspect {
+struct Field {
   std::string name;
   std::function<std::string(const Signature&)> value;
   const char* advice;
 };
 
-/// In the order of comparison, so that a later one may rely on the earlier ones being equal.
-std::vector<Aspect> aspects_of(const Signature& model) {
+/// Lists the fields in the order of comparison. A later one may rely on earlier ones being equal.
+std::vector<Field> compared_fields(const Signature& model) {
   constexpr const char* same_model = "Check that every rank builds the same model.";
   constexpr const char* same_call = "Check that every rank makes the same call.";
   using S = const Signature&;
-  std::vector<Aspect> aspects{
+  std::vector<Field> fields{
       {"operation", [](S s) { return to_string(s.kind); }, same_call},
       {"number of tensors", [](S s) { return std::to_string(s.further_shapes.size() + 1); },
        same_model},
@@ -60,11 +60,11 @@ std::vector<Aspect> aspects_of(const Signature& model) {
       {"postscale", [](S s) { return fmt::format("{}", s.postscale); }, same_call},
   };
   for (std::size_t index = 0; index < model.further_shapes.size(); ++index) {
-    aspects.push_back({fmt::format("shape at index {}", index + 1),
-                       [index](S s) { return roundel::to_string(s.further_shapes[index]); },
-                       same_model});
+    fields.push_back({fmt::format("shape at index {}", index + 1),
+                      [index](S s) { return roundel::to_string(s.further_shapes[index]); },
+                      same_model});
   }
-  return aspects;
+  return fields;
 }
 
 }  // namespace
@@ -73,11 +73,6 @@ std::size_t Signature::bytes() const {
   std::size_t count = element_count(shape);
   for (const Shape& further : further_shapes) count += element_count(further);
   return count * size_of(type);
-}
-
-bool Signature::needs_every_rank() const {
-  return kind == Kind::alltoall || kind == Kind::declaration || kind == Kind::bucket_scatter ||
-         kind == Kind::bucket_gather || compression == Compression::powersgd;
 }
 
 std::size_t RequestHash::operator()(const Request& request) const {
@@ -97,19 +92,44 @@ std::string describe(const std::string& name, Kind kind) {
 std::string describe_mismatch(const std::string& name, const std::vector<const Signature*>& of_rank,
                               const std::vector<std::string>& hosts) {
   const Signature& first = **std::find_if(of_rank.begin(), of_rank.end(), std::identity{});
-  for (const Aspect& aspect : aspects_of(first)) {
+  for (const Field& field : compared_fields(first)) {
     std::vector<std::string> values;
     values.reserve(of_rank.size());
     for (const Signature* signature : of_rank) {
-      values.push_back(signature != nullptr ? aspect.value(*signature) : "");
+      values.push_back(signature != nullptr ? field.value(*signature) : "");
     }
     const std::string differences = describe_differences(values, hosts);
     if (!differences.empty()) {
       return fmt::format("{}: ranks disagree on its {}: {}. {}", describe(name, first.kind),
-                         aspect.name, differences, aspect.advice);
+                         field.name, differences, field.advice);
     }
   }
   throw std::logic_error("asked to describe a mismatch between equal signatures");
+}
+
+std::string describe_declaration_mismatch(const std::vector<std::vector<Request>>& of_rank,
+                                          const std::vector<std::string>& hosts) {
+  const std::vector<Request>& first = of_rank.front();
+  std::size_t index = std::string::npos;
+  for (const std::vector<Request>& list : of_rank) {
+    if (list == first) continue;
+    const auto differing = std::mismatch(list.begin(), list.end(), first.begin(), first.end());
+    index = std::min(index, static_cast<std::size_t>(differing.first - list.begin()));
+  }
+  if (index == std::string::npos) return {};
+
+  std::vector<std::string> names;
+  std::vector<const Signature*> signatures;
+  for (const std::vector<Request>& list : of_rank) {
+    names.push_back(index < list.size() ? fmt::format("\"{}\"", list[index].name) : "nothing");
+    if (index < list.size()) signatures.push_back(&list[index].signature);
+  }
+  const std::string differences = describe_differences(names, hosts);
+  if (differences.empty()) return describe_mismatch(first[index].name, signatures, hosts);
+  return fmt::format(
+      "ranks disagree on the gradient declared at index {}: {}. Check that every rank builds the "
+      "same model.",
+      index, differences);
 }
 
 }  // namespace roundel::protocol

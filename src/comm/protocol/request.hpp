@@ -1,4 +1,5 @@
-// What a rank asks for. An operation runs once every rank has made an equal request.
+// A request describes the operation that a rank wants to run. It runs once every rank has made an
+// equal request; otherwise the functions here say how they differ.
 #pragma once
 
 #include <cstddef>
@@ -21,29 +22,36 @@ enum class Kind : std::uint8_t {
   alltoall,
   sparse_allreduce,
   join,
-  bucket,          ///< An allreduce of declared gradients, in the library's memory.
-  declaration,     ///< The setting up of a Gradients object or a process set.
-  bucket_scatter,  ///< Like a bucket, but each rank gets only its share of the result.
-  bucket_gather,   ///< The ranks' shares of tensors that are laid out like such a bucket.
+  bucket,          ///< An allreduce of a bucket of declared gradients.
+  declaration,     ///< The collective set-up of a Gradients object or a process set.
+  bucket_scatter,  ///< A reduce-scatter of a bucket, for ZeRO.
+  bucket_gather,   ///< An allgather of tensors that are sharded like such a bucket.
 };
 
 struct Signature {
   Kind kind = Kind::barrier;
   DataType type = DataType::uint8;
-  Shape shape{0};  ///< Of one row, where the ranks may have different numbers of rows.
+  Shape shape{0};  ///< This is one row's shape if ranks may differ in their number of rows.
   Reduction reduction = Reduction::sum;
   int root = 0;
   Memory memory = Memory::host;
   double prescale = 1;
   double postscale = 1;
-  std::vector<Shape> further_shapes{};  ///< Of a group's tensors after the first.
+  std::vector<Shape> further_shapes{};  ///< The shapes of a group's other tensors.
   Compression compression = Compression::none;
   Algorithm algorithm = Algorithm::direct;
 
-  /// Of all its tensors.
+  /// The size of all the operation's tensors together.
   std::size_t bytes() const;
-  /// Whether a rank that has joined cannot be stood in for.
-  bool needs_every_rank() const;
+  /// Whether the operation needs data or state that a joined rank's stand-in does not have.
+  bool needs_every_rank() const {
+    return kind == Kind::alltoall || kind == Kind::declaration || kind == Kind::bucket_scatter ||
+           kind == Kind::bucket_gather || compression == Compression::powersgd;
+  }
+  /// Whether the reduction works tensor by tensor, so that tensors may be neither split nor fused.
+  bool needs_whole_tensors() const {
+    return reduction == Reduction::adasum || compression == Compression::powersgd;
+  }
   auto fields() {
     return std::tie(kind, type, shape, reduction, root, memory, prescale, postscale, further_shapes,
                     compression, algorithm);
@@ -63,7 +71,7 @@ struct RequestHash {
   std::size_t operator()(const Request& request) const;
 };
 
-/// `allreduce "fc1.weight"`, or `unnamed barrier`.
+/// Names an operation in a message: `allreduce "fc1.weight"`, or `unnamed barrier`.
 std::string describe(const std::string& name, Kind kind);
 
 /// The error for requests of one name that are not all equal, given each rank's signature, or null
@@ -71,7 +79,11 @@ std::string describe(const std::string& name, Kind kind);
 std::string describe_mismatch(const std::string& name, const std::vector<const Signature*>& of_rank,
                               const std::vector<std::string>& hosts);
 
-/// No caller can use this name: they are refused names with a null character.
+/// The error for the first difference between the ranks' lists of gradients, or empty if none.
+std::string describe_declaration_mismatch(const std::vector<std::vector<Request>>& of_rank,
+                                          const std::vector<std::string>& hosts);
+
+/// No caller can take this name, since names with a null character are refused.
 inline const std::string join_name(1, '\0');
 
 }  // namespace roundel::protocol

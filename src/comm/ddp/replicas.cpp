@@ -1,0 +1,136 @@
+// Makes the replicas of a model equal, and checks that they still are.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "base/text.hpp"
+#include "comm/trace/gather_values.hpp"
+#include "roundel/state.hpp"
+
+namespace roundel {
+namespace {
+
+using TensorsByName = std::map<std::string, Tensor>;
+
+/// A description of one tensor, which must be the same on all ranks.
+struct TensorInfo {
+  std::string name;
+  std::string text;
+
+  auto fields() { return std::tie(name, text); }
+};
+
+// The ranks run one build of the library, so they share std::hash.
+std::uint64_t hash_bytes(std::string_view bytes) { return std::hash<std::string_view>{}(bytes); }
+
+TensorsByName sort_by_name(const std::vector<NamedTensor>& state, const char* call) {
+  TensorsByName sorted;
+  for (const auto& [name, tensor] : state) {
+    if (name.empty()) throw UsageError(fmt::format("{}: every tensor needs a name", call));
+    if (!sorted.emplace(name, tensor).second) {
+      throw UsageError(
+          fmt::format("{}: two tensors are named \"{}\"", call, escape_controls(name)));
+    }
+    if (tensor.bytes() > 0 && tensor.data() == nullptr) {
+      throw UsageError(fmt::format("{}: \"{}\" is null but its shape is {}", call,
+                                   escape_controls(name), to_string(tensor.shape())));
+    }
+  }
+  return sorted;
+}
+
+/// Hashes in blocks, so that a device tensor needs little host memory and hashes as a host one
+/// does.
+std::uint64_t checksum(Context& context, const Tensor& tensor) {
+  constexpr std::size_t block_bytes = std::size_t{4} << 20;
+  const std::size_t bytes = tensor.bytes();
+  std::vector<std::uint64_t> hashes;
+  std::string staging;
+  for (std::size_t done = 0; done < bytes; done += block_bytes) {
+    std::string_view block(static_cast<const char*>(tensor.data()) + done,
+                           std::min(block_bytes, bytes - done));
+    if (tensor.memory() == Memory::device) {
+      staging.resize(block.size());
+      context.copy(ConstTensor(block).on_device(tensor.stream()), staging);
+      block = staging;
+    }
+    hashes.push_back(hash_bytes(block));
+  }
+  return hash_bytes(wire::encode(hashes));
+}
+
+/// Returns a line for each tensor that differs, or nothing. All ranks get the same text.
+std::string compare_tensors(Context& context, const std::vector<TensorInfo>& mine,
+                            const char* call) {
+  const std::string operation = std::string("roundel::") + call;
+  const std::uint64_t hash = hash_bytes(wire::encode(mine));
+  std::array extremes{hash, ~hash};
+  context.allreduce(extremes, Reduction::min, operation);
+  if (extremes[0] == ~extremes[1]) return {};
+
+  // The nameless entry tells a rank without tensors from one that has joined and is left out.
+  std::vector<TensorInfo> sent = mine;
+  sent.emplace_back();
+  const auto of_rank = helpers::gather_values(context, sent, operation + " details");
+  std::vector<std::string> hosts;
+  std::vector<std::string> absent;
+  for (int rank = 0; rank < context.size(); ++rank) {
+    hosts.push_back(context.host_name(rank));
+    absent.emplace_back(of_rank[rank].empty() ? "" : "missing");
+  }
+  std::map<std::string, std::vector<std::string>> texts;
+  for (std::size_t rank = 0; rank < of_rank.size(); ++rank) {
+    for (const TensorInfo& info : of_rank[rank]) {
+      if (!info.name.empty()) texts.try_emplace(info.name, absent).first->second[rank] = info.text;
+    }
+  }
+  std::vector<std::string> lines;
+  for (const auto& [name, text_of_rank] : texts) {
+    const std::string differences = describe_differences(text_of_rank, hosts);
+    if (!differences.empty())
+      lines.push_back(fmt::format("\"{}\" is {}", escape_controls(name), differences));
+  }
+  return fmt::format("{} of {} tensors:\n  {}\n", lines.size(), texts.size(),
+                     describe_list(lines, 8, "\n  "));
+}
+
+}  // namespace
+
+void broadcast_state(Context& context, const std::vector<NamedTensor>& state, int root) {
+  if (root < 0 || root >= context.size()) {
+    throw UsageError(fmt::format("broadcast_state: the root is {}, but the ranks are 0 to {}", root,
+                                 context.size() - 1));
+  }
+  std::vector<TensorInfo> infos;
+  std::map<std::string, std::vector<Tensor>> groups;
+  for (const auto& [name, tensor] : sort_by_name(state, "broadcast_state")) {
+    const std::string kind = to_string(tensor.memory()) + " " + to_string(tensor.type());
+    infos.push_back({name, kind + " " + to_string(tensor.shape())});
+    groups[kind].push_back(tensor);
+  }
+  const std::string differences = compare_tensors(context, infos, "broadcast_state");
+  if (!differences.empty()) {
+    throw MismatchError("broadcast_state: ranks disagree on " + differences +
+                        "Check that every rank builds the same model.");
+  }
+  for (const auto& [kind, tensors] : groups) {
+    context.broadcast_group(tensors, root, "roundel::broadcast_state " + kind);
+  }
+}
+
+void check_replicas(Context& context, const std::vector<NamedTensor>& state) {
+  std::vector<TensorInfo> infos;
+  for (const auto& [name, tensor] : sort_by_name(state, "check_replicas")) {
+    infos.push_back({name, fmt::format("{} {} #{:016x}", to_string(tensor.type()),
+                                       to_string(tensor.shape()), checksum(context, tensor))});
+  }
+  const std::string differences = compare_tensors(context, infos, "check_replicas");
+  if (differences.empty()) return;
+  throw MismatchError("the replicas differ in " + differences +
+                      "Check that they start from broadcast_state() and that every rank applies "
+                      "the same update.");
+}
+
+}  // namespace roundel

@@ -1,0 +1,306 @@
+#include "comm/engine/executor.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.hpp"
+#include "comm/collectives/sparse_rows.hpp"
+
+namespace roundel::detail {
+namespace {
+
+using protocol::Kind;
+using protocol::Signature;
+
+ReduceRule rule_of(const Signature& signature, int contributors) {
+  Reduction reduction = signature.reduction;
+  if (reduction == Reduction::weighted_average) reduction = Reduction::sum;
+  if (signature.type != DataType::boolean) {
+    return {signature.type, reduction, contributors, signature.algorithm};
+  }
+  const bool any = reduction == Reduction::sum || reduction == Reduction::max;
+  return {DataType::uint8, any ? Reduction::max : Reduction::min, contributors};
+}
+
+/// Points the operation's result at the caller's output, or at new memory.
+const Tensor& provide_output(Operation& operation, const Shape& shape, Collectives& collectives) {
+  const Signature& signature = operation.request.signature;
+  Rows& result = operation.rows->result.values;
+  if (operation.rows->output) return result.tensor = *operation.rows->output;
+  const std::size_t bytes = element_count(shape) * size_of(signature.type);
+  result.storage =
+      operation.rows->discarded ? collectives.scratch(bytes) : collectives.device().allocate(bytes);
+  result.tensor = Tensor(result.storage.get(), signature.type, shape);
+  if (signature.memory == Memory::device) result.tensor = result.tensor.on_device();
+  return result.tensor;
+}
+
+/// Lays runs of `splits` rows end to end, in units of which a row has `row_size`.
+std::vector<Range> ranges_of(const std::vector<std::int64_t>& splits, std::size_t row_size) {
+  std::vector<Range> ranges;
+  ranges.reserve(splits.size());
+  for (const std::int64_t rows : splits) {
+    const std::size_t begin = ranges.empty() ? 0 : ranges.back().end;
+    ranges.push_back({begin, begin + rows * row_size});
+  }
+  return ranges;
+}
+
+void check_outputs(ProcessGroup& group, const Operation& operation, std::int64_t needed) {
+  const std::int64_t given = operation.rows->output ? operation.rows->output->shape()[0] : needed;
+  std::vector<std::int64_t> counts;
+  for (int rank = 0; rank < group.size(); ++rank) counts.insert(counts.end(), {given, needed});
+  counts = group.host_collectives().exchange_numbers(counts);
+  for (int rank = 0; rank < group.size(); ++rank) {
+    if (counts[2 * rank] == counts[2 * rank + 1]) continue;
+    throw MismatchError(fmt::format(
+        "{}: the output on {} has {} rows, but {} arrive there. Resize it, or give no output and "
+        "use the returned rows.",
+        describe(operation.request.name, operation.request.signature.kind),
+        describe_ranks({rank}, group.topology().hosts), counts[2 * rank], counts[2 * rank + 1]));
+  }
+}
+
+/// What a rank receives in an operation in which ranks send different numbers of rows.
+struct RowLayout {
+  std::vector<std::int64_t> receive_counts;
+  std::int64_t total = 0;
+  std::int64_t longest = 0;  ///< The most rows that any rank sends to any other.
+};
+
+/// Collective. Throws MismatchError on all ranks if any has an output of the wrong size.
+RowLayout exchange_row_counts(ProcessGroup& group, const Operation& operation) {
+  const std::vector<std::int64_t>& send_counts = operation.rows->send_counts;
+  const std::int64_t my_longest = *std::max_element(send_counts.begin(), send_counts.end());
+  std::vector<std::int64_t> counts;
+  for (const std::int64_t rows : send_counts) {
+    counts.insert(counts.end(), {rows, my_longest, operation.rows->output ? 1 : 0});
+  }
+  counts = group.host_collectives().exchange_numbers(counts);
+
+  RowLayout layout;
+  bool any_output = false;
+  for (std::size_t first = 0; first < counts.size(); first += 3) {
+    layout.total += layout.receive_counts.emplace_back(counts[first]);
+    layout.longest = std::max(layout.longest, counts[first + 1]);
+    any_output |= counts[first + 2] != 0;
+  }
+  if (any_output) check_outputs(group, operation, layout.total);
+  return layout;
+}
+
+/// Plans the alltoallv of the rows. The caller sets its source and target.
+Parcels plan_alltoallv(const Operation& operation, const RowLayout& layout, std::size_t row_bytes) {
+  const bool same_to_all = operation.request.signature.kind != Kind::alltoall;
+  std::vector<Range> outgoing = ranges_of(operation.rows->send_counts, row_bytes);
+  if (same_to_all) std::fill(outgoing.begin(), outgoing.end(), outgoing[0]);
+  std::vector<Range> incoming = ranges_of(layout.receive_counts, row_bytes);
+  return {nullptr,    std::move(outgoing), nullptr, std::move(incoming), layout.longest * row_bytes,
+          same_to_all};
+}
+
+std::byte* bytes_of(const Tensor& tensor) { return static_cast<std::byte*>(tensor.data()); }
+
+}  // namespace
+
+Executor::Executor(ProcessGroup& group) : group_(group), host_reducer_(group.host_collectives()) {
+  if (group.gpu_collectives() != nullptr) gpu_reducer_.emplace(*group.gpu_collectives());
+}
+
+EventPointer Executor::run(std::span<const OperationPointer> batch, int contributors) {
+  Operation& first = *batch.front();
+  const Signature& signature = first.request.signature;
+  Device& device = group_.collectives(signature.memory).device();
+  for (const OperationPointer& operation : batch) {
+    for (const EventPointer& ready : operation->inputs_ready) ready->hold(device.stream());
+    operation->inputs_ready.clear();
+  }
+  switch (signature.kind) {
+    case Kind::allreduce:
+    case Kind::bucket:
+    case Kind::bucket_scatter:
+    case Kind::bucket_gather:
+      run_hook(batch, contributors);
+      break;
+    case Kind::broadcast:
+      broadcast(batch);
+      break;
+    case Kind::reduce_scatter:
+      reduce_scatter(batch.front(), contributors);
+      break;
+    case Kind::allgather:
+    case Kind::alltoall:
+      exchange_rows(first);
+      break;
+    case Kind::sparse_allreduce:
+      allreduce_sparse(first, contributors);
+      break;
+    case Kind::declaration:
+      first.declare(group_);
+      break;
+    case Kind::barrier:
+    case Kind::join:
+      break;  // Negotiation has already synchronized the ranks.
+  }
+  input_copy_ = nullptr;
+  return device.mark(device.stream());
+}
+
+std::size_t Executor::payload_bytes(std::span<const OperationPointer> batch) const {
+  if (batch.front()->bucket) return batch.front()->bucket->payload_bytes;  // It is never fused.
+  std::size_t bytes = 0;
+  for (const OperationPointer& operation : batch) {
+    const std::size_t width = size_of(operation->request.signature.type);
+    for (const Conversion& tensor : operation->tensors) bytes += tensor.count * width;
+  }
+  return hooks_.select(batch.front()->request.signature)->payload_bytes(bytes, {});
+}
+
+OperationPointer Executor::stand_in_for(const protocol::Request& request) {
+  const Signature& signature = request.signature;
+  auto operation = std::make_shared<Operation>();
+  operation->request = request;
+  operation->weight = 0;
+  operation->rows = std::make_shared<RowWork>();
+  operation->rows->discarded = true;
+  operation->rows->send_counts.resize(group_.size());
+  if (signature.kind == Kind::allgather || signature.kind == Kind::sparse_allreduce) {
+    operation->tensors.push_back({nullptr, nullptr, 0});
+    return operation;
+  }
+
+  Device& device = group_.collectives(signature.memory).device();
+  operation->stand_in_memory = group_.collectives(signature.memory).scratch(signature.bytes());
+  std::byte* next = operation->stand_in_memory.get();
+  device.fill(next, signature.bytes(), neutral_pattern(rule_of(signature, 1)), device.stream());
+  std::vector<Shape> shapes = signature.further_shapes;
+  shapes.insert(shapes.begin(), signature.shape);
+  for (const Shape& shape : shapes) {
+    operation->tensors.push_back({next, next, element_count(shape)});
+    next += element_count(shape) * size_of(signature.type);
+  }
+  return operation;
+}
+
+ReducePlan Executor::plan_reduction(std::span<const OperationPointer> batch, int contributors) {
+  const Signature& signature = batch.front()->request.signature;
+  const bool weighted = signature.reduction == Reduction::weighted_average;
+  std::vector<double> total_weights;
+  if (weighted) {
+    for (const OperationPointer& operation : batch) total_weights.push_back(operation->weight);
+    group_.host_collectives().allreduce_buffer(std::as_writable_bytes(std::span(total_weights)),
+                                               {DataType::float64, Reduction::sum, 1});
+  }
+  tensors_.clear();
+  for (std::size_t index = 0; index < batch.size(); ++index) {
+    const Operation& operation = *batch[index];
+    for (Conversion tensor : operation.tensors) {
+      if (weighted) {
+        tensor.scale *= operation.weight == 0 ? 0 : operation.weight / total_weights[index];
+      }
+      tensors_.push_back(tensor);
+    }
+  }
+  return {rule_of(signature, contributors),
+          weighted || signature.prescale != 1 || signature.postscale != 1, signature.postscale,
+          signature.compression};
+}
+
+void Executor::run_hook(std::span<const OperationPointer> batch, int contributors) {
+  const Signature& signature = batch.front()->request.signature;
+  const BucketWork* work = batch.front()->bucket.get();
+  const ReducePlan plan = plan_reduction(batch, contributors);
+  CommHook& hook = work != nullptr ? *work->hook : *hooks_.select(signature);
+  hook.run({tensors_, plan, work != nullptr ? &work->bucket : nullptr, signature.memory,
+            group_.collectives(signature.memory), reducer_for(signature.memory),
+            group_.host_collectives(), group_.fabric()});
+}
+
+void Executor::broadcast(std::span<const OperationPointer> batch) {
+  Segments segments;
+  for (const OperationPointer& operation : batch) {
+    for (const Conversion& tensor : operation->tensors) {
+      segments.add(tensor.target, tensor.count * size_of(operation->request.signature.type));
+    }
+  }
+  const Signature& signature = batch.front()->request.signature;
+  group_.collectives(signature.memory).broadcast(segments, signature.root);
+}
+
+void Executor::reduce_scatter(const OperationPointer& operation, int contributors) {
+  const Signature& signature = operation->request.signature;
+  const ReducePlan plan = plan_reduction({&operation, 1}, contributors);
+  const Shape row(signature.shape.begin() + 1, signature.shape.end());
+  const std::vector<std::int64_t>& splits = operation->rows->result.values.splits =
+      even_splits(signature.shape[0], group_.size());
+  const std::vector<Range> shards = ranges_of(splits, element_count(row));
+  const Tensor& output = provide_output(*operation, with_rows(splits[group_.rank()], row),
+                                        group_.collectives(signature.memory));
+
+  Conversion tensor = tensors_[0];
+  tensor.target = bytes_of(output);
+  const std::byte* my_rows = tensor.source + shards[group_.rank()].begin * size_of(signature.type);
+  tensor.source = safe_input(*operation, output, tensor.target == my_rows);
+  reducer_for(signature.memory).reduce_scatter(tensor, shards, group_.rank(), plan);
+}
+
+void Executor::exchange_rows(Operation& operation) {
+  const Signature& signature = operation.request.signature;
+  Collectives& collectives = group_.collectives(signature.memory);
+  const RowLayout layout = exchange_row_counts(group_, operation);
+  operation.rows->result.values.splits = layout.receive_counts;
+  const Tensor& output =
+      provide_output(operation, with_rows(layout.total, signature.shape), collectives);
+
+  Parcels args = plan_alltoallv(operation, layout, signature.bytes());
+  args.target = bytes_of(output);
+  const std::byte* my_rows = args.target + args.incoming[group_.rank()].begin;
+  args.source =
+      safe_input(operation, output, args.same_to_all && operation.tensors[0].source == my_rows);
+  collectives.exchange(args);
+}
+
+// Every rank gathers all rows and merges them, on the host, in rank order.
+void Executor::allreduce_sparse(Operation& operation, int contributors) {
+  const Signature& signature = operation.request.signature;
+  Collectives& collectives = group_.collectives(signature.memory);
+  const RowLayout layout = exchange_row_counts(group_, operation);
+  const auto gather = [&](const void* mine, void* all, std::size_t row_bytes) {
+    Parcels args = plan_alltoallv(operation, layout, row_bytes);
+    args.source = static_cast<const std::byte*>(mine);
+    args.target = static_cast<std::byte*>(all);
+    group_.host_collectives().exchange(args);
+  };
+
+  std::vector<std::int64_t> indices(layout.total);
+  gather(operation.rows->indices.data(), indices.data(), sizeof indices[0]);
+  std::vector<std::byte> mine(operation.rows->indices.size() * signature.bytes());
+  std::vector<std::byte> values(layout.total * signature.bytes());
+  collectives.synchronise();
+  collectives.copy_now(mine.data(), operation.tensors[0].source, mine.size());
+  gather(mine.data(), values.data(), signature.bytes());
+
+  MergedRows merged = merge_rows(indices, values.data(), element_count(signature.shape),
+                                 rule_of(signature, contributors));
+  const auto rows = static_cast<std::int64_t>(merged.indices.size());
+  const Tensor& output = provide_output(operation, with_rows(rows, signature.shape), collectives);
+  collectives.copy_now(output.data(), merged.values.data(), merged.values.size());
+  operation.rows->result.values.splits = layout.receive_counts;
+  operation.rows->result.indices = std::move(merged.indices);
+}
+
+const std::byte* Executor::safe_input(const Operation& operation, const Tensor& output,
+                                      bool in_place) {
+  const Signature& signature = operation.request.signature;
+  const Conversion& input = operation.tensors[0];
+  const std::size_t bytes = input.count * size_of(signature.type);
+  if (in_place || !overlap(input.source, bytes, output.data(), output.bytes())) return input.source;
+  Device& device = group_.collectives(signature.memory).device();
+  input_copy_ = group_.collectives(signature.memory).scratch(bytes);
+  device.copy(input_copy_.get(), input.source, bytes, device.stream());
+  return input_copy_.get();
+}
+
+}  // namespace roundel::detail

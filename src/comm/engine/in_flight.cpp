@@ -1,0 +1,44 @@
+#include "comm/engine/in_flight.hpp"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "base/text.hpp"
+#include "comm/health/turns.hpp"
+
+namespace roundel::detail {
+
+void InFlightTransfers::add(const ActivityRecord::Transfer& transfer, EventPointer finished) {
+  if (transfers_.empty()) last_progress_ = clock_.elapsed();
+  transfers_.push_back({transfer, std::move(finished)});
+}
+
+bool InFlightTransfers::poll() {
+  if (transfers_.empty()) return true;
+  const Duration now = clock_.elapsed();
+  while (!transfers_.empty() && transfers_.front().finished->reached()) {
+    group_.activity().complete(transfers_.front().transfer);
+    transfers_.pop_front();
+    last_progress_ = now;
+    warned_ = false;
+  }
+  // Check NCCL after the events, because a kernel that has failed also ends its event.
+  group_.gpu_collectives()->check_group();
+  if (transfers_.empty()) return true;
+
+  const Duration waited = now - last_progress_;
+  const bool overdue = waited >= group_.options().timeout + turn_to_speak(group_.rank());
+  if (!overdue && (warned_ || waited < group_.options().stall_warning)) return false;
+  const std::string message = fmt::format(
+      "{} has been on the GPU for {} without ending. Every rank has launched it, so work queued "
+      "before it on some rank's GPU is still running, or NCCL is stuck.",
+      describe(transfers_.front().transfer.name, transfers_.front().transfer.kind),
+      describe_duration(waited));
+  if (overdue) throw CommunicationError("gave up (ROUNDEL_TIMEOUT): " + message);
+  group_.log().write(LogLevel::warning, message);
+  warned_ = true;
+  return false;
+}
+
+}  // namespace roundel::detail

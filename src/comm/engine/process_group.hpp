@@ -1,0 +1,116 @@
+// The process group: all that the ranks of a context set up together at start-up. Any thread may
+// call the const methods; the rest belong to the thread that is driving the engine.
+#pragma once
+
+#include <mpi.h>
+
+#include <exception>
+#include <memory>
+#include <optional>
+
+#include "base/log.hpp"
+#include "base/settings.hpp"
+#include "comm/collectives/host_collectives.hpp"
+#include "comm/engine/gpu_setup.hpp"
+#include "comm/health/activity_record.hpp"
+#include "comm/health/engine_watchdog.hpp"
+#include "comm/health/watch.hpp"
+#include "comm/trace/timeline.hpp"
+#include "comm/transport/fabric.hpp"
+#include "comm/transport/mpi_session.hpp"
+#include "comm/transport/topology.hpp"
+
+namespace roundel::detail {
+
+class ProcessGroup {
+ public:
+  enum class Ending {
+    closed,
+    aborted,  ///< The program aborted, on this rank or another.
+    failed,
+    stuck,  ///< A thread is stuck in a call that uses the group, so it must not be destroyed.
+  };
+
+  /// Takes the ranks of `comm`. Without one it takes MPI_COMM_WORLD, and starts MPI if need be.
+  ProcessGroup(std::optional<MPI_Comm> comm, Settings settings);
+  /// Collective. The accessors work once it has returned. Call end() even if it throws.
+  void start();
+  /// Closes the timeline, frees MPI's objects after a clean close, and ends the MPI session.
+  /// Returns false if the group was stuck already or got stuck here.
+  bool end(Ending ending) noexcept;
+
+  /// The settings, including what the ranks agreed on in the handshake.
+  const Settings& settings() const { return settings_; }
+  const Options& options() const { return settings_.options; }
+  const Log& log() const { return log_; }
+  const Topology& topology() const { return *topology_; }
+  int rank() const { return ranks_->rank(); }
+  int size() const { return ranks_->size(); }
+  bool allows_threads() const { return mpi_.allows_threads(); }
+  bool uses_shared_memory() const { return fabric_->has_neighbours(); }
+  const std::string& binding_hint() const { return binding_hint_; }
+  ActivityRecord& activity() { return activity_; }
+  const ActivityRecord& activity() const { return activity_; }
+  /// Returns null unless a timeline was asked for.
+  Timeline* timeline() const { return timeline_.get(); }
+  EngineWatchdog& watchdog() { return watchdog_; }
+  /// How often an idle rank enters a round. There is no heartbeat if the options turn it off, or if
+  /// some rank has no coordinator thread.
+  std::optional<Duration> heartbeat() const { return heartbeat_; }
+
+  /// Returns null if the group runs on the host alone.
+  Device* gpu() const { return gpu_ ? gpu_->device.get() : nullptr; }
+  int gpu_ordinal() const { return gpu_ ? gpu_->ordinal : -1; }
+  GpuPath gpu_path() const { return gpus_.path; }
+  Device& device(Memory memory) const { return memory == Memory::host ? host_ : *gpu(); }
+  void select_gpu() const {
+    if (gpu_) gpu_->device->select();
+  }
+
+  MpiSession& mpi() { return mpi_; }
+  /// Numbers Gradients objects, equally on all ranks.
+  int next_gradients_number() { return gradients_count_++; }
+  Watch& watch() { return watch_; }
+  const Communicator& ranks() const { return *ranks_; }
+  Fabric& fabric() { return *fabric_; }
+  Collectives& collectives(Memory memory);
+  HostCollectives& host_collectives() { return *host_collectives_; }
+  GpuCollectives* gpu_collectives() { return gpus_.collectives.get(); }
+
+ private:
+  void set_up();
+  void handshake(const Log& startup_log);
+  void connect(const Log& startup_log);
+  bool release_mpi_objects(bool has_closed);
+
+  MpiSession mpi_;
+  MPI_Comm parent_;
+  int world_size_ = 0;
+  Settings settings_;
+  std::string timeline_phase_;  ///< The watchdog points to it.
+  Log log_;
+  ActivityRecord activity_;
+  EngineWatchdog watchdog_;
+  Watch watch_;
+  std::optional<Communicator> ranks_;
+  int gradients_count_ = 0;
+  std::optional<Duration> heartbeat_;
+  std::optional<Topology> topology_;
+  std::string binding_hint_;
+  std::unique_ptr<Timeline> timeline_;
+  std::optional<Fabric> fabric_;
+  mutable HostDevice host_;  ///< HostDevice has no state to protect.
+  std::optional<HostCollectives> host_collectives_;
+  std::optional<GpuChoice> gpu_;
+  ConnectedGpus gpus_{GpuPath::automatic, nullptr};
+};
+
+struct GroupFailure {
+  std::exception_ptr error;  ///< What this rank's operations fail with.
+  bool is_abort = false;
+};
+
+/// Reports why the group has failed to the log, the other ranks and the program (failure.cpp).
+GroupFailure propagate_failure(ProcessGroup& group, const std::exception_ptr& cause) noexcept;
+
+}  // namespace roundel::detail
