@@ -48,12 +48,12 @@ TEST(Shape, AbsurdOnesAreRefused) {
 }
 
 TEST(Wire, AMessageThatIsCutShortOrOverlongIsAnError) {
-  const std::string bytes = wire::encode(protocol::Ruling{{"a", "b"}, {{"c", "oops"}}, true});
-  EXPECT_EQ(wire::decode<protocol::Ruling>(bytes).verdicts.at(0).error, "oops");
+  const std::string bytes = wire::encode(protocol::ResponseList{{"a", "b"}, {{"c", "oops"}}, true});
+  EXPECT_EQ(wire::decode<protocol::ResponseList>(bytes).responses.at(0).error, "oops");
   for (std::size_t length = 0; length < bytes.size(); ++length) {
-    EXPECT_THROW(wire::decode<protocol::Ruling>(bytes.substr(0, length)), CommunicationError);
+    EXPECT_THROW(wire::decode<protocol::ResponseList>(bytes.substr(0, length)), CommunicationError);
   }
-  EXPECT_THROW(wire::decode<protocol::Ruling>(bytes + 'x'), CommunicationError);
+  EXPECT_THROW(wire::decode<protocol::ResponseList>(bytes + 'x'), CommunicationError);
 }
 
 /// Checks a format against its definition: every value, and the rounding around every midpoint.

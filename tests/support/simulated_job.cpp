@@ -13,7 +13,8 @@ constexpr Duration round_time = std::chrono::microseconds(5);
 
 class SimulatedRank {
  public:
-  SimulatedRank(const Program& program, std::size_t cache_slots) : negotiator(cache_slots), program_(program) {}
+  SimulatedRank(const Program& program, std::size_t cache_slots)
+      : negotiator(cache_slots), program_(program) {}
 
   /// Runs the program up to the moment that the rank enters the next round, and returns it.
   Duration enter(Duration round_end, std::optional<Duration> heartbeat) {
@@ -102,7 +103,8 @@ Simulation simulate(const std::vector<Program>& programs, const SimulationSettin
       last_entry = std::max(last_entry, rank.enter(now, settings.heartbeat));
       const auto words = rank.negotiator.contribute();
       if (combined.empty()) combined.assign(words.begin(), words.end());
-      if (words.size() != combined.size()) throw std::runtime_error("response caches have diverged");
+      if (words.size() != combined.size())
+        throw std::runtime_error("response caches have diverged");
       for (std::size_t index = 0; index < words.size(); ++index) combined[index] &= words[index];
     }
     result.deadlocked = last_entry == never;

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "comm/protocol/root_coordinator.hpp"
 #include "comm/protocol/negotiator.hpp"
+#include "comm/protocol/root_coordinator.hpp"
 
 namespace roundel::testing {
 

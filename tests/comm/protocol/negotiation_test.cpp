@@ -44,9 +44,11 @@ const Action join = submit({protocol::join_name, {Kind::join}});
 class Timing {
  public:
   Timing()
-      : number_(*rc::gen::shrink(rc::gen::noShrink(uniform(1U, ~0U)), [](unsigned number) {
-                   return number == 0 ? rc::Seq<unsigned>() : rc::seq::just(0U);
-                 }).as("timing")),
+      : number_(*rc::gen::shrink(rc::gen::noShrink(uniform(1U, ~0U)),
+                                 [](unsigned number) {
+                                   return number == 0 ? rc::Seq<unsigned>() : rc::seq::just(0U);
+                                 })
+                     .as("timing")),
         random_(number_) {}
 
   bool one_in(std::size_t chances) { return number_ != 0 && random_() % chances == 0; }
@@ -152,8 +154,10 @@ void launches_exactly_the_matching_requests(int max_ranks, bool heartbeat, bool 
     (request.name.empty() ? unnamed : named).push_back(request);
   }
   RC_ASSERT(unnamed == script.good_unnamed);
-  RC_ASSERT(std::is_permutation(named.begin(), named.end(), script.good.begin(), script.good.end()));
-  for (const Simulation::Rank& rank : result.ranks) RC_ASSERT(rank.errors == result.ranks[0].errors);
+  RC_ASSERT(
+      std::is_permutation(named.begin(), named.end(), script.good.begin(), script.good.end()));
+  for (const Simulation::Rank& rank : result.ranks)
+    RC_ASSERT(rank.errors == result.ranks[0].errors);
   std::map<std::string, std::size_t> rejected;
   for (const auto& [name, errors] : result.ranks[0].errors) {
     rejected[name] = errors.size();
@@ -166,9 +170,10 @@ void launches_exactly_the_matching_requests(int max_ranks, bool heartbeat, bool 
 void check_random_jobs(int ranks, int cases) {
   for (const bool heartbeat : {false, true}) {
     for (const bool small_cache : {false, true}) {
-      check_property(std::to_string(ranks) + " ranks" + (heartbeat ? ", heartbeats" : "") +
-                         (small_cache ? ", small cache" : ""),
-                     cases, [=] { launches_exactly_the_matching_requests(ranks, heartbeat, small_cache); });
+      check_property(
+          std::to_string(ranks) + " ranks" + (heartbeat ? ", heartbeats" : "") +
+              (small_cache ? ", small cache" : ""),
+          cases, [=] { launches_exactly_the_matching_requests(ranks, heartbeat, small_cache); });
     }
   }
 }
@@ -248,7 +253,8 @@ void joined_ranks_are_absent(int max_ranks) {
   constexpr int max_steps = 4;
   const int ranks = *exactly(max_ranks).as("ranks");
   const auto longest = *list_of(epochs, uniform(0, ranks)).as("the longest rank of each epoch");
-  const auto steps_of = *rc::gen::container<std::vector<int>>(epochs * ranks, uniform(0, max_steps)).as("the other ranks' steps, epoch by epoch");
+  const auto steps_of = *rc::gen::container<std::vector<int>>(epochs * ranks, uniform(0, max_steps))
+                             .as("the other ranks' steps, epoch by epoch");
   const auto cache_slots = *uniform<std::size_t>(1, 4).as("cache slots");
   Timing timing;
 
@@ -287,7 +293,8 @@ void joined_ranks_are_absent(int max_ranks) {
 
 TEST(Negotiation, JoinedRanksAreAbsentFromExactlyTheStepsThatTheyLack) {
   for (const int ranks : {1, 2, 3, 5, 8, 300}) {
-    check_property(std::to_string(ranks) + " ranks that join", ranks > 100 ? 1 : 30, [=] { joined_ranks_are_absent(ranks); });
+    check_property(std::to_string(ranks) + " ranks that join", ranks > 100 ? 1 : 30,
+                   [=] { joined_ranks_are_absent(ranks); });
   }
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "comm/protocol/bucket_plan.hpp"
-#include "comm/protocol/tensor_fusion.hpp"
 #include "comm/protocol/property.hpp"
+#include "comm/protocol/tensor_fusion.hpp"
 #include "support/text_checks.hpp"
 
 namespace roundel {
@@ -29,10 +29,16 @@ Request gradient(const std::string& name, std::int64_t count, DataType type = Da
 
 void buckets_tile_the_memory() {
   // Drawing the magnitude first makes small and large tensors equally likely.
-  const auto counts = rc::gen::mapcat(uniform(0, 23), [](int bits) { return uniform(0, 1 << bits); });
-  const auto types = rc::gen::weightedElement<DataType>({{3, DataType::float32}, {1, DataType::float16}});
-  const auto specs = *list_of(*uniform(0, 20).as("tensors"), rc::gen::pair(counts, types)).as("counts and types");
-  const auto threshold = *rc::gen::weightedOneOf<std::size_t>({{1, rc::gen::just<std::size_t>(0)}, {9, uniform<std::size_t>(0, 4 * mebibyte)}}).as("threshold");
+  const auto counts =
+      rc::gen::mapcat(uniform(0, 23), [](int bits) { return uniform(0, 1 << bits); });
+  const auto types =
+      rc::gen::weightedElement<DataType>({{3, DataType::float32}, {1, DataType::float16}});
+  const auto specs =
+      *list_of(*uniform(0, 20).as("tensors"), rc::gen::pair(counts, types)).as("counts and types");
+  const auto threshold =
+      *rc::gen::weightedOneOf<std::size_t>(
+           {{1, rc::gen::just<std::size_t>(0)}, {9, uniform<std::size_t>(0, 4 * mebibyte)}})
+           .as("threshold");
   std::vector<Request> tensors;
   tensors.reserve(specs.size());
   for (const auto& [count, type] : specs) tensors.push_back(gradient("", count, type));

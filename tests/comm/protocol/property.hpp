@@ -19,7 +19,8 @@ void check_property(const std::string& name, int cases, Property property) {
   rc::detail::TestParams params = rc::detail::configuration().testParams;
   params.maxSuccess = cases;
   for (const char letter : name) params.seed = params.seed * 131 + letter;
-  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata{name, name}, params);
+  const auto result =
+      rc::detail::checkTestable(property, rc::detail::TestMetadata{name, name}, params);
   if (result.template is<rc::detail::SuccessResult>()) return;
   std::ostringstream message;
   rc::detail::printResultMessage(result, message);
@@ -39,7 +40,8 @@ rc::Gen<Integer> uniform(Integer low, Integer high) {
 
 /// Always `count`, but a failure shrinks it towards 1.
 inline rc::Gen<int> exactly(int count) {
-  return rc::gen::shrink(rc::gen::just(count), [](int value) { return rc::shrink::towards(value, 1); });
+  return rc::gen::shrink(rc::gen::just(count),
+                         [](int value) { return rc::shrink::towards(value, 1); });
 }
 
 /// Always `count` elements, but a failure shrinks the list as well as its elements.

@@ -24,7 +24,8 @@ TEST(HookRegistry, EachMethodHasItsOwnHookAndOnlyACastHalvesThePayload) {
            {protocol::Kind::bucket_scatter, Reduction::sum, Compression::bfloat16, 400},
            {protocol::Kind::bucket_gather, Reduction::sum, Compression::none, 800},
        }) {
-    const CommHook& hook = *hooks.select({.kind = method.kind, .reduction = method.reduction, .compression = method.compression});
+    const CommHook& hook = *hooks.select(
+        {.kind = method.kind, .reduction = method.reduction, .compression = method.compression});
     EXPECT_TRUE(selected.insert(&hook).second);
     EXPECT_EQ(hook.payload_bytes(800, {}), method.payload);
     EXPECT_TRUE(hook.state().empty());
