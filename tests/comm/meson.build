@@ -1,9 +1,14 @@
 # The folders mirror src/comm. The files here are the fixture of the conformance suite.
+
+# The simulator is optimised, because it runs thousands of rounds for each of 1,024 ranks.
+simulated_job = static_library('simulated-job', '../support/simulated_job.cpp',
+                               include_directories: [test_include, project_includes],
+                               override_options: 'optimization=1')
 unit_tests = executable(
   'unit_tests', 'ddp/autotuner_test.cpp', 'ddp/hooks/hook_registry_test.cpp',
-  'protocol/negotiation_test.cpp', 'protocol/planning_test.cpp', '../support/simulated_job.cpp',
+  'protocol/negotiation_test.cpp', 'protocol/planning_test.cpp',
   include_directories: test_include,
-  link_with: gpu_back_end,  # A unity build pulls in the whole engine.
+  link_with: [simulated_job, gpu_back_end],  # A unity build pulls in the whole engine.
   dependencies: [roundel_parts_dep, gpu_back_end_needs, gtest_main, rapidcheck_dep],
   override_options: test_options,
 )

@@ -51,7 +51,7 @@ Work& work_of(roundel_work* work) {
   return std::visit([](Work& base) -> Work& { return base; }, deref(work, "work").handle);
 }
 
-/// `stream` is nothing or one Stream.
+/// With a `stream` argument that stream waits, and without one the host does.
 template <class... MaybeStream>
 void wait_for_work(roundel_work* work, roundel_rows** rows, MaybeStream... stream) {
   Work& base = work_of(work);

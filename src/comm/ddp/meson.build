@@ -1,7 +1,7 @@
 # Gradient buckets, and the other parts of data-parallel training.
 may_include += {'src/comm/ddp': [
-  'include/roundel', 'src/base', 'src/comm/ddp/hooks', 'src/comm/engine', 'src/comm/protocol',
-  'src/comm/trace',
+  'include/roundel', 'src/base', 'src/comm/collectives', 'src/comm/ddp/hooks', 'src/comm/engine',
+  'src/comm/protocol',
 ]}
 library_parts += static_library(
   'roundel-comm-ddp',

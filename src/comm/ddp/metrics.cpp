@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "comm/trace/gather_values.hpp"
+#include "comm/collectives/allgather_object.hpp"
 
 namespace roundel {
 namespace {
@@ -26,7 +26,7 @@ Metrics average_metrics(Context& context, const Metrics& mine) {
     listed.push_back({name, metric});
   }
   Metrics totals;
-  for (const auto& of_rank : helpers::gather_values(context, listed, "roundel::average_metrics")) {
+  for (const auto& of_rank : allgather_object(context, listed, "roundel::average_metrics")) {
     for (const auto& [name, metric] : of_rank) {
       Metric& total = totals.try_emplace(name, Metric{0, 0}).first->second;
       if (metric.weight > 0) total.value += metric.value * metric.weight;

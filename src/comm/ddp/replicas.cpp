@@ -6,7 +6,7 @@
 #include <map>
 
 #include "base/text.hpp"
-#include "comm/trace/gather_values.hpp"
+#include "comm/collectives/allgather_object.hpp"
 #include "roundel/state.hpp"
 
 namespace roundel {
@@ -73,7 +73,7 @@ std::string compare_tensors(Context& context, const std::vector<TensorInfo>& min
   // The nameless entry tells a rank without tensors from one that has joined and is left out.
   std::vector<TensorInfo> sent = mine;
   sent.emplace_back();
-  const auto of_rank = helpers::gather_values(context, sent, operation + " details");
+  const auto of_rank = allgather_object(context, sent, operation + " details");
   std::vector<std::string> hosts;
   std::vector<std::string> absent;
   for (int rank = 0; rank < context.size(); ++rank) {

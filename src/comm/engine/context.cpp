@@ -62,7 +62,7 @@ int Context::nodes() const { return static_cast<int>(engine_->group().topology()
 double Context::core_share() const { return engine_->group().topology().core_share; }
 const Options& Context::options() const { return engine_->group().options(); }
 Statistics Context::statistics() const { return engine_->statistics(); }
-Activity Context::activity() const { return engine_->group().activity().read(); }
+Activity Context::activity() const { return engine_->group().flight_recorder().read(); }
 const std::string& Context::binding_hint() const { return engine_->group().binding_hint(); }
 bool Context::uses_shared_memory() const { return engine_->group().uses_shared_memory(); }
 int Context::gpu() const { return engine_->group().gpu_ordinal(); }

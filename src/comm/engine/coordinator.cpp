@@ -20,8 +20,8 @@ Coordinator::Coordinator(ProcessGroup& group, OnFinished on_finished)
         protocol::StallLimits{group.options().stall_warning, group.settings().late_rank_timeout(),
                               group.settings().late_rank_timeout_name()});
   }
-  group.watch().describe_work_with([this] { return describe_work(); });
-  group.watch().also_poll([this] { in_flight_.poll(); });
+  group.monitor().describe_work_with([this] { return describe_work(); });
+  group.monitor().also_poll([this] { in_flight_.poll(); });
 }
 
 void Coordinator::accept(std::vector<OperationPointer>& operations) {
@@ -49,7 +49,7 @@ void Coordinator::run_round() {
   result_.rejections.clear();
   result_.ended_join.reset();
   if (negotiator_.conclude(bits_, clock_.elapsed(), result_)) {
-    group_.watch().isolate([this] { run_slow_path(); });
+    group_.monitor().isolate([this] { run_slow_path(); });
   }
   trace_.end_negotiation(result_.launches.size() + result_.partial_launches.size() +
                          result_.rejections.size());
@@ -66,9 +66,9 @@ void Coordinator::run_round() {
   if (root_) report_stalls();
   if (const Timeline* timeline = group_.timeline()) {
     const auto end_round = [this] { group_.timeline()->end_round(finished()); };
-    timeline->collects_after_round(finished()) ? group_.watch().isolate(end_round) : end_round();
+    timeline->collects_after_round(finished()) ? group_.monitor().isolate(end_round) : end_round();
   }
-  if (finished()) group_.watch().isolate([this] { finish_closing(); });
+  if (finished()) group_.monitor().isolate([this] { finish_closing(); });
 }
 
 std::vector<OperationPointer> Coordinator::abandon() {
@@ -134,7 +134,7 @@ void Coordinator::transfer(int contributors) {
   if (signature.memory == Memory::host && signature.kind != protocol::Kind::declaration) {
     return run_transfer(contributors);
   }
-  group_.watch().isolate([this, contributors] { run_transfer(contributors); });
+  group_.monitor().isolate([this, contributors] { run_transfer(contributors); });
 }
 
 void Coordinator::run_transfer(int contributors) {
@@ -146,7 +146,7 @@ void Coordinator::run_transfer(int contributors) {
                                    describe_list(describe_work())));
   }
   const ActivityRecord::Transfer& launched =
-      group_.activity().launch(batch_.front()->request, batch_.size());
+      group_.flight_recorder().launch(batch_.front()->request, batch_.size());
   const Clock::time_point start = Clock::now();
   EventPointer finished;
   std::exception_ptr mismatch;
@@ -157,7 +157,7 @@ void Coordinator::run_transfer(int contributors) {
       mismatch = std::current_exception();
     }
   };
-  batch_.front()->request.signature.memory == Memory::device ? may_hang(group_.watch(), run)
+  batch_.front()->request.signature.memory == Memory::device ? may_hang(group_.monitor(), run)
                                                              : run();
   for (const OperationPointer& operation : batch_) {
     operation->finished = finished;
@@ -167,7 +167,7 @@ void Coordinator::run_transfer(int contributors) {
   if (finished) {
     in_flight_.add(launched, std::move(finished));
   } else {
-    group_.activity().complete(launched);
+    group_.flight_recorder().complete(launched);
   }
   delta.transfer_time = Clock::now() - start;
   finish_batch(delta);
@@ -179,9 +179,9 @@ void Coordinator::take_into_batch(protocol::RequestId id) {
 }
 
 void Coordinator::finish_closing() {
-  group_.watch().roll_call().finish(group_.fabric());
+  group_.monitor().roll_call().finish(group_.fabric());
   if (group_.gpu_collectives() == nullptr) return;
-  poll_until(group_.watch().of_device(), [&] { return in_flight_.poll(); });
+  poll_until(group_.monitor().of_device(), [&] { return in_flight_.poll(); });
   group_.gpu_collectives()->close_group();
 }
 

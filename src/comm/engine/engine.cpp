@@ -166,7 +166,7 @@ void Engine::throw_if_failed(Isolation isolation) {
       const Duration limit = longest_call(group_.options());
       prober_->post([this] { probe(); });
       if (!prober_->wait_for(limit)) {
-        group_.watch().request_failure(std::make_exception_ptr(CommunicationError(
+        group_.monitor().request_failure(std::make_exception_ptr(CommunicationError(
             fmt::format("a call to MPI or NCCL has been stuck for {} ({})",
                         describe_duration(limit), longest_call_name(group_.options())))));
         probe_found_failure_ = true;
@@ -190,7 +190,7 @@ void Engine::probe() noexcept {
     if (group_.gpu_collectives() != nullptr) group_.gpu_collectives()->check_group();
     if (alarm_is_waiting(group_.ranks())) probe_found_failure_ = true;
   } catch (const std::exception&) {
-    group_.watch().request_failure(std::current_exception());
+    group_.monitor().request_failure(std::current_exception());
     probe_found_failure_ = true;
   }
   const Lock lock(mutex_);
@@ -244,7 +244,7 @@ void Engine::close_quietly() noexcept {
 }
 
 void Engine::abort(const std::string& reason) noexcept {
-  group_.watch().request_failure(std::make_exception_ptr(AbortRequested{reason}));
+  group_.monitor().request_failure(std::make_exception_ptr(AbortRequested{reason}));
   Lock lock(mutex_);
   has_new_input_ = true;
   drive_until(lock, Isolation::always, [&] { return stopped_; });
@@ -276,7 +276,7 @@ void Engine::run_in_background() {
 template <class Done>
 void Engine::drive_until(Lock& lock, Isolation isolation, Done done) {
   ++blocked_callers_;
-  group_.watch().set_caller_blocked(true);
+  group_.monitor().set_caller_blocked(true);
   while (!done()) {
     if (driving_ && group_.watchdog().is_lost()) {
       abandon_driver();
@@ -289,7 +289,7 @@ void Engine::drive_until(Lock& lock, Isolation isolation, Done done) {
     }
   }
   if (--blocked_callers_ > 0) return;
-  group_.watch().set_caller_blocked(false);
+  group_.monitor().set_caller_blocked(false);
   if (!driving_ && (has_work_ || has_new_input_ || stopped_)) wake_thread_.notify_one();
 }
 
@@ -308,18 +308,18 @@ void Engine::run_round(bool closing) {
   const auto round = [this, closing] {
     coordinator_->accept(accepting_);
     if (closing) coordinator_->close();
-    group_.watch().throw_if_requested();
+    group_.monitor().throw_if_requested();
     coordinator_->run_round();
   };
   // Between nodes every round calls MPI. Within one, the coordinator isolates the calls that do.
-  group_.fabric().neighbourhoods() > 1 ? group_.watch().isolate(round) : round();
+  group_.fabric().neighbourhoods() > 1 ? group_.monitor().isolate(round) : round();
 }
 
 template <class Task>
 void Engine::as_driver(Lock& lock, bool isolating, Task task) {
   driving_ = true;
   group_.watchdog().set_driving(true);
-  group_.watch().set_isolating(isolating);
+  group_.monitor().set_isolating(isolating);
   lock.unlock();
   bool helper_is_stuck = false;
   try {
@@ -329,7 +329,7 @@ void Engine::as_driver(Lock& lock, bool isolating, Task task) {
     failing_ = true;
     group_.watchdog().release_tensors();
     try {
-      group_.watch().isolate([this, cause = std::current_exception()] { handle_failure(cause); });
+      group_.monitor().isolate([this, cause = std::current_exception()] { handle_failure(cause); });
     } catch (...) {
       helper_is_stuck = true;
     }
@@ -405,7 +405,7 @@ void Engine::check_for_failures(Isolation isolation) {
   Lock lock(mutex_);
   if (driving_ || stopped_) return;
   as_driver(lock, isolates(isolation),
-            [this] { group_.watch().isolate([this] { group_.watch().look_for_failures(); }); });
+            [this] { group_.monitor().isolate([this] { group_.monitor().look_for_failures(); }); });
   wake_thread_.notify_one();  // Submissions made meanwhile counted on the driver.
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/text.hpp"
 #include "comm/collectives/sparse_rows.hpp"
+#include "runtime/elements.hpp"
 
 namespace roundel::detail {
 namespace {

@@ -11,37 +11,39 @@
 namespace roundel::detail {
 namespace {
 
-void log_replies(ProcessGroup& group, std::uint64_t call) {
-  group.log().write(LogLevel::error, describe_answers(group.watch().roll_call().answers_to(call),
-                                                      group.topology().hosts));
+void log_replies(ProcessGroup& group, std::uint64_t ping_number) {
+  group.log().write(LogLevel::error,
+                    describe_answers(group.monitor().roll_call().answers_to(ping_number),
+                                     group.topology().hosts));
 }
 
-Failure report_unresponsive(ProcessGroup& group, const std::string& message, std::uint64_t call) {
-  const std::vector<int> unresponsive = group.watch().roll_call().silent_since(call);
-  const Alarm alarm{message, find_lost_hosts(unresponsive, group.topology().hosts)};
+Failure report_unresponsive(ProcessGroup& group, const std::string& message,
+                            std::uint64_t ping_number) {
+  const std::vector<int> unresponsive = group.monitor().roll_call().silent_since(ping_number);
+  const Alarm notice{message, find_lost_hosts(unresponsive, group.topology().hosts)};
   group.log().write(LogLevel::error, message);
-  log_replies(group, call);
-  raise_alarm(group.ranks(), alarm, unresponsive);
-  return {message, /*found_here=*/true, alarm.lost_hosts};
+  log_replies(group, ping_number);
+  raise_alarm(group.ranks(), notice, unresponsive);
+  return {message, /*found_here=*/true, notice.lost_hosts};
 }
 
 Failure report_error(ProcessGroup& group, const std::string& message) {
   group.log().write(LogLevel::error, message);
   // The liveness probe goes first, because a rank replies to nothing after an abort notice.
-  RollCall& roll_call = group.watch().roll_call();
-  const std::uint64_t call = roll_call.call();
+  RollCall& roll_call = group.monitor().roll_call();
+  const std::uint64_t ping_number = roll_call.call();
   raise_alarm(group.ranks(), {message, {}});
   try {
     // An idle rank hears of it at its next heartbeat.
     poll_for_at_most(group.heartbeat().value_or(Duration{0}) + std::chrono::milliseconds(500), [&] {
       group.watchdog().pulse();
       roll_call.serve();
-      return roll_call.silent_since(call).empty();
+      return roll_call.silent_since(ping_number).empty();
     });
   } catch (const Error&) {
     // MPI itself may have failed, so the replies so far must do.
   }
-  if (!roll_call.is_left_to_another()) log_replies(group, call);
+  if (!roll_call.is_left_to_another()) log_replies(group, ping_number);
   return {message, /*found_here=*/true, {}};
 }
 
@@ -53,9 +55,9 @@ GroupFailure propagate_failure(ProcessGroup& group, const std::exception_ptr& ca
   bool is_abort = false;
   try {
     std::rethrow_exception(cause);
-  } catch (const Alarm& alarm) {
-    is_abort = alarm.is_abort;
-    failure = {alarm.message, /*found_here=*/false, alarm.lost_hosts};
+  } catch (const Alarm& notice) {
+    is_abort = notice.is_abort;
+    failure = {notice.message, /*found_here=*/false, notice.lost_hosts};
   } catch (const AbortRequested& abort) {
     failure.message = fmt::format("{} aborted: {}", me, escape_controls(abort.reason));
     is_abort = true;
@@ -67,7 +69,8 @@ GroupFailure propagate_failure(ProcessGroup& group, const std::exception_ptr& ca
   } catch (const std::exception& error) {
     failure = report_error(group, fmt::format("{} reports: {}", me, error.what()));
   }
-  group.log().write(LogLevel::debug, "the context has failed; " + group.activity().summary());
+  group.log().write(LogLevel::debug,
+                    "the context has failed; " + group.flight_recorder().summary());
   group.watchdog().report(failure);
   return {std::make_exception_ptr(CommunicationError(failure.message)), is_abort};
 }

@@ -8,15 +8,16 @@
 #include <map>
 #include <utility>
 
-#include "base/settings.hpp"
 #include "base/text.hpp"
 #include "base/wire.hpp"
 #include "comm/collectives/nccl_collectives.hpp"
 #include "comm/collectives/staged_collectives.hpp"
 #include "comm/protocol/bucket_plan.hpp"
+#include "comm/settings/settings.hpp"
 #include "comm/transport/mpi_session.hpp"
 #include "roundel/errors.hpp"
 #include "runtime/gpu.hpp"
+#include "runtime/nccl_communicator.hpp"
 
 namespace roundel::detail {
 namespace {
@@ -39,9 +40,7 @@ struct RankGpuInfo {
 
 /// A context on part of the world must not count from 0, or each part would take the first GPUs.
 int index_on_node(const Communicator& ranks, const Topology& topology) {
-  int world_size = 0;
-  MPI_Comm_size(MPI_COMM_WORLD, &world_size);
-  if (ranks.size() == world_size) return topology.local_rank;
+  if (ranks.size() == mpi_world_size()) return topology.local_rank;
   for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}) {
     if (const char* value = std::getenv(name)) return std::max(0, std::atoi(value));
   }

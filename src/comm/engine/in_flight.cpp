@@ -18,7 +18,7 @@ bool InFlightTransfers::poll() {
   if (transfers_.empty()) return true;
   const Duration now = clock_.elapsed();
   while (!transfers_.empty() && transfers_.front().finished->reached()) {
-    group_.activity().complete(transfers_.front().transfer);
+    group_.flight_recorder().complete(transfers_.front().transfer);
     transfers_.pop_front();
     last_progress_ = now;
     warned_ = false;

@@ -3,16 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <atomic>
 #include <set>
 
 #include "base/text.hpp"
 #include "base/wire.hpp"
 #include "comm/health/binding.hpp"
+#include "comm/health/startup.hpp"
 #include "comm/health/turns.hpp"
 #include "comm/transport/alarm.hpp"
-#include "comm/transport/mpi_error.hpp"
-#include "roundel/launch.hpp"
 
 namespace roundel::detail {
 namespace {
@@ -34,12 +32,6 @@ struct RankInfo {
                     wants_timeline, fixes_fusion_threshold, fixes_algorithm);
   }
 };
-
-int rank_in(MPI_Comm comm) {
-  int rank = 0;
-  check_mpi(MPI_Comm_rank(comm, &rank), "MPI_Comm_rank");
-  return rank;
-}
 
 /// Returns what is wrong with the ranks' settings, or nothing. All ranks get the same text.
 std::string find_setting_error(const std::vector<RankInfo>& infos, const Options& options,
@@ -64,24 +56,6 @@ std::string find_setting_error(const std::vector<RankInfo>& infos, const Options
   return {};
 }
 
-/// For the exit handler. If it gives up, the process exits unfinalised, and the launcher ends the
-/// job.
-void finalize_with_deadline(Options options) {
-  std::atomic<bool> has_given_up{false};
-  // The program's own handler may refer to objects that are gone by now.
-  options.on_failure = [&](const Failure&) { has_given_up = true; };
-  const CallDeadline deadline("at exit in MPI_Finalize, for the other ranks to exit", options);
-  int level = MPI_THREAD_SINGLE;
-  MPI_Query_thread(&level);
-  if (level != MPI_THREAD_MULTIPLE) {
-    MPI_Finalize();
-    return;
-  }
-  Worker worker("roundel exit");
-  worker.post([] { MPI_Finalize(); });
-  worker.wait([&] { return has_given_up.load(); });
-}
-
 Options without_handler(Options options) {
   options.on_failure = nullptr;
   return options;
@@ -92,27 +66,25 @@ Options without_handler(Options options) {
 ProcessGroup::ProcessGroup(std::optional<MPI_Comm> comm, Settings settings)
     : mpi_(
           comm ? std::function<void()>() : [&] { start_mpi(settings.options); },
-          [options = without_handler(settings.options)] { finalize_with_deadline(options); }),
+          [options = without_handler(settings.options)] { finalize_mpi_at_exit(options); }),
       parent_(comm.value_or(MPI_COMM_WORLD)),
       settings_(std::move(settings)),
-      log_(rank_in(parent_), settings_.options.log_level),
-      watchdog_(rank_in(parent_), settings_.options, log_, activity_),
-      watch_(rank_in(parent_), settings_, log_, activity_, watchdog_) {
-  check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &world_size_), "MPI_Comm_size");
-}
+      log_(mpi_rank(parent_), settings_.options.log_level),
+      watchdog_(mpi_rank(parent_), settings_.options, log_, flight_recorder_),
+      monitor_(mpi_rank(parent_), settings_, log_, flight_recorder_, watchdog_) {}
 
 void ProcessGroup::start() {
-  watch_.set_isolating(allows_threads() && !options().on_failure);
-  watch_.isolate([this] { set_up(); });
+  monitor_.set_isolating(allows_threads() && !options().on_failure);
+  monitor_.isolate([this] { set_up(); });
   if (!gpu_) return;
   select_gpu();
-  watch_.set_isolating(true);
-  watch_.isolate([this] { select_gpu(); });  // The helper thread keeps this choice.
+  monitor_.set_isolating(true);
+  monitor_.isolate([this] { select_gpu(); });  // The helper thread keeps this choice.
 }
 
 void ProcessGroup::set_up() {
-  ranks_.emplace(Communicator::duplicate(parent_, watch_));
-  watch_.listen_on(*ranks_);
+  ranks_.emplace(Communicator::duplicate(parent_, monitor_));
+  monitor_.listen_on(*ranks_);
   // A process set stays quiet, because its parent context has logged the same already.
   const Log startup_log(rank(), settings_.inherited ? LogLevel::off : settings_.options.log_level);
   try {
@@ -120,8 +92,8 @@ void ProcessGroup::set_up() {
     connect(startup_log);
   } catch (const SettingError&) {
     throw;  // Every rank has got this far, and throws the same.
-  } catch (const Alarm& alarm) {
-    throw CommunicationError(alarm.message);
+  } catch (const Alarm& notice) {
+    throw CommunicationError(notice.message);
   } catch (const std::exception& error) {
     raise_alarm(*ranks_, {fmt::format("rank {} failed at start-up: {}", rank(), error.what()), {}});
     throw;
@@ -139,11 +111,11 @@ void ProcessGroup::connect(const Log& startup_log) {
   if (gpu_) {
     MpiSession::close_contexts_first_at_exit();
     watchdog_.enter_phase("for the GPUs to connect");
-    gpus_ =
-        connect_gpus(*gpu_, {*gpu_->device, *fabric_, watch_.of_device(), options.fusion_threshold},
-                     *host_collectives_, *topology_, options, startup_log);
+    gpus_ = connect_gpus(*gpu_,
+                         {*gpu_->device, *fabric_, monitor_.of_device(), options.fusion_threshold},
+                         *host_collectives_, *topology_, options, startup_log);
   }
-  watch_.begin({&topology_->hosts, heartbeat_.has_value(), topology_->core_share >= 1});
+  monitor_.begin({&topology_->hosts, heartbeat_.has_value(), topology_->core_share >= 1});
   watchdog_.begin({describe_ranks({rank()}, topology_->hosts), heartbeat_.has_value(), size() > 1,
                    gpu_.has_value()});
   log_.write(LogLevel::debug,
@@ -209,11 +181,6 @@ void ProcessGroup::handshake(const Log& startup_log) {
   }
 }
 
-Collectives& ProcessGroup::collectives(Memory memory) {
-  if (memory == Memory::host) return *host_collectives_;
-  return *gpus_.collectives;
-}
-
 bool ProcessGroup::end(Ending ending) noexcept {
   using Outlook = MpiSession::Outlook;
   watchdog_.stop();
@@ -226,7 +193,7 @@ bool ProcessGroup::end(Ending ending) noexcept {
   if (ending == Ending::closed) {
     mpi_.end(is_whole_world ? Outlook::all_ranks_alive : Outlook::unchanged);
   } else if (ending == Ending::aborted && (settings_.inherited || !is_whole_world)) {
-    mpi_.end(Outlook::unchanged);  // The ranks outside a part know nothing of this, and finalise.
+    mpi_.end(Outlook::unchanged);  // Ranks outside this group know nothing of it, and finalise.
   } else {
     mpi_.end(Outlook::ranks_may_be_dead);
   }
@@ -243,8 +210,8 @@ bool ProcessGroup::release_mpi_objects(bool has_closed) {
     release();
     return true;
   }
-  watch_.helper().post(release);
-  if (watch_.helper().wait_for(longest_call(options()))) return true;
+  monitor_.helper().post(release);
+  if (monitor_.helper().wait_for(longest_call(options()))) return true;
   log_.write(LogLevel::error,
              fmt::format("gave up ({}): waited {} for MPI to free the context's communicators",
                          longest_call_name(options()), describe_duration(longest_call(options()))));

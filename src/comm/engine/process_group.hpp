@@ -9,12 +9,12 @@
 #include <optional>
 
 #include "base/log.hpp"
-#include "base/settings.hpp"
 #include "comm/collectives/host_collectives.hpp"
 #include "comm/engine/gpu_setup.hpp"
 #include "comm/health/activity_record.hpp"
 #include "comm/health/engine_watchdog.hpp"
 #include "comm/health/watch.hpp"
+#include "comm/settings/settings.hpp"
 #include "comm/trace/timeline.hpp"
 #include "comm/transport/fabric.hpp"
 #include "comm/transport/mpi_session.hpp"
@@ -49,8 +49,8 @@ class ProcessGroup {
   bool allows_threads() const { return mpi_.allows_threads(); }
   bool uses_shared_memory() const { return fabric_->has_neighbours(); }
   const std::string& binding_hint() const { return binding_hint_; }
-  ActivityRecord& activity() { return activity_; }
-  const ActivityRecord& activity() const { return activity_; }
+  ActivityRecord& flight_recorder() { return flight_recorder_; }
+  const ActivityRecord& flight_recorder() const { return flight_recorder_; }
   /// Returns null unless a timeline was asked for.
   Timeline* timeline() const { return timeline_.get(); }
   EngineWatchdog& watchdog() { return watchdog_; }
@@ -70,10 +70,13 @@ class ProcessGroup {
   MpiSession& mpi() { return mpi_; }
   /// Numbers Gradients objects, equally on all ranks.
   int next_gradients_number() { return gradients_count_++; }
-  Watch& watch() { return watch_; }
+  Watch& monitor() { return monitor_; }
   const Communicator& ranks() const { return *ranks_; }
   Fabric& fabric() { return *fabric_; }
-  Collectives& collectives(Memory memory);
+  Collectives& collectives(Memory memory) {
+    if (memory == Memory::host) return *host_collectives_;
+    return *gpus_.collectives;
+  }
   HostCollectives& host_collectives() { return *host_collectives_; }
   GpuCollectives* gpu_collectives() { return gpus_.collectives.get(); }
 
@@ -85,13 +88,13 @@ class ProcessGroup {
 
   MpiSession mpi_;
   MPI_Comm parent_;
-  int world_size_ = 0;
+  int world_size_ = mpi_world_size();
   Settings settings_;
   std::string timeline_phase_;  ///< The watchdog points to it.
   Log log_;
-  ActivityRecord activity_;
+  ActivityRecord flight_recorder_;
   EngineWatchdog watchdog_;
-  Watch watch_;
+  Watch monitor_;
   std::optional<Communicator> ranks_;
   int gradients_count_ = 0;
   std::optional<Duration> heartbeat_;

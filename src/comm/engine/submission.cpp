@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "comm/ddp/hooks/hook_registry.hpp"
+#include "runtime/elements.hpp"
 
 namespace roundel::detail {
 namespace {

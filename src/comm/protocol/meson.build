@@ -1,5 +1,5 @@
 # Negotiation, the response cache, tensor fusion and bucket plans. No threads, clock, MPI or data.
-may_include += {'src/comm/protocol': ['include/roundel', 'src/base']}
+may_include += {'src/comm/protocol': ['include/roundel', 'src/base', 'src/comm/settings']}
 library_parts += static_library(
   'roundel-comm-protocol',
   'bucket_plan.cpp', 'negotiator.cpp', 'request.cpp', 'root_coordinator.cpp', 'tensor_fusion.cpp',

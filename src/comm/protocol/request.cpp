@@ -7,8 +7,8 @@
 #include <functional>
 #include <stdexcept>
 
-#include "base/settings.hpp"
 #include "base/text.hpp"
+#include "comm/settings/settings.hpp"
 
 namespace roundel::protocol {
 namespace {

@@ -25,8 +25,8 @@ void combine_level(Collectives& collectives, const AdasumSlices& slices, int ran
   Device& device = collectives.device();
   const std::size_t pairs = (ranks + gap - 1) / (2 * gap);
   const std::size_t bytes = pairs * slices.parts.size() * pair_products * sizeof(double);
-  const Allocation memory = collectives.scratch(bytes + device.parts_for(slices.bytes / sizeof(T)) *
-                                                            pair_products * sizeof(double));
+  const Allocation memory = collectives.scratch(
+      bytes + partial_sum_count(device, slices.bytes / sizeof(T)) * pair_products * sizeof(double));
   auto* const terms = reinterpret_cast<double*>(memory.get() + bytes);
   const auto for_each_part = [&](auto visit) {
     auto* products = reinterpret_cast<double*>(memory.get());
@@ -44,15 +44,15 @@ void combine_level(Collectives& collectives, const AdasumSlices& slices, int ran
 
   device.fill(memory.get(), bytes, 0, device.stream());
   for_each_part([&](T* first, T* second, std::size_t count, double* products) {
-    const std::size_t parts = device.parts_for(count);
-    device.run(PairParts<T>{first, second, count, terms, parts});
-    device.run(SumParts<double>{terms, products, pair_products, parts});
+    const std::size_t parts = partial_sum_count(device, count);
+    launch_kernel(device, PairParts<T>{first, second, count, terms, parts});
+    launch_kernel(device, SumParts<double>{terms, products, pair_products, parts});
   });
   Segments sums;
   sums.add(memory.get(), bytes);
   collectives.allreduce(sums, {DataType::float64, Reduction::sum, 1});
   for_each_part([&](T* first, T* second, std::size_t count, const double* products) {
-    device.run(CombinePair<T>{first, second, count, products});
+    launch_kernel(device, CombinePair<T>{first, second, count, products});
   });
 }
 
@@ -88,7 +88,7 @@ class AdasumHook final : public CommHook {
       slots[other] = {other * mine.size(), (other + 1) * mine.size()};
     }
 
-    collectives.device().convert(packing, type, wide, 1);
+    convert(collectives.device(), packing, type, wide, 1);
     collectives.exchange({packed.get(), shares, received.get(), slots, shares[0].size()});
     for (int gap = 1; gap < ranks; gap *= 2) {
       (wide == DataType::float32 ? combine_level<float>
@@ -96,7 +96,7 @@ class AdasumHook final : public CommHook {
     }
     collectives.exchange({received.get(), std::vector(ranks, slots[0]), packed.get(), shares,
                           shares[0].size(), true});
-    collectives.device().convert(unpacking, wide, type, 1);
+    convert(collectives.device(), unpacking, wide, type, 1);
   }
 };
 

@@ -13,6 +13,7 @@
 
 #include "comm/collectives/host_collectives.hpp"
 #include "comm/collectives/reducer.hpp"
+#include "runtime/kernels.hpp"
 
 namespace roundel {
 

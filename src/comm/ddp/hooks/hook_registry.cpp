@@ -1,4 +1,5 @@
 #include "comm/ddp/hooks/hook_registry.hpp"
+#include "runtime/elements.hpp"
 
 #include <fmt/core.h>
 

@@ -33,7 +33,7 @@ class PowerSgdHook final : public CommHook {
     memory_ = device.allocate(bytes);
     lay_out(device, memory_.get());
     device.fill(memory_.get(), bytes, 0, device.stream());
-    for (const LowRank& matrix : matrices_) device.run(KeepRight{matrix});
+    for (const LowRank& matrix : matrices_) launch_kernel(device, KeepRight{matrix});
     collectives.synchronise();
   }
 
@@ -49,9 +49,9 @@ class PowerSgdHook final : public CommHook {
             conversion_of(matrix.gradient, matrix.gradient, matrix.rows * matrix.columns));
         continue;
       }
-      const std::size_t parts = device.parts_for(matrix.columns);
-      device.run(LeftParts{matrix, terms, parts});
-      device.run(SumParts<float>{terms, matrix.left, matrix.rank * matrix.rows, parts});
+      const std::size_t parts = partial_sum_count(device, matrix.columns);
+      launch_kernel(device, LeftParts{matrix, terms, parts});
+      launch_kernel(device, SumParts<float>{terms, matrix.left, matrix.rank * matrix.rows, parts});
       factors_.push_back(conversion_of(matrix.left, matrix.left, matrix.rank * matrix.rows));
     }
     call.reducer.allreduce(factors_, {call.plan.rule});
@@ -60,13 +60,15 @@ class PowerSgdHook final : public CommHook {
     for (const std::size_t index : gradients) {
       const LowRank& matrix = matrices_[index];
       if (matrix.rank == 0) continue;
-      const std::size_t parts = device.parts_for(matrix.rows);
-      device.run(GramParts{matrix, terms_, parts});
-      device.run(SumParts<double>{terms_, matrix.triangle, matrix.rank * matrix.rank, parts});
-      device.run(Cholesky{matrix});
-      device.run(Orthonormalise{matrix});
-      device.run(RightParts{matrix, terms, parts});
-      device.run(SumParts<float>{terms, matrix.kept_right, matrix.rank * matrix.columns, parts});
+      const std::size_t parts = partial_sum_count(device, matrix.rows);
+      launch_kernel(device, GramParts{matrix, terms_, parts});
+      launch_kernel(device,
+                    SumParts<double>{terms_, matrix.triangle, matrix.rank * matrix.rank, parts});
+      launch_kernel(device, Cholesky{matrix});
+      launch_kernel(device, Orthonormalise{matrix});
+      launch_kernel(device, RightParts{matrix, terms, parts});
+      launch_kernel(device,
+                    SumParts<float>{terms, matrix.kept_right, matrix.rank * matrix.columns, parts});
       factors_.push_back(
           conversion_of(matrix.kept_right, matrix.right, matrix.rank * matrix.columns));
     }
@@ -76,8 +78,8 @@ class PowerSgdHook final : public CommHook {
     for (const std::size_t index : gradients) {
       const LowRank& matrix = matrices_[index];
       if (matrix.rank == 0) continue;
-      device.run(Rebuild{matrix});
-      device.run(KeepRight{matrix});
+      launch_kernel(device, Rebuild{matrix});
+      launch_kernel(device, KeepRight{matrix});
     }
   }
 
@@ -115,10 +117,10 @@ class PowerSgdHook final : public CommHook {
       take(matrix.left, matrix.rank * matrix.rows);
       take(matrix.right, matrix.rank * matrix.columns);
       take(matrix.triangle, matrix.rank * matrix.rank);
-      // There are at least twice as many columns as directions, so the Gram matrix's doubles fit
-      // too.
-      max_terms = std::max({max_terms, device.parts_for(matrix.columns) * matrix.rank * matrix.rows,
-                            device.parts_for(matrix.rows) * matrix.rank * matrix.columns});
+      // There are at least twice as many columns as directions, so the Gram matrix's doubles fit.
+      max_terms = std::max({max_terms,
+                            partial_sum_count(device, matrix.columns) * matrix.rank * matrix.rows,
+                            partial_sum_count(device, matrix.rows) * matrix.rank * matrix.columns});
     }
     take(terms_, divide_up(max_terms, 2));
     return bytes;

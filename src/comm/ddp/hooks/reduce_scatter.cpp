@@ -37,7 +37,7 @@ class AllgatherShardsHook final : public CommHook {
         copies_.push_back(
             {own ? tensor.target : staged, own ? staged : tensor.target, tensor.count});
       }
-      call.collectives.device().convert(copies_, call.plan.rule.type, call.plan.rule.type, 1);
+      convert(call.collectives.device(), copies_, call.plan.rule.type, call.plan.rule.type, 1);
     };
 
     copy_shards(/*own=*/true);
