@@ -8,9 +8,9 @@ data_part = {'include_directories': project_includes, 'dependencies': [data_depe
 
 data_parts = []
 subdir('formats')
+subdir('loader')
 subdir('text')
 subdir('vision')
-subdir('loader')
 
 roundel_data_dep = declare_dependency(
   link_with: data_parts,

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "data/vision/formats.hpp"
+#include "data/vision/dataset_formats.hpp"
 
 namespace roundel::testing {
 namespace {

@@ -163,7 +163,7 @@ double mean_difference(const std::string& left, const std::string& right) {
 }
 
 std::unique_ptr<data::Dataset> open_training(const std::string& path) {
-  return data::open_dataset(path, data::Split::training);
+  return open_dataset(path, data::Split::training);
 }
 
 std::string refusal_of(const std::string& path) {

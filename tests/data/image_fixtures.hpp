@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "data/vision/formats.hpp"
+#include "data/vision/dataset_formats.hpp"
 #include "support/fixtures.hpp"
 #include "support/launch.hpp"
 #include "support/text_checks.hpp"
@@ -54,6 +54,14 @@ std::string sample_of(const data::Dataset& dataset, std::int64_t index);
 std::vector<int> shades_of(const data::Dataset& dataset);
 double mean_difference(const std::string& left, const std::string& right);
 
+/// Opens any format as `train` does by default: at 224 pixels square, unless it holds thumbnails.
+inline std::unique_ptr<data::Dataset> open_dataset(const std::string& path, data::Split split) {
+  const data::Location location = data::locate(path, split);
+  if (!location.holds_images()) return data::open_arrays(location);
+  std::unique_ptr<data::ImageSet> images = data::open_images(location);
+  const data::Framing transform = data::suggest_framing(*images, 224);
+  return data::frame_images(std::move(images), transform);
+}
 std::unique_ptr<data::Dataset> open_training(const std::string& path);
 /// The message with which opening `path` fails.
 std::string refusal_of(const std::string& path);

@@ -7,9 +7,10 @@
 #include <numeric>
 
 #include "data/formats/safetensors.hpp"
+#include "data/image_fixtures.hpp"
+#include "data/loader/data_loader.hpp"
 #include "data/loader/dataset.hpp"
-#include "data/loader/order.hpp"
-#include "data/loader/prefetcher.hpp"
+#include "roundel/order.hpp"
 #include "roundel/train/input_error.hpp"
 #include "support/fixtures.hpp"
 
@@ -229,7 +230,7 @@ TEST(Order, RanksShareEachEpochWithoutGapOrOverlap) {
     for (std::int64_t step = 3; step < 6; ++step) {
       EXPECT_EQ(batching.epoch_of(step), 1);
       for (int rank = 0; rank < ranks; ++rank) {
-        const Range share = batching.batch_of(step).part(rank, ranks);
+        const SampleRange share = batching.batch_of(step).part(rank, ranks);
         EXPECT_EQ(share.begin, next);
         EXPECT_LE(share.size, (10 + ranks - 1) / ranks);
         next += share.size;

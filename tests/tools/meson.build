@@ -1,6 +1,14 @@
-study_test = executable('study_test', 'study_test.cpp', include_directories: tool_include,
-                        dependencies: [commands_dep, roundel_train_dep, gtest_main], override_options: test_options)
-test('predictions and charts', study_test, suite: 'train', timeout: 60)
+tool_tests = executable(
+  'tool_tests',
+  '../data/image_fixtures.cpp', '../support/fixtures.cpp',
+  'commands_test.cpp', 'pack_test.cpp', 'scale_and_charts_test.cpp',
+  dependencies: [commands_dep, roundel_train_dep, launch_dep, gtest_main],
+  override_options: test_options,
+)
+test('pack, predict, scale and charts', tool_tests, args: '--gtest_filter=-Shared*',
+     kwargs: data_test_settings)
+test('training on data from other projects', find_program('sh'),
+     args: [if_shared_data, tool_tests, '--gtest_filter=Shared*'], kwargs: data_test_settings)
 
 foreach name, script : {
   'report': 'report_test.py',

@@ -1,184 +1,134 @@
-// The `roundel` command.
+// The program `roundel`. To add a command, give it a folder with a command.hpp, and list it here.
 #include <mpi.h>
 
-#include <CLI/CLI.hpp>
 #include <algorithm>
-#include <iostream>
-#include <thread>
 
-#include "data/formats/printable.hpp"
-#include "roundel/bench/bench.hpp"
-#include "roundel/bench/gradient_sizes.hpp"
-#include "roundel/doctor/doctor.hpp"
-#include "roundel/image_commands.hpp"
-#include "roundel/run/relaunch.hpp"
-#include "roundel/study_commands.hpp"
+#include "roundel/bench/command.hpp"
+#include "roundel/chat/command.hpp"
+#include "roundel/doctor/command.hpp"
+#include "roundel/pack/command.hpp"
+#include "roundel/predict/command.hpp"
+#include "roundel/report/command.hpp"
+#include "roundel/run/command.hpp"
+#include "roundel/scale/command.hpp"
+#include "roundel/train/input_error.hpp"
 #include "train/config/build_description.hpp"
 #include "train/launch/openmp_binding.hpp"
 
+namespace roundel::tool {
 namespace {
 
-using namespace roundel::tool;
+/// A `launcher` passes the words after -- to another program. It must not start MPI itself, or
+/// mpirun would refuse to run.
+enum class Kind { local, launcher, mpi };
 
-constexpr int failed = 1;
-constexpr int bad_input = 2;
-
-/// Messages quote the names of users' files, which must not forge a line or drive the terminal.
-void print_error(const std::string& cause, const std::string& place = "") {
-  std::cerr << "roundel: error" + place + ": " + roundel::data::printable(cause) + "\n";
-}
-
-int refuse(bool speaks, const std::string& cause) {
-  if (speaks) print_error(cause);
-  return bad_input;
-}
-
-/// These commands have nothing to save, and nothing in them takes long.
-roundel::Options tool_options() {
-  roundel::Options options;
-  options.timeout = std::chrono::minutes(5);
-  options.on_failure = [](const roundel::Failure& failure) {
-    // The rank that found the fault speaks first.
-    if (!failure.found_here) std::this_thread::sleep_for(std::chrono::seconds(2));
-    std::_Exit(failed);
-  };
-  return options;
-}
-
-class CommandLine {
- public:
-  CommandLine() {
-    app_.set_version_flag("--version", roundel::train::describe_build("roundel"));
-    app_.require_subcommand(0, 1);
-    bench_
-        ->add_option(
-            "CASE", bench_arguments_.cases,
-            "A number of bytes; COUNTxBYTES, for many tensors that each rank submits in its "
-            "own shuffled order; a model, for its gradient tensors in fp32 (" +
-                CLI::detail::join(benchmark_models(), ", ") +
-                "); or idle, for the processor time that an idle context uses")
-        ->required();
-    bench_->add_flag("--own-buffers", bench_arguments_.own_buffers,
-                     "Use the caller's memory instead of the library's");
-    bench_->add_flag("--json", bench_arguments_.json, "Print one line of JSON for each case");
-
-    doctor_->add_flag("--json", doctor_json_, "Print JSON instead of tables");
-    doctor_->footer(
-        "Exit status: 0 no faults; 1 faults; 2 bad flags, or a launch that cannot work.");
-
-    run_->add_option("--restarts", run_arguments_.restarts,
-                     "How many times in a row without a newer checkpoint. Default: 3")
-        ->check(CLI::Range(0, 1'000'000).description(""));
-    run_->add_option("--pause", run_arguments_.pause_seconds,
-                     "Seconds before the first restart, doubling up to a minute. Default: 1")
-        ->check(CLI::Range(0.0, 86400.0).description(""));
-    run_->allow_extras();
-    run_->footer(
-        "Example: roundel run --restarts 5 -- mpirun -np 8 train --out runs/a\n"
-        "Status 2 (bad input) and 75 (stopped on request) are passed on, not retried.\n"
-        "Ctrl-C saves and stops the job. A second Ctrl-C quits at once.");
-  }
-
-  /// Every rank sees the same arguments, so only the one that `speaks` prints help or complaints.
-  int run(std::vector<std::string> words, bool speaks) {
-    std::vector<std::string> passed_on;
-    if (!words.empty() && (words[0] == "run" || words[0] == "scale")) {
-      // Another program's words are not for the parser, which would split some and claim others.
-      const auto dashes = std::ranges::find(words, "--");
-      if (dashes != words.end()) passed_on.assign(dashes + 1, words.end());
-      words.erase(dashes, words.end());
-    }
-    try {
-      app_.parse(std::vector(words.rbegin(), words.rend()));
-      if (bench_->parsed()) return bench(speaks);
-      if (doctor_->parsed()) return run_doctor(tool_options(), doctor_json_) ? 0 : failed;
-      if (images_.parsed()) return images_.run();
-      if (studies_.parsed()) return studies_.run(passed_on);
-      if (!run_->parsed()) throw BadInput("a command is needed. See roundel --help.");
-      if (run_->remaining_size() > 0) {
-        throw BadInput("run does not take " + run_->remaining()[0] +
-                       ". The launcher's command goes after --");
-      }
-      run_arguments_.command = passed_on;
-      return run_with_restarts(run_arguments_);
-    } catch (const CLI::Success& request) {
-      return speaks ? app_.exit(request) : 0;
-    } catch (const CLI::ParseError& error) {
-      return refuse(speaks, std::string(error.what()) + ". See roundel --help.");
-    } catch (const BadInput& error) {
-      return refuse(speaks, error.what());
-    } catch (const roundel::data::InputError& error) {
-      return refuse(speaks, error.what());
-    } catch (const roundel::SettingError& error) {
-      return refuse(speaks, error.what());
-    }
-  }
-
- private:
-  int bench(bool speaks) const {
-    roundel::Context context(MPI_COMM_WORLD, tool_options());
-    try {
-      run_bench(context, bench_arguments_);
-    } catch (const BadInput& error) {
-      return refuse(speaks, error.what());  // Here, so that the context closes instead of aborting.
-    }
-    context.close();
-    return 0;
-  }
-
-  BenchArguments bench_arguments_;
-  RunArguments run_arguments_;
-  bool doctor_json_ = false;
-  CLI::App app_{"Tools for Roundel, the data-parallel trainer.", "roundel"};
-  CLI::App* bench_ = app_.add_subcommand(
-      "bench", "Time allreduce beside MPI_Allreduce and check the sums. Run it under mpirun.");
-  CLI::App* doctor_ = app_.add_subcommand(
-      "doctor", "Check hosts, cores, GPUs, versions and bandwidth. Launch it as you launch train.");
-  CLI::App* run_ = app_.add_subcommand(
-      "run", "Run the launcher's command after --, and resume the job if it fails.");
-  ImageCommands images_{app_};
-  StudyCommands studies_{app_};
+struct Command {
+  const char* name;
+  Kind kind;
+  Action (*declare_flags)(CLI::App& flags);
+  const char* summary;
 };
 
-int run_without_mpi(const std::vector<std::string>& words) {
+constexpr Command commands[] = {
+    {"bench", Kind::mpi, declare_bench,
+     "Time allreduce beside MPI_Allreduce and check the sums. Run it under mpirun."},
+    {"doctor", Kind::mpi, declare_doctor,
+     "Check hosts, cores, GPUs, versions and bandwidth. Launch it as you launch train."},
+    {"run", Kind::launcher, declare_run,
+     "Run the launcher's command after --, and resume the job if it fails."},
+    {"pack", Kind::local, declare_pack, "Write a data set as RecordIO, with its class names."},
+    {"predict", Kind::local, declare_predict, "Classify JPEG and PNG images with a saved model."},
+    {"chat", Kind::local, declare_chat, "Talk to a saved seq2seq model: a line in, a line out."},
+    {"report", Kind::local, declare_report, "Write an HTML page about a run, or compare two runs."},
+    {"scale", Kind::launcher, declare_scale,
+     "Train at 1, 2, 4... ranks, and predict larger clusters."},
+};
+
+using Words = std::vector<std::string>;
+
+/// Help and unknown commands start MPI too, so that under a launcher only rank 0 answers.
+Kind kind_of(const Words& words) {
+  for (const Command& command : commands) {
+    if (!words.empty() && words[0] == command.name) return command.kind;
+  }
+  return Kind::mpi;
+}
+
+int parse_and_run(Words words, bool is_root) {
+  Invocation invocation{is_root, {}};
+  if (kind_of(words) == Kind::launcher) {
+    // Keep another program's words from the parser, which would split some and claim others.
+    const auto dashes = std::ranges::find(words, "--");
+    if (dashes != words.end()) invocation.passed_on.assign(dashes + 1, words.end());
+    words.erase(dashes, words.end());
+  }
+  CLI::App app("Tools for Roundel, the data-parallel trainer.", "roundel");
+  app.set_version_flag("--version", train::describe_build("roundel"));
+  app.require_subcommand(0, 1);
+  std::map<std::string, Action> actions;
+  for (const Command& command : commands) {
+    actions[command.name] =
+        command.declare_flags(*app.add_subcommand(command.name, command.summary));
+  }
   try {
-    return CommandLine().run(words, /*speaks=*/true);
-  } catch (const std::exception& error) {
-    print_error(error.what());  // A data::SystemError ends here too: the input may well be sound.
-    return failed;
+    app.parse(Words(words.rbegin(), words.rend()));
+    if (app.get_subcommands().empty()) throw UsageError("a command is needed. See roundel --help.");
+    const int status = actions.at(app.get_subcommands()[0]->get_name())(invocation);
+    if (kind_of(words) != Kind::mpi && !std::cout.flush()) {
+      throw std::runtime_error("cannot write to standard output");
+    }
+    return status;
+  } catch (const CLI::Success& request) {
+    return is_root ? app.exit(request) : 0;
+  } catch (const CLI::ParseError& error) {
+    return refuse(is_root, std::string(error.what()) + ". See roundel --help.");
+  } catch (const UsageError& error) {
+    return refuse(is_root, error.what());
+  } catch (const data::InputError& error) {
+    return refuse(is_root, error.what());
+  } catch (const SettingError& error) {
+    return refuse(is_root, error.what());
   }
 }
 
-int run_with_mpi(const std::vector<std::string>& words) {
-  roundel::train::undo_openmp_binding();
-  int rank = roundel::launcher_rank();
+int run_without_mpi(const Words& words) {
   try {
-    roundel::start_mpi(reporting_failed_start(tool_options(), words));
-  } catch (const roundel::SettingError& error) {
+    return parse_and_run(words, /*is_root=*/true);
+  } catch (const std::exception& error) {
+    print_error(error.what());  // A data::SystemError ends here too: the input may well be sound.
+    return status_failed;
+  }
+}
+
+int run_with_mpi(const Words& words) {
+  train::undo_openmp_binding();
+  int rank = launcher_rank();
+  try {
+    start_mpi(reporting_failed_start(tool_options(), words));
+  } catch (const SettingError& error) {
     // srun may kill the first task as soon as another exits.
     if (rank != 0) std::this_thread::sleep_for(std::chrono::seconds(1));
     return refuse(rank == 0, error.what());
   }
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  int status = failed;
+  int status = status_failed;
   try {
-    status = CommandLine().run(words, rank == 0);
+    status = parse_and_run(words, rank == 0);
   } catch (const std::exception& error) {
     print_error(error.what(), " on rank " + std::to_string(rank));
     MPI_Abort(MPI_COMM_WORLD, status);
   }
   std::cout.flush();
-  const roundel::CallDeadline deadline("in MPI_Finalize for the other ranks", tool_options());
+  const CallDeadline deadline("in MPI_Finalize for the other ranks", tool_options());
   MPI_Finalize();
   return status;
 }
 
 }  // namespace
+}  // namespace roundel::tool
 
 int main(int argc, char** argv) {
-  const std::vector<std::string> words(argv + 1, argv + argc);
-  // A launcher cannot be started from a process that has started MPI.
-  const bool is_local = !words.empty() && (words[0] == "run" || ImageCommands::has(words[0]) ||
-                                           StudyCommands::has(words[0]));
-  return is_local ? run_without_mpi(words) : run_with_mpi(words);
+  using namespace roundel::tool;
+  const Words words(argv + 1, argv + argc);
+  return kind_of(words) == Kind::mpi ? run_with_mpi(words) : run_without_mpi(words);
 }

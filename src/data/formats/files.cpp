@@ -1,22 +1,34 @@
 #include "data/formats/files.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
+#include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <system_error>
+#include <thread>
 #include <utility>
 
-#include "roundel/train/input_error.hpp"
+#include "data/formats/strings.hpp"
 
 namespace roundel::data {
 namespace {
 
-[[noreturn]] void fail_to_write(const std::string& path, int code) {
-  throw std::system_error(code, std::generic_category(), path + ": cannot write");
+constexpr const char* retry_variable = "ROUNDEL_FILE_RETRY";
+constexpr double default_retry_seconds = 10;
+
+using Seconds = std::chrono::duration<double>;
+
+/// Returns nothing if the variable is malformed.
+std::optional<double> retry_seconds() {
+  const char* text = std::getenv(retry_variable);
+  if (text == nullptr || *text == '\0') return default_retry_seconds;
+  const std::optional<double> seconds = to_number<double>(text);
+  return seconds && *seconds >= 0 ? seconds : std::nullopt;
 }
 
 /// Makes a rename last through a power cut. Not every file system can, so this may do nothing.
@@ -26,7 +38,7 @@ void sync_folder_of(const std::string& path) {
   if (opened.number() >= 0) ::fsync(opened.number());
 }
 
-/// Returns 0 or an errno, as do the next two functions.
+/// Each try_to_ function returns 0 or an errno.
 int try_to_open(const std::string& path, Descriptor& file, FileStatus& status) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const int number = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -57,17 +69,45 @@ int try_to_replace(const std::string& path, const std::string& partial,
   return std::rename(partial.c_str(), path.c_str()) == 0 ? 0 : errno;
 }
 
-std::optional<FileStatus> status_by(int (*call)(const char*, FileStatus*),
-                                    const std::string& path) {
-  FileStatus status{};
-  const auto inspect = [&] { return call(path.c_str(), &status) == 0 ? 0 : errno; };
-  if (retry(path, inspect, is_read_fault) != 0) return {};
-  return status;
-}
-
 }  // namespace
 
-std::string system_message() { return std::generic_category().message(errno); }
+bool is_system_fault(int code) {
+  constexpr int faults[] = {
+      EIO,         ESTALE,       ETIMEDOUT,  ENOMEM,       EMFILE,    ENFILE,       EAGAIN,
+      EINTR,       EBUSY,        ENOBUFS,    ENODEV,       EREMOTEIO, EUCLEAN,      EBADMSG,
+      ECOMM,       ENOLINK,      ENOTCONN,   ESHUTDOWN,    EHOSTDOWN, EHOSTUNREACH, ENETDOWN,
+      ENETUNREACH, ECONNREFUSED, ECONNRESET, ECONNABORTED, ENETRESET, EKEYEXPIRED};
+  return std::ranges::find(faults, code) != std::end(faults);
+}
+
+bool is_out_of_room(int code) { return code == ENOSPC || code == EDQUOT; }
+
+bool is_read_fault(int code) { return is_system_fault(code) || is_out_of_room(code); }
+
+bool is_transient_or_missing(int code) { return code == ENOENT || is_read_fault(code); }
+
+void check_retry_setting() {
+  if (retry_seconds()) return;
+  throw InputError(retry_variable, "is " + quoted_excerpt(std::getenv(retry_variable)) +
+                                       ", but must be a number of seconds, such as 10");
+}
+
+bool Backoff::pause() {
+  const auto now = std::chrono::steady_clock::now();
+  if (pauses_ == 0) start_ = now;
+  // A malformed setting is refused at start-up. Here an InputError would blame a sound file.
+  const Seconds left = Seconds(retry_seconds().value_or(default_retry_seconds)) - (now - start_);
+  if (left.count() <= 0) return false;
+  std::this_thread::sleep_for(std::min(left, Seconds(0.01 * (1 << std::min(pauses_++, 6)))));
+  return true;
+}
+
+void Backoff::give_up(const std::string& path, int code) const {
+  throw SystemError(
+      path,
+      fmt::format("{}, after {} attempts in {} s ({})", std::generic_category().message(code),
+                  pauses_ + 1, retry_seconds().value_or(default_retry_seconds), retry_variable));
+}
 
 Descriptor::Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
 
@@ -82,13 +122,16 @@ Descriptor::~Descriptor() {
 
 int Descriptor::close() { return ::close(std::exchange(number_, -1)) == 0 ? 0 : errno; }
 
-std::optional<FileStatus> file_status(const std::string& path) { return status_by(::stat, path); }
+std::optional<FileStatus> file_status(const std::string& path) {
+  FileStatus status{};
+  const auto inspect = [&] { return ::stat(path.c_str(), &status) == 0 ? 0 : errno; };
+  if (retry(path, inspect, is_read_fault) != 0) return {};
+  return status;
+}
 
-std::optional<FileStatus> link_status(const std::string& path) { return status_by(::lstat, path); }
-
-InputFile::InputFile(std::string path, FaultTest is_fault) : path_(std::move(path)) {
+InputFile::InputFile(std::string path, RetryPredicate should_retry) : path_(std::move(path)) {
   const auto open = [&] { return try_to_open(path_, descriptor_, status_); };
-  if (const int code = retry(path_, open, is_fault); code != 0) {
+  if (const int code = retry(path_, open, should_retry); code != 0) {
     throw OpenError(path_, std::generic_category().message(code));
   }
   if (S_ISDIR(status_.st_mode)) throw InputError(path_, "is a folder, not a file");
@@ -116,6 +159,12 @@ void InputFile::read(std::uint64_t offset, void* target, std::size_t bytes) cons
   retry(path_, read_rest, is_any_error);
 }
 
+std::string InputFile::read_up_to(std::uint64_t offset, std::uint64_t max_bytes) const {
+  std::string bytes(std::min(max_bytes, size() - offset), '\0');
+  read(offset, bytes.data(), bytes.size());
+  return bytes;
+}
+
 // A stale handle never recovers, so the path is opened again. dup3() swaps the new handle in under
 // the same number, which is safe while other threads read.
 void InputFile::reopen() const {
@@ -129,6 +178,10 @@ void InputFile::reopen() const {
     return;
   }
   ::dup3(fresh.number(), descriptor(), O_CLOEXEC);
+}
+
+void fail_to_write(const std::string& path, int code) {
+  throw std::system_error(code, std::generic_category(), path + ": cannot write");
 }
 
 void write_all(const Descriptor& file, const std::string& path, std::string_view bytes) {

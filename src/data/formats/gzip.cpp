@@ -68,10 +68,7 @@ void GzipReader::skip_to(std::uint64_t offset) {
 }
 
 bool GzipReader::starts_member(std::uint64_t offset) const {
-  std::array<std::uint8_t, 2> magic{};
-  if (offset + magic.size() > file_.size()) return false;
-  file_.read(offset, magic.data(), magic.size());
-  return magic[0] == 0x1F && magic[1] == 0x8B;
+  return file_.read_up_to(offset, 2) == "\x1F\x8B";
 }
 
 void GzipReader::refill() {

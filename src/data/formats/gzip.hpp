@@ -11,14 +11,15 @@ struct z_stream_s;
 
 namespace roundel::data {
 
-/// zlib's gzread() cannot go on after a failed read, so this feeds inflate() from an InputFile,
-/// which retries. The file must outlive it. Failures are InputErrors or SystemErrors.
+/// Feeds zlib's inflate() from an InputFile, because gzread() cannot retry a failed read and
+/// libarchive does not verify gzip's checksum. The file must outlive the reader. Failures are
+/// InputErrors or SystemErrors.
 class GzipReader {
  public:
   explicit GzipReader(const InputFile& file);
 
   bool is_gzipped() const { return stream_ != nullptr; }
-  /// The offset of the next byte in the unzipped contents.
+  /// Returns the offset of the next byte in the unzipped contents.
   std::uint64_t position() const { return position_; }
   /// Returns how many bytes there were. Reading to the end also verifies the checksum.
   std::size_t read(void* target, std::size_t bytes);
@@ -32,7 +33,7 @@ class GzipReader {
   const InputFile& file_;
   std::unique_ptr<z_stream_s, void (*)(z_stream_s*)> stream_;
   std::vector<std::uint8_t> input_;
-  std::uint64_t fetched_ = 0;  ///< Bytes of the file that have gone into `input_`.
+  std::uint64_t fetched_ = 0;  ///< This many bytes of the file have gone into `input_`.
   std::uint64_t position_ = 0;
   bool ended_ = false;
 };

@@ -1,31 +1,25 @@
-#include "data/formats/paths.hpp"
-
-#include <dirent.h>
+// The functions of files.hpp that inspect paths and list folders.
 #include <fmt/core.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <memory>
-#include <optional>
 #include <system_error>
 
 #include "data/formats/files.hpp"
-#include "data/formats/text_file.hpp"
-#include "roundel/train/input_error.hpp"
+#include "data/formats/strings.hpp"
 
 namespace roundel::data {
 namespace {
 
-constexpr std::size_t most_expansions = 100'000;
+constexpr std::size_t max_expansions = 100'000;
 
 using FolderIdentities = std::vector<std::pair<dev_t, ino_t>>;
 
-bool walk_below(const std::string& folder, const std::function<bool(const std::string&)>& visit,
+bool walk_below(const fs::path& folder, const std::function<bool(const std::string&)>& visit,
                 std::vector<std::string>* broken_links, FolderIdentities above) {
   FileStatus status{};
   const auto inspect = [&] { return ::stat(folder.c_str(), &status) == 0 ? 0 : errno; };
-  if (const int code = retry(folder, inspect, is_read_fault_or_missing); code != 0) {
+  if (const int code = retry(folder, inspect, is_transient_or_missing); code != 0) {
     throw InputError(folder, std::generic_category().message(code));
   }
   const std::pair identity(status.st_dev, status.st_ino);
@@ -33,49 +27,50 @@ bool walk_below(const std::string& folder, const std::function<bool(const std::s
     throw InputError(folder, "is a link to a folder that holds it; remove the link");
   }
   above.push_back(identity);
-  const FolderListing listing = list_folder(folder, is_read_fault_or_missing);
+  const FolderListing listing = list_folder(folder, is_transient_or_missing);
   if (broken_links != nullptr) {
     for (const std::string& name : listing.broken_links) {
-      broken_links->push_back(join_path(folder, name));
+      broken_links->push_back(folder / name);
     }
   }
   for (const std::string& name : listing.files) {
-    if (!visit(join_path(folder, name))) return false;
+    if (!visit(folder / name)) return false;
   }
   for (const std::string& name : listing.folders) {
-    if (!walk_below(join_path(folder, name), visit, broken_links, above)) return false;
+    if (!walk_below(folder / name, visit, broken_links, above)) return false;
   }
   return true;
 }
 
-/// Returns 0 or an errno.
-int try_to_list(const std::string& folder, FolderListing& listing) {
-  listing = {};
-  const std::unique_ptr<DIR, int (*)(DIR*)> stream(::opendir(folder.c_str()), ::closedir);
-  if (!stream) return errno;
-  while (true) {
-    errno = 0;
-    const dirent* entry = ::readdir(stream.get());
-    if (entry == nullptr) return errno;
-    if (is_litter(entry->d_name)) continue;
-    // The entry's own type saves a million calls to stat in a set of ImageNet's size.
-    bool holds_files = entry->d_type == DT_DIR;
-    if (entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN) {
-      const std::string path = join_path(folder, entry->d_name);
-      const std::optional<FileStatus> status = file_status(path);
-      if (!status) {
-        FileStatus link{};
-        if (::lstat(path.c_str(), &link) != 0) return errno;
-        if (!S_ISLNK(link.st_mode)) return ESTALE;  // The folder was away for a moment.
-        listing.broken_links.emplace_back(entry->d_name);
-      }
-      holds_files = status && S_ISDIR(status->st_mode);
-    }
-    (holds_files ? listing.folders : listing.files).emplace_back(entry->d_name);
-  }
+/// A path that cannot be inspected for a lasting reason, such as EACCES, counts as not found.
+fs::file_type type_with_retries(const fs::path& path,
+                                fs::file_status (*status_of)(const fs::path&, std::error_code&)) {
+  fs::file_status status;
+  const auto inspect = [&](auto& error) { status = status_of(path, error); };
+  return retry_fs(path, inspect, is_read_fault) == 0 ? status.type() : fs::file_type::not_found;
 }
 
-/// What the text between two braces stands for, cut off just over the limit.
+/// Returns 0 or an errno.
+int try_to_list(const fs::path& folder, FolderListing& listing) {
+  listing = {};
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (is_junk(name)) continue;
+    // The entry caches its type, which saves a million calls to stat in a set of ImageNet's size.
+    bool is_directory = false;
+    const auto inspect = [&](auto& code) { is_directory = entry->is_directory(code); };
+    if (retry_fs(entry->path(), inspect, is_read_fault) != 0) {
+      // A link is broken only if it is still there; its folder may be unreachable for a moment.
+      if (!fs::is_symlink(entry->path(), error)) return error ? error.value() : ESTALE;
+      listing.broken_links.push_back(name);
+    }
+    (is_directory ? listing.folders : listing.files).push_back(name);
+  }
+  return error.value();
+}
+
+/// Expands the text between two braces, and stops just over the limit.
 std::vector<std::string> alternatives_of(std::string_view text) {
   std::vector<std::string> words;
   if (text.find(',') != std::string_view::npos) {
@@ -89,7 +84,7 @@ std::vector<std::string> alternatives_of(std::string_view text) {
     const auto last = to_number<std::uint64_t>(text.substr(dots + 2));
     if (first && last) {
       const std::size_t width = text.starts_with('0') ? dots : 1;
-      for (auto number = *first; number <= *last && words.size() <= most_expansions; ++number) {
+      for (auto number = *first; number <= *last && words.size() <= max_expansions; ++number) {
         words.push_back(fmt::format("{:0{}}", number, width));
       }
     }
@@ -100,43 +95,32 @@ std::vector<std::string> alternatives_of(std::string_view text) {
 
 }  // namespace
 
-bool path_exists(const std::string& path) { return link_status(path).has_value(); }
-
-bool is_folder(const std::string& path) {
-  const std::optional<FileStatus> status = file_status(path);
-  return status && S_ISDIR(status->st_mode);
+fs::file_type entry_type(const fs::path& path) {
+  return type_with_retries(path, fs::symlink_status);
 }
 
-std::string join_path(const std::string& folder, std::string_view name) {
-  return folder + (folder.empty() || folder.ends_with('/') ? "" : "/") + std::string(name);
+bool path_exists(const fs::path& path) { return entry_type(path) != fs::file_type::not_found; }
+
+bool is_folder(const fs::path& path) {
+  return type_with_retries(path, fs::status) == fs::file_type::directory;
 }
 
-std::string_view name_in_folder(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
-std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
-
-bool has_ending(std::string_view name, std::string_view ending) {
+bool has_extension(std::string_view name, std::string_view ending) {
   return name.size() >= ending.size() &&
          lower_case(name.substr(name.size() - ending.size())) == ending;
 }
 
-bool is_named_like_image(std::string_view name) {
-  constexpr std::string_view endings[] = {".jpg", ".jpeg", ".png", ".jpe", ".jfif"};
-  return std::any_of(std::begin(endings), std::end(endings),
-                     [&](std::string_view ending) { return has_ending(name, ending); });
-}
-
-bool is_litter(std::string_view name) {
+bool is_junk(std::string_view name) {
   constexpr std::string_view names[] = {"__MACOSX",   "__pycache__", "@eaDir",
                                         "lost+found", "Thumbs.db",   "desktop.ini"};
   return name.starts_with('.') ||
          std::find(std::begin(names), std::end(names), name) != std::end(names);
 }
 
-FolderListing list_folder(const std::string& folder, FaultTest is_fault) {
+FolderListing list_folder(const fs::path& folder, RetryPredicate should_retry) {
   FolderListing listing;
   const auto list = [&] { return try_to_list(folder, listing); };
-  if (const int code = retry(folder, list, is_fault); code != 0) {
+  if (const int code = retry(folder, list, should_retry); code != 0) {
     throw OpenError(folder, std::generic_category().message(code));
   }
   std::sort(listing.files.begin(), listing.files.end());
@@ -159,8 +143,8 @@ std::vector<std::string> expand_braces(const std::string& pattern) {
       break;
     }
     const auto words = alternatives_of(rest.substr(open + 1, close - open - 1));
-    if (paths.size() * words.size() > most_expansions) {
-      throw InputError(pattern, fmt::format("names over {} files, the limit", most_expansions));
+    if (paths.size() * words.size() > max_expansions) {
+      throw InputError(pattern, fmt::format("names over {} files, the limit", max_expansions));
     }
     std::vector<std::string> longer;
     for (std::string& path : paths) {

@@ -3,14 +3,17 @@
 // occurs at a multiple of 4 and drops it, so a reader puts it back between the parts.
 #include "data/formats/recordio.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
+#include <cstdio>
 #include <cstring>
 
 #include "data/formats/text_file.hpp"
-#include "roundel/train/input_error.hpp"
 
 namespace roundel::data {
 namespace {
@@ -28,6 +31,10 @@ void append_part(std::string& stored, PartKind kind, std::string_view bytes) {
   stored.append(reinterpret_cast<const char*>(&word), sizeof word);
   stored += bytes;
   stored.append(-bytes.size() % 4, '\0');
+}
+
+void expect_written(int code, const std::string& path) {
+  if (code != 0) fail_to_write(path, code);
 }
 
 }  // namespace
@@ -67,9 +74,9 @@ Record read_record(const InputFile& file, std::uint64_t offset, std::uint64_t wa
       record.bytes += record_magic.size();
     }
     record.bytes += length;
-    if (record.bytes > most_image_bytes) {
+    if (record.bytes > max_record_bytes) {
       throw fault(
-          fmt::format("claims {} bytes, but the limit is {}", record.bytes, most_image_bytes));
+          fmt::format("claims {} bytes, but the limit is {}", record.bytes, max_record_bytes));
     }
     const std::size_t kept = record.payload.size();
     record.payload.resize(kept + std::min(length, room()));
@@ -79,7 +86,7 @@ Record read_record(const InputFile& file, std::uint64_t offset, std::uint64_t wa
   }
 }
 
-std::string frame_record(std::string_view payload) {
+std::string encode_record(std::string_view payload) {
   std::string stored;
   std::size_t start = 0;
   for (std::size_t at = payload.find(record_magic); at != std::string_view::npos;
@@ -122,6 +129,55 @@ std::vector<std::uint64_t> read_record_index(const std::string& path, const Inpu
   }
   if (offsets.empty()) throw fault("lists no records");
   return offsets;
+}
+
+RecordWriter::RecordWriter(std::string path)
+    : path_(std::move(path)), partial_path_(path_ + ".partial") {
+  const int code = retry(path_, [&] {
+    partial_ =
+        Descriptor(::open(partial_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    return partial_.number() < 0 ? errno : 0;
+  });
+  expect_written(code, path_);
+}
+
+RecordWriter::~RecordWriter() { ::unlink(partial_path_.c_str()); }
+
+std::vector<std::string> RecordWriter::files_of(const std::string& path) {
+  const std::string stem = path.substr(0, path.rfind('.'));
+  return {path, stem + ".idx", stem + ".classes"};
+}
+
+void RecordWriter::add(std::int32_t label, ByteView image) {
+  const ImageRecordHeader header{0, static_cast<float>(label), static_cast<std::uint64_t>(count_),
+                                 0};
+  std::string payload(reinterpret_cast<const char*>(&header), sizeof header);
+  payload.append(image.begin(), image.end());
+  const std::string stored = encode_record(payload);
+  index_ += std::to_string(count_++) + '\t' + std::to_string(bytes_) + '\n';
+  bytes_ += stored.size();
+  unwritten_ += stored;
+  if (unwritten_.size() >= 1 << 20) flush();
+}
+
+void RecordWriter::flush() {
+  write_at(partial_, path_, bytes_ - unwritten_.size(), unwritten_);
+  unwritten_.clear();
+}
+
+void RecordWriter::finish(std::string_view class_list) {
+  flush();
+  // This is not retried: a second fsync() would report success for pages that the first dropped.
+  expect_written(::fsync(partial_.number()) == 0 ? partial_.close() : errno, path_);
+  const std::vector<std::string> files = files_of(path_);
+  // Remove the old index and class list first, so that a crash cannot pair them with new records.
+  for (const std::string& earlier : {files[1], files[2]}) {
+    expect_written(retry_fs(earlier, [&](auto& error) { fs::remove(earlier, error); }), earlier);
+  }
+  expect_written(retry_fs(path_, [&](auto& error) { fs::rename(partial_path_, path_, error); }),
+                 path_);
+  write_atomically(files[1], {index_});
+  if (!class_list.empty()) write_atomically(files[2], {class_list});
 }
 
 }  // namespace roundel::data

@@ -5,12 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
-#include <limits>
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "roundel/train/input_error.hpp"
+#include "base/float16.hpp"
 
 namespace roundel::data {
 namespace {
@@ -20,10 +18,10 @@ static_assert(std::endian::native == std::endian::little, "safetensors is little
 using Json = nlohmann::json;
 
 constexpr std::uint64_t length_bytes = 8;
-/// Room for over 100,000 tensors. Parsed JSON takes many times the memory of its text.
-constexpr std::uint64_t largest_header = 16 << 20;
+/// This limit allows over 100,000 tensors. Parsed JSON takes many times the memory of its text.
+constexpr std::uint64_t max_header_bytes = 16 << 20;
 
-/// 0 for a type that we do not know.
+/// Returns the bytes of one element, or 0 for an unknown dtype.
 std::uint64_t width_of(const std::string& type) {
   static const std::map<std::string, std::uint64_t> widths{
       {"BOOL", 1}, {"U8", 1},  {"I8", 1},   {"F8_E4M3", 1}, {"F8_E5M2", 1}, {"U16", 2},
@@ -33,14 +31,13 @@ std::uint64_t width_of(const std::string& type) {
   return found == widths.end() ? 0 : found->second;
 }
 
-/// Text from the file, made safe and short enough for a message.
+/// Makes text from the file safe and short enough for a message.
 std::string quote(const std::string& text) {
   return Json(text.substr(0, 100)).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string read_header(const InputFile& file) {
-  std::string start(std::min<std::uint64_t>(file.size(), 16), '\0');
-  file.read(0, start.data(), start.size());
+  const std::string start = file.read_up_to(0, 16);
   if (start.size() <= length_bytes || start[length_bytes] != '{') {
     const char* hint = start.empty()                       ? ": it is empty"
                        : start.starts_with("PK")           ? ": it is a zip archive, such as "
@@ -58,16 +55,14 @@ std::string read_header(const InputFile& file) {
                                  "claims a header of {}",
                                  file.size(), length));
   }
-  if (length > largest_header) {
+  if (length > max_header_bytes) {
     throw InputError(file.path(), fmt::format("has a header of {} bytes; the limit is {}", length,
-                                              largest_header));
+                                              max_header_bytes));
   }
-  std::string text(length, '\0');
-  file.read(length_bytes, text.data(), text.size());
-  return text;
+  return file.read_up_to(length_bytes, length);
 }
 
-/// Refuses, as they are met, what a JSON parser would let through.
+/// Refuses duplicate keys and deep nesting, which the JSON parser would let through.
 class HeaderChecker final : public Json::json_sax_t {
  public:
   explicit HeaderChecker(const std::string& path) : path_(path) {}
@@ -174,27 +169,6 @@ void check_coverage(const InputFile& file, const std::map<std::string, StoredTen
   }
 }
 
-float from_half(std::uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const int fraction = bits & 1023;
-  float size = std::numeric_limits<float>::quiet_NaN();
-  if (exponent == 0) {
-    size = std::ldexp(static_cast<float>(fraction), -24);
-  } else if (exponent < 31) {
-    size = std::ldexp(static_cast<float>(1024 + fraction), exponent - 25);
-  } else if (fraction == 0) {
-    size = std::numeric_limits<float>::infinity();
-  }
-  return bits >> 15 != 0 ? -size : size;
-}
-
-float from_bfloat(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
-
-template <class Stored, class Target>
-Target cast(Stored value) {
-  return static_cast<Target>(value);
-}
-
 template <class Target>
 struct Reader {
   const InputFile& file;
@@ -204,13 +178,14 @@ struct Reader {
   Target* target;
 
   template <class Stored>
-  void as(Target (*convert)(Stored) = cast<Stored, Target>) const {
+  void as() const {
     std::array<Stored, 4096> block;
     for (std::size_t done = 0; done < count; done += block.size()) {
       const std::size_t size = std::min(block.size(), count - done);
       file.read(tensor.offset + (first + done) * sizeof(Stored), block.data(),
                 size * sizeof(Stored));
-      std::transform(block.data(), block.data() + size, target + done, convert);
+      std::transform(block.data(), block.data() + size, target + done,
+                     [](Stored value) { return static_cast<Target>(value); });
     }
   }
 };
@@ -262,8 +237,8 @@ void SafetensorsFile::read_floats(const StoredTensor& tensor, std::uint64_t firs
     return file_.read(tensor.offset + first * sizeof(float), target, count * sizeof(float));
   }
   const Reader<float> read{file_, tensor, first, count, target};
-  if (tensor.type == "F16") return read.as(from_half);
-  if (tensor.type == "BF16") return read.as(from_bfloat);
+  if (tensor.type == "F16") return read.as<Float16>();
+  if (tensor.type == "BF16") return read.as<BFloat16>();
   if (tensor.type == "F64") return read.as<double>();
   throw InputError(path(), fmt::format("tensor {} is {}, but must be F32, F16, BF16 or F64",
                                        quote(tensor.name), tensor.type));

@@ -15,10 +15,10 @@ namespace roundel::data {
 
 struct StoredTensor {
   std::string name;
-  std::string type;  ///< As the format spells it: F32, I64 and so on.
+  std::string type;  ///< The dtype is spelled as in the file: F32, I64 and so on.
   std::vector<std::int64_t> shape;
   std::uint64_t count = 0;
-  std::uint64_t offset = 0;  ///< From the start of the file.
+  std::uint64_t offset = 0;  ///< It counts from the start of the file.
   std::uint64_t bytes = 0;
 };
 
@@ -45,7 +45,7 @@ class SafetensorsFile {
   /// Converts `count` elements from `first` on, of an F32, F16, BF16 or F64 tensor.
   void read_floats(const StoredTensor& tensor, std::uint64_t first, std::size_t count,
                    float* target) const;
-  /// The same for an I64, I32, I16, I8 or U8 tensor.
+  /// Converts elements of an I64, I32, I16, I8 or U8 tensor likewise.
   void read_integers(const StoredTensor& tensor, std::uint64_t first, std::size_t count,
                      std::int64_t* target) const;
 
@@ -66,7 +66,7 @@ struct TensorToStore {
 /// `values` holds the tensors end to end. The file appears whole or not at all.
 void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
                        std::string_view values, const Metadata& metadata = {});
-/// The same for values that lie in several pieces, which are not copied.
+/// Writes values that lie in several pieces, without copying them.
 void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
                        std::span<const std::string_view> pieces, const Metadata& metadata = {});
 

@@ -49,7 +49,7 @@ std::int64_t ctime_of(const FileStatus& status) {
 
 /// Returns nothing for a file that changed just now, because a second write within the same tick
 /// of the file system's clock would leave the time as it is.
-std::optional<std::int64_t> settled_ctime(const FileStatus& status) {
+std::optional<std::int64_t> stable_ctime(const FileStatus& status) {
   if (std::abs(std::time(nullptr) - status.st_ctim.tv_sec) < 2) return std::nullopt;
   return ctime_of(status);
 }
@@ -60,7 +60,7 @@ ShardFiles::ShardFiles(const std::vector<std::string>& paths)
     : checksum_bytes_(std::max(checksum_bytes_per_set / paths.size(), min_checksum_bytes)) {
   for (const std::string& path : paths) {
     const auto file = std::make_shared<const InputFile>(path);
-    const std::optional<std::int64_t> ctime = settled_ctime(file->status());
+    const std::optional<std::int64_t> ctime = stable_ctime(file->status());
     shards_.push_back({path, shards_.size() < shards_kept_open ? file : nullptr, file->size(),
                        sampled_checksum(*file, checksum_bytes_), ctime});
   }
@@ -113,7 +113,7 @@ bool ShardFiles::is_verified(const Shard& shard, const FileStatus& status) const
 }
 
 void ShardFiles::verify(const Shard& shard, const InputFile& file, const FileStatus& status) const {
-  const std::optional<std::int64_t> ctime = settled_ctime(status);
+  const std::optional<std::int64_t> ctime = stable_ctime(status);
   const auto size = static_cast<std::uint64_t>(status.st_size);
   if (size != shard.size || sampled_checksum(file, checksum_bytes_) != shard.checksum) {
     throw InputError(

@@ -29,7 +29,7 @@ class ShardFiles {
   void release(std::uint32_t shard);
   void check_unchanged() const;
 
-  /// Names them all in a message.
+  /// Names the whole set for a message.
   std::string describe() const {
     return path(0) + (count() > 1 ? " and " + std::to_string(count() - 1) + " more" : "");
   }
@@ -37,10 +37,10 @@ class ShardFiles {
  private:
   struct Shard {
     std::string path;
-    std::shared_ptr<const InputFile> file;  ///< Null unless the shard is kept open.
+    std::shared_ptr<const InputFile> file;  ///< It is null unless the shard is kept open.
     std::uint64_t size = 0;
     std::uint32_t checksum = 0;
-    /// The status change time, in nanoseconds, at which the checksum was last found right.
+    /// This is the ctime, in nanoseconds, at which the checksum was last found right.
     mutable std::optional<std::int64_t> verified_ctime = {};
     bool is_released = false;
   };
@@ -49,7 +49,7 @@ class ShardFiles {
   void verify(const Shard& shard, const InputFile& file, const FileStatus& status) const;
 
   std::vector<Shard> shards_;
-  std::uint64_t checksum_bytes_;  ///< How much of each file its checksum covers, at most.
+  std::uint64_t checksum_bytes_;  ///< A checksum covers at most this much of a file.
   mutable std::mutex mutex_;      ///< Guards every `verified_ctime`.
 };
 

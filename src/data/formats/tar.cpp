@@ -1,158 +1,137 @@
-// libarchive could do this, but distributions link it with libxml2 and ICU, over 30 MiB that every
-// container and bundle of the trainer would have to carry for the sake of a 512-byte header.
+// libarchive gets one block at a time and skips all contents, so a plain shard is indexed without
+// reading its images, and each member's offset is known for random access later.
 #include "data/formats/tar.hpp"
 
+#include <archive.h>
+#include <archive_entry.h>
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
-#include <string_view>
+#include <cerrno>
+#include <new>
 
-#include "data/formats/text_file.hpp"
-#include "roundel/train/input_error.hpp"
+#include "data/formats/strings.hpp"
 
 namespace roundel::data {
 namespace {
 
-constexpr std::size_t tar_block = 512;
-constexpr std::uint64_t most_tar_name_bytes = 1 << 20;
-constexpr std::uint64_t most_tar_member_bytes = std::uint64_t{1} << 40;
-
-struct TarHeader {
-  std::string_view block;
-
-  std::string_view text(std::size_t start, std::size_t length) const {
-    const std::string_view field = block.substr(start, length);
-    return field.substr(0, field.find('\0'));
-  }
-
-  char type() const { return block[156]; }
-
-  std::string name() const {
-    // GNU's format keeps other things where POSIX has the folder.
-    const std::string folder(text(257, 6) == "ustar" ? text(345, 155) : "");
-    return folder + (folder.empty() ? "" : "/") + std::string(text(0, 100));
-  }
-
-  std::optional<std::uint64_t> size() const {
-    if (block[124] != '\x80') return to_number<std::uint64_t>(trimmed(text(124, 12)), 8);
-    std::uint64_t value = 0;  // GNU's form for 8 GiB and more.
-    for (const char byte : block.substr(125, 11)) {
-      if (value > most_tar_member_bytes) return value;
-      value = value << 8 | static_cast<unsigned char>(byte);
-    }
-    return value;
-  }
-
-  bool is_blank() const { return block.find_first_not_of('\0') == std::string_view::npos; }
-
-  bool has_right_checksum() const {
-    const auto sum = [](std::string_view bytes) {
-      return std::accumulate(bytes.begin(), bytes.end(), 0U,
-                             [](unsigned total, unsigned char byte) { return total + byte; });
-    };
-    return to_number<std::uint64_t>(trimmed(text(148, 8)), 8) ==
-           sum(block) - sum(block.substr(148, 8)) + 8 * ' ';
-  }
-};
-
-/// What a GNU or pax header says about the member after it.
-struct TarOverrides {
-  std::optional<std::string> name;
-  std::optional<std::uint64_t> size;
-
-  /// Each entry is "LENGTH key=value\n".
-  bool read_pax(std::string_view entries) {
-    while (!entries.empty()) {
-      const std::size_t space = entries.find(' ');
-      const auto length = to_number<std::uint64_t>(entries.substr(0, space), 10);
-      if (space == std::string_view::npos || !length || *length > entries.size() ||
-          *length < space + 2) {
-        return false;
-      }
-      const std::string_view entry = entries.substr(space + 1, *length - space - 2);
-      if (entry.starts_with("path=")) name = entry.substr(5);
-      if (entry.starts_with("size=") && !(size = to_number<std::uint64_t>(entry.substr(5), 10)))
-        return false;
-      entries.remove_prefix(*length);
-    }
-    return true;
-  }
-};
+bool is_zero(std::string_view bytes) { return bytes.find_first_not_of('\0') == bytes.npos; }
 
 }  // namespace
 
+TarReader::TarReader(const InputFile& file)
+    : file_(file), stream_(file), archive_(archive_read_new(), archive_read_free) {
+  if (!archive_) throw std::bad_alloc();
+  const auto read = [](archive*, void* self, const void** block) -> la_ssize_t {
+    auto& reader = *static_cast<TarReader*>(self);
+    *block = reader.block_.data();
+    try {
+      return static_cast<la_ssize_t>(reader.read_block());
+    } catch (...) {
+      reader.callback_error_ = std::current_exception();  // It must not unwind through C.
+      return ARCHIVE_FATAL;
+    }
+  };
+  const auto skip = [](archive*, void* self, la_int64_t bytes) {
+    static_cast<TarReader*>(self)->position_ += bytes;
+    return bytes;
+  };
+  archive_read_support_format_tar(archive_.get());
+  archive_read_set_options(archive_.get(), "read_concatenated_archives");
+  archive_read_set_format(archive_.get(), ARCHIVE_FORMAT_TAR);  // Setting options would undo this.
+  if (archive_read_open2(archive_.get(), this, nullptr, read, skip, nullptr) != ARCHIVE_OK) {
+    fail("cannot be read");
+  }
+}
+
 std::optional<TarMember> TarReader::next() {
-  TarOverrides overrides;
-  std::string block(tar_block, '\0');
-  // Blank blocks end an archive, but another may follow them, as after `cat`.
-  for (bool ended = false;;) {
-    const std::uint64_t at = next_header_;
-    const std::size_t count = read_at(at, block.data(), tar_block);
-    if (count < tar_block && ended && TarHeader{{block.data(), count}}.is_blank()) return {};
-    if (count < tar_block) {
-      throw InputError(file_.path(),
-                       at == 0 ? "is too short to be a tar archive"
-                               : fmt::format("is truncated: it ends before byte {}, in or after {}",
-                                             at + tar_block, quoted_excerpt(last_name_)));
+  while (true) {
+    archive_entry* entry = nullptr;
+    const int status = archive_read_next_header(archive_.get(), &entry);
+    if (callback_error_) std::rethrow_exception(callback_error_);
+    if (status == ARCHIVE_EOF) return std::nullopt;
+    if (status == ARCHIVE_RETRY) {
+      if (header_offset_ == 0)
+        throw InputError(file_.path(), "is not a tar archive, plain or gzipped");
+      fail("is damaged: its checksum is wrong");
     }
-    const TarHeader header{block};
-    next_header_ += tar_block;
-    ended = header.is_blank();
-    if (ended) continue;
-    if (!header.has_right_checksum()) {
-      if (at == 0) throw InputError(file_.path(), "is not a tar archive, plain or gzipped");
-      fail(at, "is damaged: its checksum is wrong");
+    // A name that the locale cannot spell draws a warning, but keeps its bytes.
+    if (status != ARCHIVE_OK &&
+        (status != ARCHIVE_WARN || archive_errno(archive_.get()) != EILSEQ)) {
+      const char* cause = archive_error_string(archive_.get());
+      fail(
+          fmt::format("has damaged pax or GNU entries ({})", cause != nullptr ? cause : "unknown"));
     }
-    const char type = header.type();
-    const bool describes_next = type == 'x' || type == 'L' || type == 'K' || type == 'g';
-    const auto size = overrides.size && !describes_next ? overrides.size : header.size();
-    if (!size) fail(at, "is damaged: its size is not a number");
-    if (*size > (describes_next ? most_tar_name_bytes : most_tar_member_bytes)) {
-      fail(at, fmt::format("claims {} bytes, which is over the limit", *size));
+    const char* name = archive_entry_pathname(entry);
+    last_name_ = name != nullptr ? name : "";
+    if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry) != nullptr ||
+        archive_entry_sparse_count(entry) > 0) {
+      continue;
     }
-    const bool has_contents = type < '1' || type > '6';  // Links, devices and folders have none.
-    TarMember member{overrides.name.value_or(header.name()), next_header_,
-                     has_contents ? *size : 0};
-    last_name_ = member.name;
-    next_header_ += (member.bytes + tar_block - 1) / tar_block * tar_block;
-    if (!is_gzipped() && next_header_ > file_.size()) {
-      fail(at, fmt::format("claims {} bytes for {}, but the file is truncated after {} of them",
-                           member.bytes, quoted_excerpt(member.name),
-                           std::min(member.bytes, file_.size() - member.offset)));
+    TarMember member{last_name_, position_, static_cast<std::uint64_t>(archive_entry_size(entry))};
+    if (!is_gzipped() && member.offset + member.bytes > file_.size()) {
+      fail(fmt::format("claims {} bytes for {}, but the file is truncated after {} of them",
+                       member.bytes, quoted_excerpt(member.name), file_.size() - member.offset));
     }
-    if (type == '0' || type == '\0' || type == '7') return member;
-    if (type == 'L') {
-      const std::string name = contents(member);
-      overrides.name = name.substr(0, name.find('\0'));
-    }
-    if (type == 'x' && !overrides.read_pax(contents(member))) fail(at, "has damaged pax entries");
-    if (!describes_next) overrides = {};
+    return member;
   }
 }
 
 std::string TarReader::contents(const TarMember& member) {
-  // In steps, so that memory grows with what is there and not with what is claimed.
+  // Read in steps, so that memory grows with what is there and not with what the header claims.
   std::string bytes;
   while (bytes.size() < member.bytes) {
     const std::size_t done = bytes.size();
     bytes.resize(std::min<std::uint64_t>(member.bytes, done + (1 << 20)));
-    if (read_at(member.offset + done, &bytes[done], bytes.size() - done) < bytes.size() - done) {
-      fail(member.offset - tar_block,
-           fmt::format("claims {} bytes for {}, but the file is truncated before their end",
+    if (stream_.read(&bytes[done], bytes.size() - done) < bytes.size() - done) {
+      fail(fmt::format("claims {} bytes for {}, but the file is truncated before their end",
                        member.bytes, quoted_excerpt(member.name)));
     }
   }
   return bytes;
 }
 
-std::size_t TarReader::read_at(std::uint64_t offset, char* target, std::size_t bytes) {
-  stream_.skip_to(offset);
-  return stream_.read(target, bytes);
+// libarchive accepts an archive that stops between two members. That is a truncated download as
+// often as not, so the file may end only after a block of zeros.
+std::size_t TarReader::read_block() {
+  const bool may_end = position_ > 0 && is_zero({block_.data(), block_.size()});
+  stream_.skip_to(position_);
+  const std::size_t count = stream_.read(block_.data(), block_.size());
+  if (count < block_.size()) {
+    if (may_end && is_zero({block_.data(), count})) return 0;
+    throw InputError(file_.path(),
+                     position_ == 0
+                         ? "is too short to be a tar archive"
+                         : fmt::format("is truncated: it ends before byte {}, in or after {}",
+                                       position_ + block_.size(), quoted_excerpt(last_name_)));
+  }
+  header_offset_ = position_;
+  position_ += count;
+  check_size_field();
+  return count;
 }
 
-void TarReader::fail(std::uint64_t offset, const std::string& cause) const {
-  throw InputError(file_.path(), fmt::format("the tar header at byte {}{} {}", offset,
+// libarchive takes a size that is not a number for 0, which would drop the member in silence.
+void TarReader::check_size_field() const {
+  const std::string_view block(block_.data(), block_.size());
+  if (block.substr(257, 5) != "ustar") return;
+  const std::string_view field = block.substr(124, 12);
+  if (field[0] == '\x80') {  // GNU tar writes sizes of 8 GiB and more in base 256.
+    if (!is_zero(field.substr(1, 6)))
+      fail("claims a size of 1 TiB or more, which is over the limit");
+    return;
+  }
+  const auto size = to_number<std::uint64_t>(trimmed(field.substr(0, field.find('\0'))), 8);
+  if (!size) fail("is damaged: its size is not a number");
+  const bool describes_next = std::string_view("xgLK").find(block[156]) != block.npos;
+  if (describes_next && *size > 1 << 20) {
+    fail(fmt::format("claims {} bytes, which is over the limit", *size));
+  }
+}
+
+void TarReader::fail(const std::string& cause) const {
+  if (callback_error_) std::rethrow_exception(callback_error_);
+  throw InputError(file_.path(), fmt::format("the tar header at byte {}{} {}", header_offset_,
                                              is_gzipped() ? " of its unzipped data" : "", cause));
 }
 

@@ -1,40 +1,52 @@
-// Walks the regular files of a tar archive, gzipped or not.
+// Lists the regular files of a tar archive, gzipped or not. libarchive parses the headers.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <exception>
+#include <memory>
 #include <optional>
 #include <string>
 
-#include "data/formats/files.hpp"
 #include "data/formats/gzip.hpp"
+
+struct archive;
 
 namespace roundel::data {
 
 struct TarMember {
   std::string name;
-  std::uint64_t offset = 0;  ///< Of its contents, in the archive once unzipped.
+  std::uint64_t offset = 0;  ///< The contents start here, in the archive once unzipped.
   std::uint64_t bytes = 0;
 };
 
-/// Reads ustar, GNU and pax archives. The file must outlive it. Failures are InputErrors.
+/// Reads ustar, GNU and pax archives. The file must outlive the reader. Failures are InputErrors or
+/// SystemErrors.
 class TarReader {
  public:
-  explicit TarReader(const InputFile& file) : file_(file), stream_(file) {}
+  explicit TarReader(const InputFile& file);
+  TarReader(const TarReader&) = delete;
+  TarReader& operator=(const TarReader&) = delete;
 
   bool is_gzipped() const { return stream_.is_gzipped(); }
   std::optional<TarMember> next();
-  /// The contents of the member that next() gave last. May be called once.
+  /// Reads the member that next() returned last. It may be called once for each.
   std::string contents(const TarMember& member);
 
  private:
-  /// Returns how many bytes there were. Offsets never go back.
-  std::size_t read_at(std::uint64_t offset, char* target, std::size_t bytes);
-  [[noreturn]] void fail(std::uint64_t offset, const std::string& cause) const;
+  std::size_t read_block();
+  void check_size_field() const;
+  /// Throws the exception that a callback caught, or else an InputError about the last header.
+  [[noreturn]] void fail(const std::string& cause) const;
 
   const InputFile& file_;
   GzipReader stream_;
-  std::uint64_t next_header_ = 0;
+  std::array<char, 512> block_{};
+  std::uint64_t position_ = 0;  ///< libarchive has read or skipped this many bytes.
+  std::uint64_t header_offset_ = 0;
   std::string last_name_;
+  std::exception_ptr callback_error_;
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
 };
 
 }  // namespace roundel::data

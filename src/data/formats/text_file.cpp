@@ -1,29 +1,91 @@
 #include "data/formats/text_file.hpp"
 
 #include <fmt/core.h>
+#include <iconv.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <istream>
+#include <system_error>
 #include <utility>
 
 #include "data/formats/files.hpp"
-#include "data/formats/printable.hpp"
-#include "roundel/train/input_error.hpp"
 
 namespace roundel::data {
+
+/// Owns an iconv descriptor.
+class Converter {
+ public:
+  Converter(const std::string& from, const std::string& to)
+      : descriptor_(::iconv_open(to.c_str(), from.c_str())) {
+    if (descriptor_ != reinterpret_cast<iconv_t>(-1)) return;
+    const int code = errno;
+    throw std::system_error(code, std::generic_category(), "iconv cannot convert from " + from);
+  }
+  Converter(const Converter&) = delete;
+  Converter& operator=(const Converter&) = delete;
+  ~Converter() { ::iconv_close(descriptor_); }
+
+  /// An undecodable unit is skipped by this many bytes, so that UTF-16 and UTF-32 stay aligned.
+  std::size_t unit_bytes = 1;
+
+  std::string convert(std::string bytes, bool is_last = true) {
+    constexpr char never_in_utf8 = '\xFF';
+    bytes.insert(0, unfinished_);
+    std::string text;
+    char* next = bytes.data();
+    std::size_t left = bytes.size();
+    while (left > 0) {
+      const int code = step(&next, &left, text);
+      if (code == EINVAL && !is_last) break;  // The next piece completes the character.
+      if (code == 0 || code == E2BIG) continue;
+      text += never_in_utf8;
+      const std::size_t skipped = std::min(unit_bytes, left);
+      next += skipped;
+      left -= skipped;
+    }
+    unfinished_.assign(next, left);
+    if (is_last) step(nullptr, nullptr, text);  // Flush a letter that awaits its accent.
+    return text;
+  }
+
+ private:
+  /// Returns 0 or an errno.
+  int step(char** next, std::size_t* left, std::string& text) {
+    std::array<char, 32 << 10> block;
+    char* end = block.data();
+    std::size_t room = block.size();
+    const bool failed = ::iconv(descriptor_, next, left, &end, &room) == static_cast<size_t>(-1);
+    const int code = failed ? errno : 0;
+    text.append(block.data(), end);
+    return code;
+  }
+
+  iconv_t descriptor_;
+  std::string unfinished_;
+};
+
 namespace {
+
+std::unique_ptr<Converter> converter_to_utf8(const std::string& name) {
+  auto converter = std::make_unique<Converter>(name, "UTF-8");
+  // The difference leaves out any byte order mark.
+  converter->unit_bytes = std::max<std::size_t>(Converter("UTF-8", name).convert("\n\n").size() -
+                                                    Converter("UTF-8", name).convert("\n").size(),
+                                                1);
+  return converter;
+}
 
 constexpr const char* encoding_advice = "name the encoding with --encoding, such as gbk or cp1251";
 
-std::string read_whole_file(const std::string& path, std::uint64_t most_bytes) {
+std::string read_whole_file(const std::string& path, std::uint64_t max_bytes) {
   const InputFile file(path);
-  if (file.size() > most_bytes) {
+  if (file.size() > max_bytes) {
     throw InputError(path, fmt::format("has {} bytes, but the limit for such a file is {}",
-                                       file.size(), most_bytes));
+                                       file.size(), max_bytes));
   }
-  std::string bytes(file.size(), '\0');
-  file.read(0, bytes.data(), bytes.size());
-  return bytes;
+  return file.read_up_to(0, file.size());
 }
 
 /// Converts the lines that are Windows-1252 and not UTF-8. Lines that are neither stay as they are.
@@ -57,18 +119,79 @@ void convert_windows_1252_lines(const std::string& path, UserText& file,
 
 }  // namespace
 
-std::string read_text(const std::string& path, std::uint64_t most_bytes) {
-  return Decoder(std::nullopt).decode(read_whole_file(path, most_bytes));
+void check_encoding(const Encoding& encoding) {
+  if (!encoding) return;
+  try {
+    // iconv takes an empty name for the locale's encoding, and //IGNORE as leave to drop bytes.
+    if (!encoding->empty() && encoding->find('/') == std::string::npos) {
+      converter_to_utf8(*encoding);
+      return;
+    }
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::invalid_argument) throw;
+  }
+  throw InputError("--encoding", "'" + *encoding +
+                                     "' is not a known encoding. `iconv -l` lists them, such as "
+                                     "utf-8, utf-16le, latin1, windows-1251, gbk and shift_jis");
+}
+
+void ReadOptions::refuse_if_version_1(const std::string& path,
+                                      const std::string& misreading) const {
+  if (!resumes_version_1) return;
+  throw InputError(path,
+                   "this version reads it otherwise than Roundel 0.1.0, which started the run, so "
+                   "the run cannot be resumed on it. That release " +
+                       misreading);
+}
+
+Decoder::Decoder(const Encoding& encoding)
+    : is_given_(encoding.has_value()), name_(encoding.value_or("UTF-8")) {
+  check_encoding(encoding);
+}
+
+Decoder::~Decoder() = default;
+
+std::string Decoder::decode(std::string bytes, bool is_last) {
+  using namespace std::string_view_literals;
+  constexpr std::pair<std::string_view, const char*> marks[] = {{"\xEF\xBB\xBF", "UTF-8"},
+                                                                {"\xFF\xFE\0\0"sv, "UTF-32LE"},
+                                                                {"\0\0\xFE\xFF"sv, "UTF-32BE"},
+                                                                {"\xFF\xFE", "UTF-16LE"},
+                                                                {"\xFE\xFF", "UTF-16BE"}};
+  if (!std::exchange(has_started_, true)) {
+    for (const auto& [mark, name] : marks) {
+      if (!bytes.starts_with(mark)) continue;
+      bytes.erase(0, mark.size());
+      name_ = name;
+      break;
+    }
+    if (name_ != "UTF-8") converter_ = converter_to_utf8(name_);
+  }
+  if (converter_) return converter_->convert(std::move(bytes), is_last);
+  return bytes;
+}
+
+std::string from_windows_1252(std::string_view bytes) {
+  thread_local Converter converter("WINDOWS-1252", "UTF-8");
+  return converter.convert(std::string(bytes));
+}
+
+std::string to_utf8(std::string_view name) {
+  return is_utf8(name) ? std::string(name) : replace_invalid(from_windows_1252(name));
+}
+
+std::string read_text(const std::string& path, std::uint64_t max_bytes) {
+  return Decoder(std::nullopt).decode(read_whole_file(path, max_bytes));
 }
 
 std::string UserText::describe_invalid(std::string_view line) const {
   return fmt::format("is not valid {} ({}): {}", encoding, encoding_advice, quoted_excerpt(line));
 }
 
-UserText read_user_text(const std::string& path, std::uint64_t most_bytes,
+UserText read_user_text(const std::string& path, std::uint64_t max_bytes,
                         const ReadOptions& options, std::vector<std::string>& notes) {
   Decoder decoder(options.encoding);
-  UserText file{decoder.decode(read_whole_file(path, most_bytes)), decoder.name()};
+  UserText file{decoder.decode(read_whole_file(path, max_bytes)), decoder.name()};
   file.is_valid = is_utf8(file.text);
   if (file.is_valid || options.encoding) return file;
   if (options.resumes_version_1) {
@@ -111,42 +234,6 @@ std::optional<std::string> LineStream::next() {
   }
   warn_(fmt::format("line {} {}", number_, UserText{"", decoder_.name()}.describe_invalid(line)));
   return "";
-}
-
-std::string_view take_line(std::string_view& text) {
-  const auto end = std::find_if(text.begin(), text.end(),
-                                [](char letter) { return letter == '\n' || letter == '\r'; });
-  const std::string_view line(text.begin(), end);
-  text.remove_prefix(line.size());
-  // Two carriage returns come from writing "\r\n" to a file in text mode on Windows.
-  for (const std::string_view ending : {"\r\r\n", "\r\n", "\r", "\n"}) {
-    if (!text.starts_with(ending)) continue;
-    text.remove_prefix(ending.size());
-    break;
-  }
-  return line;
-}
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view spaces = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
-  return text.substr(0, text.find_last_not_of(spaces) + 1);
-}
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return lower;
-}
-
-std::string quoted_excerpt(std::string_view bytes) {
-  constexpr std::size_t longest = 60;
-  std::string_view rest = bytes;
-  while (!rest.empty() && bytes.size() - rest.size() < longest) take_character(rest);
-  bytes.remove_suffix(rest.size());
-  return '"' + printable(bytes) + (rest.empty() ? "\"" : "...\"");
 }
 
 }  // namespace roundel::data

@@ -1,28 +1,76 @@
-// Reads text files and streams as lines of UTF-8, whatever system wrote their line ends.
+// Reads text files and streams as lines of UTF-8. iconv decodes them, and no encoding is guessed.
 #pragma once
 
-#include <charconv>
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "data/formats/encoding.hpp"
+#include "data/formats/strings.hpp"
 
 namespace roundel::data {
 
+/// The value of --encoding, if it was given.
+using Encoding = std::optional<std::string>;
+
+/// Throws InputError for a name that iconv does not know.
+void check_encoding(const Encoding& encoding);
+
+/// The settings of a run that affect how its data is read.
+struct ReadOptions {
+  Encoding encoding = {};
+  /// A run that resumes a checkpoint of Roundel 0.1.0 must get the samples that that release read.
+  bool resumes_version_1 = false;
+
+  /// Throws InputError for such a run. `misreading` says what that release made of `path`.
+  void refuse_if_version_1(const std::string& path, const std::string& misreading) const;
+};
+
+class Converter;
+
+/// Decodes one text as its byte order mark says, or else as --encoding says, or else as UTF-8.
+/// What does not decode comes out as invalid UTF-8, so that is_utf8() finds the lines at fault.
+class Decoder {
+ public:
+  /// Throws InputError for an unknown encoding.
+  explicit Decoder(const Encoding& encoding);
+  ~Decoder();
+
+  /// Takes the text whole or in pieces. A byte order mark must lie within the first piece.
+  std::string decode(std::string bytes, bool is_last = true);
+
+  /// Returns the encoding in use, which is known after the first piece.
+  const std::string& name() const { return name_; }
+  /// Returns whether the text is taken for UTF-8 without --encoding saying so.
+  bool assumes_utf8() const { return !is_given_ && !converter_; }
+
+ private:
+  bool is_given_;
+  bool has_started_ = false;
+  std::string name_;
+  std::unique_ptr<Converter> converter_;  ///< It is null for UTF-8.
+};
+
+/// The five bytes that Windows-1252 leaves undefined come out as invalid UTF-8.
+std::string from_windows_1252(std::string_view bytes);
+
+/// Makes text of a file's name, which may be any bytes: it stays as it is if it is UTF-8, and is
+/// read as Windows-1252 otherwise. The contents of files go through a Decoder instead.
+std::string to_utf8(std::string_view name);
+
 /// Reads one of our own files, or a file of numbers: UTF-8, unless a byte order mark says
-/// otherwise. Throws InputError, also for a file of over `most_bytes`.
-std::string read_text(const std::string& path, std::uint64_t most_bytes);
+/// otherwise. Throws InputError, also for a file of over `max_bytes`.
+std::string read_text(const std::string& path, std::uint64_t max_bytes);
 
 /// The contents of a file of dialogues or class names.
 struct UserText {
   std::string text;
   std::string encoding;
-  /// Whether every line decoded. Those that did not are invalid UTF-8.
+  /// This is false if a line did not decode. Such lines are invalid UTF-8 in `text`.
   bool is_valid = true;
 
   /// Says what is wrong with such a line, and what to do, after the words "line N".
@@ -30,8 +78,8 @@ struct UserText {
 };
 
 /// Without --encoding, a line that is not UTF-8 is read as Windows-1252, because Roundel 0.1.0 read
-/// such files, and one note says so. Throws InputError, also for a file of over `most_bytes`.
-UserText read_user_text(const std::string& path, std::uint64_t most_bytes,
+/// such files, and one note says so. Throws InputError, also for a file of over `max_bytes`.
+UserText read_user_text(const std::string& path, std::uint64_t max_bytes,
                         const ReadOptions& options, std::vector<std::string>& notes);
 
 /// Gives the lines of standard input as they arrive, decoded as read_user_text() decodes a file.
@@ -53,25 +101,5 @@ class LineStream {
   std::int64_t number_ = 0;
   bool has_warned_ = false;
 };
-
-/// Removes the first line from `text`, and returns it without its end.
-std::string_view take_line(std::string_view& text);
-
-std::string_view trimmed(std::string_view text);
-
-/// None unless the whole text is one number. An integer may be given a base.
-template <class Number>
-std::optional<Number> to_number(std::string_view text, auto... base) {
-  Number value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
-
-/// Lowers ASCII letters only.
-std::string lower_case(std::string_view text);
-
-/// The start of something read from a file, in quotes and safe to print in a message.
-std::string quoted_excerpt(std::string_view bytes);
 
 }  // namespace roundel::data

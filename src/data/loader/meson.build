@@ -4,6 +4,6 @@ may_include += {'src/data/loader': [
 ]}
 data_parts += static_library(
   'roundel-data-loader',
-  'dataset.cpp', 'prefetcher.cpp', 'synthetic.cpp',
+  'data_loader.cpp', 'dataset.cpp',
   kwargs: data_part,
 )

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "data/text/words.hpp"
+#include "data/text/tokenizer.hpp"
 #include "nn/graph/random.hpp"
 
 namespace roundel::data {

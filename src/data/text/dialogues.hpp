@@ -1,4 +1,5 @@
-// Pairs of a question and its answer, as token numbers. They are held in memory.
+// The data set of seq2seq. Conversations are read from the Cornell Movie-Dialogs Corpus or from a
+// tab-separated file, and held in memory as pairs of a question and its answer, in token ids.
 #pragma once
 
 #include <cstdint>
@@ -6,11 +7,25 @@
 #include <string>
 #include <vector>
 
+#include "data/formats/text_file.hpp"
 #include "data/loader/dataset.hpp"
-#include "data/text/conversations.hpp"
-#include "data/text/vocabulary.hpp"
+#include "data/text/tokenizer.hpp"
 
 namespace roundel::data {
+
+/// A conversation is a list of turns in UTF-8, each of which answers the one before.
+using Conversation = std::vector<std::string>;
+
+struct Conversations {
+  std::string source;
+  std::vector<Conversation> all;
+  std::vector<std::string> notes;  ///< These say what was left out, and why.
+};
+
+/// `path` is a Cornell folder or either of its files, or else the tab-separated file. Reads the
+/// first `limit` conversations. Throws InputError, also if more than 1% of the lines are corrupt.
+Conversations read_conversations(const std::string& path, std::int64_t limit,
+                                 const ReadOptions& options = {});
 
 class Dialogues final : public Dataset {
  public:
@@ -20,9 +35,9 @@ class Dialogues final : public Dataset {
 
   void read(std::int64_t index, std::byte* target) const override;
 
-  /// For each sample, a number that sorts by the answer's length and then by the question's.
+  /// Returns a key for each sample that sorts by the answer's length and then by the question's.
   std::vector<int> lengths() const;
-  /// On `held_out`'s answers, of a model that knows only how common each token is in these.
+  /// Returns the perplexity on `held_out`'s answers of a unigram model of this set's answers.
   double unigram_perplexity(const Dialogues& held_out, int words) const;
 
  private:
@@ -38,7 +53,7 @@ std::unique_ptr<Dialogues> encode_pairs(const std::string& source,
                                         const std::vector<Conversation>& conversations,
                                         const Vocabulary& vocabulary, int length);
 
-/// Full-length pairs whose answer counts on from the question's last token. Always the same.
+/// Makes deterministic, full-length pairs whose answer counts on from the question's last token.
 std::unique_ptr<Dialogues> make_synthetic_dialogues(int words, int length, Split split);
 
 }  // namespace roundel::data

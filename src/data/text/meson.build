@@ -4,6 +4,6 @@ may_include += {'src/data/text': [
 ]}
 data_parts += static_library(
   'roundel-data-text',
-  'conversations.cpp', 'dialogue_table.cpp', 'dialogues.cpp', 'vocabulary.cpp', 'words.cpp',
+  'conversations.cpp', 'dialogues.cpp', 'tokenizer.cpp',
   kwargs: data_part,
 )

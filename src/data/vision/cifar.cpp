@@ -1,12 +1,12 @@
-// CIFAR's binary files: records of a label (CIFAR-100: a coarse and a fine one) and three planes.
+// Reads CIFAR's binary files, whose records are a label (CIFAR-100: two) and three colour planes.
 #include <fmt/core.h>
 
 #include <algorithm>
 
-#include "data/formats/paths.hpp"
+#include "data/formats/files.hpp"
 #include "data/formats/shard_files.hpp"
 #include "data/formats/text_file.hpp"
-#include "data/vision/formats.hpp"
+#include "data/vision/dataset_formats.hpp"
 
 namespace roundel::data {
 namespace {
@@ -24,9 +24,9 @@ struct CifarKind {
 constexpr CifarKind cifar_10{10, 1, "batches.meta.txt"};
 constexpr CifarKind cifar_100{100, 2, "fine_label_names.txt"};
 
-/// The files have no header, so only their names and sizes tell.
+/// The files have no header, so only their names and sizes tell CIFAR-10 from CIFAR-100.
 const CifarKind& cifar_kind(const InputFile& file) {
-  const std::string name = lower_case(name_in_folder(file.path()));
+  const std::string name = lower_case(fs::path(file.path()).filename().native());
   if (name.starts_with("data_batch") || name.starts_with("test_batch")) return cifar_10;
   const bool fits_10 = file.size() % cifar_10.record_bytes() == 0;
   if (file.size() % cifar_100.record_bytes() == 0) {
@@ -46,8 +46,8 @@ class CifarImages final : public ImageSet {
   CifarImages(const std::vector<std::string>& paths, const ReadOptions& options) : files_(paths) {
     catalogue.source = files_.describe();
     for (std::uint32_t shard = 0; shard < files_.count(); ++shard) add_file(*files_.open(shard));
-    const std::string list = folder_of(paths[0]) + kind_.class_list;
-    if (path_exists(list)) catalogue.name_classes(list, options.encoding);
+    const std::string list = fs::path(paths[0]).replace_filename(kind_.class_list);
+    if (path_exists(list)) catalogue.load_class_names(list, options.encoding);
   }
 
   std::string position(std::int64_t index) const override {
@@ -63,8 +63,8 @@ class CifarImages final : public ImageSet {
     return planes;
   }
 
-  std::unique_ptr<ImageReader> open(ByteView bytes) const override {
-    return open_planes(bytes, cifar_size);
+  std::unique_ptr<ImageDecoder> open(ByteView bytes) const override {
+    return open_planar(bytes, cifar_size);
   }
 
  private:
@@ -100,7 +100,7 @@ class CifarImages final : public ImageSet {
 
   ShardFiles files_;
   CifarKind kind_ = cifar_10;
-  std::vector<std::int64_t> starts_;  ///< The index of each file's first image.
+  std::vector<std::int64_t> starts_;  ///< Each file's first image has this index.
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// IDX folders, as MNIST and Fashion-MNIST come. The pixels are held in memory, as bytes.
+// Reads folders of IDX files, as MNIST and Fashion-MNIST come. The pixels are held in memory.
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -7,10 +7,10 @@
 #include <cstring>
 #include <optional>
 
+#include "data/formats/files.hpp"
 #include "data/formats/gzip.hpp"
 #include "data/formats/safetensors.hpp"
-#include "data/vision/formats.hpp"
-#include "roundel/train/input_error.hpp"
+#include "data/vision/dataset_formats.hpp"
 
 namespace roundel::data {
 namespace {
@@ -41,11 +41,12 @@ class IdxFile {
   const std::string& path() const { return file_.path(); }
   const std::vector<std::int64_t>& shape() const { return shape_; }
 
-  /// Refuses at once a claim that the file, or this machine, is too small for.
+  /// Refuses a shape that needs more bytes than the file or this machine's memory can hold.
   void expect(std::int64_t bytes) const {
-    constexpr std::uint64_t best_compression = 1032;
-    const std::uint64_t most = file_.size() * (stream_.is_gzipped() ? best_compression : 1);
-    if (static_cast<std::uint64_t>(bytes) > most) {
+    constexpr std::uint64_t max_compression_ratio = 1032;
+    const std::uint64_t capacity =
+        file_.size() * (stream_.is_gzipped() ? max_compression_ratio : 1);
+    if (static_cast<std::uint64_t>(bytes) > capacity) {
       throw InputError(path(),
                        fmt::format("is truncated: it has {} bytes, too few for the shape {}",
                                    file_.size(), describe(shape_)));
@@ -131,25 +132,25 @@ class IdxDataset final : public Dataset {
   Blocks blocks_;
 };
 
-struct Role {
+struct FileKind {
   const char* name;
   const char* format;
 };
-constexpr Role images_role{"images", "idx3"};
-constexpr Role labels_role{"labels", "idx1"};
+constexpr FileKind image_file{"images", "idx3"};
+constexpr FileKind label_file{"labels", "idx1"};
 
-std::string file_name(Split split, Role role, char separator = '-') {
-  return fmt::format("{}-{}{}{}-ubyte", split == Split::training ? "train" : "t10k", role.name,
-                     separator, role.format);
+std::string file_name(Split split, FileKind kind, char separator = '-') {
+  return fmt::format("{}-{}{}{}-ubyte", split == Split::training ? "train" : "t10k", kind.name,
+                     separator, kind.format);
 }
 
-std::optional<std::string> find_file(const std::string& folder, Split split, Role role) {
+std::optional<std::string> find_file(const std::string& folder, Split split, FileKind kind) {
   for (const char* ending : {"", ".gz"}) {
     for (const char separator : {'-', '.'}) {
-      std::string path =
-          folder + (folder.ends_with('/') ? "" : "/") + file_name(split, role, separator) + ending;
+      const fs::path path = fs::path(folder) / (file_name(split, kind, separator) + ending);
       // Some archives unpack each file into a folder of its name.
-      if (const auto status = link_status(path); status && !S_ISDIR(status->st_mode)) return path;
+      const fs::file_type type = entry_type(path);
+      if (type != fs::file_type::not_found && type != fs::file_type::directory) return path;
     }
   }
   return std::nullopt;
@@ -158,17 +159,17 @@ std::optional<std::string> find_file(const std::string& folder, Split split, Rol
 }  // namespace
 
 bool has_idx_split(const std::string& folder, Split split) {
-  return find_file(folder, split, images_role) || find_file(folder, split, labels_role);
+  return find_file(folder, split, image_file) || find_file(folder, split, label_file);
 }
 
 std::unique_ptr<Dataset> open_idx(const std::string& folder, Split split) {
-  const auto open = [&](Role role) {
-    const auto path = find_file(folder, split, role);
-    if (!path) throw InputError(folder, "has no " + file_name(split, role) + ", gzipped or not");
+  const auto open = [&](FileKind kind) {
+    const auto path = find_file(folder, split, kind);
+    if (!path) throw InputError(folder, "has no " + file_name(split, kind) + ", gzipped or not");
     return IdxFile(*path);
   };
-  IdxFile images = open(images_role);
-  IdxFile labels = open(labels_role);
+  IdxFile images = open(image_file);
+  IdxFile labels = open(label_file);
   return IdxDataset::load(images, labels);
 }
 

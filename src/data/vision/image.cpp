@@ -2,9 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <string_view>
 
-#include "data/vision/image_codecs.hpp"
+#include "data/formats/files.hpp"
 
 namespace roundel::data {
 namespace {
@@ -38,14 +39,15 @@ std::string describe_unknown_image(ByteView bytes) {
   return "is neither a JPEG nor a PNG image";
 }
 
-class PlanesReader final : public ImageReader {
+class PlanarDecoder final : public ImageDecoder {
  public:
-  PlanesReader(ByteView planes, ImageSize size) : planes_(planes), size_(size) {}
+  PlanarDecoder(ByteView planes, ImageSize size) : planes_(planes), size_(size) {}
 
   ImageFormat format() const override { return ImageFormat::other; }
   ImageSize size() const override { return size_; }
 
-  Excerpt decode(const Region& wanted, ImageSize /*target*/, Detail /*detail*/) override {
+  DecodedCrop decode(const Region& wanted, ImageSize /*target*/,
+                     Resolution /*resolution*/) override {
     Image image(size_);
     const std::size_t area = size_.area();
     std::uint8_t* pixel = image.row(0);
@@ -64,28 +66,34 @@ class PlanesReader final : public ImageReader {
 
 }  // namespace
 
+bool has_image_extension(std::string_view name) {
+  constexpr std::string_view endings[] = {".jpg", ".jpeg", ".png", ".jpe", ".jfif"};
+  return std::any_of(std::begin(endings), std::end(endings),
+                     [&](std::string_view ending) { return has_extension(name, ending); });
+}
+
 ImageFormat image_format(ByteView bytes) {
   if (has_signature(bytes, "\xFF\xD8\xFF")) return ImageFormat::jpeg;
   if (has_signature(bytes, "\x89PNG\r\n\x1A\n")) return ImageFormat::png;
   return ImageFormat::other;
 }
 
-std::unique_ptr<ImageReader> open_image(ByteView bytes) {
+std::unique_ptr<ImageDecoder> open_image(ByteView bytes) {
   const ImageFormat format = image_format(bytes);
   if (format == ImageFormat::other) throw BadImage(describe_unknown_image(bytes));
   return format == ImageFormat::jpeg ? open_jpeg(bytes) : open_png(bytes);
 }
 
-std::unique_ptr<ImageReader> open_planes(ByteView planes, ImageSize size) {
-  return std::make_unique<PlanesReader>(planes, size);
+std::unique_ptr<ImageDecoder> open_planar(ByteView planes, ImageSize size) {
+  return std::make_unique<PlanarDecoder>(planes, size);
 }
 
-void check_claimed_size(ImageSize size, std::size_t bytes, std::int64_t best_pixels_per_byte) {
-  if (size.area() > most_image_pixels) {
+void check_claimed_size(ImageSize size, std::size_t bytes, std::int64_t max_pixels_per_byte) {
+  if (size.area() > max_image_pixels) {
     throw BadImage(fmt::format("claims {}x{} pixels, but the limit is {} pixels", size.width,
-                               size.height, most_image_pixels));
+                               size.height, max_image_pixels));
   }
-  if (size.area() / best_pixels_per_byte > bytes) {
+  if (size.area() / max_pixels_per_byte > bytes) {
     throw BadImage(fmt::format("claims {}x{} pixels, more than its {} bytes can hold", size.width,
                                size.height, bytes));
   }

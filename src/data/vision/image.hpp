@@ -1,23 +1,20 @@
-// Decoded images, and the readers that produce them.
+// Decodes, resizes and encodes single images. JPEG and PNG go through libjpeg-turbo and libpng.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <stdexcept>
-#include <vector>
+
+#include "data/formats/files.hpp"
 
 namespace roundel::data {
 
-using Bytes = std::vector<std::uint8_t>;
-using ByteView = std::span<const std::uint8_t>;
+/// These limits keep a damaged header from sizing a huge allocation.
+constexpr std::int64_t max_image_pixels = std::int64_t{1} << 27;
+constexpr std::uint64_t max_image_bytes = std::uint64_t{1} << 28;
 
-/// Limits that keep a damaged header from sizing a huge allocation.
-constexpr std::int64_t most_image_pixels = std::int64_t{1} << 27;
-constexpr std::uint64_t most_image_bytes = std::uint64_t{1} << 28;
-
-/// Says what is wrong with an image, as in "is empty". The catcher knows where it came from.
+/// Says what is wrong with an image, as in "is empty". Whoever catches it adds the image's name.
 class BadImage : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -41,7 +38,7 @@ struct Region {
   static Region whole(ImageSize size) { return {0, 0, 1.0 * size.height, 1.0 * size.width}; }
 };
 
-/// Rows of red, green, blue and a byte to ignore, which makes a pixel one vector when resizing.
+/// An RGBX image. The unused fourth byte makes a pixel one vector when resizing.
 class Image {
  public:
   static constexpr std::size_t pixel_bytes = 4;
@@ -60,37 +57,53 @@ class Image {
   std::unique_ptr<std::uint8_t[]> bytes_;
 };
 
-/// Pixels around a wanted region, perhaps shrunk, and where that region lies among them.
-struct Excerpt {
+/// The decoded pixels around a crop, perhaps downscaled, and the crop's place among them.
+struct DecodedCrop {
   Image image;
   Region region;
 };
 
-enum class Detail : std::uint8_t {
+enum class Resolution : std::uint8_t {
   full,
-  enough,  ///< A decoder may shrink the image, but not to fewer pixels than the target has.
+  reduced,  ///< The decoder may downscale, but not below the target's size.
 };
 
 enum class ImageFormat : std::uint8_t { other, jpeg, png };
 
-/// An image whose header has been read. Its bytes must outlive it. Failures are BadImages.
-class ImageReader {
+/// Decodes one image, whose header it has read already. The encoded bytes must outlive it. Failures
+/// are BadImages.
+class ImageDecoder {
  public:
-  virtual ~ImageReader() = default;
+  virtual ~ImageDecoder() = default;
 
   virtual ImageFormat format() const = 0;
   virtual ImageSize size() const = 0;
-  /// Decodes what is needed to resize `wanted` to `target`. May be called once.
-  virtual Excerpt decode(const Region& wanted, ImageSize target, Detail detail) = 0;
+  /// Decodes the pixels that resizing `wanted` to `target` needs. It may be called once.
+  virtual DecodedCrop decode(const Region& wanted, ImageSize target, Resolution resolution) = 0;
 };
 
-/// Goes by the first bytes, since endings often lie.
+bool has_image_extension(std::string_view name);
+/// Detects the format from the first bytes, since file extensions often lie.
 ImageFormat image_format(ByteView bytes);
-std::unique_ptr<ImageReader> open_image(ByteView bytes);
-/// For bytes that are red, green and blue planes.
-std::unique_ptr<ImageReader> open_planes(ByteView planes, ImageSize size);
+std::unique_ptr<ImageDecoder> open_image(ByteView bytes);
+/// Opens raw pixels that are stored as a red, a green and a blue plane.
+std::unique_ptr<ImageDecoder> open_planar(ByteView planes, ImageSize size);
 
-/// Throws unless the size is within the limit, and `bytes` could hold it at `best_pixels_per_byte`.
-void check_claimed_size(ImageSize size, std::size_t bytes, std::int64_t best_pixels_per_byte);
+/// Throws BadImage if the size is over the limit, or more than `bytes` can hold when compressed.
+void check_claimed_size(ImageSize size, std::size_t bytes, std::int64_t max_pixels_per_byte);
+
+std::unique_ptr<ImageDecoder> open_jpeg(ByteView bytes);
+std::unique_ptr<ImageDecoder> open_png(ByteView bytes);
+
+/// `planes` holds one grey plane, or a red, a green and a blue one.
+Bytes encode_jpeg(ByteView planes, ImageSize size, int quality);
+Bytes encode_png(ByteView planes, ImageSize size);
+
+/// Converts planes to interleaved channels (CHW to HWC), as the encoders take them.
+Bytes interleave(ByteView planes, ImageSize size);
+
+/// Resizes the crop bilinearly with antialiasing, as Pillow and torchvision do, and writes a red, a
+/// green and a blue plane.
+void resize(const DecodedCrop& crop, ImageSize size, std::uint8_t* planes);
 
 }  // namespace roundel::data

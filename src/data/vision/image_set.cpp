@@ -7,27 +7,27 @@
 
 #include "data/formats/files.hpp"
 #include "data/formats/text_file.hpp"
-#include "data/vision/class_names.hpp"
+#include "data/loader/dataset.hpp"
 
 namespace roundel::data {
 namespace {
 
-class FramedImages final : public Dataset {
+class ImageDataset final : public Dataset {
  public:
-  FramedImages(std::unique_ptr<ImageSet> images, const Framing& framing)
-      : Dataset(contents_of(images->catalogue, framing.size)),
+  ImageDataset(std::unique_ptr<ImageSet> images, const Framing& transform)
+      : Dataset(contents_of(images->catalogue, transform.size)),
         images_(std::move(images)),
-        framing_(framing) {}
+        transform_(transform) {}
 
   void read(std::int64_t index, std::byte* target) const override {
-    with_reader(index, [&](ImageReader& reader) {
-      frame_centre(reader, framing_, reinterpret_cast<std::uint8_t*>(target));
+    with_decoder(index, [&](ImageDecoder& decoder) {
+      apply_eval_transform(decoder, transform_, reinterpret_cast<std::uint8_t*>(target));
     });
   }
 
   void read_augmented(std::int64_t index, std::uint64_t key, std::byte* target) const override {
-    with_reader(index, [&](ImageReader& reader) {
-      frame_at_random(reader, framing_, key, reinterpret_cast<std::uint8_t*>(target));
+    with_decoder(index, [&](ImageDecoder& decoder) {
+      apply_train_transform(decoder, transform_, key, reinterpret_cast<std::uint8_t*>(target));
     });
   }
 
@@ -44,7 +44,7 @@ class FramedImages final : public Dataset {
   }
 
   template <class Use>
-  void with_reader(std::int64_t index, const Use& use) const {
+  void with_decoder(std::int64_t index, const Use& use) const {
     try {
       const Bytes bytes = images_->fetch(index);
       use(*images_->open(bytes));
@@ -54,12 +54,63 @@ class FramedImages final : public Dataset {
   }
 
   std::unique_ptr<ImageSet> images_;
-  Framing framing_;
+  Framing transform_;
 };
 
 }  // namespace
 
-void Catalogue::name_classes(const std::string& path, const Encoding& encoding) {
+std::vector<std::string> read_class_names(const std::string& path, const Encoding& encoding,
+                                          std::vector<std::string>* notes) {
+  std::vector<std::string> unheard;
+  const UserText file =
+      read_user_text(path, 64 << 20, {encoding}, notes != nullptr ? *notes : unheard);
+  if (file.text.find('\0') != std::string::npos) {
+    throw InputError(path,
+                     "is not a list of class names. If it is UTF-16 without a byte order "
+                     "mark, pass --encoding utf-16le or utf-16be");
+  }
+  std::string_view rest = file.text;
+  rest = rest.substr(0, rest.find_last_not_of(" \t\r\n") + 1);
+  std::vector<std::string> names;
+  while (!rest.empty()) {
+    if (names.size() == most_classes) {
+      throw InputError(path, fmt::format("names over {} classes, the limit", most_classes));
+    }
+    // Whether an empty line stands for a class decides the label of every later name.
+    if (names.emplace_back(trimmed(take_line(rest))).empty()) {
+      throw InputError(path, fmt::format("line {} is empty; remove it, or name class {} there",
+                                         names.size(), names.size() - 1));
+    }
+    if (!is_utf8(names.back())) {
+      throw InputError(
+          path, fmt::format("line {} {}", names.size(), file.describe_invalid(names.back())));
+    }
+  }
+  if (names.empty()) throw InputError(path, "names no class; it needs one name a line");
+  return names;
+}
+
+std::string class_list_text(const std::vector<std::string>& names) {
+  std::string text;
+  for (std::string name : names) {
+    // A folder may have any name, but a line cannot be blank or hold a line end.
+    std::replace_if(
+        name.begin(), name.end(), [](char letter) { return letter == '\n' || letter == '\r'; },
+        ' ');
+    text += (trimmed(name).empty() ? "_" : name) + '\n';
+  }
+  return text;
+}
+
+std::string class_list_beside(const std::string& path) {
+  for (const fs::path& list : {fs::path(path).replace_extension(".classes"),
+                               fs::path(path).replace_filename("classes.txt")}) {
+    if (path_exists(list)) return list;
+  }
+  return "";
+}
+
+void Catalogue::load_class_names(const std::string& path, const Encoding& encoding) {
   if (path.empty()) return;
   class_names = read_class_names(path, encoding, &notes);
   const auto highest = std::max_element(labels.begin(), labels.end());
@@ -70,8 +121,8 @@ void Catalogue::name_classes(const std::string& path, const Encoding& encoding) 
                                highest - labels.begin(), *highest, path, class_names.size()));
 }
 
-void Catalogue::number_classes_like(const std::vector<std::string>& names,
-                                    const std::string& other_source) {
+void Catalogue::remap_labels(const std::vector<std::string>& names,
+                             const std::string& other_source) {
   if (names.empty() || class_names.empty() || names == class_names) return;
   std::map<std::string, std::int32_t> numbers;
   for (std::size_t label = 0; label < names.size(); ++label) numbers.emplace(names[label], label);
@@ -89,18 +140,18 @@ void Catalogue::number_classes_like(const std::vector<std::string>& names,
   class_names = names;
 }
 
-Bytes read_image_file(const std::string& path, FaultTest is_fault) {
+Bytes read_image_file(const std::string& path, RetryPredicate should_retry) {
   try {
-    const InputFile file(path, is_fault);
-    if (file.size() > most_image_bytes) {
+    const InputFile file(path, should_retry);
+    if (file.size() > max_image_bytes) {
       throw BadImage(fmt::format("has {} bytes, but the limit for an image is {}", file.size(),
-                                 most_image_bytes));
+                                 max_image_bytes));
     }
     Bytes bytes(file.size());
     file.read(0, bytes.data(), bytes.size());
     return bytes;
   } catch (const InputError& error) {
-    throw BadImage(error.what() + path.size() + 2);  // The cause without the path.
+    throw BadImage(error.what() + path.size() + 2);  // This drops the path from the message.
   }
 }
 
@@ -125,15 +176,15 @@ Framing suggest_framing(const ImageSet& images, int photograph_side) {
   // A few strays do not make a set of thumbnails one of photographs.
   for (const ImageSize size : sizes) {
     const auto alike = static_cast<std::size_t>(std::count(sizes.begin(), sizes.end(), size));
-    if (std::max(size.height, size.width) <= longest_thumbnail && 10 * alike >= 9 * sizes.size()) {
+    if (std::max(size.height, size.width) <= max_thumbnail_side && 10 * alike >= 9 * sizes.size()) {
       return {size, Framing::Style::thumbnail};
     }
   }
   return {{photograph_side, photograph_side}, Framing::Style::photograph};
 }
 
-std::unique_ptr<Dataset> frame_images(std::unique_ptr<ImageSet> images, const Framing& framing) {
-  return std::make_unique<FramedImages>(std::move(images), framing);
+std::unique_ptr<Dataset> frame_images(std::unique_ptr<ImageSet> images, const Framing& transform) {
+  return std::make_unique<ImageDataset>(std::move(images), transform);
 }
 
 }  // namespace roundel::data

@@ -1,4 +1,5 @@
-// Labelled images as they are stored. A set holds an index, and reads an image when asked.
+// An ImageSet holds labelled images, still encoded, and reads one when asked. Each container format
+// implements it, and a Transform turns it into a Dataset.
 #pragma once
 
 #include <cstdint>
@@ -6,31 +7,41 @@
 #include <string>
 #include <vector>
 
-#include "data/formats/encoding.hpp"
-#include "data/formats/retry.hpp"
+#include "data/formats/files.hpp"
+#include "data/formats/text_file.hpp"
 #include "data/loader/dataset.hpp"
-#include "data/vision/framing.hpp"
 #include "data/vision/image.hpp"
+#include "data/vision/transforms.hpp"
 
 namespace roundel::data {
 
-/// What is known of a set without reading its images.
+/// Reads a class list, which has one name a line, the first for label 0. Adds any warnings to
+/// `notes`. Throws InputError.
+std::vector<std::string> read_class_names(const std::string& path, const Encoding& encoding = {},
+                                          std::vector<std::string>* notes = nullptr);
+std::string class_list_text(const std::vector<std::string>& names);
+
+/// Finds the list that goes with a file of samples: NAME.classes for NAME.rec, or else classes.txt
+/// in its folder. Returns "" if there is none.
+std::string class_list_beside(const std::string& path);
+
+/// A manifest holds what is known of a set without reading its images.
 struct Catalogue {
   std::string source;
   std::vector<std::int32_t> labels;
   std::vector<std::string> class_names;
-  /// What the user should hear once: files that were left out, for instance.
+  /// These warnings are shown once. They name files that were left out, for instance.
   std::vector<std::string> notes;
 
   /// Takes the names from the list at `path`, unless that is empty. Throws InputError.
-  void name_classes(const std::string& path, const Encoding& encoding = {});
+  void load_class_names(const std::string& path, const Encoding& encoding = {});
   /// Gives each class the label that its name has in another set, if both have names. Names that
   /// differ only in how accents are composed match. Throws InputError for a class that the other
   /// lacks.
-  void number_classes_like(const std::vector<std::string>& names, const std::string& other_source);
+  void remap_labels(const std::vector<std::string>& names, const std::string& other_source);
 };
 
-/// Never empty. Any thread may call its const methods.
+/// A set is never empty. Any thread may call its const methods.
 class ImageSet {
  public:
   virtual ~ImageSet() = default;
@@ -39,25 +50,23 @@ class ImageSet {
 
   std::int64_t size() const { return static_cast<std::int64_t>(catalogue.labels.size()); }
 
-  /// The file of an image and its place there, for messages.
+  /// Names an image's file and its place there, for messages.
   virtual std::string position(std::int64_t index) const = 0;
   /// Throws BadImage if only this image is at fault, InputError if its whole file is, and
   /// SystemError if the file cannot be reached.
   virtual Bytes fetch(std::int64_t index) const = 0;
-  /// A reader for what fetch() gave.
-  virtual std::unique_ptr<ImageReader> open(ByteView bytes) const { return open_image(bytes); }
+  /// Returns a decoder for the bytes that fetch() gave.
+  virtual std::unique_ptr<ImageDecoder> open(ByteView bytes) const { return open_image(bytes); }
 };
 
-/// A file that is one image. Throws BadImage, or SystemError after retrying what `is_fault`
-/// accepts.
-Bytes read_image_file(const std::string& path, FaultTest is_fault = is_read_fault);
+/// Reads a whole image file. Throws BadImage, or SystemError once its retries have run out.
+Bytes read_image_file(const std::string& path, RetryPredicate should_retry = is_read_fault);
 
-/// The framing that suits a set, judged by a few of its images: thumbnails at their own size if
-/// they are small and of one size, or else photographs of `photograph_side`. Throws InputError if
-/// none of them can be read.
+/// Chooses a transform from a few of the images: thumbnails at their own size if they are small and
+/// of one size, or else photographs of `photograph_side`. Throws InputError if none can be read.
 Framing suggest_framing(const ImageSet& images, int photograph_side);
 
-/// Samples of the type `photo`. Throws InputError if they would be over the limit.
-std::unique_ptr<Dataset> frame_images(std::unique_ptr<ImageSet> images, const Framing& framing);
+/// The samples have the type `photo`. Throws InputError if their size is over the limit.
+std::unique_ptr<Dataset> frame_images(std::unique_ptr<ImageSet> images, const Framing& transform);
 
 }  // namespace roundel::data

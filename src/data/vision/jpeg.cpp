@@ -13,7 +13,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/vision/image_codecs.hpp"
+#include "data/vision/image.hpp"
 
 namespace roundel::data {
 namespace {
@@ -44,10 +44,10 @@ class JpegErrors : public jpeg_error_mgr {
     std::longjmp(errors->escape_, 1);
   }
 
-  /// `calls` may be left by a jump, so it must own nothing.
+  /// libjpeg may leave `calls` by longjmp, so it must own nothing that has a destructor.
   template <class Calls>
-  void guard(const char* verdict, const Calls& calls) {
-    if (setjmp(escape_) != 0) throw BadImage(std::string(verdict) + " (" + text_.data() + ")");
+  void guard(const char* what, const Calls& calls) {
+    if (setjmp(escape_) != 0) throw BadImage(std::string(what) + " (" + text_.data() + ")");
     calls();
   }
 
@@ -64,15 +64,16 @@ struct OwnedCodec : Codec {
   ~OwnedCodec() { jpeg_destroy(reinterpret_cast<j_common_ptr>(static_cast<Codec*>(this))); }
 };
 
-/// Each scan of a progressive file passes over the whole image, and may take only a few bytes.
+/// Each scan of a progressive file costs a pass over the image but may take only a few bytes, so a
+/// small file could keep the decoder busy for hours.
 void refuse_endless_scans(j_common_ptr codec) {
   if (reinterpret_cast<j_decompress_ptr>(codec)->input_scan_number > 100) {
     JpegErrors::fail(codec, "it has over 100 scans");
   }
 }
 
-/// Inks are stored inverted, as Photoshop writes them and Pillow and OpenCV read them.
-void inks_to_colours(Image& image) {
+/// CMYK is stored inverted, as Photoshop writes it and Pillow and OpenCV read it.
+void cmyk_to_rgb(Image& image) {
   std::uint8_t* pixel = image.row(0);
   for (std::size_t left = image.size().area(); left > 0; --left, pixel += Image::pixel_bytes) {
     for (int channel = 0; channel < 3; ++channel) {
@@ -86,7 +87,7 @@ struct PixelRun {
   JDIMENSION count;
 };
 
-/// The pixels that resizing a stretch to `target` looks at, and two more each side, since
+/// Returns the pixels that resizing a range to `target` reads, and two more on each side, since
 /// libjpeg treats the edges of a cropped decode as the image's when it upsamples colour.
 PixelRun run_around(double start, double length, int target, JDIMENSION total) {
   const double margin = std::max(length / target, 1.0) + 2;
@@ -95,9 +96,9 @@ PixelRun run_around(double start, double length, int target, JDIMENSION total) {
   return {first, static_cast<JDIMENSION>(end) - first};
 }
 
-class JpegReader final : public ImageReader {
+class JpegDecoder final : public ImageDecoder {
  public:
-  explicit JpegReader(ByteView bytes) {
+  explicit JpegDecoder(ByteView bytes) {
     codec_.err = &errors_;
     errors_.guard(unreadable, [&] {
       jpeg_create_decompress(&codec_);
@@ -106,8 +107,8 @@ class JpegReader final : public ImageReader {
     });
     codec_.progress = &progress_;
     // With Huffman coding, a block of 64 pixels takes at least one bit.
-    check_claimed_size(size(), bytes.size(), codec_.arith_code != 0 ? most_image_pixels : 512);
-    // Decoding stops below the crop, so it would often miss this.
+    check_claimed_size(size(), bytes.size(), codec_.arith_code != 0 ? max_image_pixels : 512);
+    // Decoding stops below the crop, so it would often miss a truncated end.
     const std::string_view scans(reinterpret_cast<const char*>(codec_.src->next_input_byte),
                                  codec_.src->bytes_in_buffer);
     if (scans.rfind("\xFF\xD9") == std::string_view::npos) {
@@ -121,11 +122,11 @@ class JpegReader final : public ImageReader {
     return {static_cast<int>(codec_.image_height), static_cast<int>(codec_.image_width)};
   }
 
-  Excerpt decode(const Region& wanted, ImageSize target, Detail detail) override {
-    const bool inks = codec_.num_components == 4;
-    codec_.out_color_space = inks ? JCS_CMYK : JCS_EXT_RGBX;
-    // The inverse DCT shrinks by these factors for less than it costs not to.
-    const double room = detail == Detail::full
+  DecodedCrop decode(const Region& wanted, ImageSize target, Resolution resolution) override {
+    const bool is_cmyk = codec_.num_components == 4;
+    codec_.out_color_space = is_cmyk ? JCS_CMYK : JCS_EXT_RGBX;
+    // Downscaling by 2, 4 or 8 inside the inverse DCT is cheaper than a full decode.
+    const double room = resolution == Resolution::full
                             ? 1
                             : std::min(wanted.height / target.height, wanted.width / target.width);
     const int shrink = room >= 8 ? 8 : room >= 4 ? 4 : room >= 2 ? 2 : 1;
@@ -155,7 +156,7 @@ class JpegReader final : public ImageReader {
         if (jpeg_read_scanlines(&codec_, &pixels, 1) != 1) ERREXIT(&codec_, JERR_INPUT_EOF);
       }
     });
-    if (inks) inks_to_colours(image);
+    if (is_cmyk) cmyk_to_rgb(image);
     region.top -= rows.first;
     region.left -= columns.first;
     return {std::move(image), region};
@@ -177,8 +178,8 @@ class JpegReader final : public ImageReader {
 
 }  // namespace
 
-std::unique_ptr<ImageReader> open_jpeg(ByteView bytes) {
-  return std::make_unique<JpegReader>(bytes);
+std::unique_ptr<ImageDecoder> open_jpeg(ByteView bytes) {
+  return std::make_unique<JpegDecoder>(bytes);
 }
 
 Bytes encode_jpeg(ByteView planes, ImageSize size, int quality) {

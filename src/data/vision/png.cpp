@@ -5,15 +5,15 @@
 #include <cstring>
 #include <string>
 
-#include "data/vision/image_codecs.hpp"
+#include "data/vision/image.hpp"
 
 namespace roundel::data {
 namespace {
 
-/// Like Pillow's convert("RGB"), it drops transparency and applies no gamma or colour profile.
-class PngReader final : public ImageReader {
+/// Like Pillow's convert("RGB"), this decoder drops transparency and applies no gamma or profile.
+class PngDecoder final : public ImageDecoder {
  public:
-  explicit PngReader(ByteView bytes) : unread_(bytes) {
+  explicit PngDecoder(ByteView bytes) : unread_(bytes) {
     codec_.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, fail,
                                         [](png_structp, png_const_charp) {});
     codec_.info = png_create_info_struct(codec_.png);
@@ -24,9 +24,9 @@ class PngReader final : public ImageReader {
       png_set_keep_unknown_chunks(codec_.png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
       png_read_info(codec_.png, codec_.info);
     });
-    constexpr int best_compression = 1032;
+    constexpr int max_compression_ratio = 1032;
     check_claimed_size(size(), bytes.size(),
-                       best_compression * 8 / png_get_bit_depth(codec_.png, codec_.info));
+                       max_compression_ratio * 8 / png_get_bit_depth(codec_.png, codec_.info));
   }
 
   ImageFormat format() const override { return ImageFormat::png; }
@@ -35,7 +35,8 @@ class PngReader final : public ImageReader {
             static_cast<int>(png_get_image_width(codec_.png, codec_.info))};
   }
 
-  Excerpt decode(const Region& wanted, ImageSize /*target*/, Detail /*detail*/) override {
+  DecodedCrop decode(const Region& wanted, ImageSize /*target*/,
+                     Resolution /*resolution*/) override {
     Image image(size());
     guard([&] {
       png_set_expand(codec_.png);
@@ -65,19 +66,19 @@ class PngReader final : public ImageReader {
   };
 
   static void fail(png_structp png, png_const_charp text) {
-    auto& cause = static_cast<PngReader*>(png_get_error_ptr(png))->cause_;
+    auto& cause = static_cast<PngDecoder*>(png_get_error_ptr(png))->cause_;
     std::snprintf(cause.data(), cause.size(), "%s", text);
     png_longjmp(png, 1);
   }
 
   static void take(png_structp png, png_bytep target, std::size_t count) {
-    ByteView& unread = static_cast<PngReader*>(png_get_io_ptr(png))->unread_;
+    ByteView& unread = static_cast<PngDecoder*>(png_get_io_ptr(png))->unread_;
     if (count > unread.size()) png_error(png, "it is truncated");
     std::memcpy(target, unread.data(), count);
     unread = unread.subspan(count);
   }
 
-  /// `calls` may be left by a jump, so it must own nothing.
+  /// libpng may leave `calls` by longjmp, so it must own nothing that has a destructor.
   template <class Calls>
   void guard(const Calls& calls) {
     if (setjmp(png_jmpbuf(codec_.png)) != 0) {
@@ -93,7 +94,9 @@ class PngReader final : public ImageReader {
 
 }  // namespace
 
-std::unique_ptr<ImageReader> open_png(ByteView bytes) { return std::make_unique<PngReader>(bytes); }
+std::unique_ptr<ImageDecoder> open_png(ByteView bytes) {
+  return std::make_unique<PngDecoder>(bytes);
+}
 
 Bytes encode_png(ByteView planes, ImageSize size) {
   const Bytes pixels = interleave(planes, size);

@@ -1,4 +1,4 @@
-// RecordIO files of images, as MXNet's im2rec and `roundel pack` write them.
+// Reads RecordIO files of images, as MXNet's im2rec and `roundel pack` write them.
 #include <fcntl.h>
 #include <fmt/core.h>
 
@@ -7,12 +7,12 @@
 #include <cstring>
 #include <optional>
 
-#include "data/formats/paths.hpp"
+#include "data/formats/files.hpp"
 #include "data/formats/recordio.hpp"
 #include "data/formats/shard_files.hpp"
 #include "data/formats/text_file.hpp"
-#include "data/vision/class_names.hpp"
-#include "data/vision/formats.hpp"
+#include "data/vision/dataset_formats.hpp"
+#include "data/vision/image_set.hpp"
 
 namespace roundel::data {
 namespace {
@@ -25,7 +25,7 @@ struct RecordLayout {
   bool has_label_array;
 };
 
-/// Needs only the start of the payload. None if the record is too short for what it claims.
+/// Reads only the start of the payload. Returns nothing if the record is too short for its labels.
 std::optional<RecordLayout> layout_of(const Record& record) {
   ImageRecordHeader header{};
   if (record.bytes < sizeof header) return std::nullopt;
@@ -45,12 +45,12 @@ bool holds_image(const Record& whole) {
          image_format(ByteView(whole.payload).subspan(layout->image_start)) != ImageFormat::other;
 }
 
-/// The container says nothing of what it holds, so look before blaming the records one by one.
+/// RecordIO may hold any data, so check for images before calling each record corrupt.
 void expect_images(const InputFile& file) {
   std::string example;
   int records = 0;
   for (std::uint64_t offset = 0; offset < file.size() && records < 100; ++records) {
-    const Record record = read_record(file, offset, most_image_bytes);
+    const Record record = read_record(file, offset, max_record_bytes);
     if (holds_image(record)) return;
     if (records == 0) {
       const auto layout = layout_of(record);
@@ -84,7 +84,8 @@ class LabelArrays {
     }
   }
 
-  /// The catalogue holds each record's first label until now. Throws InputError.
+  /// Replaces the manifest's labels, which are each record's first value, if the arrays are
+  /// one-hot. Throws InputError if they give no class.
   void apply(Catalogue& catalogue, const ReadOptions& options) const {
     if (count_ == 0) return;
     if (one_hot_classes_.size() == catalogue.labels.size()) {
@@ -128,13 +129,15 @@ class LabelArrays {
   std::int64_t count_ = 0;
   std::vector<float> first_;
   std::vector<std::int32_t> one_hot_classes_;
-  std::string varying_record_;  ///< The first whose later labels differ from those of `first_`.
+  /// This names the first record whose later labels differ from those of `first_`.
+  std::string varying_record_;
   std::vector<float> varying_;
 };
 
-class RecordImages final : public ImageSet {
+class RecordIoImages final : public ImageSet {
  public:
-  RecordImages(const std::vector<std::string>& paths, const ReadOptions& options) : files_(paths) {
+  RecordIoImages(const std::vector<std::string>& paths, const ReadOptions& options)
+      : files_(paths) {
     catalogue.source = files_.describe();
     for (std::uint32_t shard = 0; shard < files_.count(); ++shard) add_shard(shard);
     if (places_.empty()) throw InputError(catalogue.source, "holds no images");
@@ -143,14 +146,14 @@ class RecordImages final : public ImageSet {
       catalogue.notes.push_back(fmt::format("{}: left out {} records that hold only labels",
                                             catalogue.source, imageless_));
     }
-    catalogue.name_classes(class_list_beside(paths[0]), options.encoding);
+    catalogue.load_class_names(class_list_beside(paths[0]), options.encoding);
   }
 
   std::string position(std::int64_t index) const override { return describe(places_[index]); }
 
   Bytes fetch(std::int64_t index) const override {
     const Place& place = places_[index];
-    Record record = read_record(*files_.open(place.shard), place.offset, most_image_bytes);
+    Record record = read_record(*files_.open(place.shard), place.offset, max_record_bytes);
     const auto layout = layout_of(record);
     if (!layout) throw BadImage("is too short for the header and labels of an image record");
     Bytes& bytes = record.payload;
@@ -162,7 +165,7 @@ class RecordImages final : public ImageSet {
   struct Place {
     std::uint64_t offset;
     std::uint32_t shard;
-    std::uint32_t number;  ///< Among the records of its file.
+    std::uint32_t number;  ///< It counts within the record's file.
   };
 
   std::string describe(const Place& place) const {
@@ -176,7 +179,7 @@ class RecordImages final : public ImageSet {
     if (file->size() == 0) throw InputError(path, "is empty");
     expect_images(*file);
     const std::string index = path.substr(0, path.size() - 4) + ".idx";
-    if (has_ending(path, ".rec") && path_exists(index)) return add_listed(*file, shard, index);
+    if (has_extension(path, ".rec") && path_exists(index)) return add_listed(*file, shard, index);
     for (Place place{0, shard, 0}; place.offset < file->size(); ++place.number) {
       place.offset = add_record(*file, place);
     }
@@ -197,12 +200,10 @@ class RecordImages final : public ImageSet {
         ::posix_fadvise(file.descriptor(), static_cast<off_t>(offsets[ahead]), 64,
                         POSIX_FADV_WILLNEED);
       }
-      std::string start(std::min<std::uint64_t>(4, file.size() - offsets[number]), '\0');
       try {
         covered += add_record(file, {offsets[number], shard, number}) - offsets[number];
       } catch (const InputError&) {
-        file.read(offsets[number], start.data(), start.size());
-        if (start == record_magic) throw;
+        if (file.read_up_to(offsets[number], record_magic.size()) == record_magic) throw;
         throw InputError(index, fmt::format("lists byte {}, where no record of {} starts: that "
                                             "file is damaged, or this is the index of another",
                                             offsets[number], file.path()));
@@ -220,14 +221,14 @@ class RecordImages final : public ImageSet {
   std::uint64_t add_record(const InputFile& file, const Place& place) {
     const Record record = read_record(file, place.offset, header_and_first_label);
     const auto layout = layout_of(record);
-    // InsightFace's sets describe themselves in such records.
+    // InsightFace's sets keep their metadata in records that have labels but no image.
     if (layout && layout->has_label_array && layout->image_start == record.bytes) {
       ++imageless_;
       return record.end;
     }
     float label = layout ? layout->label : 0;
     if (!(label >= 0 && label < most_classes && label == std::floor(label))) {
-      if (holds_image(read_record(file, place.offset, most_image_bytes))) {
+      if (holds_image(read_record(file, place.offset, max_record_bytes))) {
         throw InputError(describe(place),
                          fmt::format("has the label {}, but labels are whole numbers from 0 to {}",
                                      label, most_classes - 1));
@@ -260,7 +261,7 @@ class RecordImages final : public ImageSet {
 
 std::unique_ptr<ImageSet> open_recordio(const std::vector<std::string>& paths,
                                         const ReadOptions& options) {
-  return std::make_unique<RecordImages>(paths, options);
+  return std::make_unique<RecordIoImages>(paths, options);
 }
 
 }  // namespace roundel::data

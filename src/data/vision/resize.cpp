@@ -1,18 +1,18 @@
-// Like Pillow, it blends along the rows, rounds to bytes, and then blends the rows. Published
-// weights notice even that rounding: without it, their probabilities move by several points.
-#include "data/vision/resize.hpp"
-
+// Like Pillow, the resize resamples horizontally, rounds to bytes, and then resamples vertically.
+// Published weights notice that rounding: without it, their probabilities move by several points.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+
+#include "data/vision/image.hpp"
 
 namespace roundel::data {
 namespace {
 
 using Channels = float __attribute__((vector_size(16)));
 
-/// For each output position along one axis, the weights of `taps` adjacent inputs. All have the
-/// same number, some of them zero, so that the loops over them are predictable.
+/// Holds, for each output position along one axis, the weights of `taps` adjacent inputs. All
+/// positions have the same number of taps, some of them zero, so that the loops are predictable.
 struct Filter {
   int taps = 0;
   std::vector<int> first;
@@ -48,8 +48,8 @@ struct Filter {
 #define ROUNDEL_ALSO_FOR_AVX2
 #endif
 
-ROUNDEL_ALSO_FOR_AVX2 void widen_row(const std::uint8_t* __restrict row, std::size_t count,
-                                     float* __restrict values) {
+ROUNDEL_ALSO_FOR_AVX2 void row_to_floats(const std::uint8_t* __restrict row, std::size_t count,
+                                         float* __restrict values) {
   for (std::size_t index = 0; index < count; ++index) values[index] = row[index];
 }
 
@@ -69,7 +69,7 @@ ROUNDEL_ALSO_FOR_AVX2 void round_row(const float* __restrict values, std::size_t
 }
 
 /// `inputs` starts at the filter's first pixel. A pixel's channels are one vector.
-void blend_along(const Filter& filter, const float* inputs, float* outputs) {
+void resample_row(const Filter& filter, const float* inputs, float* outputs) {
   const int taps = filter.taps;
   const int left = filter.first.front();
   const float* weights = filter.weights.data();
@@ -85,8 +85,8 @@ void blend_along(const Filter& filter, const float* inputs, float* outputs) {
   }
 }
 
-ROUNDEL_ALSO_FOR_AVX2 void split_row(const std::uint8_t* __restrict pixels, ImageSize size,
-                                     std::uint8_t* __restrict planes) {
+ROUNDEL_ALSO_FOR_AVX2 void deinterleave_row(const std::uint8_t* __restrict pixels, ImageSize size,
+                                            std::uint8_t* __restrict planes) {
   for (int channel = 0; channel < 3; ++channel, planes += size.area()) {
     for (int column = 0; column < size.width; ++column) {
       planes[column] = pixels[column * Image::pixel_bytes + channel];
@@ -94,37 +94,37 @@ ROUNDEL_ALSO_FOR_AVX2 void split_row(const std::uint8_t* __restrict pixels, Imag
   }
 }
 
-bool needs_no_blending(const Region& region, ImageSize size) {
+bool is_plain_crop(const Region& region, ImageSize size) {
   return region.height == size.height && region.width == size.width &&
          region.top == std::floor(region.top) && region.left == std::floor(region.left);
 }
 
-void copy_region(const Excerpt& excerpt, ImageSize size, std::uint8_t* planes) {
-  const std::size_t left = static_cast<int>(excerpt.region.left) * Image::pixel_bytes;
+void copy_region(const DecodedCrop& crop, ImageSize size, std::uint8_t* planes) {
+  const std::size_t left = static_cast<int>(crop.region.left) * Image::pixel_bytes;
   for (int row = 0; row < size.height; ++row, planes += size.width) {
-    split_row(excerpt.image.row(static_cast<int>(excerpt.region.top) + row) + left, size, planes);
+    deinterleave_row(crop.image.row(static_cast<int>(crop.region.top) + row) + left, size, planes);
   }
 }
 
 }  // namespace
 
-void resize(const Excerpt& excerpt, ImageSize size, std::uint8_t* planes) {
-  const auto& [image, region] = excerpt;
-  if (needs_no_blending(region, size)) return copy_region(excerpt, size, planes);
+void resize(const DecodedCrop& crop, ImageSize size, std::uint8_t* planes) {
+  const auto& [image, region] = crop;
+  if (is_plain_crop(region, size)) return copy_region(crop, size, planes);
   const Filter down(region.top, region.height, image.size().height, size.height);
   const Filter along(region.left, region.width, image.size().width, size.width);
   const std::size_t left = along.first.front() * Image::pixel_bytes;
   std::vector<float> widened((along.first.back() + along.taps) * Image::pixel_bytes - left);
   std::vector<float> sums(size.width * Image::pixel_bytes);
   Bytes pixels(sums.size());
-  Image narrowed({down.taps, size.width});  // A ring of the rows that the filter is over.
+  Image narrowed({down.taps, size.width});  // This ring holds the rows under the filter.
 
   int next_input = 0;
   for (int row = 0; row < size.height; ++row, planes += size.width) {
     const int first = down.first[row];
     for (next_input = std::max(next_input, first); next_input < first + down.taps; ++next_input) {
-      widen_row(image.row(next_input) + left, widened.size(), widened.data());
-      blend_along(along, widened.data(), sums.data());
+      row_to_floats(image.row(next_input) + left, widened.size(), widened.data());
+      resample_row(along, widened.data(), sums.data());
       round_row(sums.data(), sums.size(), narrowed.row(next_input % down.taps));
     }
     std::fill(sums.begin(), sums.end(), 0.0F);
@@ -133,7 +133,7 @@ void resize(const Excerpt& excerpt, ImageSize size, std::uint8_t* planes) {
                        sums.size(), sums.data());
     }
     round_row(sums.data(), sums.size(), pixels.data());
-    split_row(pixels.data(), size, planes);
+    deinterleave_row(pixels.data(), size, planes);
   }
 }
 

@@ -1,5 +1,5 @@
-// A safetensors file of `inputs` and `labels`. Samples are read as they are needed, so the ranks
-// of a node share one copy in the page cache.
+// Reads a safetensors file of `inputs` and `labels`. Samples are read as they are needed, so the
+// ranks of a node share one copy in the page cache.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -7,8 +7,7 @@
 
 #include "data/formats/safetensors.hpp"
 #include "data/formats/shard_files.hpp"
-#include "data/vision/formats.hpp"
-#include "roundel/train/input_error.hpp"
+#include "data/vision/dataset_formats.hpp"
 
 namespace roundel::data {
 namespace {

@@ -5,19 +5,100 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <chrono>
+#include <climits>
 #include <cstdio>
 #include <ctime>
 #include <numeric>
-#include <optional>
+#include <string>
 #include <thread>
 
-#include "roundel/bench/gradient_sizes.hpp"
-#include "roundel/bench/workload.hpp"
+#include "data/formats/strings.hpp"
+#include "models/models.hpp"
+#include "roundel/common/usage_error.hpp"
 
 namespace roundel::tool {
 namespace {
+
+using Sizes = std::vector<std::int64_t>;
+
+/// The pattern is irregular, so that data which lands at the wrong offset gives a wrong sum.
+std::uint32_t pattern(std::size_t position, int round) {
+  return (static_cast<std::uint32_t>(position) + round) * 2654435761U >> 25;
+}
+
+std::string name_of(std::size_t index) { return "tensor" + std::to_string(index); }
+
+/// Exchanges declared gradients, which lie in the library's buckets.
+class LibraryMemory final : public Workload {
+ public:
+  LibraryMemory(Context& context, const Sizes& sizes)
+      : gradients_(context, declare(sizes), Reduction::sum) {
+    for (std::size_t index = 0; index < sizes.size(); ++index) {
+      add(gradients_.view<float>(index));
+    }
+  }
+
+  void exchange() override {
+    for (const std::size_t index : order_) gradients_.ready(index);
+    gradients_.wait();
+  }
+
+ private:
+  static std::vector<GradientSpec> declare(const Sizes& sizes) {
+    std::vector<GradientSpec> specs;
+    for (const std::int64_t size : sizes) specs.push_back({name_of(specs.size()), {size}});
+    return specs;
+  }
+
+  Gradients gradients_;
+};
+
+/// Submits one named allreduce for each of the caller's tensors.
+class OwnMemory final : public Workload {
+ public:
+  OwnMemory(Context& context, const Sizes& sizes) : context_(context) {
+    for (const std::int64_t size : sizes) {
+      names_.push_back(name_of(names_.size()));
+      std::vector<float>& values = values_.emplace_back(size);
+      add({values.data(), values.size()});
+    }
+  }
+
+  void exchange() override {
+    if (values_.size() == 1) return context_.allreduce(values_[0], Reduction::sum, names_[0]);
+    for (const std::size_t index : order_) {
+      works_.push_back(context_.allreduce_async(values_[index], Reduction::sum, names_[index]));
+    }
+    for (Work& work : works_) work.wait();
+    works_.clear();
+  }
+
+ private:
+  Context& context_;
+  std::vector<std::string> names_;
+  std::vector<std::vector<float>> values_;
+  std::vector<Work> works_;
+};
+
+/// Calls MPI_Allreduce once on as many bytes, on MPI_COMM_WORLD.
+class PlainMpi final : public Workload {
+ public:
+  explicit PlainMpi(const Sizes& sizes)
+      : values_(std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0})) {
+    add({values_.data(), values_.size()});
+  }
+
+  void exchange() override {
+    for (std::size_t first = 0; first < values_.size(); first += INT_MAX) {
+      const auto count = static_cast<int>(std::min<std::size_t>(values_.size() - first, INT_MAX));
+      MPI_Allreduce(MPI_IN_PLACE, &values_[first], count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+    }
+  }
+
+ private:
+  std::vector<float> values_;
+};
 
 using Microseconds = std::chrono::duration<double, std::micro>;
 
@@ -27,50 +108,52 @@ std::int64_t bytes_in(const Sizes& sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0}) * 4;
 }
 
-std::optional<std::int64_t> parse_number(std::string_view text) {
-  std::int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
-  return number;
+/// Returns the element count of each parameter in forward order, or nothing for an unknown model.
+Sizes gradient_sizes(const std::string& model) {
+  Sizes sizes;
+  for (const nn::Parameter& parameter : models::parameter_shapes(model)) {
+    if (parameter.role == nn::Role::statistic) continue;
+    sizes.push_back(static_cast<std::int64_t>(parameter.count()));
+  }
+  return sizes;
 }
 
 bool has_count(const std::string& text) { return text.find('x') != std::string::npos; }
 
 Sizes parse_case(const std::string& text) {
-  constexpr std::int64_t most_tensors = 1'000'000;
+  constexpr std::int64_t max_tensors = 1'000'000;
   if (Sizes sizes = gradient_sizes(text); !sizes.empty() || text == idle_case) return sizes;
   const std::size_t cross = text.find('x');
-  const auto count = has_count(text) ? parse_number(text.substr(0, cross)) : 1;
-  const auto bytes = parse_number(has_count(text) ? text.substr(cross + 1) : text);
+  const auto count = has_count(text) ? data::to_number<std::int64_t>(text.substr(0, cross)) : 1;
+  const auto bytes = data::to_number<std::int64_t>(has_count(text) ? text.substr(cross + 1) : text);
   if (!count || !bytes) {
-    std::string models;
-    for (const std::string& model : benchmark_models()) models.append(", ").append(model);
-    throw BadInput(fmt::format("case \"{}\" is neither BYTES, COUNTxBYTES nor one of: {}{}", text,
-                               idle_case, models));
+    throw UsageError(fmt::format("case \"{}\" is neither BYTES, COUNTxBYTES nor one of: {}, {}",
+                                 text, idle_case, model_names()));
   }
   if (*bytes <= 0 || *bytes % 4 != 0) {
-    throw BadInput(fmt::format(
+    throw UsageError(fmt::format(
         "case \"{}\": a tensor holds floats, so its size must be a positive multiple of 4", text));
   }
-  if (*count < 1 || *count > std::min(most_tensors, INT64_MAX / *bytes)) {
-    throw BadInput(
+  if (*count < 1 || *count > std::min(max_tensors, INT64_MAX / *bytes)) {
+    throw UsageError(
         fmt::format("case \"{}\": the count must be from 1 to {}, and the total must fit "
                     "in memory",
-                    text, most_tensors));
+                    text, max_tensors));
   }
   return Sizes(*count, *bytes / 4);
 }
 
 void check_fits_in_memory(Context& context, const std::string& name, const Sizes& sizes) {
   // MPI_Allreduce takes up to as much again for its temporary buffer.
-  std::int64_t most = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / context.local_size() / 2;
-  context.allreduce(Tensor(&most, {}), Reduction::min);
-  if (bytes_in(sizes) <= most) return;
-  throw BadInput(
-      fmt::format("case \"{}\" does not fit in memory; the limit here is {} bytes", name, most));
+  std::int64_t max_bytes =
+      sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / context.local_size() / 2;
+  context.allreduce(Tensor(&max_bytes, {}), Reduction::min);
+  if (bytes_in(sizes) <= max_bytes) return;
+  throw UsageError(fmt::format("case \"{}\" does not fit in memory; the limit here is {} bytes",
+                               name, max_bytes));
 }
 
-/// The median over runs of the slowest rank's time.
+/// Returns the median, over the runs, of the slowest rank's time.
 double median_microseconds(Context& context, Workload& workload, std::int64_t bytes, bool shuffled,
                            const std::string& label) {
   constexpr int warm_up = 3;
@@ -98,11 +181,14 @@ double median_microseconds(Context& context, Workload& workload, std::int64_t by
 void time_exchange(Context& context, const BenchArguments& arguments, const std::string& name,
                    const Sizes& sizes) {
   const std::int64_t bytes = bytes_in(sizes);
-  const auto make = arguments.own_buffers ? in_own_memory : in_library_memory;
+  const auto time = [&](Workload&& workload) {
+    return median_microseconds(context, workload, bytes, has_count(name), name);
+  };
   const double ours =
-      median_microseconds(context, *make(context, sizes), bytes, has_count(name), name);
-  const double mpi = median_microseconds(context, *through_plain_mpi(sizes), bytes, false,
-                                         "MPI_Allreduce of " + name);
+      arguments.own_buffers ? time(OwnMemory(context, sizes)) : time(LibraryMemory(context, sizes));
+  PlainMpi baseline(sizes);
+  const double mpi =
+      median_microseconds(context, baseline, bytes, false, "MPI_Allreduce of " + name);
   if (context.rank() != 0) return;
   if (arguments.json) {
     fmt::print(R"({{"case": "{}", "bytes": {}, "tensors": {}, "ranks": {}, "own_buffers": {}, )"
@@ -134,6 +220,39 @@ void time_idleness(Context& context, bool json) {
 }
 
 }  // namespace
+
+void Workload::add(Span<float> tensor) {
+  order_.push_front(tensors_.size());
+  tensors_.push_back(tensor);
+}
+
+void Workload::shuffle(std::mt19937& random) { std::shuffle(order_.begin(), order_.end(), random); }
+
+void Workload::fill(int rank, int round) {
+  std::size_t position = 0;
+  for (const Span<float> tensor : tensors_) {
+    for (float& value : tensor) value = static_cast<float>(pattern(position++, round) + rank + 1);
+  }
+}
+
+std::uint64_t Workload::count_wrong(int ranks, int round) const {
+  const int from_ranks = ranks * (ranks + 1) / 2;
+  std::uint64_t wrong = 0;
+  std::size_t position = 0;
+  for (const Span<float> tensor : tensors_) {
+    for (const float value : tensor) {
+      wrong += value != static_cast<float>(pattern(position++, round) * ranks + from_ranks);
+    }
+  }
+  return wrong;
+}
+
+std::string model_names() {
+  std::string names;
+  for (const models::Model& model : models::all_models())
+    names += (names.empty() ? "" : ", ") + std::string(model.name);
+  return names;
+}
 
 void run_bench(Context& context, const BenchArguments& arguments) {
   std::vector<Sizes> cases;

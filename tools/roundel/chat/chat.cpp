@@ -5,11 +5,9 @@
 #include <iostream>
 #include <utility>
 
-#include "data/formats/encoding.hpp"
-#include "data/formats/printable.hpp"
+#include "data/formats/strings.hpp"
 #include "data/formats/text_file.hpp"
-#include "data/text/vocabulary.hpp"
-#include "data/text/words.hpp"
+#include "data/text/tokenizer.hpp"
 #include "nn/graph/random.hpp"
 #include "nn/network.hpp"
 #include "roundel/train/input_error.hpp"
@@ -20,9 +18,9 @@
 namespace roundel::tool {
 namespace {
 
-train::StoredModel open_talker(const std::string& path) {
+train::StoredModel open_chat_model(const std::string& path) {
   train::StoredModel stored = train::open_stored_model(path, nullptr);
-  if (!stored.model->reads_dialogues()) {
+  if (stored.model->task_name() != "seq2seq") {
     throw data::InputError(stored.path, "holds the model " + stored.model->name +
                                             ", which classifies images. Use roundel predict");
   }
@@ -35,7 +33,7 @@ train::StoredModel open_talker(const std::string& path) {
   return stored;
 }
 
-nn::Graph build_talker(const train::StoredModel& stored) {
+nn::Graph build_chat_graph(const train::StoredModel& stored) {
   const train::ModelDescription& description = stored.description;
   const int tokens = description.input.value_or(stored.model->usual.input).width;
   return stored.model->build({{1, 2, std::clamp(tokens, 2, train::max_sequence_length)},
@@ -44,18 +42,18 @@ nn::Graph build_talker(const train::StoredModel& stored) {
                               description.hidden_size});
 }
 
-class Talker {
+class Chatbot {
  public:
-  Talker(const train::StoredModel& stored, const ChatArguments& arguments)
+  Chatbot(const train::StoredModel& stored, const ChatArguments& arguments)
       : arguments_(arguments),
         vocabulary_(stored.description.vocabulary),
-        graph_(build_talker(stored)),
+        graph_(build_chat_graph(stored)),
         weights_(train::load_weights(stored.path, graph_)),
         network_(*kernels_, graph_, 1) {
     network_.set_weights(std::exchange(weights_, {}));
   }
 
-  // Answers are so short that running them again for each word is quicker than anyone reads.
+  // The whole sequence runs again for each word. Answers are too short for a state cache to matter.
   std::string answer(const std::string& question) {
     std::vector<std::int32_t> tokens(graph_.input().count(), nn::padding_token);
     const int length = graph_.input().width;
@@ -65,11 +63,11 @@ class Talker {
     const std::int64_t index = 0;
     std::vector<std::string> words;
     for (std::int32_t& next : reply) {
-      next = nn::end_token;  // Nothing reads it: it only makes room for a prediction.
+      next = nn::end_token;  // This placeholder makes the model predict the position.
       const std::vector<float> logits =
           network_.logits({1, nn::SampleType::token,
                            reinterpret_cast<const std::byte*>(tokens.data()), &label, &index});
-      next = choose(std::span(logits).last(graph_.output().channels), !words.empty());
+      next = sample_token(std::span(logits).last(graph_.output().channels), !words.empty());
       if (next == nn::end_token) break;
       words.push_back(vocabulary_.word(next));
     }
@@ -78,7 +76,7 @@ class Talker {
 
  private:
   /// Taking the largest logit after adding Gumbel noise draws from the softmax.
-  std::int32_t choose(std::span<const float> logits, bool may_end) {
+  std::int32_t sample_token(std::span<const float> logits, bool may_end) {
     std::int32_t best = nn::first_word;
     double highest = -HUGE_VAL;
     for (std::int32_t token = may_end ? nn::end_token : nn::first_word; token < vocabulary_.size();
@@ -95,7 +93,7 @@ class Talker {
   const ChatArguments& arguments_;
   data::Vocabulary vocabulary_;
   nn::Graph graph_;
-  /// They are read first, so that sizes which the tensors contradict allocate no network.
+  /// The weights are read first, so that no network is allocated for sizes that they contradict.
   std::vector<float> weights_;
   std::unique_ptr<nn::Kernels> kernels_ = nn::make_cpu_kernels(1);
   nn::Network network_;
@@ -110,19 +108,19 @@ void run_chat(const ChatArguments& arguments, std::istream& questions, std::ostr
   const auto warn = [&](const std::string& text) {
     messages << "warning: " << data::printable(text) << '\n';
   };
-  const train::StoredModel stored = open_talker(arguments.model);
+  const train::StoredModel stored = open_chat_model(arguments.model);
   std::ranges::for_each(stored.warnings, warn);
   // A script that talks to a finished run gets nothing but the answers.
   if (!stored.choice.empty() && (prompts || stored.is_checkpoint)) {
     messages << data::printable(stored.choice) << '\n';
   }
-  Talker talker(stored, arguments);
+  Chatbot chatbot(stored, arguments);
   data::LineStream lines(questions, arguments.encoding, warn);
   while (true) {
     answers << (prompts ? "> " : "") << std::flush;
     const auto line = lines.next();
     if (!line) break;
-    answers << data::printable(talker.answer(*line)) << '\n';
+    answers << data::printable(chatbot.answer(*line)) << '\n';
   }
   if (prompts) answers << '\n';
 }

@@ -9,10 +9,10 @@
 namespace roundel::tool {
 
 struct ChatArguments {
-  std::string model;       ///< A file, or a run's folder.
-  double temperature = 0;  ///< 0 always takes the likeliest word.
+  std::string model;       ///< This is a file of weights, or a run's folder.
+  double temperature = 0;  ///< 0 means greedy decoding.
   std::uint64_t seed = 0;
-  std::optional<std::string> encoding;  ///< Of the questions.
+  std::optional<std::string> encoding;  ///< This is the encoding of the questions.
 };
 
 /// Answers each line of `questions` with one. Throws data::InputError.

@@ -1,44 +1,36 @@
 #include "roundel/common/launcher_process.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <sys/stat.h>
-#include <algorithm>
-#include <array>
-#include <cstdio>
+#include <sys/wait.h>
+
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <map>
 #include <sstream>
-#include <string_view>
 #include <system_error>
-#include <utility>
 
-#include "roundel/bench/bench.hpp"
+#include "roundel/common/usage_error.hpp"
 
 namespace roundel::tool {
 namespace {
 
-/// What `train` prints when a host is lost. mpirun then waits for its daemon there until TCP gives
-/// up, which takes many minutes.
-constexpr std::string_view lost_host_mark = "error: ending the job without ";
-constexpr std::chrono::milliseconds time_to_end_the_ranks{2500};
-constexpr std::chrono::seconds time_to_obey{2};
-constexpr std::chrono::seconds time_for_orphans{5};
+/// `train` prints this when a host is lost. mpirun then waits for its daemon there until TCP gives
+/// up, which takes many minutes, so it has to be killed.
+constexpr std::string_view lost_host_message = "error: ending the job without ";
+constexpr std::chrono::milliseconds abort_grace{2500};
+constexpr std::chrono::seconds signal_grace{2};
+constexpr std::chrono::seconds orphan_grace{5};
 /// mpirun takes two seconds to kill ranks that do not end by themselves.
-constexpr std::chrono::seconds time_to_quit{4};
+constexpr std::chrono::seconds quit_grace{4};
 /// timeout(1) sends its signal twice, once to its child and once to the process group.
-constexpr std::chrono::milliseconds least_time_between_interrupts{50};
+constexpr std::chrono::milliseconds min_interrupt_gap{50};
 
 // With OMP_PROC_BIND set, OpenMP binds this process to one core as soon as it is loaded, and the
-// whole job would inherit that. Only this section runs earlier.
+// whole job would inherit that. So the affinity is saved from .preinit_array, which runs earlier.
 std::array<cpu_set_t, 8> cores_at_start;
 void note_cores_at_start(int, char**, char**) {
   ::sched_getaffinity(0, sizeof cores_at_start, cores_at_start.data());
@@ -51,7 +43,7 @@ int checked(int result, const char* call) {
   return result;
 }
 
-/// The outermost mpirun or srun processes in a session, in which a script may have started them.
+/// Finds the outermost mpirun or srun processes of a session, where a script may have started them.
 std::vector<pid_t> mpi_launchers_in(pid_t session) {
   constexpr std::array names{"mpirun", "mpiexec", "orterun", "prterun", "srun"};
   std::map<pid_t, pid_t> parents;
@@ -97,12 +89,21 @@ bool output_can_be_closed() {
 
 }  // namespace
 
+std::optional<std::string> flag_value(std::span<const std::string> flags, const std::string& flag) {
+  std::optional<std::string> value;
+  for (std::size_t at = 0; at < flags.size(); ++at) {
+    if (flags[at] == flag) value = at + 1 < flags.size() ? flags[at + 1] : "";
+    if (flags[at].starts_with(flag + "=")) value = flags[at].substr(flag.size() + 1);
+  }
+  return value;
+}
+
 LauncherProcess::LauncherProcess() {
   std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, children leave no status.
   sigset_t handled;
   sigemptyset(&handled);
   for (const int number : {SIGCHLD, SIGPIPE, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGUSR1}) {
-    // Under nohup, a hang-up is to go unnoticed.
+    // Leave ignored signals ignored, as nohup expects of SIGHUP.
     struct sigaction action {};
     ::sigaction(number, nullptr, &action);
     if (action.sa_handler != SIG_IGN) sigaddset(&handled, number);
@@ -120,35 +121,35 @@ LauncherProcess::~LauncherProcess() {
 
 int LauncherProcess::run(std::vector<std::string> command) {
   start(command);
-  // In that state SIGTERM crashes Open MPI 4.1. Another launcher may have a job to cancel.
+  // After a lost host, SIGTERM crashes Open MPI 4.1's mpirun, so it gets SIGKILL. Another launcher
+  // gets SIGTERM first, because it may have a job to cancel.
   const bool is_mpirun = std::filesystem::path(command[0]).filename().string().starts_with("mpi");
-  bool has_given_up = false;
+  bool has_killed = false;
   while (launcher_ != 0) {
-    attend();
+    poll_once();
     // mpirun drops a signal that comes before it has started the ranks.
-    if (launcher_ != 0 && Clock::now() >= ask_again_at_) {
+    if (launcher_ != 0 && Clock::now() >= resend_at_) {
       signal_mpi_launchers(launcher_, SIGUSR1);
-      ask_again_at_ = Clock::now() + (time_to_ask_again_ *= 2);
+      resend_at_ = Clock::now() + (resend_interval_ *= 2);
     }
-    if (launcher_ != 0 && Clock::now() >= give_up_at_) {
+    if (launcher_ != 0 && Clock::now() >= kill_at_) {
       if (is_quitting_) ::kill(-launcher_, SIGKILL);
-      ::kill(launcher_, is_mpirun || has_given_up ? SIGKILL : SIGTERM);
-      has_given_up = true;
-      give_up_at_ = Clock::now() + time_to_obey;
+      ::kill(launcher_, is_mpirun || has_killed ? SIGKILL : SIGTERM);
+      has_killed = true;
+      kill_at_ = Clock::now() + signal_grace;
     }
   }
   flush_output();
   if (is_quitting_) return 128 + SIGINT;
-  return has_given_up ? 1 : status_;
+  return has_killed ? 1 : status_;
 }
 
-void LauncherProcess::rest(std::chrono::milliseconds pause) {
+void LauncherProcess::pause_for(std::chrono::milliseconds pause) {
   const Clock::time_point start = Clock::now();
   take_signals();
   while (stop_signal_ == 0 &&
-         Clock::now() <
-             start + pause + (has_children_ ? time_for_orphans : std::chrono::seconds(0))) {
-    attend();
+         Clock::now() < start + pause + (has_children_ ? orphan_grace : std::chrono::seconds(0))) {
+    poll_once();
   }
 }
 
@@ -187,18 +188,18 @@ void LauncherProcess::start(std::vector<std::string>& command) {
   output_.read_from(output[0]);
   errors_.read_from(errors[0]);
   recent_errors_.clear();
-  give_up_at_ = Clock::time_point::max();
+  kill_at_ = Clock::time_point::max();
 
   int code = 0;
   const bool failed = ::read(start_failure[0], &code, sizeof code) > 0;
   ::close(start_failure[0]);
   if (failed) {
     launcher_ = 0;
-    throw BadInput("cannot run " + command[0] + ": " + std::generic_category().message(code));
+    throw UsageError("cannot run " + command[0] + ": " + std::generic_category().message(code));
   }
 }
 
-void LauncherProcess::attend() {
+void LauncherProcess::poll_once() {
   std::array events{pollfd{signals_, POLLIN, 0}, output_.input(), output_.output(), errors_.input(),
                     errors_.output()};
   ::poll(events.data(), events.size(), 100);
@@ -216,7 +217,7 @@ void LauncherProcess::take_signals() {
       suspend();
     } else if (number != SIGINT || !first_interrupt_) {
       request_stop(number);
-    } else if (Clock::now() - *first_interrupt_ >= least_time_between_interrupts) {
+    } else if (Clock::now() - *first_interrupt_ >= min_interrupt_gap) {
       quit();
     }
   }
@@ -227,7 +228,7 @@ void LauncherProcess::request_stop(int signal) {
   if (signal == SIGINT) first_interrupt_ = Clock::now();
   if (launcher_ == 0) return;
   if (signal_mpi_launchers(launcher_, SIGUSR1)) {
-    ask_again_at_ = Clock::now() + time_to_ask_again_;
+    resend_at_ = Clock::now() + resend_interval_;
   } else if (signal == SIGINT || signal == SIGHUP) {
     ::kill(-launcher_, signal);  // A terminal sends these to the whole process group.
   } else {
@@ -241,8 +242,8 @@ void LauncherProcess::request_stop(int signal) {
 void LauncherProcess::quit() {
   if (std::exchange(is_quitting_, true) || launcher_ == 0) return;
   if (!signal_mpi_launchers(launcher_, SIGTERM)) ::kill(-launcher_, SIGINT);
-  ask_again_at_ = Clock::time_point::max();
-  give_up_at_ = std::min(give_up_at_, Clock::now() + time_to_quit);
+  resend_at_ = Clock::time_point::max();
+  kill_at_ = std::min(kill_at_, Clock::now() + quit_grace);
 }
 
 // Ctrl-Z does not reach the child's session by itself. mpirun passes SIGTSTP on to its ranks.
@@ -257,8 +258,8 @@ void LauncherProcess::flush_output() {
   relay_output();
   const Clock::time_point start = Clock::now();
   while ((output_.has_backlog() || errors_.has_backlog()) &&
-         (stop_signal_ == 0 || Clock::now() < start + time_to_obey)) {
-    attend();
+         (stop_signal_ == 0 || Clock::now() < start + signal_grace)) {
+    poll_once();
   }
   relay_output();
 }
@@ -266,12 +267,12 @@ void LauncherProcess::flush_output() {
 void LauncherProcess::relay_output() {
   output_.transfer();
   recent_errors_ += errors_.transfer();
-  if (recent_errors_.find(lost_host_mark) != std::string::npos) {
-    give_up_at_ = std::min(give_up_at_, Clock::now() + time_to_end_the_ranks);
+  if (recent_errors_.find(lost_host_message) != std::string::npos) {
+    kill_at_ = std::min(kill_at_, Clock::now() + abort_grace);
     recent_errors_.clear();
   }
   recent_errors_.erase(
-      0, recent_errors_.size() - std::min(recent_errors_.size(), lost_host_mark.size()));
+      0, recent_errors_.size() - std::min(recent_errors_.size(), lost_host_message.size()));
 }
 
 void LauncherProcess::reap() {

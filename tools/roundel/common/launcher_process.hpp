@@ -4,15 +4,85 @@
 // ranks. Construct it before any thread is started.
 #pragma once
 
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
 #include <chrono>
+#include <climits>
 #include <csignal>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
-#include "roundel/common/output_relay.hpp"
-
 namespace roundel::tool {
+
+/// Copies a child's output from a pipe to one of this process's own streams, without ever blocking.
+/// The child's pipe stays open when the stream's reader has gone, which mpirun would not survive.
+class OutputRelay {
+ public:
+  explicit OutputRelay(int target) : target_(target) {}
+  OutputRelay(const OutputRelay&) = delete;
+  OutputRelay& operator=(const OutputRelay&) = delete;
+  ~OutputRelay() { read_from(-1); }
+
+  /// Takes ownership of the read end of a pipe, in place of the last one.
+  void read_from(int source) {
+    if (source_ >= 0) ::close(source_);
+    source_ = source;
+    if (source_ >= 0) ::fcntl(source_, F_SETFL, O_NONBLOCK);
+  }
+  /// Queues text of this process's own.
+  void append(std::string_view text) { backlog_ += text; }
+
+  /// Returns what has arrived from the child, after passing on as much as the target takes.
+  std::string transfer() {
+    std::string arrived;
+    if (source_ >= 0 && backlog_.size() < max_backlog) {
+      // One read of this size empties a pipe, so a flood of output cannot keep signals waiting.
+      std::array<char, 1 << 16> block;
+      const ssize_t size = ::read(source_, block.data(), block.size());
+      if (size == 0) read_from(-1);
+      if (size > 0) arrived.assign(block.data(), size);
+    }
+    backlog_ += arrived;
+    std::size_t sent = 0;
+    for (pollfd room{target_, POLLOUT, 0}; sent < backlog_.size() && ::poll(&room, 1, 0) > 0;) {
+      // A pipe that has room takes this much without blocking.
+      const ssize_t size = ::write(target_, backlog_.data() + sent,
+                                   std::min<std::size_t>(backlog_.size() - sent, PIPE_BUF));
+      if (size < 0 && errno == EAGAIN) break;
+      if (size < 0 && errno == EPIPE) reader_has_gone_ = true;
+      sent = size < 0 ? backlog_.size() : sent + size;
+    }
+    backlog_.erase(0, sent);
+    return arrived;
+  }
+
+  /// These return the poll events after which transfer() has something to do.
+  pollfd input() const { return {backlog_.size() < max_backlog ? source_ : -1, POLLIN, 0}; }
+  pollfd output() const { return {has_backlog() ? target_ : -1, POLLOUT, 0}; }
+  bool has_backlog() const { return !backlog_.empty(); }
+  bool reader_has_gone() const { return reader_has_gone_; }
+
+ private:
+  /// Beyond this the child waits for a slow reader, as it would without a relay.
+  static constexpr std::size_t max_backlog = 1 << 20;
+
+  int source_ = -1;
+  int target_;
+  std::string backlog_;
+  bool reader_has_gone_ = false;
+};
+
+/// Returns the last value that a command line gives `flag`, which is the one that train takes.
+std::optional<std::string> flag_value(std::span<const std::string> flags, const std::string& flag);
 
 class LauncherProcess {
  public:
@@ -22,22 +92,23 @@ class LauncherProcess {
   LauncherProcess& operator=(const LauncherProcess&) = delete;
   ~LauncherProcess();
 
-  /// Returns the status as a shell gives it. Throws BadInput if the program cannot be started.
+  /// Returns the status as a shell gives it. Throws UsageError if the program cannot be started.
   int run(std::vector<std::string> command);
   /// Waits at least `pause`, and a few seconds more if processes of the last job are still ending.
   /// A stop signal cuts it short.
-  void rest(std::chrono::milliseconds pause);
+  void pause_for(std::chrono::milliseconds pause);
   /// Writes a line to standard error, in order with the child's. It neither blocks nor fails.
   void print_line(const std::string& line);
-  /// The last signal that asked for a stop, or 0. SIGPIPE stands for closed standard output.
+  /// Returns the last signal that asked for a stop, or 0. SIGPIPE stands for closed standard
+  /// output.
   int stop_signal() const { return stop_signal_; }
 
  private:
   using Clock = std::chrono::steady_clock;
 
   void start(std::vector<std::string>& command);
-  /// Handles whatever happens within a tenth of a second.
-  void attend();
+  /// Waits up to a tenth of a second, and handles output, signals and children that have ended.
+  void poll_once();
   void take_signals();
   void request_stop(int signal);
   void quit();
@@ -51,15 +122,15 @@ class LauncherProcess {
   OutputRelay output_{STDOUT_FILENO};
   OutputRelay errors_{STDERR_FILENO};
   std::string recent_errors_;
-  pid_t launcher_ = 0;  ///< While it runs.
+  pid_t launcher_ = 0;  ///< It is 0 unless the launcher is running.
   int status_ = 0;
   bool has_children_ = false;
   int stop_signal_ = 0;
-  Clock::time_point give_up_at_;
+  Clock::time_point kill_at_;
   std::optional<Clock::time_point> first_interrupt_;
   bool is_quitting_ = false;
-  Clock::time_point ask_again_at_ = Clock::time_point::max();
-  std::chrono::seconds time_to_ask_again_{5};
+  Clock::time_point resend_at_ = Clock::time_point::max();
+  std::chrono::seconds resend_interval_{5};
 };
 
 }  // namespace roundel::tool

@@ -9,7 +9,7 @@
 #include <numeric>
 
 #include "data/formats/text_file.hpp"
-#include "roundel/common/wording.hpp"
+#include "roundel/common/format.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/checkpoint/checkpoint_folder.hpp"
 
@@ -20,7 +20,7 @@ using data::InputError;
 using Json = nlohmann::json;
 namespace fs = std::filesystem;
 
-/// A JSON object, and where to say that it is when a field is wrong.
+/// Reads the fields of a JSON object, and names the file and the field if one is wrong.
 class Fields {
  public:
   Fields(const Json& json, std::string place) : json_(json), place_(std::move(place)) {
@@ -38,7 +38,7 @@ class Fields {
     const Json* value = find(name);
     if (value == nullptr) return absent;
     if (!value->is_number()) refuse_type(name, "a number");
-    // No float is larger, and sums of such values stay finite.
+    // The limit is just above the largest float, and keeps sums of such values finite.
     if (std::abs(value->get<double>()) > 1e39) refuse(fmt::format("\"{}\" is too large", name));
     return value->get<double>();
   }
@@ -87,17 +87,17 @@ class Fields {
   std::string place_;
 };
 
-Measurement read_measurement(const Fields& fields, const char* step) {
+Metrics parse_metrics(const Fields& fields, const char* step) {
   return {fields.amount(step),       fields.number("seconds"),     fields.number("samples_per_s"),
           fields.number("lr"),       fields.number("train_loss"),  fields.number("train_accuracy"),
           fields.number("val_loss"), fields.number("val_accuracy")};
 }
 
-Split read_split(const Fields& fields) {
-  Split split{};
-  std::ranges::transform(phase_names, split.begin(),
+PhaseTimes read_phases(const Fields& fields) {
+  PhaseTimes phase_ms{};
+  std::ranges::transform(phase_names, phase_ms.begin(),
                          [&](const char* name) { return fields.amount(name); });
-  return split;
+  return phase_ms;
 }
 
 Json parse_json(std::string_view text, const std::string& place) {
@@ -113,20 +113,22 @@ void read_summary(const std::string& path, RunRecord& run) {
   const Json json = parse_json(data::read_text(path, 1 << 28), path);
   const Fields fields(json, path);
   RunSummary& summary = run.summary.emplace();
-  summary.last = read_measurement(fields, "steps");
+  summary.last = parse_metrics(fields, "steps");
   summary.ranks = fields.count("ranks", 1);
   summary.nodes = fields.count("nodes", 1);
   summary.global_batch = fields.count("global_batch", 1);
   summary.resumed_from = fields.number("resumed_from");
   summary.peak_rss_mib = fields.number("peak_rss_mib");
   summary.exchanged_bytes = fields.number("exchanged_bytes_per_step");
-  if (const auto split = fields.object("step_ms"); split && total_of(read_split(*split)) > 0) {
-    summary.median_split = read_split(*split);
+  if (const auto phase_ms = fields.object("step_ms");
+      phase_ms && total_of(read_phases(*phase_ms)) > 0) {
+    summary.median_phases = read_phases(*phase_ms);
   }
   for (const Fields& rank : fields.list("step_ms_by_rank")) {
-    summary.by_rank.push_back({rank.count("rank", 0), rank.text("host"), read_split(rank)});
+    summary.by_rank.push_back({rank.count("rank", 0), rank.text("host"), read_phases(rank)});
   }
-  if (std::ranges::all_of(summary.by_rank, [](auto& rank) { return total_of(rank.split) == 0; })) {
+  if (std::ranges::all_of(summary.by_rank,
+                          [](auto& rank) { return total_of(rank.phase_ms) == 0; })) {
     summary.by_rank.clear();
   }
   for (const Fields& bucket : fields.list("buckets")) {
@@ -170,12 +172,12 @@ void read_metrics(const std::string& path, RunRecord& run) {
       unknown_kind = kind;  // A later release may write more kinds.
       continue;
     }
-    std::vector<Measurement>& series = kind == "steps" ? run.steps : run.epochs;
-    const Measurement measurement = read_measurement(fields, "step");
-    for (; !series.empty() && series.back().step >= measurement.step; went_back = true) {
+    std::vector<Metrics>& series = kind == "steps" ? run.steps : run.epochs;
+    const Metrics metrics = parse_metrics(fields, "step");
+    for (; !series.empty() && series.back().step >= metrics.step; went_back = true) {
       series.pop_back();
     }
-    series.push_back(measurement);
+    series.push_back(metrics);
   }
   if (!unknown_kind.empty()) {
     run.notes.push_back("Lines of metrics.jsonl of an unknown kind, such as " +
@@ -184,7 +186,7 @@ void read_metrics(const std::string& path, RunRecord& run) {
   if (went_back) run.notes.emplace_back("metrics.jsonl repeats some steps; the later lines count.");
 }
 
-/// Only checkpoints hold all the flags. Their headers are enough.
+/// Reads the flags from the newest checkpoint's header, since the summary does not hold them all.
 void read_flags(const fs::path& folder, RunRecord& run) {
   std::error_code ignored;
   std::string newest;
@@ -205,7 +207,7 @@ void read_flags(const fs::path& folder, RunRecord& run) {
   } catch (const InputError& error) {
     run.notes.push_back(fmt::format("The run's flags are unknown: {}.", error.what()));
   }
-  // The summary has these too, and an unfinished run must name them alike.
+  // Give these flags the summary's names, so that finished and unfinished runs can be compared.
   for (const auto& [flag, name] : {std::pair{"--model", "model"},
                                    {"--dtype", "dtype"},
                                    {"--seed", "seed"},
@@ -221,14 +223,16 @@ bool is_present(const fs::path& path) {
 
 }  // namespace
 
-double total_of(const Split& split) { return std::accumulate(split.begin(), split.end(), 0.0); }
+double total_of(const PhaseTimes& phase_ms) {
+  return std::accumulate(phase_ms.begin(), phase_ms.end(), 0.0);
+}
 
-std::optional<Split> RunSummary::mean_split() const {
-  if (by_rank.empty()) return median_split;
-  Split mean{};
-  for (const RankSplit& rank : by_rank) {
+std::optional<PhaseTimes> RunSummary::mean_phases() const {
+  if (by_rank.empty()) return median_phases;
+  PhaseTimes mean{};
+  for (const RankPhases& rank : by_rank) {
     for (std::size_t phase = 0; phase < mean.size(); ++phase) {
-      mean[phase] += rank.split[phase] / static_cast<double>(by_rank.size());
+      mean[phase] += rank.phase_ms[phase] / static_cast<double>(by_rank.size());
     }
   }
   return mean;
@@ -244,11 +248,11 @@ std::string RunRecord::setting(const std::string& name) const {
   return found == settings.end() ? "" : found->second;
 }
 
-Measurement RunRecord::latest() const {
+Metrics RunRecord::latest() const {
   if (summary) return summary->last;
-  const Measurement epoch = epochs.empty() ? Measurement{} : epochs.back();
+  const Metrics epoch = epochs.empty() ? Metrics{} : epochs.back();
   if (steps.empty() || steps.back().step <= epoch.step) return epoch;
-  Measurement last = steps.back();
+  Metrics last = steps.back();
   last.val_loss = epoch.val_loss;
   last.val_accuracy = epoch.val_accuracy;
   return last;
@@ -275,7 +279,7 @@ RunRecord read_run(const std::string& folder) {
   if (run.summary && run.summary->resumed_from > 0) {
     run.notes.push_back(
         fmt::format("Resumed at step {}. The verdict and the split describe the last job.",
-                    figure(run.summary->resumed_from)));
+                    format_number(run.summary->resumed_from)));
   }
   if (is_present(metrics)) {
     read_metrics(metrics, run);

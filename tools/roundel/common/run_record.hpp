@@ -1,4 +1,5 @@
-// What a run has left in its folder, whether it finished or not, and whichever release wrote it.
+// Reads what a run has left in its folder, whether it finished or not, and whichever release wrote
+// it.
 #pragma once
 
 #include <array>
@@ -11,29 +12,29 @@
 
 namespace roundel::tool {
 
-/// A figure that is null or missing.
+/// Stands for a number that is null or missing.
 constexpr double absent = std::numeric_limits<double>::quiet_NaN();
 
 constexpr std::array phase_names{"data", "compute", "exchange", "wait", "update"};
 enum Phase : std::size_t { data_phase, compute_phase, exchange_phase, wait_phase, update_phase };
 
-/// Milliseconds of a step, by Phase.
-using Split = std::array<double, phase_names.size()>;
-double total_of(const Split& split);
+/// Holds the milliseconds of a step, indexed by Phase.
+using PhaseTimes = std::array<double, phase_names.size()>;
+double total_of(const PhaseTimes& phase_ms);
 
-struct RankSplit {
+struct RankPhases {
   int rank = 0;
   std::string host;
-  Split split{};
+  PhaseTimes phase_ms{};
 };
 
 struct ReadyBucket {
-  double bytes = 0;     ///< On the wire.
-  double ready_ms = 0;  ///< Since the step's compute began.
+  double bytes = 0;     ///< This is the size as sent, after any compression.
+  double ready_ms = 0;  ///< It counts from the start of the step's compute.
 };
 
-/// A line of metrics.jsonl, or the same figures in summary.json.
-struct Measurement {
+/// Holds a line of metrics.jsonl, or the same figures from summary.json.
+struct Metrics {
   double step = absent;
   double seconds = absent;
   double samples_per_s = absent;
@@ -45,38 +46,38 @@ struct Measurement {
 };
 
 struct RunSummary {
-  Measurement last;
+  Metrics last;
   int ranks = 1;
   int nodes = 1;
   double global_batch = absent;
   double resumed_from = absent;
   double peak_rss_mib = absent;
   double exchanged_bytes = absent;
-  std::optional<Split> median_split;  ///< Of rank 0.
-  std::vector<RankSplit> by_rank;     ///< Means.
+  std::optional<PhaseTimes> median_phases;  ///< These are rank 0's.
+  std::vector<RankPhases> by_rank;          ///< These are means over the steps.
   std::vector<ReadyBucket> buckets;
-  std::string limit, verdict;    ///< Of the speed.
-  std::string learning_warning;  ///< Empty unless train found that the model had not learnt.
+  std::string limit, verdict;    ///< These name the bottleneck, and explain it.
+  std::string learning_warning;  ///< It is empty unless the model did not learn.
 
-  /// Over all ranks, or else `median_split`.
-  std::optional<Split> mean_split() const;
+  /// Returns the mean over all ranks, or `median_phases` if the run has no times by rank.
+  std::optional<PhaseTimes> mean_phases() const;
 };
 
 struct RunRecord {
   std::string folder;
-  std::optional<RunSummary> summary;  ///< None if the run has not finished.
-  /// The summary's under their names, and the newest checkpoint's under their flags.
+  std::optional<RunSummary> summary;  ///< An unfinished run has none.
+  /// The summary's settings go by their names, and the newest checkpoint's by their flags.
   std::map<std::string, std::string> settings;
   bool has_flags = false;
-  std::vector<Measurement> steps, epochs;
-  std::vector<std::string> notes;  ///< What is missing or was left out, in sentences.
+  std::vector<Metrics> steps, epochs;
+  std::vector<std::string> notes;  ///< These sentences say what is missing or left out.
 
   /// Throws InputError if there is no summary.
   const RunSummary& finished() const;
-  /// Empty if it is not known.
+  /// Returns "" for a setting that is not known.
   std::string setting(const std::string& name) const;
-  /// The summary's figures, or else the latest of each.
-  Measurement latest() const;
+  /// Returns the summary's figures, or else the latest of each.
+  Metrics latest() const;
 };
 
 /// Throws InputError, naming the file and the cause.

@@ -1,5 +1,4 @@
-#include "roundel/doctor/diagnosis.hpp"
-
+// Finds the faults in what the ranks report, and a fix for each. Nothing here communicates.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -7,19 +6,21 @@
 #include <functional>
 #include <set>
 
+#include "roundel/doctor/doctor.hpp"
+
 namespace roundel::tool {
 namespace {
 
 using Reports = std::vector<RankReport>;
 using Findings = std::vector<Finding>;
 
-/// ResNet-50's gradients, the staging buffers and MPI's own segment.
+/// This covers ResNet-50's gradients, the staging buffers and MPI's own segment.
 constexpr std::uint64_t shared_mebibytes_per_rank = 110;
 
 template <class Item>
 std::string first_few(const std::vector<Item>& items) {
-  constexpr std::size_t most = 6;
-  const std::size_t shown = std::min(items.size(), most);
+  constexpr std::size_t max_shown = 6;
+  const std::size_t shown = std::min(items.size(), max_shown);
   const std::string text = fmt::format("{}", fmt::join(items.data(), items.data() + shown, ", "));
   return shown < items.size() ? fmt::format("{} and {} more", text, items.size() - shown) : text;
 }
@@ -31,7 +32,7 @@ std::string name_ranks(const std::vector<int>& ranks, const Reports& reports) {
                      first_few(std::vector(hosts.begin(), hosts.end())));
 }
 
-/// "4 on ranks 0-1 (a), 5 on rank 2 (b)"; empty if all ranks have one value.
+/// Returns "4 on ranks 0-1 (a), 5 on rank 2 (b)", or "" if all ranks have one value.
 std::string find_differences(const Reports& reports,
                              const std::function<std::string(const Surroundings&)>& value_of) {
   std::vector<std::string> values;
@@ -53,14 +54,14 @@ bool check_version(const Reports& reports, const char* library, std::string Surr
   return false;
 }
 
-/// Returns whether Roundel's own are sound.
+/// Returns whether the ROUNDEL_ variables are valid and equal on all ranks.
 bool check_settings(const Reports& reports, Findings& findings) {
   std::set<std::string> names;
   std::map<std::string, std::vector<int>> ranks_with_fault;
   for (std::size_t rank = 0; rank < reports.size(); ++rank) {
-    const Surroundings& around = reports[rank].surroundings;
-    for (const auto& setting : around.settings) names.insert(setting.first);
-    for (const std::string& fault : around.setting_faults) {
+    const Surroundings& local = reports[rank].surroundings;
+    for (const auto& setting : local.settings) names.insert(setting.first);
+    for (const std::string& fault : local.setting_faults) {
       ranks_with_fault[fault].push_back(static_cast<int>(rank));
     }
   }
@@ -68,10 +69,10 @@ bool check_settings(const Reports& reports, Findings& findings) {
     findings.push_back({true, fmt::format("on {}, {}", name_ranks(ranks, reports), fault),
                         "Correct or unset the variable"});
   }
-  bool sound = ranks_with_fault.empty();
+  bool valid = ranks_with_fault.empty();
   for (const std::string& name : names) {
-    const std::string differences = find_differences(reports, [&](const Surroundings& around) {
-      return around.settings.contains(name) ? around.settings.at(name) : "unset";
+    const std::string differences = find_differences(reports, [&](const Surroundings& local) {
+      return local.settings.contains(name) ? local.settings.at(name) : "unset";
     });
     if (differences.empty()) continue;
     // A variable that names devices, such as network cards, may rightly differ between hosts.
@@ -79,29 +80,29 @@ bool check_settings(const Reports& reports, Findings& findings) {
         name.ends_with("_IFNAME") || name.ends_with("_HCA") || name.ends_with("_DEVICES");
     findings.push_back({!names_devices, fmt::format("{} is {}", name, differences),
                         fmt::format("Pass one value to every host: mpirun -x {}", name)});
-    sound &= !name.starts_with("ROUNDEL_");
+    valid &= !name.starts_with("ROUNDEL_");
   }
-  return sound;
+  return valid;
 }
 
 void check_shared_memory(const Reports& reports, Findings& findings) {
   std::vector<std::string> short_hosts;
-  std::uint64_t most_needed = 0;
+  std::uint64_t max_needed = 0;
   for (const RankGroup& host : hosts_of(reports)) {
     const std::optional<std::uint64_t> free = reports[host.ranks[0]].shared_memory_free;
     const std::uint64_t needed = shared_mebibytes_per_rank * host.ranks.size();
     if (host.ranks.size() == 1 || !free || *free >> 20 >= needed) continue;
     short_hosts.push_back(fmt::format("{} MiB on {}", *free >> 20, host.name));
-    most_needed = std::max(most_needed, needed);
+    max_needed = std::max(max_needed, needed);
   }
   if (short_hosts.empty()) return;
   findings.push_back(
       {true,
        fmt::format("/dev/shm has only {} free. Gradients that do not fit are copied at each step, "
                    "and ResNet-50's need {} MiB",
-                   first_few(short_hosts), most_needed),
+                   first_few(short_hosts), max_needed),
        fmt::format("Enlarge it: docker run --shm-size={0}m, or mount -o remount,size={0}m /dev/shm",
-                   2 * most_needed)});
+                   2 * max_needed)});
 }
 
 /// Returns whether the library would use the GPUs.
@@ -157,27 +158,27 @@ bool check_gpus(const Reports& reports, Findings& findings) {
   return without.empty() && (sharing.empty() || may_share);
 }
 
-void check_cores(const Reports& reports, const Trial& trial, Findings& findings) {
-  if (!trial.binding_hint.empty()) {
-    const std::size_t stop = trial.binding_hint.rfind(". ");
+void check_cores(const Reports& reports, const Trial& measured, Findings& findings) {
+  if (!measured.binding_hint.empty()) {
+    const std::size_t stop = measured.binding_hint.rfind(". ");
     findings.push_back(
-        {true, trial.binding_hint.substr(0, stop), trial.binding_hint.substr(stop + 2)});
+        {true, measured.binding_hint.substr(0, stop), measured.binding_hint.substr(stop + 2)});
     return;
   }
   std::vector<int> crowded;
-  for (std::size_t rank = 0; rank < trial.ranks.size(); ++rank) {
-    if (trial.ranks[rank].core_share < 1 - 1e-6) crowded.push_back(static_cast<int>(rank));
+  for (std::size_t rank = 0; rank < measured.ranks.size(); ++rank) {
+    if (measured.ranks[rank].core_share < 1 - 1e-6) crowded.push_back(static_cast<int>(rank));
   }
   if (crowded.empty()) return;
   findings.push_back({true, "there is less than a core each for " + name_ranks(crowded, reports),
                       "Start fewer ranks there, or ask for more cores (--cpus-per-task)"});
 }
 
-void check_transports(const Reports& reports, const TrialPlan& plan, const Trial& trial,
+void check_transports(const Reports& reports, const MeasurementPlan& plan, const Trial& measured,
                       Findings& findings) {
   std::vector<std::string> without_shared_memory;
   for (const RankGroup& host : hosts_of(reports)) {
-    if (host.ranks.size() > 1 && !trial.ranks[host.ranks[0]].uses_shared_memory) {
+    if (host.ranks.size() > 1 && !measured.ranks[host.ranks[0]].uses_shared_memory) {
       without_shared_memory.push_back(host.name);
     }
   }
@@ -187,14 +188,15 @@ void check_transports(const Reports& reports, const TrialPlan& plan, const Trial
                                     first_few(without_shared_memory)),
                         "Unset ROUNDEL_SHARED_MEMORY, and give them one /dev/shm with room in it"});
   }
-  if (!plan.with_gpus || trial.gpu_path == "nccl") return;
+  if (!plan.with_gpus || measured.gpu_path == "nccl") return;
   const char* fix =
       "Run again with NCCL_DEBUG=INFO. Between nodes, NCCL_SOCKET_IFNAME often has "
       "to name the right interface";
-  if (trial.gpu_path.empty()) {
-    findings.push_back({true, "the GPUs cannot be used: " + trial.gpu_problem, fix});
+  if (measured.gpu_path.empty()) {
+    findings.push_back({true, "the GPUs cannot be used: " + measured.gpu_problem, fix});
   } else {
-    findings.push_back({false, "the GPU path is " + trial.gpu_path + ", which is slower than nccl",
+    findings.push_back({false,
+                        "the GPU path is " + measured.gpu_path + ", which is slower than nccl",
                         std::string("Unless that is intended: ") + fix});
   }
 }
@@ -214,8 +216,36 @@ void check_links(const std::vector<Link>& links, Findings& findings) {
 
 }  // namespace
 
+std::vector<RankGroup> group_ranks_by(const std::vector<std::string>& name_of_rank) {
+  std::vector<RankGroup> hosts;
+  std::map<std::string, std::size_t> positions;
+  for (std::size_t rank = 0; rank < name_of_rank.size(); ++rank) {
+    const auto [entry, is_new] = positions.try_emplace(name_of_rank[rank], hosts.size());
+    if (is_new) hosts.push_back({name_of_rank[rank], {}});
+    hosts[entry->second].ranks.push_back(static_cast<int>(rank));
+  }
+  return hosts;
+}
+
+std::vector<RankGroup> hosts_of(const std::vector<RankReport>& ranks) {
+  std::vector<std::string> names;
+  names.reserve(ranks.size());
+  for (const RankReport& rank : ranks) names.push_back(rank.surroundings.host);
+  return group_ranks_by(names);
+}
+
+std::string as_ranges(const std::vector<int>& numbers) {
+  std::vector<std::string> runs;
+  for (std::size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    runs.push_back(first == last ? std::to_string(numbers[first])
+                                 : fmt::format("{}-{}", numbers[first], numbers[last]));
+  }
+  return fmt::format("{}", fmt::join(runs, ","));
+}
+
 Finding diagnose_failed_start(const std::string& message) {
-  // The message about the first contact between hosts ends with its own advice.
+  // The message about hosts that cannot connect ends with its own advice.
   const std::size_t stop = message.rfind(". ");
   if (stop != std::string::npos) return {true, message.substr(0, stop), message.substr(stop + 2)};
   return {true, message, "Try the launcher with hostname, and look for the host that is missing"};
@@ -233,12 +263,12 @@ Diagnosis diagnose(const std::vector<RankReport>& ranks) {
   return diagnosis;
 }
 
-std::vector<Finding> diagnose_trial(const std::vector<RankReport>& ranks, const TrialPlan& plan,
-                                    const Trial& trial) {
+std::vector<Finding> diagnose_trial(const std::vector<RankReport>& ranks,
+                                    const MeasurementPlan& plan, const Trial& measured) {
   Findings findings;
-  check_cores(ranks, trial, findings);
-  check_transports(ranks, plan, trial, findings);
-  check_links(trial.links, findings);
+  check_cores(ranks, measured, findings);
+  check_transports(ranks, plan, measured, findings);
+  check_links(measured.links, findings);
   if (plan.with_default_settings) {
     findings.push_back({false, "the measurements were made with the default settings",
                         "Correct the settings above, and run this again"});

@@ -1,8 +1,10 @@
 # `roundel doctor`.
-may_include += {'tools/roundel/doctor': ['include/roundel', 'src/data/formats']}
+may_include += {'tools/roundel/doctor': [
+  'include/roundel', 'src/data/formats', 'tools/roundel/common',
+]}
 tool_parts += static_library(
   'roundel-doctor',
-  'checkup.cpp', 'checkup_text.cpp', 'diagnosis.cpp', 'doctor.cpp', 'trial.cpp',
-  override_options: ['optimization=0'],  # It spends its time waiting.
+  'diagnosis.cpp', 'doctor.cpp', 'measure.cpp', 'rank_reports.cpp',
+  override_options: ['optimization=0'],  # Its own code is not hot.
   kwargs: tool_part,
 )

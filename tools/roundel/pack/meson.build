@@ -1,5 +1,7 @@
 # `roundel pack`.
-may_include += {'tools/roundel/pack': ['src/data/formats', 'src/data/vision']}
+may_include += {'tools/roundel/pack': [
+  'src/data/formats', 'src/data/vision', 'tools/roundel/common',
+]}
 tool_parts += static_library(
   'roundel-pack',
   'pack.cpp',

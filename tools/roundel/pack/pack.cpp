@@ -1,24 +1,23 @@
 #include "roundel/pack/pack.hpp"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <list>
 #include <ostream>
 
-#include "data/formats/paths.hpp"
-#include "data/formats/printable.hpp"
-#include "data/vision/formats.hpp"
-#include "data/vision/image_codecs.hpp"
-#include "data/vision/record_writer.hpp"
-#include "data/vision/resize.hpp"
+#include "data/formats/files.hpp"
+#include "data/formats/recordio.hpp"
+#include "data/formats/strings.hpp"
+#include "data/vision/dataset_formats.hpp"
+#include "data/vision/image.hpp"
 
 namespace roundel::tool {
 namespace {
 
-/// Samples of bytes as PNG images, which lose nothing.
+namespace fs = std::filesystem;
+
+/// Presents arrays of bytes as PNG images, which are lossless.
 class ArrayImages final : public data::ImageSet {
  public:
   explicit ArrayImages(std::unique_ptr<data::Dataset> arrays) : arrays_(std::move(arrays)) {
@@ -64,25 +63,25 @@ data::ImageSize shrunk(data::ImageSize size, std::optional<int> shorter_side) {
           static_cast<int>(size.width * wanted / shorter)};
 }
 
-/// The stored bytes themselves wherever they will do, once they are known to decode.
+/// Keeps an image's bytes unless it must be resized, but decodes it anyway to find corrupt ones.
 data::Bytes pack_image(const data::ImageSet& images, std::int64_t index,
                        const PackArguments& arguments) {
   data::Bytes stored = images.fetch(index);
-  const auto reader = images.open(stored);
-  const data::Region whole = data::Region::whole(reader->size());
-  const data::ImageSize size = shrunk(reader->size(), arguments.resize);
-  if (size == reader->size() && reader->format() != data::ImageFormat::other) {
-    reader->decode(whole, {1, 1}, data::Detail::enough);
+  const auto decoder = images.open(stored);
+  const data::Region whole = data::Region::whole(decoder->size());
+  const data::ImageSize size = shrunk(decoder->size(), arguments.resize);
+  if (size == decoder->size() && decoder->format() != data::ImageFormat::other) {
+    decoder->decode(whole, {1, 1}, data::Resolution::reduced);
     return stored;
   }
   data::Bytes planes(3 * size.area());
-  data::resize(reader->decode(whole, size, data::Detail::full), size, planes.data());
-  return reader->format() == data::ImageFormat::jpeg
+  data::resize(decoder->decode(whole, size, data::Resolution::full), size, planes.data());
+  return decoder->format() == data::ImageFormat::jpeg
              ? data::encode_jpeg(planes, size, arguments.quality)
              : data::encode_png(planes, size);
 }
 
-/// One split, from opening it to its finished files.
+/// Packs one split. No file changes before finish(), so a failure in either split changes nothing.
 class SplitPacker {
  public:
   SplitPacker(const PackArguments& arguments, data::Split split, std::string path)
@@ -122,7 +121,7 @@ class SplitPacker {
   }
 
   void finish(std::ostream& results) {
-    writer_->finish(catalogue().class_names);
+    writer_->finish(data::class_list_text(catalogue().class_names));
     const auto& labels = catalogue().labels;
     const std::size_t classes = std::max<std::size_t>(
         catalogue().class_names.size(), *std::max_element(labels.begin(), labels.end()) + 1);
@@ -161,9 +160,8 @@ class SplitPacker {
 };
 
 void make_folder(const std::string& path) {
-  if (path.empty() || data::is_folder(path)) return;
-  make_folder(data::folder_of(path.substr(0, path.find_last_not_of('/') + 1)));
-  const int code = data::retry(path, [&] { return ::mkdir(path.c_str(), 0777) == 0 ? 0 : errno; });
+  if (path.empty()) return;
+  const int code = data::retry_fs(path, [&](auto& error) { fs::create_directories(path, error); });
   if (code != 0) {
     throw data::InputError(path,
                            "cannot be made a folder: " + std::generic_category().message(code));
@@ -175,11 +173,12 @@ void make_folder(const std::string& path) {
 void run_pack(const PackArguments& arguments, std::ostream& results, std::ostream& warnings) {
   data::check_encoding(arguments.encoding);
   const std::string& target = arguments.target;
-  const bool one_file = data::has_ending(target, ".rec");
+  const bool one_file = data::has_extension(target, ".rec");
   std::list<SplitPacker> splits;
-  SplitPacker& training = splits.emplace_back(
-      arguments, data::Split::training, one_file ? target : data::join_path(target, "train.rec"));
-  const std::string validation_path = data::join_path(target, "val.rec");
+  SplitPacker& training =
+      splits.emplace_back(arguments, data::Split::training,
+                          one_file ? target : (fs::path(target) / "train.rec").string());
+  const std::string validation_path = fs::path(target) / "val.rec";
   if (!data::has_validation_split(arguments.source)) {
     if (!one_file && data::path_exists(validation_path)) {
       training.catalogue().notes.push_back(validation_path + " is not from this source, and stays");
@@ -190,9 +189,9 @@ void run_pack(const PackArguments& arguments, std::ostream& results, std::ostrea
   } else {
     splits.emplace_back(arguments, data::Split::validation, validation_path)
         .catalogue()
-        .number_classes_like(training.catalogue().class_names, training.catalogue().source);
+        .remap_labels(training.catalogue().class_names, training.catalogue().source);
   }
-  make_folder(one_file ? data::folder_of(target) : target);
+  make_folder(one_file ? fs::path(target).remove_filename() : fs::path(target));
   for (SplitPacker& split : splits) split.write(warnings);
   for (SplitPacker& split : splits) split.finish(results);
 }

@@ -9,11 +9,12 @@ namespace roundel::tool {
 
 struct PackArguments {
   std::string source;
-  std::string target;         ///< A folder for both splits, or a .rec file for the training data.
-  std::optional<int> resize;  ///< The longest that an image's shorter side may be.
-  int quality = 95;           ///< Of JPEG images that are resized.
+  /// The target is a folder for both splits, or a .rec file for the training data.
+  std::string target;
+  std::optional<int> resize;  ///< This limits an image's shorter side.
+  int quality = 95;           ///< It applies to JPEG images that are resized.
   bool force = false;
-  std::optional<std::string> encoding = {};  ///< Of a list of class names.
+  std::optional<std::string> encoding = {};  ///< It applies to a list of class names.
 };
 
 /// Throws data::InputError, data::SystemError, or std::system_error if it cannot write.

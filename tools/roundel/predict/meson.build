@@ -1,11 +1,11 @@
 # `roundel predict`.
 may_include += {'tools/roundel/predict': [
   'include/roundel/train', 'src/data/formats', 'src/data/vision', 'src/models', 'src/nn',
-  'src/train/checkpoint',
+  'src/train/checkpoint', 'tools/roundel/common',
 ]}
 tool_parts += static_library(
   'roundel-predict',
-  'classifier.cpp', 'predict.cpp',
-  override_options: ['optimization=0'],  # It spends its time waiting.
+  'predict.cpp',
+  override_options: ['optimization=0'],  # Its own code is not hot.
   kwargs: tool_part,
 )

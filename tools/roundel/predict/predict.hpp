@@ -8,17 +8,17 @@
 
 namespace roundel::tool {
 
-/// What to take instead of the model file's own word, or in its absence.
+/// These flags override or complete what the model's file says of itself.
 struct ModelOverrides {
   std::optional<std::string> model;
   std::optional<int> image_size;
   std::optional<std::string> class_list;
-  std::optional<std::string> encoding;  ///< Of the class list.
+  std::optional<std::string> encoding;  ///< It applies to the class list.
 };
 
 struct PredictArguments {
   std::string weights;
-  std::vector<std::string> images;  ///< Files and folders.
+  std::vector<std::string> images;  ///< These may be files and folders.
   ModelOverrides overrides;
   int top = 5;
   bool json = false;

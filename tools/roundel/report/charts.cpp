@@ -6,20 +6,21 @@
 #include <cmath>
 #include <set>
 
-#include "roundel/common/wording.hpp"
+#include "roundel/common/format.hpp"
+#include "roundel/report/assets.hpp"
 
 namespace roundel::tool {
 namespace {
 
-constexpr std::size_t bins_in_a_curve = 400;
-constexpr std::size_t most_dots = 40;
+constexpr std::size_t curve_bins = 400;
+constexpr std::size_t max_dots = 40;
 
 class Axis {
  public:
-  /// About `ticks` round values that cover the range.
-  Axis(double low, double high, int ticks, double least_spacing = 1e-30) {
+  /// Covers the range with about `ticks` round values.
+  Axis(double low, double high, int ticks, double min_spacing = 1e-30) {
     if (high - low <= 1e-4 * std::abs(high)) high += high == 0 ? 1 : 0.1 * std::abs(high);
-    const double rough = std::max((high - low) / ticks, least_spacing);
+    const double rough = std::max((high - low) / ticks, min_spacing);
     const double decade = std::pow(10, std::floor(std::log10(rough)));
     for (const double factor : {10, 5, 2, 1}) {
       if (factor * decade >= rough) spacing_ = factor * decade;
@@ -51,47 +52,50 @@ class Axis {
 };
 
 /// `marks` are drawn in a square of 100, from the top left.
-std::string plot(const Axis& across, const Axis& up, const char* across_name,
+std::string plot(const Axis& x_axis, const Axis& y_axis, const char* x_label,
                  const std::string& title, const std::string& marks) {
-  std::string svg =
-      fmt::format(R"(<div class="plot"><svg role="img" aria-label="{}">)", html_text(title));
-  for (const double tick : up.ticks()) {
-    svg += fmt::format(R"(<line class="grid" x2="100%" y1="{0:.2f}%" y2="{0:.2f}%"/>)"
-                       R"(<text x="-7" y="{0:.2f}%" dy="4" text-anchor="end">{1}</text>)",
-                       100 - up.percent(tick), up.label(tick));
+  std::string ticks;
+  for (const double tick : y_axis.ticks()) {
+    ticks += fmt::format(html::y_tick, 100 - y_axis.percent(tick), y_axis.label(tick));
   }
-  for (const double tick : across.ticks()) {
-    svg += fmt::format(R"(<text x="{:.2f}%" y="100%" dy="17" text-anchor="middle">{}</text>)",
-                       across.percent(tick), across.label(tick));
+  for (const double tick : x_axis.ticks()) {
+    ticks += fmt::format(html::x_tick, x_axis.percent(tick), x_axis.label(tick));
   }
-  return svg + fmt::format(R"(<text x="50%" y="100%" dy="32" text-anchor="middle">{}</text>)"
-                           R"(<svg viewBox="0 0 100 100" preserveAspectRatio="none">{}</svg>)"
-                           "</svg></div>",
-                           across_name, marks);
+  return fmt::format(html::plot, escape_html(title), ticks, x_label, marks);
 }
 
-std::string draw_curve(const Curve& curve, const Axis& across, const Axis& up) {
-  const std::vector<CurvePoint> points = thinned(curve.points, bins_in_a_curve);
+std::string draw_curve(const Curve& curve, const Axis& x_axis, const Axis& y_axis) {
+  const std::vector<CurvePoint> points = downsample(curve.points, curve_bins);
   const auto has_value = [&](std::size_t at) {
     return at < points.size() && std::isfinite(points[at].y);
   };
   std::string line, dots;
   for (std::size_t at = 0; at < points.size(); ++at) {
     if (!has_value(at)) continue;
-    const std::string place =
-        fmt::format("{:.2f} {:.2f}", across.percent(points[at].x), 100 - up.percent(points[at].y));
+    const std::string place = fmt::format("{:.2f} {:.2f}", x_axis.percent(points[at].x),
+                                          100 - y_axis.percent(points[at].y));
     const bool continues = at > 0 && has_value(at - 1);
     line += (continues ? "L" : "M") + place;
-    if (points.size() <= most_dots || (!continues && !has_value(at + 1)))
-      dots += "M" + place + "h0";
+    if (points.size() <= max_dots || (!continues && !has_value(at + 1))) dots += "M" + place + "h0";
   }
-  return fmt::format(R"(<path class="curve {0}" d="{1}"/><path class="curve dots {0}" d="{2}"/>)",
-                     curve.style, line, dots);
+  return fmt::format(html::curve, curve.style, line, dots);
 }
 
 }  // namespace
 
-std::vector<CurvePoint> thinned(const std::vector<CurvePoint>& points, std::size_t bins) {
+std::string escape_html(std::string_view text) {
+  std::string safe;
+  for (const char letter : printable(text)) {
+    if (std::string_view("&<>\"'").find(letter) == std::string_view::npos) {
+      safe += letter;
+    } else {
+      safe += fmt::format("&#{};", static_cast<int>(letter));
+    }
+  }
+  return safe;
+}
+
+std::vector<CurvePoint> downsample(const std::vector<CurvePoint>& points, std::size_t bins) {
   if (points.size() <= 2 * bins) return points;
   std::vector<CurvePoint> kept;
   for (std::size_t bin = 0; bin < bins; ++bin) {
@@ -119,46 +123,43 @@ std::string draw_lines(const LineChart& chart) {
       has_values |= std::isfinite(point.y);
     }
     if (!has_values || curve.label.empty()) continue;
-    legend += fmt::format(R"(<span><i class="stroke {}"></i>{}</span>)", curve.style,
-                          html_text(curve.label));
+    legend += fmt::format(html::curve_legend, curve.style, escape_html(curve.label));
   }
   if (std::isnan(high)) return {};
-  Axis across(0, last_step, 5, 1);
-  across.end_at(last_step);
-  const Axis up(low, high, 5);
+  Axis x_axis(0, last_step, 5, 1);
+  x_axis.end_at(last_step);
+  const Axis y_axis(low, high, 5);
   std::string marks;
   for (const double step : chart.resumptions) {
-    if (step > last_step) continue;
-    marks +=
-        fmt::format(R"(<path class="curve resumed" d="M{:.2f} 0V100"/>)", across.percent(step));
+    if (step <= last_step) marks += fmt::format(html::resume_mark, x_axis.percent(step));
   }
-  if (!marks.empty()) legend += R"(<span><i class="stroke resumed"></i>resumed</span>)";
-  for (const Curve& curve : chart.curves) marks += draw_curve(curve, across, up);
-  return fmt::format(R"(<section><header><h2>{}</h2><p class="legend">{}</p></header>{}</section>)",
-                     html_text(chart.title), legend, plot(across, up, "step", chart.title, marks));
+  if (!marks.empty()) legend += fmt::format(html::curve_legend, "resumed", "resumed");
+  for (const Curve& curve : chart.curves) marks += draw_curve(curve, x_axis, y_axis);
+  return fmt::format(html::card, escape_html(chart.title), "legend", legend,
+                     plot(x_axis, y_axis, "step", chart.title, marks));
 }
 
-std::string draw_rank_columns(const std::vector<RankSplit>& ranks) {
+std::string draw_rank_columns(const std::vector<RankPhases>& ranks) {
   double longest = 0;
   std::vector<double> tops;
-  for (const RankSplit& rank : ranks)
-    longest = std::max(longest, tops.emplace_back(total_of(rank.split)));
+  for (const RankPhases& rank : ranks)
+    longest = std::max(longest, tops.emplace_back(total_of(rank.phase_ms)));
   const auto count = static_cast<double>(ranks.size());
-  Axis across(0, count, 6, 1);
-  across.end_at(count);
-  const Axis up(0, longest, 4);
+  Axis x_axis(0, count, 6, 1);
+  x_axis.end_at(count);
+  const Axis y_axis(0, longest, 4);
   // Each phase is painted over the taller ones, so that no seams show between them.
   std::string marks;
   for (std::size_t phase = phase_names.size(); phase-- > 0;) {
-    marks += fmt::format(R"(<path class="area {}" d="M0 100)", phase_names[phase]);
+    std::string outline;
     for (std::size_t at = 0; at < ranks.size(); ++at) {
-      marks += fmt::format("V{:.1f}H{:.3f}", 100 - up.percent(tops[at]),
-                           across.percent(static_cast<double>(at + 1)));
-      tops[at] -= ranks[at].split[phase];
+      outline += fmt::format("V{:.1f}H{:.3f}", 100 - y_axis.percent(tops[at]),
+                             x_axis.percent(static_cast<double>(at + 1)));
+      tops[at] -= ranks[at].phase_ms[phase];
     }
-    marks += R"(V100Z"/>)";
+    marks += fmt::format(html::area, phase_names[phase], outline);
   }
-  return plot(across, up, "rank", "Milliseconds of a step, by rank", marks);
+  return plot(x_axis, y_axis, "rank", "Milliseconds of a step, by rank", marks);
 }
 
 }  // namespace roundel::tool

@@ -1,5 +1,5 @@
-// Charts as inline SVG. Marks stretch with the window and text keeps its size; colours come from
-// the classes in report_style.hpp.
+// Draws charts as inline SVG. Marks stretch with the window and text keeps its size. The colours
+// come from style.css, and stay apart for readers who confuse red and green.
 #pragma once
 
 #include <string>
@@ -15,7 +15,7 @@ struct CurvePoint {
 
 struct Curve {
   std::string label;
-  std::string style;  ///< CSS classes.
+  std::string style;  ///< These are CSS classes.
   std::vector<CurvePoint> points;
 };
 
@@ -26,13 +26,16 @@ struct LineChart {
   std::vector<double> resumptions;
 };
 
-/// At most four points for each of `bins` stretches: its lowest, its highest, its last and a gap.
-/// So a spike stays visible however long the run.
-std::vector<CurvePoint> thinned(const std::vector<CurvePoint>& points, std::size_t bins);
+/// Escapes text for use between tags and in a quoted attribute.
+std::string escape_html(std::string_view text);
 
-/// Empty if there is nothing to draw.
+/// Keeps at most four points of each of `bins` ranges: the lowest, the highest, the last and a gap.
+/// So a spike stays visible however long the run.
+std::vector<CurvePoint> downsample(const std::vector<CurvePoint>& points, std::size_t bins);
+
+/// Returns "" if there is nothing to draw.
 std::string draw_lines(const LineChart& chart);
-/// A stacked column for each rank, which suits hundreds of them.
-std::string draw_rank_columns(const std::vector<RankSplit>& ranks);
+/// Draws a stacked column for each rank, which suits hundreds of ranks.
+std::string draw_rank_columns(const std::vector<RankPhases>& ranks);
 
 }  // namespace roundel::tool

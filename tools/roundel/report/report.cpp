@@ -1,19 +1,70 @@
 #include "roundel/report/report.hpp"
 
+#include <fmt/core.h>
+
+#include <cmath>
 #include <filesystem>
 #include <system_error>
 
 #include "data/formats/files.hpp"
-#include "data/formats/text_file.hpp"
-#include "roundel/common/text_table.hpp"
-#include "roundel/report/report_page.hpp"
-#include "roundel/report/run_comparison.hpp"
+#include "data/formats/strings.hpp"
+#include "roundel/common/format.hpp"
 #include "roundel/train/input_error.hpp"
 
 namespace roundel::tool {
 namespace {
 
-/// An earlier page is replaced, but a slip of the hand must not cost a model or a summary.
+std::optional<RunComparison::Phases> comparable_phases(const RunRecord& before,
+                                                       const RunRecord& after) {
+  if (!before.summary || !after.summary) return std::nullopt;
+  // Compare means with means, or else medians with medians.
+  const bool by_rank = !before.summary->by_rank.empty() && !after.summary->by_rank.empty();
+  const auto first = by_rank ? before.summary->mean_phases() : before.summary->median_phases;
+  const auto second = by_rank ? after.summary->mean_phases() : after.summary->median_phases;
+  if (!first || !second) return std::nullopt;
+  return {{*first, *second, by_rank ? "means over steps and ranks" : "medians of rank 0"}};
+}
+
+std::string describe_throughput(double before, double after) {
+  if (!(before > 0 && after > 0)) return "";
+  return fmt::format("Throughput went from {} to {} samples/s ({:+.1f}%). ", format_number(before),
+                     format_number(after), 100 * (after / before - 1));
+}
+
+std::string describe_phases(const RunComparison::Phases& phases) {
+  const auto change = [&](std::size_t phase) { return phases.after[phase] - phases.before[phase]; };
+  std::size_t most = 0;
+  for (std::size_t phase = 1; phase < phase_names.size(); ++phase) {
+    if (std::abs(change(phase)) > std::abs(change(most))) most = phase;
+  }
+  const double share = change(most) / total_of(phases.before);
+  if (std::abs(share) < 0.01) return "No phase changed by as much as 1% of a step.";
+  return fmt::format(
+      "The phase that changed most is {}: {} ms a step, from {} to {} ms, which is "
+      "{:+.1f}% of the first run's step.",
+      phase_names[most], format_signed(change(most)), format_number(phases.before[most]),
+      format_number(phases.after[most]), 100 * share);
+}
+
+std::vector<RunComparison::Setting> changed_settings(const RunRecord& before,
+                                                     const RunRecord& after) {
+  auto both = before.settings;
+  both.insert(after.settings.begin(), after.settings.end());
+  std::vector<RunComparison::Setting> changed;
+  for (const auto& entry : both) {
+    const std::string& name = entry.first;
+    const auto value = [&](const RunRecord& run) -> std::optional<std::string> {
+      if (run.settings.contains(name)) return run.setting(name);
+      if (name.starts_with("--") && run.has_flags) return "not given";
+      return std::nullopt;
+    };
+    const auto first = value(before), second = value(after);
+    if (first && second && *first != *second) changed.push_back({name, *first, *second});
+  }
+  return changed;
+}
+
+/// An earlier page is replaced, but a mistyped --out must not overwrite a model or a summary.
 void write_page(const std::filesystem::path& path, const std::string& page) {
   std::error_code ignored;
   const bool exists = std::filesystem::exists(path, ignored);
@@ -36,9 +87,9 @@ void write_page(const std::filesystem::path& path, const std::string& page) {
 
 void print_comparison(const RunComparison& comparison, std::ostream& terminal) {
   terminal << "\nFrom A to B: " << comparison.sentences << "\n";
-  if (comparison.splits) {
-    terminal << "\nPhases, as " << comparison.splits->basis << ":\n"
-             << text_table(phase_rows(*comparison.splits), "<>>>");
+  if (comparison.phases) {
+    terminal << "\nPhases, as " << comparison.phases->basis << ":\n"
+             << text_table(phase_rows(*comparison.phases), "<>>>");
   }
   if (!comparison.settings.empty()) {
     terminal << "\nSettings that differ:\n" << text_table(setting_rows(comparison), "<<<");
@@ -47,6 +98,41 @@ void print_comparison(const RunComparison& comparison, std::ostream& terminal) {
 }
 
 }  // namespace
+
+RunComparison compare_runs(const RunRecord& before, const RunRecord& after) {
+  RunComparison comparison;
+  comparison.phases = comparable_phases(before, after);
+  comparison.settings = changed_settings(before, after);
+  comparison.sentences =
+      describe_throughput(before.latest().samples_per_s, after.latest().samples_per_s) +
+      (comparison.phases
+           ? describe_phases(*comparison.phases)
+           : "Phases can be compared only when both runs have made steps and finished.");
+  if (comparison.settings.empty())
+    comparison.sentences += " No setting that both recorded differs.";
+  return comparison;
+}
+
+TextRows setting_rows(const RunComparison& comparison) {
+  TextRows rows{{"setting", "A", "B"}};
+  for (const auto& [name, before, after] : comparison.settings) {
+    rows.push_back({name, before, after});
+  }
+  return rows;
+}
+
+TextRows phase_rows(const RunComparison::Phases& phases) {
+  TextRows rows{{"ms a step", "A", "B", "change"}};
+  const auto add = [&](const char* name, double before, double after) {
+    rows.push_back({name, fmt::format("{:.2f}", before), fmt::format("{:.2f}", after),
+                    fmt::format("{:+.2f}", after - before)});
+  };
+  for (std::size_t phase = 0; phase < phase_names.size(); ++phase) {
+    add(phase_names[phase], phases.before[phase], phases.after[phase]);
+  }
+  add("total", total_of(phases.before), total_of(phases.after));
+  return rows;
+}
 
 void run_report(const ReportArguments& arguments, std::ostream& terminal) {
   std::vector<RunRecord> runs;
@@ -61,10 +147,10 @@ void run_report(const ReportArguments& arguments, std::ostream& terminal) {
 
   for (const RunRecord& run : runs) {
     if (compares) terminal << (&run == &runs.front() ? "A is " : "B is ");
-    const Measurement last = run.latest();
+    const Metrics last = run.latest();
     terminal << printable(run.folder) << ": ";
     if (last.step > 0) {
-      terminal << counted(last.step, "step") << " at " << figure(last.samples_per_s)
+      terminal << counted(last.step, "step") << " at " << format_number(last.samples_per_s)
                << " samples/s\n";
     } else {
       terminal << "no steps\n";

@@ -1,8 +1,8 @@
 # `roundel run`.
-may_include += {'tools/roundel/run': ['tools/roundel/bench', 'tools/roundel/common']}
+may_include += {'tools/roundel/run': ['src/base', 'tools/roundel/common']}
 tool_parts += static_library(
   'roundel-run',
-  'relaunch.cpp',
-  override_options: ['optimization=0'],  # It spends its time waiting.
+  'run.cpp',
+  override_options: ['optimization=0'],  # Its own code is not hot.
   kwargs: tool_part,
 )

@@ -1,0 +1,36 @@
+// Image transforms: the crop and resize that make a sample of an image, and training's
+// augmentation.
+#pragma once
+
+#include <cstdint>
+
+#include "data/vision/image.hpp"
+
+namespace roundel::data {
+
+/// Images of one size are thumbnails if neither side is longer than this.
+inline constexpr int max_thumbnail_side = 128;
+
+struct Framing {
+  enum class Style : std::uint8_t {
+    /// Evaluation crops the middle 87.5%. Training crops at random and flips, as for ImageNet.
+    photograph,
+    /// Evaluation keeps all that fits the shape. Training shifts and flips, as for CIFAR.
+    thumbnail,
+  };
+
+  ImageSize size;
+  Style style = Style::photograph;
+};
+
+/// Each writes a red, a green and a blue plane of the transform's size, or throws BadImage.
+void apply_eval_transform(ImageDecoder& decoder, const Framing& transform, std::uint8_t* planes);
+void apply_train_transform(ImageDecoder& decoder, const Framing& transform, std::uint64_t key,
+                           std::uint8_t* planes);
+
+/// Returns what torchvision's Resize and CenterCrop keep of an image.
+Region center_crop(ImageSize image, const Framing& transform);
+/// Draws from the distribution of torchvision's RandomResizedCrop.
+Region random_resized_crop(ImageSize image, std::uint64_t key);
+
+}  // namespace roundel::data
