@@ -96,7 +96,8 @@ Simulation simulate(const std::vector<Program>& programs, const SimulationSettin
   Duration& now = result.elapsed;
 
   while (!result.ranks[0].finished && result.fatal_error.empty()) {
-    if (++result.rounds > 1'000'000) throw std::runtime_error("the simulated job never ends");
+    if (++result.rounds > settings.max_rounds)
+      throw std::runtime_error("the simulated job never ends");
     std::vector<std::uint64_t> combined;
     Duration last_entry = now;
     for (SimulatedRank& rank : ranks) {

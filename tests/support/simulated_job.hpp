@@ -25,6 +25,7 @@ struct SimulationSettings {
   std::size_t cache_slots = protocol::Negotiator::max_cache_slots;
   std::optional<Duration> heartbeat;
   protocol::StallLimits limits{std::chrono::seconds(60), std::chrono::minutes(30)};
+  int max_rounds = 1'000'000;  ///< simulate() throws after this many.
 };
 
 struct Simulation {

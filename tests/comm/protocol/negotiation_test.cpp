@@ -39,6 +39,9 @@ const Action join = submit({protocol::join_name, {Kind::join}});
   return ::testing::AssertionSuccess();
 }
 
+/// Shrinking runs a failing job hundreds of times, so one that never ends must be cut short.
+constexpr int max_random_rounds = 5000;
+
 /// The orders and delays of all ranks. They take too many draws to shrink one by one, so they come
 /// from one generated number. It shrinks only to 0, which keeps all ranks in lockstep.
 class Timing {
@@ -142,6 +145,7 @@ void launches_exactly_the_matching_requests(int max_ranks, bool heartbeat, bool 
   const int ranks = *exactly(max_ranks).as("ranks");
   const Steps steps = *steps_for(max_ranks).as("steps");
   SimulationSettings settings;
+  settings.max_rounds = max_random_rounds;
   if (heartbeat) settings.heartbeat = 40ms;
   if (small_cache) settings.cache_slots = *uniform(1, 6).as("cache slots");
   const Script script = write_script(ranks, steps, Timing());
@@ -220,6 +224,18 @@ TEST(Negotiation, MoreNamesThanTheCacheHoldsStillWork) {
   EXPECT_EQ(result.ranks[0].launched.size(), program.size() - 3);
 }
 
+TEST(Negotiation, APendingRequestThatIsEvictedDoesNotMatchItsSlotsNextOwner) {
+  const Request a = allreduce("a");
+  const Request b = allreduce("b");
+  // Rank 0's second "a" is pending when "b" takes the only slot, and rank 1 then repeats "b".
+  const Simulation result = simulate(
+      {{submit(a), wait_all, submit(a), submit(b), submit(b, 20ms), wait_all, close},
+       {submit(a), wait_all, submit(b), wait_all, submit(b), submit(a, 30ms), wait_all, close}},
+      {.cache_slots = 1, .heartbeat = 1s});
+  ASSERT_TRUE(is_clean_and_equal(result));
+  EXPECT_EQ(result.ranks[0].launched.size(), 4);
+}
+
 TEST(Negotiation, AMismatchNamesTheTensorTheRanksAndBothValues) {
   std::vector<Program> programs(1024, {submit(allreduce("fc1.weight", {128, 800})), close});
   programs[1023][0].request.signature.shape = {128, 784};
@@ -279,7 +295,8 @@ void joined_ranks_are_absent(int max_ranks) {
   }
   for (Program& program : programs) program.push_back(close);
 
-  const Simulation result = simulate(programs, {.cache_slots = cache_slots, .heartbeat = 40ms});
+  const Simulation result = simulate(
+      programs, {.cache_slots = cache_slots, .heartbeat = 40ms, .max_rounds = max_random_rounds});
   require(is_clean_and_equal(result));
   for (const Simulation::Rank& rank : result.ranks) {
     RC_ASSERT(rank.errors.empty());
