@@ -1,4 +1,5 @@
-// A rank's membership of a job, and the collective operations on it.
+// Context is one rank's handle on a process group, and runs the collective operations on it. A rank
+// is one process of the job; "collective" means that every rank must make the call.
 #pragma once
 
 #include <mpi.h>
@@ -21,18 +22,19 @@ namespace roundel {
 
 /// Totals for this rank since its context started.
 struct Statistics {
-  std::uint64_t operations = 0;  ///< Operations and gradient buckets carried out.
-  std::uint64_t transfers = 0;   ///< Transfers that they were fused into.
+  std::uint64_t operations = 0;  ///< Operations and gradient buckets that have run.
+  std::uint64_t transfers = 0;   ///< The transfers that those were fused into.
   std::uint64_t rounds = 0;      ///< Rounds of negotiation.
   std::uint64_t bytes = 0;       ///< Size of the tensors exchanged, after any compression.
   /// Time spent moving and reducing data, which excludes waiting for ranks to be ready.
   std::chrono::nanoseconds transfer_time{0};
 };
 
-/// How far this rank's transfers have got. All ranks launch the same ones in the same order.
+/// The flight recorder: how far this rank's transfers have got. All ranks launch the same transfers
+/// in the same order, so the rank with the lowest count is the one that holds up the rest.
 struct Activity {
   std::uint64_t launched = 0;
-  /// One on a GPU counts once the engine has seen it end, which may be a second later.
+  /// A transfer on a GPU counts once the engine has seen it end, which may be a second later.
   std::uint64_t completed = 0;
   std::string last_launched;  ///< Such as `allreduce "fc1.weight" and 3 more`; empty if none was.
   std::string last_completed;
@@ -54,8 +56,8 @@ class ROUNDEL_API Context {
   /// A context that has been moved from may only be destroyed.
   Context(Context&& other) noexcept = default;
   Context& operator=(Context&&) = delete;
-  /// Closes. If an exception is unwinding the stack it aborts instead, and waits for no one. An
-  /// engine that is stuck inside MPI is left behind once the watchdog has reported it.
+  /// Calls close(). If an exception is unwinding the stack it calls abort() instead, and waits for
+  /// no rank. An engine that is stuck inside MPI is abandoned once the watchdog has reported it.
   ~Context();
 
   int rank() const;
@@ -74,7 +76,7 @@ class ROUNDEL_API Context {
   /// The options in force, after the environment's overrides.
   const Options& options() const;
   Statistics statistics() const;
-  /// Works after a failure too, and while the engine is stuck.
+  /// This works after a failure too, and while the engine is stuck.
   Activity activity() const;
 
   /// The CUDA ordinal of this rank's GPU, or -1 if the context has none. The constructor selects
@@ -97,13 +99,13 @@ class ROUNDEL_API Context {
                                      const ReduceOptions& how, std::string name = {});
   void allreduce(const ConstTensor& input, const Tensor& output, const ReduceOptions& how,
                  std::string name = {});
-  /// Tensors of one type, negotiated and reduced as one operation, in place. None may overlap.
+  /// Reduces tensors of one type in place, as a single operation. They must not overlap.
   [[nodiscard]] Work allreduce_group_async(const std::vector<Tensor>& tensors,
                                            const ReduceOptions& how, std::string name = {});
   void allreduce_group(const std::vector<Tensor>& tensors, const ReduceOptions& how,
                        std::string name = {});
-  /// The sum or average of tensors whose row `indices[i]` is row i of `values` and whose other rows
-  /// are zero. Ranks may give different numbers of rows, and repeated indices add up.
+  /// Sums or averages sparse tensors: row `indices[i]` is row i of `values`, and all other rows are
+  /// zero. Ranks may give different numbers of rows, and repeated indices add up.
   [[nodiscard]] Future<SparseRows> allreduce_sparse_async(std::vector<std::int64_t> indices,
                                                           const ConstTensor& values,
                                                           Reduction reduction,
@@ -113,7 +115,7 @@ class ROUNDEL_API Context {
 
   [[nodiscard]] Work broadcast_async(const Tensor& tensor, int root, std::string name = {});
   void broadcast(const Tensor& tensor, int root, std::string name = {});
-  /// Tensors of one type, as one operation.
+  /// Broadcasts tensors of one type as a single operation.
   [[nodiscard]] Work broadcast_group_async(const std::vector<Tensor>& tensors, int root,
                                            std::string name = {});
   void broadcast_group(const std::vector<Tensor>& tensors, int root, std::string name = {});
@@ -123,7 +125,7 @@ class ROUNDEL_API Context {
   // The next three allocate their result unless they are given an `output`, which must then have
   // exactly the result's shape.
 
-  /// All ranks' rows, in rank order. Ranks may have different numbers of rows.
+  /// Gives every rank all ranks' rows, in rank order. Ranks may have different numbers of rows.
   [[nodiscard]] Future<Rows> allgather_async(const ConstTensor& input, std::string name = {},
                                              const std::optional<Tensor>& output = {});
   Rows allgather(const ConstTensor& input, std::string name = {},
@@ -147,15 +149,15 @@ class ROUNDEL_API Context {
   [[nodiscard]] Work barrier_async(std::string name = {});
   void barrier(std::string name = {});
 
-  /// For a rank that has run out of data: until every rank has joined, the others' operations go on
-  /// without it, and averages count only those that take part. Returns the rank that joined last,
-  /// which has the newest weights. An alltoall, a broadcast from a joined rank, and gradients that
-  /// are sharded or use PowerSGD are errors.
+  /// A rank that has run out of data calls this, as in Horovod. Until every rank has joined, the
+  /// others' operations go on without it, and averages count only the ranks that take part. Returns
+  /// the rank that joined last, which has the newest weights. Meanwhile an alltoall, a broadcast
+  /// from a joined rank, and gradients that are sharded or use PowerSGD are errors.
   int join();
 
-  /// A process set: a context of its own for `ranks`, numbered in the order given. Every rank makes
-  /// this call, with the same list; those not in it get nothing. Destroy the set to drop it.
-  /// Its device tensors travel by MPI, as NCCL cannot run two groups on a GPU independently.
+  /// Makes a process set (PyTorch's new_group): a context of its own for `ranks`, numbered in the
+  /// order given. Every rank makes this call with the same list; those not in it get nothing. Its
+  /// device tensors travel by MPI, as NCCL cannot run two groups on a GPU independently.
   std::optional<Context> subset(const std::vector<int>& ranks);
 
   /// Copies between any two tensors of one type and size, on the host or the device, and blocks
@@ -167,9 +169,9 @@ class ROUNDEL_API Context {
   void log(LogLevel level, const std::string& message) const;
 
   static constexpr const char* default_track = "program";
-  /// Whether there is a timeline, with room for more of this rank.
+  /// Whether a timeline is being written, and still has room for this rank's spans.
   bool records_timeline() const;
-  /// Puts a span on the timeline, if there is one. Those of one track should nest or lie apart.
+  /// Puts a span on the timeline, if there is one. Spans of one track should nest or not overlap.
   void add_span(std::string_view name, std::chrono::steady_clock::time_point begin,
                 std::chrono::steady_clock::time_point end,
                 std::string_view track = default_track) const;

@@ -1,4 +1,5 @@
-// A model's gradients, declared once and exchanged without copies while the backward pass runs.
+// A model's gradients, declared once and reduced in buckets while the backward pass still runs, as
+// in PyTorch's DistributedDataParallel. The options choose the communication hook.
 #pragma once
 
 #include <cstddef>
@@ -17,8 +18,8 @@ struct GradientSpec {
   std::string name;
   Shape shape;
   DataType type = DataType::float32;
-  /// Exempt from compression, sharding and Adasum, under which it is summed. For counts, statistics
-  /// and other values that only travel with the gradients.
+  /// Exempts the tensor from compression, sharding and Adasum, under which it is summed instead.
+  /// Use it for counts, statistics and other values that only travel with the gradients.
   bool exact = false;
 };
 
@@ -28,21 +29,21 @@ struct GradientOptions {
 
   Reduction reduction;
   Memory memory = Memory::host;
-  /// Gradient accumulation: the caller adds this many backward passes into the gradients, calling
-  /// ready() and wait() in each, and only the last pass is exchanged.
+  /// Gradient accumulation: the caller adds this many backward passes (micro-batches) into the
+  /// gradients, calling ready() and wait() in each. Only their sum is exchanged.
   int passes_per_step = 1;
   /// Lets wait() take gradients that were not marked ready in a step as zeros; see used().
   bool allow_unused = false;
-  /// Applies to the float32 gradients.
+  /// Only the float32 gradients are compressed.
   Compression compression = Compression::none;
-  /// From 1 to 32. PowerSGD sends a gradient as two factors of this rank, if that at least halves
-  /// it. Its first dimension gives the rows of the matrix, and the rest the columns.
+  /// PowerSGD sends a gradient as two factors of this rank, from 1 to 32, if that at least halves
+  /// it. The gradient's first dimension gives the rows of the matrix, and the rest the columns.
   int powersgd_rank = 2;
-  /// Leaves each rank with the result only in its shards(), to update those and gather() them.
+  /// ZeRO: each rank gets only its shards() of the result, updates those, and calls gather().
   bool sharded = false;
 };
 
-/// Gradients that are exchanged together, once the last of them is ready.
+/// A bucket holds gradients that are exchanged together, once the last of them is ready.
 struct BucketInfo {
   std::size_t bytes = 0;  ///< What each rank contributes, after any compression.
   std::vector<std::size_t> gradients;
@@ -74,7 +75,7 @@ class ROUNDEL_API Gradients {
   std::size_t bucket_count() const;
   std::vector<BucketInfo> buckets() const;
 
-  /// The gradient's memory, aligned to 256 bytes.
+  /// Returns the gradient's memory, which is aligned to 256 bytes.
   Tensor tensor(std::size_t index) const;
   Tensor tensor(std::string_view name) const { return tensor(index_of(name)); }
 
@@ -96,7 +97,7 @@ class ROUNDEL_API Gradients {
   /// Ends a backward pass. After a step's last pass it blocks until every gradient is reduced, and
   /// returns true. Throws UsageError, naming them, if some were not marked ready.
   bool wait();
-  /// For device memory: does not wait for the GPU, but makes later work on `stream` do so.
+  /// For device memory, this does not wait for the GPU, but makes later work on `stream` do so.
   bool wait(Stream stream);
 
   /// Whether any rank marked the gradient ready in the step that ended last. If none did, skip its
@@ -104,24 +105,26 @@ class ROUNDEL_API Gradients {
   bool used(std::size_t index) const;
   bool used(std::string_view name) const { return used(index_of(name)); }
 
-  /// Between steps only: clears every gradient, on `stream` if they are on the device.
+  /// Clears every gradient, on `stream` if they are on the device. Call it only between steps.
   void zero(Stream stream = nullptr);
-  /// Between steps only: changes the number of passes, say for a short end of an epoch.
+  /// Changes the number of passes, say for the short end of an epoch. Call it only between steps.
   void set_passes_per_step(int passes);
-  /// This rank's weight for Reduction::weighted_average. Set it before the last pass's ready().
+  /// Sets this rank's weight for Reduction::weighted_average, before the last pass's ready().
   void set_weight(double weight);
 
-  /// Where wait() leaves reduced values on this rank: everywhere, unless they are sharded.
+  /// Lists the elements that hold reduced values on this rank: all of them, unless sharded.
   std::vector<GradientShard> shards() const;
-  /// Between steps only, on all ranks. Given a tensor like each gradient, such as its weights, this
-  /// copies every rank's shards of them to all. It overwrites sharded gradients, which may be the
-  /// tensors, and ignores the tensors of the others. With a `stream`, device tensors follow its
-  /// work in place of their own streams', and it waits for the GPU in place of the host.
+  /// ZeRO's allgather, which all ranks call between steps. It takes one tensor shaped like each
+  /// gradient, such as its weights, and copies every rank's shards of them to all ranks. It
+  /// overwrites the sharded gradients, which may themselves be the tensors, and ignores the tensors
+  /// of exact ones. With a `stream`, device tensors follow its work instead of their own streams',
+  /// and that stream waits for the result instead of the host.
   void gather(const std::vector<Tensor>& tensors);
   void gather(const std::vector<Tensor>& tensors, Stream stream);
 
-  /// What PowerSGD remembers on this rank, as float32; otherwise empty. Save and restore it between
-  /// steps, on the stream of ready(). Only its sum over the ranks matters, up to rounding.
+  /// Returns PowerSGD's error feedback and factors on this rank, as float32, or an empty tensor
+  /// without PowerSGD. Save and restore it between steps, on the stream of ready(). Only its sum
+  /// over the ranks matters, up to rounding.
   Tensor compression_state() const;
 
  private:

@@ -1,5 +1,5 @@
-// For the time before a Context exists and after it is gone: starting MPI without the risk of a
-// silent hang, and finding out what a process was given to run on.
+// Calls that need no Context: starting MPI without the risk of a silent hang, and finding out what
+// hardware and settings a process was given.
 #pragma once
 
 #include <map>
@@ -12,7 +12,7 @@
 
 namespace roundel {
 
-/// MPI_Init_thread at MPI_THREAD_MULTIPLE, under a CallDeadline. The program finalises MPI.
+/// Calls MPI_Init_thread at MPI_THREAD_MULTIPLE, under a CallDeadline. The program finalises MPI.
 /// Throws SettingError if srun started this process as one of several that cannot find each other.
 ///
 /// Every rank of the program calls it, because it then makes the first contact between the hosts.
@@ -42,16 +42,16 @@ ROUNDEL_API int mpirun_process();
 
 struct Surroundings {
   struct Gpu {
-    std::string uuid;  ///< Equal for one GPU in every process, unlike its ordinal.
+    std::string uuid;  ///< Every process sees the same id for one GPU, unlike its ordinal.
     std::string model;
   };
 
   std::string host;
-  std::string version;  ///< Of Roundel.
+  std::string version;  ///< Roundel's version.
   std::string mpi_version;
   std::string nccl_version;  ///< Empty in a build without NCCL.
   std::vector<int> cores;    ///< The calling thread's affinity mask.
-  std::vector<Gpu> gpus;     ///< By CUDA ordinal.
+  std::vector<Gpu> gpus;     ///< Indexed by CUDA ordinal.
   std::string why_no_gpu;
   /// The values in force of the settings that ranks should agree on, by variable.
   std::map<std::string, std::string> settings;
@@ -59,7 +59,7 @@ struct Surroundings {
   std::vector<std::string> setting_faults;
 };
 
-/// Involves no other rank, and takes no memory on a GPU.
+/// Describes this process's host, cores, GPUs and settings, without other ranks or GPU memory.
 ROUNDEL_API Surroundings look_around(const Options& options = {});
 
 }  // namespace roundel

@@ -71,7 +71,7 @@ class DistributedOptimizer {
     weight_ = weight;
   }
 
-  /// Between steps only.
+  /// Changes the number of micro-batches in a step. Call it only between steps.
   void set_passes_per_step(int passes) {
     if (passes < 1) throw UsageError("a step needs at least 1 pass, not " + std::to_string(passes));
     bool in_step = passes_done_ > 0;
@@ -142,8 +142,8 @@ class DistributedOptimizer {
     table_.accept_optimizer_state();
   }
 
-  /// For a rank that has run out of batches. When all have, each takes the state of the one that
-  /// trained longest, whose rank is returned.
+  /// A rank that has run out of batches calls this. When all have, each takes the state of the rank
+  /// that trained longest, which is returned.
   int join() {
     const int last = context_.join();
     broadcast(last);
@@ -172,7 +172,7 @@ class DistributedOptimizer {
 
   // The exchange of a step.
 
-  /// Runs on an autograd thread, like the next.
+  /// This function and the next run on an autograd thread.
   void before_accumulating(const Parameter& parameter) const {
     if (reduced_) {
       throw UsageError("backward() ran after synchronize(). Call step() or skip_step() first.");
@@ -399,7 +399,7 @@ class DistributedOptimizer {
   DistributedOptions options_;
   detail::ParameterTable table_;
   c10::Device device_ = at::kCPU;
-  /// It sees only the last pass of each step, so that skip_step() can drop the earlier ones.
+  /// This sees only the last pass of each step, so that skip_step() can drop the earlier ones.
   std::shared_ptr<Gradients> gradients_;
   /// What grad() holds while a gradient is being exchanged.
   at::Tensor placeholder_ = make_placeholder();

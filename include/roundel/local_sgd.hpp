@@ -1,5 +1,4 @@
-// Local SGD: each rank updates its weights from its own gradients, and now and then all average
-// them.
+// Local SGD: each rank updates its own weights, and every few steps all ranks average them.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +10,7 @@
 
 namespace roundel {
 
-/// Every rank makes the same calls. One thread at a time.
+/// Every rank makes the same calls, from one thread at a time.
 class ROUNDEL_API LocalSgd {
  public:
   /// The context and the weights, which are floats of one type, must outlive this. A run that
@@ -20,8 +19,8 @@ class ROUNDEL_API LocalSgd {
 
   /// Call it after each update. Averages after every `period` steps, and returns whether it did.
   bool step();
-  /// Averages now, say before validating. The count of steps stays. For device tensors the host
-  /// does not wait: later work on their streams does.
+  /// Averages at once, say before validating, and leaves the count of steps alone. For device
+  /// tensors the host does not wait, but later work on their streams does.
   void average();
   std::int64_t steps_done() const { return steps_done_; }
 

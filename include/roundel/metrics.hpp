@@ -1,5 +1,4 @@
-// Losses, accuracies and other means, combined over the ranks. Call from one thread at a time for a
-// context.
+// Averages losses, accuracies and other means over the ranks, from one thread at a time.
 #pragma once
 
 #include <map>
@@ -18,8 +17,8 @@ struct Metric {
 
 using Metrics = std::map<std::string, Metric>;
 
-/// For each name that any rank has, the weighted mean over the ranks that have it, with their total
-/// weight. If that is 0 the mean is NaN. Every rank gets the same bits.
+/// Returns, for each name that any rank has, the weighted mean over the ranks that have it, and
+/// their total weight. If that is 0 the mean is NaN. Every rank gets the same bits.
 ROUNDEL_API Metrics average_metrics(Context& context, const Metrics& mine);
 
 }  // namespace roundel

@@ -33,7 +33,7 @@ enum class Algorithm : std::uint8_t {
   mpi,     ///< MPI's allreduce. Its rounding depends on how tensors are fused.
 };
 
-/// What Options::on_failure is told.
+/// Describes the failure of a context to Options::on_failure.
 struct Failure {
   std::string message;
   /// This rank found the fault and has logged it. Otherwise another rank has told this one.
@@ -45,11 +45,11 @@ struct Failure {
 struct Options {
   /// Largest fused buffer or gradient bucket, in bytes; 0 turns fusion off. Equal on all ranks.
   std::size_t fusion_threshold = std::size_t{32} << 20;
-  /// Warn once when a live rank is this late for an operation.
+  /// A straggler, which is a live rank that is this late for an operation, gets one warning.
   std::chrono::milliseconds stall_warning = std::chrono::seconds(60);
-  /// Give up on a live but late rank, or on start-up.
+  /// The job fails if a straggler, or start-up, takes this long.
   std::chrono::milliseconds timeout = std::chrono::minutes(30);
-  /// Give up on a rank that has stopped answering.
+  /// The job fails if a rank has not answered for this long.
   std::chrono::milliseconds dead_after = std::chrono::seconds(30);
   LogLevel log_level = LogLevel::info;
   /// False sends everything through MPI, inside a node too. Equal on all ranks.
@@ -57,11 +57,11 @@ struct Options {
   /// Replaces the host's name. Ranks with different names count as being on different nodes.
   std::string host_name;
 
-  /// Equal on all ranks. Like `gpu` it has no variable, as the program's code depends on it.
+  /// This must be equal on all ranks. Like `gpu` it has no variable, as the program depends on it.
   DeviceChoice device = DeviceChoice::cpu;
   /// The CUDA ordinal to use; -1 takes it from the local rank.
   int gpu = -1;
-  /// Equal on all ranks, like the next.
+  /// This and the next must be equal on all ranks.
   GpuPath gpu_path = GpuPath::automatic;
   /// Lets several ranks use one GPU.
   bool share_gpus = false;
@@ -77,13 +77,12 @@ struct Options {
   /// docs/troubleshooting.md says which blocked calls throw when the engine is stuck.
   std::function<void(const Failure&)> on_failure;
 
-  /// A file for a Chrome trace of all ranks; empty for none. Rank 0's value counts, as for the
-  /// next.
+  /// The file for a Chrome trace of all ranks, or empty. Only rank 0's file and limit count.
   std::string timeline;
   /// The most bytes that the file may have.
   std::size_t timeline_limit = std::size_t{64} << 20;
 
-  /// Equal on all ranks, like the next.
+  /// This and the next must be equal on all ranks.
   Algorithm algorithm = Algorithm::direct;
   /// Each Gradients times its first steps with several fusion thresholds and algorithms, keeps the
   /// quickest, and logs them. A threshold that a variable sets is kept, and not tuned.

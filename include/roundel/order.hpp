@@ -9,12 +9,12 @@
 
 namespace roundel {
 
-/// Consecutive positions in an epoch's order.
+/// A range of consecutive positions in an epoch's order of samples.
 struct ROUNDEL_API SampleRange {
   std::int64_t begin = 0;
   std::int64_t size = 0;
 
-  /// One of `parts` consecutive pieces, the first of which take what does not divide evenly.
+  /// Returns one of `parts` consecutive pieces. The first pieces take what does not divide evenly.
   SampleRange part(std::int64_t index, std::int64_t parts) const;
 };
 

@@ -35,7 +35,7 @@ enum {
 
 /* The text of this thread's latest error, valid until its next; empty if it has had none. */
 const char* roundel_last_error(void);
-/* Of the library that is loaded, such as "0.2.0". */
+/* The version of the library that is loaded, such as "0.2.0". */
 const char* roundel_version(void);
 
 /* Tensors */
@@ -217,7 +217,7 @@ typedef struct roundel_context roundel_context;
 roundel_status roundel_context_create(const roundel_options* options, roundel_context** context);
 roundel_status roundel_context_create_on(MPI_Comm comm, const roundel_options* options,
                                          roundel_context** context);
-/* A process set. Ranks that are not in it get a null `set`. */
+/* Makes a process set. Ranks that are not in it get a null `set`. */
 roundel_status roundel_subset(roundel_context* context, const int* ranks, size_t count,
                               roundel_context** set);
 /* Returns the context's error if it has failed, and otherwise ROUNDEL_OK at once. */
@@ -256,7 +256,7 @@ typedef struct roundel_rows roundel_rows;
 
 roundel_status roundel_rows_tensor(const roundel_rows* rows, roundel_tensor* tensor);
 roundel_status roundel_rows_splits(const roundel_rows* rows, const int64_t** splits, size_t* count);
-/* Only the result of allreduce_sparse has any. */
+/* Only the result of allreduce_sparse has indices. */
 roundel_status roundel_rows_indices(const roundel_rows* rows, const int64_t** indices,
                                     size_t* count);
 roundel_status roundel_rows_destroy(roundel_rows* rows);
@@ -424,7 +424,7 @@ roundel_status roundel_gradients_gather(roundel_gradients* gradients, const roun
 roundel_status roundel_gradients_gather_on_stream(roundel_gradients* gradients,
                                                   const roundel_tensor* tensors, size_t count,
                                                   void* stream);
-/* In the gradients' memory. `count` is of floats. */
+/* `values` lies in the gradients' kind of memory, and `count` is the number of floats. */
 roundel_status roundel_gradients_compression_state(const roundel_gradients* gradients,
                                                    float** values, size_t* count);
 
@@ -489,7 +489,7 @@ roundel_status roundel_sampler_steps_per_epoch(const roundel_sampler* sampler, i
 roundel_status roundel_sampler_shard(roundel_sampler* sampler, int64_t step, roundel_shard* shard);
 roundel_status roundel_sampler_destroy(roundel_sampler* sampler);
 
-/* The verdict and the timeline */
+/* The step profiler and the timeline */
 
 typedef int32_t roundel_step_phase;
 enum {
@@ -546,12 +546,12 @@ roundel_status roundel_profiler_add(roundel_profiler* profiler, roundel_step_pha
                                     double seconds);
 roundel_status roundel_profiler_end_step(roundel_profiler* profiler);
 roundel_status roundel_profiler_gather(roundel_profiler* profiler, roundel_verdict* verdict);
-/* Of any rank, as they were last gathered. */
+/* Gives any rank's figures, as they were last gathered. */
 roundel_status roundel_profiler_figures(const roundel_profiler* profiler, int rank,
                                         roundel_rank_figures* figures);
 roundel_status roundel_profiler_destroy(roundel_profiler* profiler);
 
-/* The time as spans take it. */
+/* Reads the clock that roundel_add_span() takes its times from. */
 int64_t roundel_clock_ns(void);
 roundel_status roundel_records_timeline(const roundel_context* context, bool* records);
 /* `track` may be null, for the default. */

@@ -12,7 +12,7 @@
 namespace roundel {
 
 struct Rows {
-  /// In the same kind of memory as the input.
+  /// The rows, in the same kind of memory as the input.
   Tensor tensor;
   /// How many rows came from each rank; for reduce_scatter, how many went to each.
   std::vector<std::int64_t> splits;

@@ -1,5 +1,5 @@
-// Deals a data set to the ranks so that any number of them trains on the same global batches.
-// It does not communicate. One thread at a time may use a Sampler.
+// A distributed sampler: deals a data set to the ranks so that any number of them trains on the
+// same global batches. It does not communicate. One thread at a time may use a Sampler.
 #pragma once
 
 #include <cstdint>

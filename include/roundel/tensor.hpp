@@ -38,7 +38,7 @@ enum class Reduction : std::uint8_t {
   max,
   product,
   weighted_average,
-  /// Of floats, tensor by tensor: the sum of orthogonal ones and the average of parallel ones.
+  /// Adasum combines floats tensor by tensor: it adds orthogonal ones and averages parallel ones.
   adasum,
 };
 
@@ -110,7 +110,7 @@ class BasicTensor {
       std::enable_if_t<std::is_arithmetic_v<T> && std::is_convertible_v<T*, Void*>, bool>;
 
  public:
-  /// No elements.
+  /// Makes a tensor without elements.
   BasicTensor() = default;
 
   BasicTensor(Void* data, DataType type, Shape shape)
@@ -178,7 +178,7 @@ struct ReduceOptions {
   }
 
   Reduction reduction;
-  /// Factors for each input and for the result. For floats only, and equal on all ranks.
+  /// These multiply each input and the result. They suit only floats, and must match on all ranks.
   double prescale = 1;
   double postscale = 1;
   /// This rank's part in a weighted average, such as its number of samples. With a weight of 0 its

@@ -1,4 +1,4 @@
-// The handles of asynchronous operations.
+// Work and Future are the handles of asynchronous operations, like PyTorch's Work.
 #pragma once
 
 #include <memory>
@@ -19,7 +19,7 @@ struct Operation;
 /// One thread at a time may use a handle.
 class ROUNDEL_API Work {
  public:
-  /// A handle with nothing to wait for.
+  /// Makes a handle with nothing to wait for.
   Work() = default;
   Work(std::shared_ptr<detail::Engine> engine, std::shared_ptr<detail::Operation> operation);
   Work(Work&& other) noexcept = default;

@@ -137,7 +137,7 @@ inline void compare_values(Context& context, const TensorDictionary& tensors) {
 struct Agreement {
   /// False while a rank has joined.
   bool all_take_part = false;
-  /// Those of which some rank holds a gradient that has not been exchanged.
+  /// The parameters for which some rank holds a gradient that has not been exchanged.
   std::vector<Parameter*> still_local;
 };
 
@@ -146,7 +146,7 @@ inline Agreement agree_on_changes(Context& context, ParameterTable& table,
                                   const torch::optim::Optimizer& optimizer) {
   compare_descriptions(context, describe(table, optimizer));
 
-  // These become the numbers of ranks for which each holds.
+  // The allreduce turns each flag into the number of ranks that have set it.
   std::vector<std::int32_t> counts{1, table.changes().parameters, table.changes().optimizer_state};
   for (const Parameter& parameter : table) {
     counts.push_back(parameter.optimized() ? parameter.value.grad().defined()

@@ -60,7 +60,7 @@ struct Parameter {
   const void* agreed_data = nullptr;
   std::vector<std::int64_t> agreed_shape;
 
-  // Its part in the exchange.
+  // These describe the parameter's part in the gradient exchange.
   at::Tensor slot;  ///< The gradient's place in the library's buckets.
   std::size_t index = 0;
   std::optional<AccumulatorHooks> hooks;
@@ -89,7 +89,7 @@ class ParameterTable {
   ParameterTable(const ParameterTable&) = delete;
   ParameterTable& operator=(const ParameterTable&) = delete;
 
-  /// In the module's order, which is usually that of the forward pass; tied weights only once.
+  /// Iterates in the module's order, usually that of the forward pass. Tied weights come once.
   auto begin() { return parameters_.begin(); }
   auto end() { return parameters_.end(); }
 
