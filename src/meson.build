@@ -74,7 +74,8 @@ roundel_train_library = shared_library(
   link_whole: [train_parts, nn_parts, cuda_entry],
   dependencies: [train_dependencies, roundel_dep],
   link_args: '-Wl,--version-script=' + train_exports,
-  version: meson.project_version(),
+  # The layout of its public classes is not that of version 0, so older programs must not load it.
+  soversion: 1,
   install: true,
   install_rpath: '$ORIGIN',
   kwargs: with_gpu_trainer,

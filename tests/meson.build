@@ -22,6 +22,9 @@ if 'dist-unpack' in meson.project_source_root().split('/')
   add_test_setup('quick', is_default: true, exclude_suites: ['root', 'pytorch', 'slow', 'large'])
 endif
 
+# Arguments of sh that run a script with the Python that has PyTorch.
+with_torch = ['-c', 'exec "${ROUNDEL_TEST_PYTHON:-/usr/bin/python3}" -B "$@"', 'sh']
+
 gtest_main = dependency('gtest', main: true, include_type: 'system')
 launch_dep = declare_dependency(
   link_with: static_library('launch', 'support/launch.cpp', include_directories: test_include,
@@ -43,6 +46,9 @@ if has_trainer
   subdir('cluster/slurm')
   subdir('data')
   subdir('nn')
+  test('a mixed model against pytorch', find_program('sh'),
+       args: [with_torch, files('nn/mixed_model_test.py'), mixed_models], suite: 'pytorch',
+       timeout: 200)
   subdir('train')
   subdir('train/checkpoint')
   subdir('comm/trace')

@@ -4,9 +4,9 @@
 namespace roundel::nn::gpu {
 namespace {
 
-class Normaliser final : public Operator {
+class BatchNormOperator final : public Operator {
  public:
-  Normaliser(Gpu& gpu, const NormFusion& fusion) : gpu_(gpu), fusion_(fusion) {}
+  BatchNormOperator(Gpu& gpu, const NormFusion& fusion) : gpu_(gpu), fusion_(fusion) {}
 
   void forward(const Operands& operands) override {
     const ProfiledRange range("batch norm forward");
@@ -25,7 +25,7 @@ class Normaliser final : public Operator {
     const NormPass pass{gpu_.queue(),
                         {fusion_, operands},
                         Direction::backward,
-                        (to_addend.empty() ? operands.output_gradient : to_addend).address()};
+                        (to_addend.empty() ? operands.output_gradient() : to_addend).address()};
     sum_and_prepare(pass, operands);
     if (!operands.input_gradient().empty()) apply_norm(pass);
   }
@@ -47,7 +47,7 @@ class Normaliser final : public Operator {
 
 Plan plan_batch_norm(Gpu& gpu, const PlanRequest& request) {
   const NormFusion fusion(request);
-  return fusion.plan(std::make_unique<Normaliser>(gpu, fusion));
+  return fusion.plan(std::make_unique<BatchNormOperator>(gpu, fusion));
 }
 
 }  // namespace roundel::nn::gpu

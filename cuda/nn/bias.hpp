@@ -1,4 +1,4 @@
-// The end that convolutions and dense layers share: perhaps a bias, and perhaps a ReLU.
+// The epilogue of convolutions and linear layers: an optional bias, and an optional ReLU.
 #pragma once
 
 #include "layer_kernels.hpp"
@@ -13,24 +13,24 @@ class Bias {
       : gpu_(gpu),
         output_(request.node().output),
         biased_(request.node().parameter_count > 1),
-        rectified_(is_rectified(request)) {}
+        fuses_relu_(request.fuses("relu")) {}
 
   void forward(const Operands& operands) const {
-    void* output = operands.output.address();
+    void* output = operands.output().address();
     if (biased_) {
-      add_bias(gpu_.queue(), pixels(operands), operands.parameters[1].address(), rectified_,
+      add_bias(gpu_.queue(), pixels(operands), operands.parameters[1].address(), fuses_relu_,
                output);
-    } else if (rectified_) {
-      rectify(gpu_.queue(), pixels(operands).count(), output, output);
+    } else if (fuses_relu_) {
+      activate(gpu_.queue(), activations::Relu{}, pixels(operands).count(), output, output);
     }
   }
 
-  /// Leaves in the output's gradient that of the product.
+  /// Turns the output's gradient, in place, into the gradient before the epilogue.
   void backward(const Operands& operands) const {
-    void* gradient = operands.output_gradient.address();
-    if (rectified_) {
-      rectify_backward(gpu_.queue(), pixels(operands).count(), operands.output.address(), gradient,
-                       gradient);
+    void* gradient = operands.output_gradient().address();
+    if (fuses_relu_) {
+      activate_backward(gpu_.queue(), activations::Relu{}, pixels(operands).count(),
+                        operands.output().address(), gradient, gradient);
     }
     if (!biased_) return;
     sum_channels(gpu_.queue(), pixels(operands), gradient,
@@ -45,7 +45,7 @@ class Bias {
   Gpu& gpu_;
   Extent output_;
   bool biased_;
-  bool rectified_;
+  bool fuses_relu_;
 };
 
 }  // namespace roundel::nn::gpu

@@ -1,6 +1,5 @@
-// Convolutions on cuDNN. With channels-last images it wants channels-last filters, so weights are
-// transposed from PyTorch's layout on the way in, and their gradient on the way out. The same
-// kernels round the weights to 16 bits and widen their gradient, as cuDNN takes only one type.
+// Convolutions on cuDNN. It takes only one type, so in 16 bits the weights are rounded on the way
+// in and their gradient is widened on the way out.
 #include <map>
 
 #include "bias.hpp"
@@ -30,30 +29,33 @@ struct Cudnn {
 /// first layer of stride 2. Left to cuDNN, an image would be padded again in the backward pass.
 int padded_channels(const PlanRequest& request, Precision type) {
   const int channels = request.node().input.channels;
-  if (type == Precision::fp32 || request.input_gradient || channels > 8) return channels;
-  return channels <= 4 && std::get<Convolution>(request.node().layer).stride == 2 ? 4 : 8;
+  if (type == Precision::fp32 || request.input_requires_grad || channels > 8) return channels;
+  return channels <= 4 && request.node().attributes<Convolution>().stride == 2 ? 4 : 8;
 }
 
-class Convolver final : public Operator {
+class Conv2d final : public Operator {
  public:
-  Convolver(Gpu& gpu, Cudnn& cudnn, const PlanRequest& request)
+  Conv2d(Gpu& gpu, Cudnn& cudnn, const PlanRequest& request)
       : gpu_(gpu), queue_(gpu.queue()), cudnn_(cudnn), node_(request.node()), bias_(gpu, request) {
-    const Sides kernel = std::get<Convolution>(node_.layer).kernel;
+    const Sides kernel = node_.attributes<Convolution>().kernel;
     filter_ = grid_of(node_.input.channels, kernel.height * kernel.width);
     node_.input.channels = padded_channels(request, queue_.type);
   }
 
   bool pads() const { return channels() != filter_.rows; }
-  /// The filters, and then any padded input.
+  /// The rounded filters are saved, and then any padded input.
   std::size_t saved_bytes(int capacity) const {
-    return filter_bytes() + (pads() ? tensor_bytes(node_.input, capacity, queue_.type) : 0);
+    return (rounds() ? filter_bytes() : 0) +
+           (pads() ? tensor_bytes(node_.input, capacity, queue_.type) : 0);
   }
 
   void forward(const Operands& operands) override {
     const ProfiledRange range("convolution forward");
-    void* filters = operands.saved.address();
-    transpose_from_floats(queue_, {filter_count(), filter_, channels()},
-                          operands.parameters[0].address(), filters);
+    if (rounds()) {
+      // Each tap is a matrix of one column, so this only rounds it and pads its channels.
+      transpose_from_floats(queue_, {taps(), {filter_.rows, 1}, channels()},
+                            operands.parameters[0].address(), operands.saved.address());
+    }
     if (pads()) {
       pad_rows(queue_.stream,
                {static_cast<std::size_t>(operands.samples * node_.input.area()), filter_.rows},
@@ -63,8 +65,8 @@ class Convolver final : public Operator {
         [&](const auto& product) {
           return cudnnConvolutionForward(
               cudnn_.handle.get(), &one, product.input.get(), input(operands), product.filter.get(),
-              filters, product.convolution.get(), product.algorithm, workspace(product),
-              product.workspace_bytes, &zero, product.output.get(), operands.output.address());
+              filters(operands), product.convolution.get(), product.algorithm, workspace(product),
+              product.workspace_bytes, &zero, product.output.get(), operands.output().address());
         });
     bias_.forward(operands);
   }
@@ -81,35 +83,39 @@ class Convolver final : public Operator {
   using ByBatchSize = std::map<int, Product<Algorithm>>;
 
   std::size_t channels() const { return node_.input.channels; }
-  std::size_t filter_count() const { return node_.output.channels; }
-  std::size_t filter_bytes() const {
-    return align_up(size_of(queue_.type) * filter_count() * filter_.columns * channels());
+  bool rounds() const { return queue_.type != Precision::fp32; }
+  /// The taps of all filters together.
+  std::size_t taps() const { return node_.output.channels * filter_.columns; }
+  std::size_t filter_bytes() const { return align_up(size_of(queue_.type) * taps() * channels()); }
+  const void* filters(const Operands& operands) const {
+    if (rounds()) return operands.saved.address();
+    return operands.parameters[0].address();
   }
   void* input(const Operands& operands) const {
     return pads() ? operands.saved.address() + filter_bytes() : operands.input().address();
   }
 
   void write_weight_gradient(const Operands& operands) {
+    // A bucket does not align the gradient as cuDNN needs, so it is written aside and copied.
     void* gradient = cudnn_.filter_gradient.take<std::byte>(filter_bytes());
     run("cudnnConvolutionBackwardFilter", filter_gradient_, choose_filter_gradient,
         operands.samples, [&](const auto& product) {
           return cudnnConvolutionBackwardFilter(
               cudnn_.handle.get(), &one, product.input.get(), input(operands), product.output.get(),
-              operands.output_gradient.address(), product.convolution.get(), product.algorithm,
+              operands.output_gradient().address(), product.convolution.get(), product.algorithm,
               workspace(product), product.workspace_bytes, &zero, product.filter.get(), gradient);
         });
-    transpose_to_floats(
-        queue_,
-        {.matrices = filter_count(), .grid = filter_.transposed(), .from_stride = channels()},
-        gradient, operands.parameter_gradients[0].address());
+    transpose_to_floats(queue_,
+                        {.matrices = taps(), .grid = {1, filter_.rows}, .from_stride = channels()},
+                        gradient, operands.parameter_gradients[0].address());
   }
 
   void write_input_gradient(const Operands& operands) {
     run("cudnnConvolutionBackwardData", input_gradient_, choose_input_gradient, operands.samples,
         [&](const auto& product) {
           return cudnnConvolutionBackwardData(
-              cudnn_.handle.get(), &one, product.filter.get(), operands.saved.address(),
-              product.output.get(), operands.output_gradient.address(), product.convolution.get(),
+              cudnn_.handle.get(), &one, product.filter.get(), filters(operands),
+              product.output.get(), operands.output_gradient().address(), product.convolution.get(),
               product.algorithm, workspace(product), product.workspace_bytes, &zero,
               product.input.get(), operands.input_gradient().address());
         });
@@ -146,33 +152,21 @@ class Convolver final : public Operator {
   Cudnn& cudnn_;
   Node node_;  ///< As cuDNN sees it, padding included.
   Bias bias_;
-  Grid filter_{};  ///< One output channel's weights in PyTorch's layout: channels by taps.
+  Grid filter_{};  ///< The unpadded channels and the taps of one filter.
   ByBatchSize<cudnnConvolutionFwdAlgo_t> forward_;
   ByBatchSize<cudnnConvolutionBwdDataAlgo_t> input_gradient_;
   ByBatchSize<cudnnConvolutionBwdFilterAlgo_t> filter_gradient_;
 };
 
-class Convolutions final : public OperatorFamily {
- public:
-  explicit Convolutions(Gpu& gpu) : gpu_(gpu), cudnn_(gpu.stream) {}
-
-  Plan plan(const PlanRequest& request) override {
-    auto convolver = std::make_unique<Convolver>(gpu_, cudnn_, request);
-    const std::size_t saved_bytes = convolver->saved_bytes(request.capacity);
-    const bool rereads_input = !convolver->pads();
-    return {std::move(convolver), is_rectified(request) ? 2U : 1U, saved_bytes, rereads_input,
-            is_rectified(request)};
-  }
-
- private:
-  Gpu& gpu_;
-  Cudnn cudnn_;
-};
-
 }  // namespace
 
-std::unique_ptr<OperatorFamily> make_convolutions(Gpu& gpu) {
-  return std::make_unique<Convolutions>(gpu);
+std::function<Plan(const PlanRequest&)> make_convolution_planner(Gpu& gpu) {
+  return [&gpu, cudnn = std::make_shared<Cudnn>(gpu.stream)](const PlanRequest& request) {
+    auto convolution = std::make_unique<Conv2d>(gpu, *cudnn, request);
+    const std::size_t saved_bytes = convolution->saved_bytes(request.capacity);
+    const bool saves_input = !convolution->pads();
+    return Plan{std::move(convolution), saves_input, request.fuses("relu"), saved_bytes};
+  };
 }
 
 }  // namespace roundel::nn::gpu

@@ -46,9 +46,8 @@ Cublas::Cublas(const Gpu& gpu) : on_floats_(compute_type_for_floats(gpu)) {
                "cublasSetMathMode");
 }
 
-// cuBLAS is column-major, so it sees every matrix transposed and the factors swap places.
-void Cublas::multiply(const TypedMatrix& left, const TypedMatrix& right,
-                      const TypedDestination& product) {
+// cuBLAS is column-major, so it sees every matrix transposed and the operands swap places.
+void Cublas::gemm(const TypedMatrix& left, const TypedMatrix& right, const TypedOutput& product) {
   const float alpha = 1.0F;
   const float beta = product.accumulate ? 1.0F : 0.0F;
   const auto narrow = [](std::int64_t size) { return static_cast<int>(size); };

@@ -1,4 +1,4 @@
-// Matrix products on cuBLAS. They always accumulate in fp32.
+// GEMMs on cuBLAS. They always accumulate in fp32.
 #pragma once
 
 #include <cublas_v2.h>
@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "nn/backend/device_memory.hpp"
+#include "nn/backend/memory.hpp"
 #include "roundel/train/samples.hpp"
 
 namespace roundel::nn::gpu {
@@ -25,9 +25,9 @@ struct TypedMatrix {
   TypedMatrix transpose() const { return {values, type, columns, rows, stride, !transposed}; }
 };
 
-struct TypedDestination {
+struct TypedOutput {
   void* values;
-  Precision type;  ///< That of the factors, or fp32.
+  Precision type;  ///< That of the operands, or fp32.
   std::int64_t stride;
   bool accumulate = false;
 };
@@ -36,8 +36,8 @@ class Cublas {
  public:
   explicit Cublas(const Gpu& gpu);
 
-  /// The factors are of one type. Floats are rounded as far as the GPU's settings allow.
-  void multiply(const TypedMatrix& left, const TypedMatrix& right, const TypedDestination& product);
+  /// The operands are of one type. Floats are rounded as far as the GPU's settings allow.
+  void gemm(const TypedMatrix& left, const TypedMatrix& right, const TypedOutput& product);
 
  private:
   cublasComputeType_t on_floats_;

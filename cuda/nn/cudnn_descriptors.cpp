@@ -65,7 +65,7 @@ ConvolutionDescriptors::ConvolutionDescriptors(const Node& node, int samples, Pr
       filter(make(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor)),
       convolution(make(cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor)),
       output(describe_batch(node.output, samples, type)) {
-  const auto& layer = std::get<Convolution>(node.layer);
+  const auto& layer = node.attributes<Convolution>();
   check_cudnn(
       cudnnSetFilter4dDescriptor(filter.get(), cudnn_type(type), CUDNN_TENSOR_NHWC, layer.channels,
                                  node.input.channels, layer.kernel.height, layer.kernel.width),

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <string>
 
-#include "nn/backend/device_memory.hpp"
+#include "nn/backend/memory.hpp"
 
 namespace roundel::nn::gpu {
 

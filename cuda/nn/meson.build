@@ -21,12 +21,11 @@ gpu_trainer_host_code = static_library(
   'convolution.cpp',
   'convolution_algorithms.cpp',
   'cublas.cpp',
-  'cuda_kernels.cpp',
+  'cuda_backend.cpp',
   'cudnn_descriptors.cpp',
-  'dense.cpp',
   'feeder.cpp',
+  'linear.cpp',
   'memory.cpp',
-  'row_kernels.cpp',
   'simple_layers.cpp',
   'stopwatch.cpp',
   'streams.cpp',
@@ -38,7 +37,7 @@ gpu_trainer_host_code = static_library(
 # It shares C++ types with the program, so its name ties it to this version.
 gpu_trainer_module = shared_module(
   'roundel-train-cuda-' + meson.project_version(),
-  compile_kernels.process('all_kernels.cu'),
+  compile_kernels.process('all_kernels.cu', 'activation_kernels.cu'),
   link_whole: gpu_trainer_host_code,
   link_with: [cuda_runtime_host_code, cuda_runtime_kernels],
   dependencies: [cudart, cudnn, cublas, fmt, dl],

@@ -11,11 +11,6 @@
 
 namespace roundel::nn::gpu {
 
-/// Whether the node after the one to plan is a ReLU, which its operator can then apply itself.
-inline bool is_rectified(const PlanRequest& request) {
-  return request.follower<Relu>(1) != nullptr;
-}
-
 class Cublas;
 
 /// The first generation with bf16 and TF32.
@@ -38,25 +33,21 @@ struct Gpu {
 /// Throws OutOfGpuMemory if there are too many values to index.
 std::size_t tensor_bytes(const Extent& extent, int samples, Precision type);
 
-/// Plans one family of operators, and owns the handle of the library that runs them.
-class OperatorFamily {
- public:
-  virtual ~OperatorFamily() = default;
-  virtual Plan plan(const PlanRequest& request) = 0;
-};
-
-std::unique_ptr<OperatorFamily> make_convolutions(Gpu& gpu);
-std::unique_ptr<RowKernels> make_row_kernels(Gpu& gpu, Cublas& cublas);
-
+/// Returns the planner of convolutions, which owns cuDNN's handle.
+std::function<Plan(const PlanRequest&)> make_convolution_planner(Gpu& gpu);
 Plan plan_linear(Gpu& gpu, Cublas& cublas, const PlanRequest& request);
 Plan plan_batch_norm(Gpu& gpu, const PlanRequest& request);
-Plan plan_join(Gpu& gpu, Kernels& kernels, const Node& node);
-Plan plan_relu(Gpu& gpu, const Node& node);
-Plan plan_pool(Gpu& gpu, const Node& node, int capacity);
-Plan plan_flatten(Gpu& gpu, const Node& node);
-Plan plan_dropout(Gpu& gpu, const Node& node);
+Plan plan_pool(Gpu& gpu, const PlanRequest& request);
+Plan plan_flatten(Gpu& gpu, const PlanRequest& request);
+Plan plan_dropout(Gpu& gpu, const PlanRequest& request);
 
-std::unique_ptr<Feeder> make_feeder(Gpu& gpu, const Extent& extent, int capacity);
+void activate(Queue queue, const Activation& function, std::size_t count, const void* input,
+              void* output);
+/// The two gradients may be the same memory.
+void activate_backward(Queue queue, const Activation& function, std::size_t count,
+                       const void* saved, const void* output_gradient, void* input_gradient);
+
+std::unique_ptr<Feeder> make_feeder(Gpu& gpu, std::size_t bytes);
 std::unique_ptr<Stopwatch> make_stopwatch(Gpu& gpu);
 
 }  // namespace roundel::nn::gpu

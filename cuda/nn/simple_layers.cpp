@@ -15,35 +15,18 @@ class SimpleLayer : public Operator {
   Node node;
 };
 
-class Rectifier final : public SimpleLayer {
- public:
-  using SimpleLayer::SimpleLayer;
-
-  void forward(const Operands& operands) override {
-    const ProfiledRange range("ReLU forward");
-    rectify(queue, operands.samples * node.input.count(), operands.input().address(),
-            operands.output.address());
-  }
-
-  void backward(const Operands& operands) override {
-    const ProfiledRange range("ReLU backward");
-    rectify_backward(queue, operands.samples * node.input.count(), operands.output.address(),
-                     operands.output_gradient.address(), operands.input_gradient().address());
-  }
-};
-
-class Pooler final : public SimpleLayer {
+class PoolingOperator final : public SimpleLayer {
  public:
   using SimpleLayer::SimpleLayer;
 
   void forward(const Operands& operands) override {
     const ProfiledRange range("pooling forward");
-    pool(queue, pooling(operands), operands.input().address(), operands.output.address());
+    pool(queue, pooling(operands), operands.input().address(), operands.output().address());
   }
 
   void backward(const Operands& operands) override {
     const ProfiledRange range("pooling backward");
-    pool_backward(queue, pooling(operands), operands.output_gradient.address(),
+    pool_backward(queue, pooling(operands), operands.output_gradient().address(),
                   operands.input_gradient().address());
   }
 
@@ -55,20 +38,20 @@ class Pooler final : public SimpleLayer {
   }
 };
 
-class Flattener final : public SimpleLayer {
+class FlattenOperator final : public SimpleLayer {
  public:
   using SimpleLayer::SimpleLayer;
 
   void forward(const Operands& operands) override {
     const ProfiledRange range("flatten forward");
     transpose(queue, {static_cast<std::size_t>(operands.samples), image()},
-              operands.input().address(), operands.output.address());
+              operands.input().address(), operands.output().address());
   }
 
   void backward(const Operands& operands) override {
     const ProfiledRange range("flatten backward");
     transpose(queue, {static_cast<std::size_t>(operands.samples), image().transposed()},
-              operands.output_gradient.address(), operands.input_gradient().address());
+              operands.output_gradient().address(), operands.input_gradient().address());
   }
 
  private:
@@ -76,24 +59,24 @@ class Flattener final : public SimpleLayer {
 };
 
 /// Draws the mask again for the backward pass, which costs less than keeping it.
-class Dropper final : public SimpleLayer {
+class DropoutOperator final : public SimpleLayer {
  public:
   using SimpleLayer::SimpleLayer;
 
   void forward(const Operands& operands) override {
     const ProfiledRange range("dropout forward");
-    apply_dropout(queue, mask(operands), operands.input().address(), operands.output.address());
+    apply_dropout(queue, mask(operands), operands.input().address(), operands.output().address());
   }
 
   void backward(const Operands& operands) override {
     const ProfiledRange range("dropout backward");
-    apply_dropout(queue, mask(operands), operands.output_gradient.address(),
+    apply_dropout(queue, mask(operands), operands.output_gradient().address(),
                   operands.input_gradient().address());
   }
 
  private:
   DropoutMask mask(const Operands& operands) const {
-    return {.rate = operands.training ? std::get<Dropout>(node.layer).rate : 0.0F,
+    return {.rate = operands.training ? node.attributes<Dropout>().rate : 0.0F,
             .layer = node.index,
             .random_key = operands.random_key,
             .sample_indices = operands.sample_indices.address(),
@@ -104,30 +87,20 @@ class Dropper final : public SimpleLayer {
 
 }  // namespace
 
-Plan plan_relu(Gpu& gpu, const Node& node) {
-  return {.implementation = std::make_unique<Rectifier>(gpu, node), .rereads_input = false};
+Plan plan_pool(Gpu& gpu, const PlanRequest& request) {
+  const Node& node = request.node();
+  const std::size_t indices =
+      node.op.name == "max_pool2d" ? request.capacity * node.output.count() : 0;
+  return {.implementation = std::make_unique<PoolingOperator>(gpu, node),
+          .saved_bytes = sizeof(std::int32_t) * indices};
 }
 
-Plan plan_pool(Gpu& gpu, const Node& node, int capacity) {
-  const std::size_t winners =
-      std::holds_alternative<MaxPool>(node.layer) ? capacity * node.output.count() : 0;
-  return plan_forgetful(std::make_unique<Pooler>(gpu, node), sizeof(std::int32_t) * winners);
+Plan plan_flatten(Gpu& gpu, const PlanRequest& request) {
+  return {std::make_unique<FlattenOperator>(gpu, request.node())};
 }
 
-Plan plan_flatten(Gpu& gpu, const Node& node) {
-  return plan_forgetful(std::make_unique<Flattener>(gpu, node));
-}
-
-Plan plan_dropout(Gpu& gpu, const Node& node) {
-  return plan_forgetful(std::make_unique<Dropper>(gpu, node));
-}
-
-Plan plan_join(Gpu& gpu, Kernels& kernels, const Node& node) {
-  const auto copy = [&gpu](const ColumnCopyOf<std::byte>& bytes) {
-    copy_columns(gpu.stream, bytes);
-  };
-  return plan_forgetful(
-      std::make_unique<JoinOf<std::byte>>(kernels, node, copy, size_of(gpu.queue().type)));
+Plan plan_dropout(Gpu& gpu, const PlanRequest& request) {
+  return {std::make_unique<DropoutOperator>(gpu, request.node())};
 }
 
 }  // namespace roundel::nn::gpu

@@ -9,6 +9,7 @@
 
 #include "roundel/train/dataset.hpp"
 #include "roundel/train/model.hpp"
+#include "roundel/train/ops.hpp"
 #include "roundel/train/own_layer.hpp"
 
 namespace roundel::train {

@@ -1,217 +1,140 @@
 #include "nn/network.hpp"
 
 #include <algorithm>
-#include <array>
-#include <stdexcept>
 
 namespace roundel::nn {
-namespace {
 
-/// Such as "conv1: convolution + relu", after its first parameter and the layers that it covers.
-std::vector<std::string> name_stages(const Graph& graph, const std::vector<Stage>& stages) {
-  constexpr std::array kinds{"convolution", "linear",       "batch norm",    "relu",
-                             "max pool",    "average pool", "adaptive pool", "flatten",
-                             "dropout",     "add",          "concatenate",   "own layer",
-                             "embedding",   "encoder",      "decoder",       "readout"};
-  static_assert(kinds.size() == std::variant_size_v<Layer>);
-  std::vector<std::string> names;
-  auto node = graph.nodes().begin();
-  for (const Stage& stage : stages) {
-    std::string& name = names.emplace_back();
-    if (stage.parameter_count > 0) {
-      const std::string& parameter = graph.parameters()[stage.first_parameter].name;
-      name.append(parameter, 0, parameter.rfind('.')).append(": ");
-    }
-    for (std::size_t covered = 0; covered < stage.plan.node_count; ++covered, ++node) {
-      name.append(covered > 0 ? " + " : "").append(kinds.at(node->layer.index()));
-    }
-  }
-  return names;
+void cross_entropy(Backend& backend, const NetworkOutput& logits, const LossOptions& options,
+                   DeviceSpan<float> totals) {
+  if (logits.rows != std::ssize(logits.labels))
+    throw ShapeError("each row of logits needs a label");
+  backend.tensors().cross_entropy({logits.rows, logits.columns, logits.values, logits.labels,
+                                   options.weight, options.loss_scale, options.label_smoothing,
+                                   logits.gradient, totals});
 }
 
-}  // namespace
-
-Network::Network(Kernels& kernels, const Graph& graph, int capacity,
-                 const std::vector<DeviceSpan<float>>& gradients)
-    : kernels_(kernels), capacity_(capacity) {
-  const bool has_logits = graph.has_sequences()
-                              ? std::holds_alternative<Readout>(graph.nodes().back().layer)
-                              : graph.output().area() == 1;
-  if (graph.parameters().empty() || !has_logits) {
-    throw ShapeError("a network needs parameters, and a vector of logits as its output");
-  }
-  const Graph trimmed = graph.without_unused_border();
-  used_extent_ = trimmed.input();
-  stages_ = plan_stages(kernels, trimmed, capacity, !gradients.empty());
-  stage_names_ = name_stages(trimmed, stages_);
-  place_parameters(trimmed, gradients);
-  arena_ = place_activations(kernels, stages_, used_extent_, capacity);
-  if (graph.has_sequences()) packing_.emplace(graph, capacity);
-  feeder_ = kernels.make_feeder(packing_ ? packing_->table_extent() : graph.input(), capacity);
-  std::size_t most_sums = 0;
-  for (const Node& node : graph.nodes()) {
-    if (!std::holds_alternative<BatchNorm>(node.layer)) continue;
-    norm_sum_counts_.push_back(norm_sum_count(node.input.channels));
-    most_sums = std::max(most_sums, norm_sum_counts_.back());
-  }
-  no_sums_ = kernels.allocate<double>(most_sums);
-}
-
-void Network::place_parameters(const Graph& graph,
-                               const std::vector<DeviceSpan<float>>& gradients) {
-  constexpr std::size_t alignment = device_alignment / sizeof(float);
-  std::size_t size = 0;
-  for (const Parameter& parameter : graph.parameters()) {
-    size += align_up(parameter.count(), alignment);
-  }
-  weights_ = kernels_.allocate<float>(size);
-  std::size_t offset = 0;
-  for (const Parameter& parameter : graph.parameters()) {
-    if (!gradients.empty() && gradients.at(parameters_.size()).size() != parameter.count()) {
-      throw ShapeError("the gradient of " + parameter.name + " has the wrong size");
-    }
-    parameters_.push_back(weights_.span().slice(offset, parameter.count()));
-    offset += align_up(parameter.count(), alignment);
-  }
-  for (Stage& stage : stages_) {
-    for (std::size_t own = 0; own < stage.parameter_count; ++own) {
-      const std::size_t index = stage.first_parameter + own;
-      for (Operands* operands : {&stage.forward, &stage.backward}) {
-        operands->parameters.emplace_back(parameters_[index]);
-        operands->parameter_gradients.push_back(gradients.empty() ? DeviceSpan<float>()
-                                                                  : gradients[index]);
-      }
-    }
-  }
-}
-
-void Network::set_weights(const std::vector<float>& weights) {
-  std::size_t offset = 0;
-  for (const DeviceSpan<float>& parameter : parameters_) {
-    if (offset + parameter.size() > weights.size()) throw ShapeError("too few weights");
-    kernels_.upload(parameter, weights.data() + offset);
-    offset += parameter.size();
-  }
-}
-
-std::vector<float> Network::weights() const {
-  std::vector<float> weights;
-  weights.reserve(weights_.span().size());
-  for (const DeviceSpan<float>& parameter : parameters_) {
-    weights.resize(weights.size() + parameter.size());
-    kernels_.download(weights.data() + weights.size() - parameter.size(), parameter);
-  }
-  return weights;
-}
-
-DeviceBatch Network::feed(const HostBatch& batch) {
-  if (batch.samples < 1 || batch.samples > capacity_) {
-    throw std::out_of_range("a batch is empty, or larger than the network was planned for");
-  }
-  if (packing_.has_value() != (batch.type == SampleType::token)) {
-    throw std::invalid_argument("layers on sequences read tokens, and no others do");
-  }
-  if (!packing_) {
-    const DeviceBatch fed = feeder_->feed(batch);
-    kernels_.import_samples(fed.raw, used_extent_, stages_.front().forward.input());
-    return fed;
-  }
-  HostBatch tables = batch;
-  tables.data = reinterpret_cast<const std::byte*>(packing_->pack(
-      reinterpret_cast<const std::int32_t*>(batch.data), batch.indices, batch.samples));
-  DeviceBatch fed = feeder_->feed(tables);
-  packing_->place(reinterpret_cast<const std::int32_t*>(fed.raw.data.address()));
-  fed.labels = {packing_->targets(),
-                static_cast<std::size_t>((*packing_)[Utterance::answer].rows())};
-  return fed;
-}
-
-LossOperands Network::run_stages(const HostBatch& batch, const TrainingPass* pass) {
-  const TrainingPass how = pass != nullptr ? *pass : TrainingPass{};
-  const DeviceBatch fed = feed(batch);
-  static const std::string input = "input";
-  if (layer_done_ && pass != nullptr) layer_done_(input, /*backward=*/false);
-  if (how.on_fed) how.on_fed();
-  for (Stage& stage : stages_) {
-    for (Operands* operands : {&stage.forward, &stage.backward}) {
-      operands->samples = batch.samples;
-      operands->training = pass != nullptr;
-      operands->share = how.sample_weight * static_cast<float>(batch.samples);
-      operands->random_key = how.random_key;
-      operands->sample_indices = fed.indices;
-      operands->sum_over_ranks = how.sum_over_ranks;
-      operands->packing = packing_ ? &*packing_ : nullptr;
-    }
-    stage.plan.implementation->forward(stage.forward);
-    if (pass != nullptr) report(stage, /*backward=*/false);
-  }
-  const Stage& last = stages_.back();
-  return {.rows = packing_ ? static_cast<int>(fed.labels.size()) : batch.samples,
-          .classes = last.output.channels,
-          .logits = last.forward.output,
-          .labels = fed.labels,
-          .gradient_scale = how.sample_weight,
-          .loss_scale = how.loss_scale,
-          .label_smoothing = how.label_smoothing,
-          .logit_gradient = pass != nullptr ? last.backward.output_gradient : Activations(),
-          .totals = {}};
-}
-
-void Network::report(const Stage& stage, bool backward) const {
-  if (layer_done_) layer_done_(stage_names_[&stage - stages_.data()], backward);
-}
-
-std::vector<float> Network::logits(const HostBatch& batch) {
-  const LossOperands loss = run_stages(batch, nullptr);
-  std::vector<float> values(static_cast<std::size_t>(loss.rows) * loss.classes);
-  kernels_.download_activations(values.data(), loss.logits, std::ssize(values));
+std::vector<float> download(Backend& backend, const NetworkOutput& output) {
+  std::vector<float> values(static_cast<std::size_t>(output.rows) * output.columns);
+  backend.tensors().download(values.data(), output.values, std::ssize(values));
   return values;
 }
 
-void Network::evaluate(const HostBatch& batch, DeviceSpan<float> totals) {
-  LossOperands loss = run_stages(batch, nullptr);
-  loss.totals = totals;
-  kernels_.softmax_cross_entropy(loss);
+Network::Network(Backend& backend, const Graph& graph, int capacity,
+                 const std::vector<DeviceSpan<float>>& gradients, WeightLayout layout)
+    : backend_(backend),
+      parameters_(backend, graph.parameters(), gradients, layout),
+      batch_(backend, graph, capacity) {
+  if (graph.parameters().empty() || graph.outputs().front().type.shape.size() > 2) {
+    throw ShapeError("a network needs parameters, and a vector of logits as its output");
+  }
+  program_ = fuse_ops(backend, graph.without_unused_border(), capacity, !gradients.empty());
+  plan_recomputation(program_);
+  arena_ = place_activations(backend, program_, capacity,
+                             std::bind_front(&ParameterStore::copies_of, &parameters_));
+  std::size_t max_sums = 0;
+  for (Stage& stage : program_.stages) {
+    max_sums = std::max(max_sums, stage.plan.synchronized_sums);
+    for (Operands* operands : {&stage.forward, &stage.backward}) {
+      operands->tokens = batch_.tokens().data();
+      for (const ParameterUse& use : stage.parameters) {
+        operands->parameters.emplace_back(parameters_.tensors()[use.index]);
+        operands->parameter_gradients.push_back(parameters_.gradient_target(use));
+      }
+    }
+  }
+  zero_sums_ = backend.memory().allocate<double>(max_sums);
 }
 
-void Network::forward(const HostBatch& batch, const TrainingPass& pass, DeviceSpan<float> totals) {
-  LossOperands loss = run_stages(batch, &pass);
-  loss.totals = totals;
-  kernels_.softmax_cross_entropy(loss);
-  static const std::string name = "loss";
-  if (layer_done_) layer_done_(name, /*backward=*/false);
-}
+void Network::run_forward(const HostBatch& batch, const TrainingOptions* training) {
+  static const TrainingOptions evaluation;
+  const TrainingOptions& options = training != nullptr ? *training : evaluation;
+  training_ = training != nullptr;
+  batch_.load(batch);
+  for (std::size_t index = 0; index < batch_.raw().size(); ++index) {
+    const ProgramValue& input = program_.values[index];
+    const RawSamples& raw = batch_.raw()[index];
+    if (raw.data.empty()) continue;
+    const Extent used = input.type.extent();
+    backend_.tensors().import_samples(raw, used.count() < raw.extent.count() ? used : raw.extent,
+                                      input.data);
+  }
+  static const std::string input_stage = "input";
+  if (layer_done_ && training_) layer_done_(input_stage, /*backward=*/false);
+  if (options.on_fed) options.on_fed();
 
-void Network::backward(const GradientReady& ready) {
-  for (auto stage = stages_.rbegin(); stage != stages_.rend(); ++stage) {
-    if (!stage->learns) continue;
-    if (stage->repeats_input) {
-      const Stage& source = stages_[stage->inputs.front().stage];
-      source.plan.implementation->repeat(source.backward);
+  for (Stage& stage : program_.stages) {
+    for (Operands* operands : {&stage.forward, &stage.backward}) {
+      operands->samples = batch.samples;
+      operands->sample_indices = batch_.indices();
+      if (stage.token_rows != TensorType::dense) {
+        const PackedTokens& tokens = batch_.tokens()[stage.token_rows];
+        operands->samples = tokens.rows();
+        operands->sample_indices = {tokens.row_keys, static_cast<std::size_t>(tokens.rows())};
+      }
+      operands->training = training_;
+      operands->share = options.loss_weight * static_cast<float>(batch_.labels().size());
+      operands->random_key = options.random_key;
+      operands->sum_over_ranks = options.sum_over_ranks;
     }
-    stage->plan.implementation->backward(stage->backward);
-    for (std::size_t own = stage->parameter_count; own > 0; --own) {
-      ready(stage->first_parameter + own - 1);
+    for (std::size_t own = 0; own < stage.parameters.size(); ++own) {
+      const ParameterUse& use = stage.parameters[own];
+      stage.forward.parameters[own] = parameters_.acquire(use.index, use.forward_copy);
     }
-    for (std::size_t index = 0; index < stage->inputs.size(); ++index) {
-      if (!stage->inputs[index].adds_gradient) continue;
-      const Stage& source = stages_[stage->inputs[index].stage];
-      kernels_.add_activations(source.backward.output_gradient,
-                               stage->backward.input_gradients[index],
-                               stage->backward.samples * source.output.count());
-    }
-    report(*stage, /*backward=*/true);
+    stage.plan.implementation->forward(stage.forward);
+    if (layer_done_ && training_) layer_done_(stage.name, /*backward=*/false);
   }
 }
 
-void Network::stand_in(const SumOverRanks& sum_over_ranks) {
-  const auto add_nothing = [&](std::size_t count) {
-    const DeviceSpan<double> sums = no_sums_.span().slice(0, count);
-    kernels_.zero({reinterpret_cast<float*>(sums.address()), sums.bytes() / sizeof(float)});
+NetworkOutput Network::output(std::size_t index) const {
+  const ProgramValue& value = program_.values[program_.outputs.at(index)];
+  return {batch_.rows_of(value.type), value.type.extent().channels, value.data,
+          training_ ? value.gradient : Activations(), batch_.labels()};
+}
+
+void Network::run_backward(Stage& stage) {
+  for (const std::size_t index : stage.outputs) {
+    const ProgramValue& output = program_.values[index];
+    if (!output.is_read) backend_.memory().zero(output.gradient);
+  }
+  if (stage.recomputes_input) {
+    const Stage& source = program_.stages[program_.values[stage.inputs.front().index].stage];
+    source.plan.implementation->recompute(source.backward);
+  }
+  for (std::size_t own = 0; own < stage.parameters.size(); ++own) {
+    const ParameterUse& use = stage.parameters[own];
+    stage.backward.parameters[own] = parameters_.acquire(use.index, use.backward_copy);
+  }
+  stage.plan.implementation->backward(stage.backward);
+}
+
+void Network::backward(const GradientReady& ready) {
+  for (auto stage = program_.stages.rbegin(); stage != program_.stages.rend(); ++stage) {
+    if (stage->requires_grad) run_backward(*stage);
+    for (auto use = stage->parameters.rbegin(); use != stage->parameters.rend(); ++use) {
+      if (parameters_.release(*use)) ready(use->index);
+    }
+    for (std::size_t port = 0; port < stage->inputs.size(); ++port) {
+      if (!stage->inputs[port].accumulates) continue;
+      const ProgramValue& input = program_.values[stage->inputs[port].index];
+      backend_.tensors().add(
+          input.gradient, stage->backward.input_gradients[port],
+          std::int64_t{batch_.rows_of(input.type)} * input.type.extent().channels);
+    }
+    if (layer_done_ && stage->requires_grad) layer_done_(stage->name, /*backward=*/true);
+  }
+}
+
+void Network::join_batch_norm_sums(const SumOverRanks& sum_over_ranks) {
+  const auto add_zeros = [&](const Stage& stage) {
+    const DeviceSpan<double> sums = zero_sums_.span().slice(0, stage.plan.synchronized_sums);
+    if (sums.empty()) return;
+    backend_.memory().zero(sums);
     sum_over_ranks(sums);
   };
-  std::for_each(norm_sum_counts_.begin(), norm_sum_counts_.end(), add_nothing);
-  std::for_each(norm_sum_counts_.rbegin(), norm_sum_counts_.rend(), add_nothing);
+  for (const Stage& stage : program_.stages) add_zeros(stage);
+  for (auto stage = program_.stages.rbegin(); stage != program_.stages.rend(); ++stage) {
+    if (stage->requires_grad) add_zeros(*stage);
+  }
 }
 
 }  // namespace roundel::nn

@@ -1,33 +1,63 @@
-// A graph made runnable on a back end: its weights, its operators and the memory between them.
-// The constructor allocates every tensor. A Network never communicates by itself.
+// A graph made runnable on a back end. The constructor runs the passes and allocates every tensor.
+// A Network never communicates by itself, and leaves the loss to its caller:
+//
+//   network.forward(batch, options);
+//   cross_entropy(backend, network.output(), loss_options, totals);
+//   network.backward(on_gradient_ready);
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "nn/backend/kernels.hpp"
-#include "nn/graph/packing.hpp"
-#include "nn/passes/stages.hpp"
-#include "roundel/train/graph.hpp"
+#include "nn/batch.hpp"
+#include "nn/parameter_store.hpp"
 
 namespace roundel::nn {
 
-struct TrainingPass {
+struct TrainingOptions {
   std::uint64_t random_key = 0;
-  /// One over the number of samples in the whole step.
-  float sample_weight = 1.0F;
-  DeviceSpan<const float> loss_scale = {};
-  float label_smoothing = 0.0F;
+  /// The weight that the loss gives each target, which running statistics must follow.
+  float loss_weight = 1.0F;
   /// Synchronises batch norm. It must last until the backward pass has ended.
   const SumOverRanks* sum_over_ranks = nullptr;
   /// Called between the work that brings the batch into the back end and that of the first layer.
   std::function<void()> on_fed = {};
 };
+
+/// An output of the last forward pass, as rows of features: one a sample, or one a token.
+struct NetworkOutput {
+  int rows;
+  int columns;
+  Activations values;
+  Activations gradient;                   ///< The loss must write it. Empty when evaluating.
+  DeviceSpan<const std::int32_t> labels;  ///< One for each row of the graph's first output.
+};
+
+struct LossOptions {
+  float weight = 1.0F;                      ///< Multiplies each row's gradient.
+  DeviceSpan<const float> loss_scale = {};  ///< The grad scaler's factor, if there is one.
+  float label_smoothing = 0.0F;
+};
+
+/// Overwrites `totals` with the batch's loss and counts of right answers, and writes the gradient.
+void cross_entropy(Backend& backend, const NetworkOutput& logits, const LossOptions& options,
+                   DeviceSpan<float> totals);
+
+std::vector<float> download(Backend& backend, const NetworkOutput& output);
+
+// SHIM
+struct TrainingPass {
+  std::uint64_t random_key = 0;
+  float sample_weight = 1.0F;
+  DeviceSpan<const float> loss_scale = {};
+  float label_smoothing = 0.0F;
+  const SumOverRanks* sum_over_ranks = nullptr;
+  std::function<void()> on_fed = {};
+};
+// END SHIM
 
 class Network {
  public:
@@ -36,47 +66,60 @@ class Network {
   /// Called in training, once a layer's work is queued. The name lives as long as the network.
   using LayerDone = std::function<void(const std::string& name, bool backward)>;
 
-  /// `gradients` is where each parameter's gradient goes; with none it cannot train. The graph's
-  /// output is the logits.
-  Network(Kernels& kernels, const Graph& graph, int capacity,
-          const std::vector<DeviceSpan<float>>& gradients = {});
+  /// `gradients` is where each parameter's gradient goes; with none it cannot train.
+  Network(Backend& backend, const Graph& graph, int capacity,
+          const std::vector<DeviceSpan<float>>& gradients = {},
+          WeightLayout layout = WeightLayout::pytorch);
 
-  const std::vector<DeviceSpan<float>>& parameters() const { return parameters_; }
-  /// All parameters end to end.
-  void set_weights(const std::vector<float>& weights);
-  std::vector<float> weights() const;
+  ParameterStore& parameters() { return parameters_; }
+  const ParameterStore& parameters() const { return parameters_; }
 
-  /// A row for each sample, or for each token of the answers. The labels do not matter.
-  std::vector<float> logits(const HostBatch& batch);
-  /// Overwrites `totals` with the batch's.
-  void evaluate(const HostBatch& batch, DeviceSpan<float> totals);
-  /// Like evaluate(), but with dropout and the batch's own statistics, and ready for backward() to
-  /// give the gradients of the weighted loss.
-  void forward(const HostBatch& batch, const TrainingPass& pass, DeviceSpan<float> totals);
+  /// Evaluates: without dropout, and with the running statistics.
+  void forward(const HostBatch& batch) { run_forward(batch, nullptr); }
+  void forward(const HostBatch& batch, const TrainingOptions& options) {
+    run_forward(batch, &options);
+  }
+  NetworkOutput output(std::size_t index = 0) const;
+  /// Every output's gradient must have been written. A frozen parameter's gradient is zero.
   void backward(const GradientReady& ready);
-  /// In place of both passes, on a rank with no samples: adds zeros to the other ranks' sums.
-  void stand_in(const SumOverRanks& sum_over_ranks);
+
+  /// A rank with no samples calls this in place of both passes, and adds zeros to the others' sums.
+  void join_batch_norm_sums(const SumOverRanks& sum_over_ranks);
   void watch_layers(LayerDone done) { layer_done_ = std::move(done); }
 
- private:
-  void place_parameters(const Graph& graph, const std::vector<DeviceSpan<float>>& gradients);
-  DeviceBatch feed(const HostBatch& batch);
-  void report(const Stage& stage, bool backward) const;
-  LossOperands run_stages(const HostBatch& batch, const TrainingPass* pass);
+  // SHIM
+  void set_weights(const std::vector<float>& weights) { parameters_.set_weights(weights); }
+  std::vector<float> weights() const { return parameters_.weights(); }
+  std::vector<float> logits(const HostBatch& batch) {
+    forward(batch);
+    return download(backend_, output());
+  }
+  void evaluate(const HostBatch& batch, DeviceSpan<float> totals) {
+    forward(batch);
+    cross_entropy(backend_, output(), {}, totals);
+  }
+  void forward(const HostBatch& batch, const TrainingPass& pass, DeviceSpan<float> totals) {
+    forward(batch, {pass.random_key, pass.sample_weight, pass.sum_over_ranks, pass.on_fed});
+    cross_entropy(backend_, output(), {pass.sample_weight, pass.loss_scale, pass.label_smoothing},
+                  totals);
+    static const std::string name = "loss";
+    if (layer_done_) layer_done_(name, false);
+  }
+  void stand_in(const SumOverRanks& sum) { join_batch_norm_sums(sum); }
+  // END SHIM
 
-  Kernels& kernels_;
-  int capacity_;
-  Extent used_extent_;
-  std::vector<Stage> stages_;
-  std::vector<std::string> stage_names_;
-  LayerDone layer_done_;
-  Buffer<float> weights_;
+ private:
+  void run_forward(const HostBatch& batch, const TrainingOptions* training);
+  void run_backward(Stage& stage);
+
+  Backend& backend_;
+  ParameterStore parameters_;
+  Program program_;
   Buffer<std::byte> arena_;
-  std::optional<Packing> packing_;
-  std::unique_ptr<Feeder> feeder_;
-  std::vector<DeviceSpan<float>> parameters_;
-  std::vector<std::size_t> norm_sum_counts_;
-  Buffer<double> no_sums_;
+  DeviceBatch batch_;
+  bool training_ = false;
+  LayerDone layer_done_;
+  Buffer<double> zero_sums_;
 };
 
 }  // namespace roundel::nn

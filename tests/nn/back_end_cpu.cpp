@@ -1,8 +1,8 @@
 #include "nn/back_end.hpp"
 
-std::unique_ptr<roundel::nn::Kernels> roundel::testing::make_tested_kernels(
+std::unique_ptr<roundel::nn::Backend> roundel::testing::make_tested_backend(
     int threads, nn::Precision precision, bool float_activations) {
-  return nn::make_cpu_kernels(threads, precision, float_activations);
+  return nn::make_cpu_backend(threads, precision, float_activations);
 }
 
 bool roundel::testing::tested_back_end_computes_in(nn::Precision precision) {

@@ -1,15 +1,15 @@
 #include "nn/back_end.hpp"
 #include "nn/backend/cuda_back_end.hpp"
 
-std::unique_ptr<roundel::nn::Kernels> roundel::testing::make_tested_kernels(
+std::unique_ptr<roundel::nn::Backend> roundel::testing::make_tested_backend(
     int /*threads*/, nn::Precision precision, bool float_activations) {
-  return nn::make_cuda_kernels(
+  return nn::make_cuda_backend(
       {.tf32 = false, .precision = precision, .float_activations = float_activations});
 }
 
 bool roundel::testing::tested_back_end_computes_in(nn::Precision precision) {
   try {
-    return make_tested_kernels(1, precision) != nullptr;
+    return make_tested_backend(1, precision) != nullptr;
   } catch (const nn::PrecisionMissing&) {
     return false;
   }

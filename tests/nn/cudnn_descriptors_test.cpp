@@ -79,7 +79,7 @@ TEST(RealCudnn, RefusesWhatDoesNotFit) {
 }
 
 TEST(RealCudnn, TheModuleIsFoundAndGetsAsFarAsTheGpu) {
-  EXPECT_TRUE(mentions(error_from<std::exception>([] { return make_cuda_kernels({.gpu = 4096}); }),
+  EXPECT_TRUE(mentions(error_from<std::exception>([] { return make_cuda_backend({.gpu = 4096}); }),
                        {"cudaSetDevice failed"}));
 }
 

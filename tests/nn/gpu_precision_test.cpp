@@ -17,7 +17,7 @@ namespace {
 class EveryLayerOnTensorCores : public ::testing::TestWithParam<Case> {};
 
 TEST_P(EveryLayerOnTensorCores, IsCloseInTf32) {
-  expect_close(GetParam(), nn::make_cuda_kernels({}), 0x1p-11, false);
+  expect_close(GetParam(), nn::make_cuda_backend({}), 0x1p-11, false);
 }
 
 INSTANTIATE_TEST_SUITE_P(, EveryLayerOnTensorCores, ::testing::ValuesIn(cases()),
@@ -40,8 +40,8 @@ TEST(GpuPrecision, LogitsAreReadBackAsFloats) {
   const Samples samples = random_samples(graph, 4);
   Harness exact(graph, 4);
   Harness rounded(graph, 4, 1, nn::Precision::fp16);
-  const std::vector<float> expected = exact.network.logits(exact.batch_of(samples));
-  const std::vector<float> actual = rounded.network.logits(rounded.batch_of(samples));
+  const std::vector<float> expected = exact.logits(samples);
+  const std::vector<float> actual = rounded.logits(samples);
   ASSERT_EQ(actual.size(), 16U);
   for (std::size_t index = 0; index < actual.size(); ++index) {
     EXPECT_NEAR(actual[index], expected[index], 0.01);
@@ -54,7 +54,7 @@ TEST(GpuPrecision, TheLossOfManyClassesMatchesTheReference) {
     const nn::Graph graph = nn::Graph({4, 1, 1}).add(nn::Linear{classes}, "only");
     Harness harness(graph, 5);
     Samples samples = random_samples(graph, 5);
-    const std::vector<float> logits = harness.network.logits(harness.batch_of(samples));
+    const std::vector<float> logits = harness.logits(samples);
     for (int sample = 0; sample < 5; ++sample) {
       std::vector<int> ranking(classes);
       std::iota(ranking.begin(), ranking.end(), 0);
@@ -103,13 +103,13 @@ TEST_P(ResNetSizes, MatchTheCpuInEveryPrecision) {
   const nn::Graph& graph = GetParam().graph;
   const int count = std::stoi(batch);
   const Samples samples = random_samples(graph, count);
-  const auto train_on = [&](std::unique_ptr<nn::Kernels> kernels) {
-    return Harness(graph, count, std::move(kernels)).train(samples, {.sample_weight = 16});
+  const auto train_on = [&](std::unique_ptr<nn::Backend> backend) {
+    return Harness(graph, count, std::move(backend)).train(samples, {.sample_weight = 16});
   };
   const int threads = std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, count);
-  const Outcome expected = train_on(nn::make_cpu_kernels(threads));
+  const Outcome expected = train_on(nn::make_cpu_backend(threads));
   const auto expect_within = [&](const nn::CudaSettings& settings, double unit) {
-    const Outcome actual = train_on(nn::make_cuda_kernels(settings));
+    const Outcome actual = train_on(nn::make_cuda_backend(settings));
     EXPECT_NEAR(actual.loss, expected.loss, 4 * unit * expected.loss);
     // The share of ReLUs and maxima that rounding tips goes with the unit, and the error with its
     // root.

@@ -1,4 +1,4 @@
-// Runs a graph on the back end under test, using nothing but the Kernels interface.
+// Runs a graph on the back end under test, using nothing but the Backend interface.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -36,17 +36,25 @@ inline Samples random_samples(const nn::Graph& graph, int count, std::uint64_t k
   return samples;
 }
 
+struct TrainingCall {
+  float sample_weight = 1.0F;
+  nn::DeviceSpan<const float> loss_scale = {};
+  float label_smoothing = 0.0F;
+  const nn::SumOverRanks* sum_over_ranks = nullptr;
+};
+
 class Harness {
  public:
   Harness(const nn::Graph& graph, int capacity, int threads = 1,
           nn::Precision precision = nn::Precision::fp32)
-      : Harness(graph, capacity, make_tested_kernels(threads, precision, graph.needs_floats())) {}
+      : Harness(graph, capacity, make_tested_backend(threads, precision, graph.needs_floats())) {}
 
-  Harness(const nn::Graph& graph, int capacity, std::unique_ptr<nn::Kernels> kernels)
+  Harness(const nn::Graph& graph, int capacity, std::unique_ptr<nn::Backend> backend,
+          nn::WeightLayout layout = nn::WeightLayout::backend)
       : reads_tokens_(graph.has_sequences()),
-        kernels_(std::move(kernels)),
-        totals_(kernels_->allocate<float>(nn::total_count)),
-        network(*kernels_, graph, capacity, allocate_gradients(graph)) {
+        backend_(std::move(backend)),
+        totals_(backend_->memory().allocate<float>(nn::total_count)),
+        network(*backend_, graph, capacity, allocate_gradients(graph), layout) {
     // The default scale shrinks the signal at each layer, which would hide mistakes in the first.
     for (const float weight : graph.initial_weights(3)) weights.push_back(2 * weight);
     std::size_t index = 0;
@@ -60,7 +68,7 @@ class Harness {
   }
 
   void load(const std::vector<double>& values) {
-    network.set_weights({values.begin(), values.end()});
+    network.parameters().set_weights({values.begin(), values.end()});
   }
 
   /// Valid until the next call.
@@ -76,32 +84,41 @@ class Harness {
   }
 
   Outcome evaluate(const nn::HostBatch& batch) {
-    network.evaluate(batch, totals_.span());
+    queue_evaluation(batch);
     return read_totals();
+  }
+
+  std::vector<float> logits(const Samples& samples) {
+    network.forward(batch_of(samples));
+    return nn::download(*backend_, network.output());
   }
 
   /// Reads nothing back until all batches are queued, and returns their summed loss.
   double evaluate_in_a_row(const std::vector<Samples>& batches) {
-    const auto sums = kernels_->allocate<double>(nn::total_count);
+    const auto sums = backend_->memory().allocate<double>(nn::total_count);
     for (const Samples& samples : batches) {
-      network.evaluate(batch_of(samples), totals_.span());
-      kernels_->add(sums.span(), totals_.span());
+      queue_evaluation(batch_of(samples));
+      backend_->math().add(sums.span(), totals_.span());
     }
     std::array<double, nn::total_count> read{};
-    kernels_->download(read.data(), sums.span());
+    backend_->memory().download(read.data(), sums.span());
     return read[nn::total_loss];
   }
 
   /// Reads each gradient at the moment that it is announced.
-  Outcome train(const Samples& samples, nn::TrainingPass pass = {}) {
-    pass.random_key = mask_key;
-    network.forward(batch_of(samples), pass, totals_.span());
+  Outcome train(const Samples& samples, const TrainingCall& call = {}) {
+    return train_on(batch_of(samples), call);
+  }
+  Outcome train_on(const nn::HostBatch& batch, const TrainingCall& call = {}) {
+    network.forward(batch, {mask_key, call.sample_weight, call.sum_over_ranks});
+    nn::cross_entropy(*backend_, network.output(),
+                      {call.sample_weight, call.loss_scale, call.label_smoothing}, totals_.span());
     Outcome outcome = read_totals();
     std::size_t expected = gradients_.size();
     network.backward([&](std::size_t index) {
       EXPECT_EQ(index, --expected);
       std::vector<float> values(gradients_[index].span().size());
-      kernels_->download(values.data(), gradients_[index].span());
+      network.parameters().download(index, values.data(), gradients_[index].span());
       outcome.gradient.insert(outcome.gradient.begin(), values.begin(), values.end());
     });
     EXPECT_EQ(expected, 0U);
@@ -109,17 +126,23 @@ class Harness {
   }
 
  private:
+  void queue_evaluation(const nn::HostBatch& batch) {
+    network.forward(batch);
+    nn::cross_entropy(*backend_, network.output(), {}, totals_.span());
+  }
+
   std::vector<nn::DeviceSpan<float>> allocate_gradients(const nn::Graph& graph) {
     std::vector<nn::DeviceSpan<float>> spans;
     for (const nn::Parameter& parameter : graph.parameters()) {
-      spans.push_back(gradients_.emplace_back(kernels_->allocate<float>(parameter.count())).span());
+      spans.push_back(
+          gradients_.emplace_back(backend_->memory().allocate<float>(parameter.count())).span());
     }
     return spans;
   }
 
   Outcome read_totals() {
     std::array<float, nn::total_count> totals{};
-    kernels_->download(totals.data(), totals_.span());
+    backend_->memory().download(totals.data(), totals_.span());
     return {totals[nn::total_loss],
             static_cast<int>(totals[nn::total_correct]),
             static_cast<int>(totals[nn::total_in_top_five]),
@@ -129,7 +152,7 @@ class Harness {
 
   bool reads_tokens_;
   std::vector<std::int32_t> tokens_;
-  std::unique_ptr<nn::Kernels> kernels_;
+  std::unique_ptr<nn::Backend> backend_;
   nn::Buffer<float> totals_;
   std::vector<nn::Buffer<float>> gradients_;
 

@@ -49,7 +49,7 @@ TEST(OwnLayer, GetsFloatsWhileConvolutionsRoundToBf16) {
   nn::Graph graph({5, 6, 6});
   graph.add(nn::Convolution{19, 3}, "front").add(nn::Own{std::make_shared<ScaledSquare>()}, "own");
   graph.add(nn::Convolution{8, 2}, "second").add(nn::Flatten{}).add(nn::Linear{3}, "back");
-  expect_close({"own", graph}, make_tested_kernels(1, nn::Precision::bf16, graph.needs_floats()),
+  expect_close({"own", graph}, make_tested_backend(1, nn::Precision::bf16, graph.needs_floats()),
                0x1p-8, true);
 }
 
@@ -62,7 +62,7 @@ TEST(OwnLayer, FieldsOutOfRangeAreRefused) {
 }
 
 // Such products are computed as their transposes.
-TEST(RowKernels, FewRowsTimesLargeWeightsOverwriteOrAccumulate) {
+TEST(MathKernels, FewRowsTimesLargeWeightsOverwriteOrAccumulate) {
   constexpr std::int64_t rows = 13, inner = 515, columns = 1027, stride = columns + 5;
   const auto small_integers = [](std::int64_t count) {
     std::vector<float> values(count);
@@ -82,9 +82,9 @@ TEST(RowKernels, FewRowsTimesLargeWeightsOverwriteOrAccumulate) {
                                  accumulate ? sum : 0.0F);
       }
     }
-    make_tested_kernels(3)->rows().multiply({left.data(), rows, inner, 2 * inner},
-                                            nn::Matrix{weights.data(), columns, inner}.transpose(),
-                                            {product.data(), stride, accumulate});
+    make_tested_backend(3)->math().gemm({left.data(), rows, inner, 2 * inner},
+                                        nn::Matrix{weights.data(), columns, inner}.transpose(),
+                                        {product.data(), stride, accumulate});
     EXPECT_TRUE(product == expected);
   }
 }

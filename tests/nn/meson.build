@@ -8,7 +8,7 @@ train_support_dep = declare_dependency(link_with: train_support, include_directo
 
 # Compiled once, and linked with a back end: the CPU, the double of a GPU, or a real one.
 kernel_suite = static_library(
-  'kernel-suite', 'layer_cases.cpp', 'network_test.cpp', 'optimizer_test.cpp',
+  'kernel-suite', 'graph_test.cpp', 'layer_cases.cpp', 'network_test.cpp', 'optimizer_test.cpp',
   dependencies: [train_support_dep, gtest], override_options: test_options,
 )
 kernel_suite_dep = declare_dependency(link_whole: kernel_suite,
@@ -21,6 +21,13 @@ nn_tests = executable('nn_tests', 'back_end_cpu.cpp', 'host_network_test.cpp',
                       dependencies: [kernel_suite_dep, roundel_train_dep],
                       override_options: test_options)
 test('nn units', nn_tests, env: passive, suite: 'train', timeout: 240)
+
+# Its object is linked with the CPU's back end here, and with the GPU double below.
+mixed_model = static_library('mixed-model', 'mixed_model.cpp', dependencies: train_support_dep,
+                             override_options: test_options)
+mixed_models = [executable('mixed_model', 'back_end_cpu.cpp', link_whole: mixed_model,
+                           dependencies: [train_support_dep, roundel_train_dep],
+                           override_options: test_options)]
 
 # The back end's own loops are compiled once for each vector unit.
 if host_machine.cpu_family() == 'x86_64'
@@ -83,3 +90,6 @@ test('every barrier of a kernel is needed',
                 dependencies: [launch_dep, gtest_main], override_options: test_options),
      env: {'ROUNDEL_TEST_KERNELS': double_kernel_tests.full_path()}, depends: double_kernel_tests,
      suite: 'gpu', timeout: 120)
+mixed_models += executable('double_mixed_model', 'back_end_cuda.cpp', link_whole: mixed_model,
+                           dependencies: [train_support_dep, trainer_on_double_dep],
+                           override_options: test_options)

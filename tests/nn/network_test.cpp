@@ -1,4 +1,4 @@
-// Runs every layer through a Network, using nothing but the Kernels interface.
+// Runs every layer through a Network, using nothing but the Backend interface.
 #include "nn/network.hpp"
 
 #include <gtest/gtest.h>
@@ -11,8 +11,8 @@
 #include "models/models.hpp"
 #include "nn/harness.hpp"
 #include "nn/layer_cases.hpp"
-#include "nn/ops/layer_maths.hpp"
-#include "nn/passes/memory_plan.hpp"
+#include "nn/maths/cross_entropy.hpp"
+#include "nn/maths/elements.hpp"
 #include "nn/rounding.hpp"
 
 namespace roundel::testing {
@@ -43,7 +43,10 @@ TEST_P(EveryLayer, MatchesTheReferenceOnFullAndShortBatches) {
   const Graph& graph = GetParam().graph;
   const int capacity = GetParam().capacity;
   for (const int threads : {1, 3}) {
-    Harness harness(graph, capacity, threads);
+    // The two runs also cover the two layouts.
+    Harness harness(graph, capacity,
+                    make_tested_backend(threads, Precision::fp32, graph.needs_floats()),
+                    threads == 1 ? WeightLayout::backend : WeightLayout::pytorch);
     for (const int count : {capacity, 1}) {
       const Samples samples = random_samples(graph, count, count);
       const float smoothing = count == 1 ? 0 : 0.125F;
@@ -69,12 +72,13 @@ TEST_P(EveryLayer, EvaluatesWithoutDropout) {
   EXPECT_NEAR(actual.loss, expected.loss, 1e-5 * expected.loss);
   EXPECT_EQ(actual.correct, expected.correct);
 
-  const auto kernels = make_tested_kernels(1);
-  Network without_gradients(*kernels, graph, 2);
-  without_gradients.set_weights(harness.network.weights());
-  const std::vector<float> logits = without_gradients.logits(harness.batch_of(samples));
+  const auto backend = make_tested_backend(1);
+  Network without_gradients(*backend, graph, 2);
+  without_gradients.parameters().set_weights(harness.network.parameters().weights());
+  without_gradients.forward(harness.batch_of(samples));
+  const std::vector<float> logits = download(*backend, without_gradients.output());
   EXPECT_EQ(std::ssize(logits), expected.targets * graph.output().channels);
-  const std::vector<float> again = harness.network.logits(harness.batch_of(samples));
+  const std::vector<float> again = harness.logits(samples);
   for (std::size_t index = 0; index < logits.size(); ++index) {
     EXPECT_NEAR(logits[index], again[index], 1e-4);
   }
@@ -125,7 +129,7 @@ TEST_P(EveryLayer, IsCloseInSixteenBits) {
   for (const auto& [precision, unit] :
        {std::pair(Precision::bf16, 0x1p-8), {Precision::fp16, 0x1p-11}}) {
     if (!tested_back_end_computes_in(precision)) continue;
-    expect_close(GetParam(), make_tested_kernels(3, precision, floats), unit, !floats);
+    expect_close(GetParam(), make_tested_backend(3, precision, floats), unit, !floats);
   }
 }
 
@@ -182,26 +186,26 @@ TEST(Network, KeepsQueuedBatchesApart) {
   EXPECT_NEAR(harness.evaluate_in_a_row(batches), expected, 1e-5 * expected);
 }
 
-TEST(Kernels, MemoryStartsAsZerosAndKeepsWhatIsUploaded) {
-  const auto kernels = make_tested_kernels(1);
+TEST(Backend, MemoryStartsAsZerosAndKeepsWhatIsUploaded) {
+  const auto backend = make_tested_backend(1);
   std::vector<std::int32_t> values(700'001, 1);
-  const auto buffer = kernels->allocate<std::int32_t>(values.size());
-  kernels->download(values.data(), buffer.span());
+  const auto buffer = backend->memory().allocate<std::int32_t>(values.size());
+  backend->memory().download(values.data(), buffer.span());
   EXPECT_EQ(std::count(values.begin(), values.end(), 0), std::ssize(values));
   std::iota(values.begin(), values.end(), 0);
-  kernels->upload(buffer.span(), values.data());
+  backend->memory().upload(buffer.span(), values.data());
   std::vector<std::int32_t> read(values.size());
-  kernels->download(read.data(), buffer.span());
+  backend->memory().download(read.data(), buffer.span());
   EXPECT_TRUE(read == values);
 }
 
-TEST(Kernels, LapsCanBeReadLate) {
-  const auto kernels = make_tested_kernels(1);
-  const auto values = kernels->allocate<float>(10'000);
-  const auto stopwatch = kernels->make_stopwatch();
+TEST(Backend, LapsCanBeReadLate) {
+  const auto backend = make_tested_backend(1);
+  const auto values = backend->memory().allocate<float>(10'000);
+  const auto stopwatch = backend->make_stopwatch();
   for (int round = 0; round < 3; ++round) {
     for (std::size_t lap = 0; lap < Stopwatch::most_unread_laps; ++lap) {
-      kernels->zero(values.span());
+      backend->memory().zero(values.span());
       stopwatch->end_lap();
     }
     for (std::size_t lap = 0; lap < Stopwatch::most_unread_laps; ++lap) {

@@ -9,7 +9,6 @@
 #include "nn/back_end.hpp"
 #include "nn/graph/random.hpp"
 #include "nn/optim/schedule.hpp"
-#include "train/metrics/step_log.hpp"
 
 namespace roundel::testing {
 namespace {
@@ -74,9 +73,9 @@ std::vector<float> random_values(std::size_t count, std::uint64_t key, float sca
 
 void expect_as_reference(const OptimizerSettings& settings) {
   constexpr std::size_t size = 20'011;
-  const auto kernels = make_tested_kernels(2);
-  const auto weights = kernels->allocate<float>(size);
-  const auto gradients = kernels->allocate<float>(size);
+  const auto backend = make_tested_backend(2);
+  const auto weights = backend->memory().allocate<float>(size);
+  const auto gradients = backend->memory().allocate<float>(size);
   // More tensors than one launch on a GPU takes: of 1 to 149 elements, and then a large one.
   const auto tensors_in = [](const Buffer<float>& buffer) {
     std::vector<DeviceSpan<float>> tensors;
@@ -87,21 +86,21 @@ void expect_as_reference(const OptimizerSettings& settings) {
     tensors.push_back(buffer.span().slice(offset, size - offset));
     return tensors;
   };
-  Optimizer optimizer(*kernels, settings, tensors_in(weights), tensors_in(gradients));
-  const auto totals = kernels->allocate<float>(total_count);
+  Optimizer optimizer(*backend, settings, tensors_in(weights), tensors_in(gradients));
+  const auto totals = backend->memory().allocate<float>(total_count);
   optimizer.step(1, totals.span(), 1);  // No targets, so no step.
-  kernels->upload(totals.span(), std::array<float, total_count>{1, 0, 0, 7}.data());
+  backend->memory().upload(totals.span(), std::array<float, total_count>{1, 0, 0, 7}.data());
   std::vector<float> values = random_values(size, 0, 1);
-  kernels->upload(weights.span(), values.data());
+  backend->memory().upload(weights.span(), values.data());
   ReferenceOptimizer reference(settings, values);
   for (int step = 1; step <= 6; ++step) {
     // Norms of about 80 and 8, on either side of the limit.
     values = random_values(size, step, step % 2 == 1 ? 1.0F : 0.1F);
-    kernels->upload(gradients.span(), values.data());
+    backend->memory().upload(gradients.span(), values.data());
     optimizer.step(0.01 * step, totals.span(), 1.0F / 7);
     reference.step(values, 0.01 * step);
   }
-  kernels->download(values.data(), weights.span());
+  backend->memory().download(values.data(), weights.span());
   for (std::size_t index = 0; index < size; ++index) {
     ASSERT_NEAR(values[index], reference.weights[index], 5e-6) << index;
   }
@@ -123,17 +122,18 @@ TEST(Optimizer, FollowsPyTorchsFormulas) {
 class ThreeNumbers {
  public:
   explicit ThreeNumbers(const OptimizerSettings& settings)
-      : optimizer(*kernels_, settings, singly(weights_), singly(gradients_),
+      : optimizer(*backend_, settings, singly(weights_), singly(gradients_),
                   {Role::weight, Role::norm, Role::statistic}) {
-    kernels_->upload(weights_.span(), std::array{1.0F, 1.0F, 1.0F}.data());
+    backend_->memory().upload(weights_.span(), std::array{1.0F, 1.0F, 1.0F}.data());
   }
 
   /// At a rate of 1, with four targets expected.
   std::array<float, 3> step(std::array<float, 3> values, float loss = 1, float targets = 4) {
-    kernels_->upload(gradients_.span(), values.data());
-    kernels_->upload(totals_.span(), std::array<float, total_count>{loss, 0, 0, targets}.data());
+    backend_->memory().upload(gradients_.span(), values.data());
+    backend_->memory().upload(totals_.span(),
+                              std::array<float, total_count>{loss, 0, 0, targets}.data());
     optimizer.step(1, totals_.span(), 0.25F);
-    kernels_->download(values.data(), weights_.span());
+    backend_->memory().download(values.data(), weights_.span());
     return values;
   }
 
@@ -142,10 +142,10 @@ class ThreeNumbers {
     return {all.span().slice(0, 1), all.span().slice(1, 1), all.span().slice(2, 1)};
   }
 
-  std::unique_ptr<Kernels> kernels_ = make_tested_kernels(1);
-  Buffer<float> weights_ = kernels_->allocate<float>(3);
-  Buffer<float> gradients_ = kernels_->allocate<float>(3);
-  Buffer<float> totals_ = kernels_->allocate<float>(total_count);
+  std::unique_ptr<Kernels> backend_ = make_tested_backend(1);
+  Buffer<float> weights_ = backend_->memory().allocate<float>(3);
+  Buffer<float> gradients_ = backend_->memory().allocate<float>(3);
+  Buffer<float> totals_ = backend_->memory().allocate<float>(total_count);
 
  public:
   Optimizer optimizer;
@@ -210,15 +210,6 @@ TEST(Schedule, StepDropsAfter30And60And80Of90) {
   EXPECT_DOUBLE_EQ(schedule.rate(60), 0.01);
   EXPECT_DOUBLE_EQ(schedule.rate(79), 0.01);
   EXPECT_DOUBLE_EQ(schedule.rate(80), 0.001);
-}
-
-TEST(StepLog, MediansCoverTheWholeOfALongRun) {
-  train::StepLog log;
-  EXPECT_EQ(log.median_samples_per_second(), 0);
-  for (int step = 1; step <= 100'000; ++step) log.add({.compute = step * 1e-5, .update = 0.5}, 64);
-  EXPECT_NEAR(log.median_times().compute, 0.5, 0.001);
-  EXPECT_EQ(log.median_times().update, 0.5);
-  EXPECT_NEAR(log.median_samples_per_second(), 64, 0.1);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "nn/ops/layer_maths.hpp"
+#include "nn/maths/elements.hpp"
 #include "nn/tape.hpp"
 
 namespace roundel::testing {

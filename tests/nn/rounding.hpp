@@ -38,10 +38,10 @@ inline bool has_switches(const nn::Graph& graph) {
 
 /// `unit` is the most that one rounding changes a factor by, as a share of it. With floats in
 /// memory, the libraries may round but need not.
-inline void expect_close(const Case& tested, std::unique_ptr<nn::Kernels> kernels, double unit,
+inline void expect_close(const Case& tested, std::unique_ptr<nn::Backend> backend, double unit,
                          bool must_round) {
   const nn::Graph& graph = tested.graph;
-  Harness harness(graph, tested.capacity, std::move(kernels));
+  Harness harness(graph, tested.capacity, std::move(backend));
   for (const int count : {tested.capacity, 3}) {
     const Samples samples = random_samples(graph, count, count);
     const Outcome expected = run_reference(graph, harness.weights, samples, true, mask_key, 0.125);

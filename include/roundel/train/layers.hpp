@@ -1,4 +1,4 @@
-// The kinds of layer. Their maths is PyTorch's.
+// The layers for Graph::add() and Graph::join(). Their maths is PyTorch's.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@ namespace roundel::nn {
 
 class OwnLayer;
 
-/// Along rows and along columns. One number stands for both.
+/// A size along rows and along columns. One number stands for both.
 struct Sides {
   constexpr Sides(int both = 0) : height(both), width(both) {}
   constexpr Sides(int rows, int columns) : height(rows), width(columns) {}
@@ -25,6 +25,7 @@ struct Convolution {
   Sides padding = 0;
   bool bias = true;
 };
+/// Acts on the last dimension of a vector, a matrix or a sequence.
 struct Linear {
   int features;
 };
@@ -52,7 +53,7 @@ struct Flatten {};
 struct Dropout {
   float rate;
 };
-/// Of two inputs of one shape.
+/// Adds two inputs of one shape.
 struct Add {};
 /// Puts the channels of its inputs end to end.
 struct Concatenate {};
@@ -60,8 +61,8 @@ struct Own {
   std::shared_ptr<const OwnLayer> layer;
 };
 
-// The layers on sequences, whose extent is features x most tokens x 1. They do not mix with the
-// others. The graph's input is 1 x 2 x most tokens: a question and its answer.
+// The layers of an encoder-decoder model, for a graph whose input is 1 x 2 x tokens: a question and
+// its answer. They are shorthands for the ops embedding, lstm and linear.
 
 enum class Utterance : std::uint8_t { question, answer };
 

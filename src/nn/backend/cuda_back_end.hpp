@@ -7,23 +7,24 @@
 #include <stdexcept>
 #include <string>
 
-#include "nn/backend/kernels.hpp"
+#include "nn/backend/backend.hpp"
 
 namespace roundel::nn {
 
 struct CudaSettings {
   int gpu = 0;  ///< The CUDA ordinal.
-  /// Lets tensor cores round the factors of convolutions and matrix products to 10 bits.
+  /// Lets tensor cores round the operands of convolutions and GEMMs to 10 bits.
   bool tf32 = true;
   /// Called again and again during a long wait for the GPU, which it may end by throwing.
   std::function<void()> while_waiting = [] {};
-  /// That of activations and their gradients. Weights, their gradients and all sums stay in fp32.
+  /// The type of activations and their gradients. Weights, their gradients and all sums stay in
+  /// fp32.
   Precision precision = Precision::fp32;
-  /// Keeps activations in fp32 whatever the precision, as layers on sequences need.
+  /// Keeps activations in fp32 whatever the precision, as Graph::needs_floats() may ask.
   bool float_activations = false;
   /// False admits convolutions that add in any order, so that no two runs round alike.
   bool deterministic = true;
-  /// Is told each choice of an algorithm.
+  /// Receives a line for each choice of an algorithm.
   std::function<void(const std::string&)> log = [](const std::string&) {};
 };
 
@@ -46,10 +47,15 @@ class OutOfGpuMemory : public std::runtime_error {
 };
 
 /// Selects the GPU on the calling thread, which is the one that may use the result.
-std::unique_ptr<Kernels> make_cuda_kernels(const CudaSettings& settings);
+std::unique_ptr<Backend> make_cuda_backend(const CudaSettings& settings);
+// SHIM
+inline std::unique_ptr<Backend> make_cuda_kernels(const CudaSettings& settings) {
+  return make_cuda_backend(settings);
+}
+// END SHIM
 
 }  // namespace roundel::nn
 
-/// The same as the module exports it. The caller owns the result.
-extern "C" [[gnu::visibility("default")]] roundel::nn::Kernels* roundel_new_cuda_kernels(
+/// The module exports make_cuda_backend() under this name. The caller owns the result.
+extern "C" [[gnu::visibility("default")]] roundel::nn::Backend* roundel_new_cuda_backend(
     const roundel::nn::CudaSettings& settings);

@@ -8,16 +8,16 @@
 
 namespace roundel::nn {
 
-std::unique_ptr<Kernels> make_cuda_kernels(const CudaSettings& settings) {
+std::unique_ptr<Backend> make_cuda_backend(const CudaSettings& settings) {
   // Never closed: CUDA's libraries leave threads and exit handlers behind.
   void* module = ::dlopen("libroundel-train-cuda-" ROUNDEL_VERSION ".so", RTLD_NOW | RTLD_LOCAL);
-  void* entry = module != nullptr ? ::dlsym(module, "roundel_new_cuda_kernels") : nullptr;
+  void* entry = module != nullptr ? ::dlsym(module, "roundel_new_cuda_backend") : nullptr;
   if (entry == nullptr) {
     throw BackEndMissing(std::string("the GPU back end cannot be loaded: ") + ::dlerror() +
                          ". It needs cuDNN and cuBLAS: add their folders to LD_LIBRARY_PATH");
   }
-  return std::unique_ptr<Kernels>(
-      reinterpret_cast<decltype(&roundel_new_cuda_kernels)>(entry)(settings));
+  return std::unique_ptr<Backend>(
+      reinterpret_cast<decltype(&roundel_new_cuda_backend)>(entry)(settings));
 }
 
 }  // namespace roundel::nn

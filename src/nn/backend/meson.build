@@ -1,2 +1,2 @@
 # The interfaces that a back end implements.
-may_include += {'src/nn/backend': ['include/roundel/train', 'src/base']}
+may_include += {'src/nn/backend': ['include/roundel/train', 'src/nn/maths']}

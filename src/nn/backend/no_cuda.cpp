@@ -3,7 +3,7 @@
 
 namespace roundel::nn {
 
-std::unique_ptr<Kernels> make_cuda_kernels(const CudaSettings&) {
+std::unique_ptr<Backend> make_cuda_backend(const CudaSettings&) {
   throw BackEndMissing("this build cannot compute on a GPU. Rebuild with cuDNN and cuBLAS");
 }
 

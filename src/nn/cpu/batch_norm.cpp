@@ -1,15 +1,15 @@
-// The loops of batch norm. Its formulas are in nn/normalisation.hpp.
+// The loops of batch norm. Its formulas are in nn/ops/batch_norm.hpp.
 #include <algorithm>
 
 #include "nn/cpu/operators.hpp"
 #include "nn/cpu/stored_values.hpp"
-#include "nn/ops/normalisation.hpp"
+#include "nn/ops/batch_norm.hpp"
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 namespace {
 
 /// The rows are always summed in this many parts, so the result does not depend on the threads.
-constexpr std::int64_t most_row_parts = 32;
+constexpr std::int64_t max_row_parts = 32;
 
 /// With the fused layers fixed at compile time the loops have no branch, and are vectorised.
 template <class Value, bool Residual, bool Rectified>
@@ -65,12 +65,13 @@ struct NormElements : Normalisation {
 };
 
 template <class Value, bool Residual, bool Rectified>
-class Normaliser final : public Operator {
+class BatchNormOperator final : public Operator {
   using Elements = NormElements<Value, Residual, Rectified>;
 
  public:
-  Normaliser(const NormFusion& fusion, Scratch& scratch) : fusion_(fusion), scratch_(scratch) {
-    scratch.reserve(sizeof(double) * most_row_parts * 2 * fusion.extent.channels);
+  BatchNormOperator(const NormFusion& fusion, Scratch& scratch)
+      : fusion_(fusion), scratch_(scratch) {
+    scratch.reserve(sizeof(double) * max_row_parts * 2 * fusion.extent.channels);
   }
 
   void forward(const Operands& operands) override {
@@ -83,7 +84,7 @@ class Normaliser final : public Operator {
     for_each_value<&Elements::forward>(norm);
   }
 
-  void repeat(const Operands& operands) override {
+  void recompute(const Operands& operands) override {
     for_each_value<&Elements::forward>(Elements(fusion_, operands));
   }
 
@@ -119,7 +120,7 @@ class Normaliser final : public Operator {
 
   template <auto TermsOf>
   void sum_rows(const Elements& shared) const {
-    const std::int64_t parts = std::clamp<std::int64_t>(shared.rows / 16, 1, most_row_parts);
+    const std::int64_t parts = std::clamp<std::int64_t>(shared.rows / 16, 1, max_row_parts);
     const std::int64_t size = 2 * shared.channels;
     auto* partial = scratch_.as<double>();
     parallel_for(parts, shared.rows / parts * shared.channels, [&](auto own) {
@@ -156,21 +157,22 @@ class Normaliser final : public Operator {
 };
 
 template <class Value, bool Residual>
-std::unique_ptr<Operator> make_normaliser(const NormFusion& fusion, Scratch& scratch) {
-  if (fusion.rectified) return std::make_unique<Normaliser<Value, Residual, true>>(fusion, scratch);
-  return std::make_unique<Normaliser<Value, Residual, false>>(fusion, scratch);
+std::unique_ptr<Operator> make_batch_norm(const NormFusion& fusion, Scratch& scratch) {
+  if (fusion.rectified)
+    return std::make_unique<BatchNormOperator<Value, Residual, true>>(fusion, scratch);
+  return std::make_unique<BatchNormOperator<Value, Residual, false>>(fusion, scratch);
 }
 
 }  // namespace
 
-Plan plan_batch_norm(const PlanRequest& request, Workspace& workspace) {
+Plan plan_batch_norm(Workspace& workspace, const PlanRequest& request) {
   const NormFusion fusion(request);
   Plan plan = fusion.plan(with_value_type(workspace.stored, [&]<class Value>(Value) {
-    return fusion.residual ? make_normaliser<Value, true>(fusion, workspace.activations)
-                           : make_normaliser<Value, false>(fusion, workspace.activations);
+    return fusion.residual ? make_batch_norm<Value, true>(fusion, workspace.activations)
+                           : make_batch_norm<Value, false>(fusion, workspace.activations);
   }));
-  plan.repeats = !fusion.residual;
+  plan.recomputes_output = !fusion.residual;
   return plan;
 }
 
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

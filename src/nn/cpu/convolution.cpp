@@ -1,16 +1,16 @@
 // Convolution through oneDNN's primitives. Each is made for one batch size, so a short batch gets
 // its own when it first comes. Weights are reordered to and from the layout that each prefers.
 //
-// Where factors are bf16 but activations are floats, the factors are narrowed on the way in. The
+// Where operands are bf16 but activations are floats, the operands are narrowed on the way in. The
 // narrowed input is then what the backward pass keeps.
 #include <map>
 #include <optional>
 #include <unordered_map>
 
-#include "nn/cpu/product_convolution.hpp"
+#include "nn/cpu/gemm_convolution.hpp"
 #include "nn/cpu/versions.hpp"
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 namespace {
 
 using dnnl::memory;
@@ -23,9 +23,9 @@ memory::data_type data_type_of(Precision precision) {
 
 struct Shapes {
   Shapes(const Node& node, int samples, const Workspace& workspace) {
-    const auto& layer = std::get<Convolution>(node.layer);
+    const auto& layer = node.attributes<Convolution>();
     constexpr auto type = memory::data_type::f32;
-    const auto factor_type = data_type_of(workspace.precision);
+    const auto operand_type = data_type_of(workspace.precision);
     const auto activations = [&](const Extent& extent, memory::data_type of) {
       return memory::desc({samples, extent.channels, extent.height, extent.width}, of, Tag::nhwc);
     };
@@ -33,11 +33,11 @@ struct Shapes {
                               layer.kernel.width};
     input = activations(node.input, data_type_of(workspace.stored));
     output = activations(node.output, data_type_of(workspace.stored));
-    input_factor = activations(node.input, factor_type);
-    output_factor = activations(node.output, factor_type);
-    plain_weights = memory::desc(filter, type, Tag::oihw);
+    input_operand = activations(node.input, operand_type);
+    output_operand = activations(node.output, operand_type);
+    plain_weights = memory::desc(filter, type, Tag::ohwi);
     any_weights = memory::desc(filter, type, Tag::any);
-    weights_factor = memory::desc(filter, factor_type, Tag::any);
+    weights_operand = memory::desc(filter, operand_type, Tag::any);
     if (layer.bias) bias = memory::desc({layer.channels}, type, Tag::x);
     strides = {layer.stride, layer.stride};
     padding = {layer.padding.height, layer.padding.width};
@@ -45,12 +45,12 @@ struct Shapes {
 
   dnnl::convolution_forward::primitive_desc forward(const dnnl::engine& engine) const {
     return describe_forward<dnnl::convolution_forward>(engine, dnnl::prop_kind::forward_training,
-                                                       direct, input_factor, weights_factor, bias,
+                                                       direct, input_operand, weights_operand, bias,
                                                        output, strides, padding, padding);
   }
 
   memory::desc input, output, plain_weights, any_weights, bias;
-  memory::desc input_factor, output_factor, weights_factor;
+  memory::desc input_operand, output_operand, weights_operand;
   memory::dims strides, padding;
 };
 
@@ -123,7 +123,7 @@ class Forward final : public ForwardConvolution {
     scratch_.reserve(chosen.weights_desc().get_size());
     Pass pass{{dnnl::convolution_forward(chosen),
                engine_,
-               {{DNNL_ARG_SRC, shapes.input_factor},
+               {{DNNL_ARG_SRC, shapes.input_operand},
                 {DNNL_ARG_WEIGHTS, chosen.weights_desc()},
                 {DNNL_ARG_BIAS, shapes.bias},
                 {DNNL_ARG_DST, shapes.output}}},
@@ -140,11 +140,11 @@ class Forward final : public ForwardConvolution {
   int last_samples_ = 0;
 };
 
-class DenseConvolution final : public Operator {
+class OneDnnConvolution final : public Operator {
  public:
-  DenseConvolution(const PlanRequest& request, Workspace& workspace)
+  OneDnnConvolution(const PlanRequest& request, Workspace& workspace)
       : node_(request.node()),
-        input_gradient_(request.input_gradient),
+        input_gradient_(request.input_requires_grad),
         workspace_(workspace),
         scratch_(workspace.weights),
         narrow_gradient_(workspace.activations),
@@ -153,7 +153,7 @@ class DenseConvolution final : public Operator {
   }
 
   std::size_t saved_bytes(int capacity) const {
-    return narrows() ? Shapes(node_, capacity, workspace_).input_factor.get_size() : 0;
+    return narrows() ? Shapes(node_, capacity, workspace_).input_operand.get_size() : 0;
   }
 
   void forward(const Operands& operands) override {
@@ -161,22 +161,22 @@ class DenseConvolution final : public Operator {
       narrowing_for(operands.samples)
           .input.run(stream_, {floats(operands.input()), floats(operands.saved)});
     }
-    forward_.run(operands.samples, input_factor(operands), operands.parameters[0].address(),
-                 has_bias() ? operands.parameters[1].address() : nullptr, floats(operands.output),
+    forward_.run(operands.samples, input_operand(operands), operands.parameters[0].address(),
+                 has_bias() ? operands.parameters[1].address() : nullptr, floats(operands.output()),
                  false);
   }
 
   void backward(const Operands& operands) override {
     const Passes& passes = passes_for(operands.samples);
     const float* packed = scratch_.as<float>();
-    const float* output_gradient = floats(operands.output_gradient);
+    const float* output_gradient = floats(operands.output_gradient());
     if (narrows()) {
       narrowing_for(operands.samples)
           .output_gradient.run(stream_, {output_gradient, narrow_gradient_.as<float>()});
       output_gradient = narrow_gradient_.as<float>();
     }
     passes.weights.compute.run(stream_,
-                               {input_factor(operands), output_gradient, packed,
+                               {input_operand(operands), output_gradient, packed,
                                 has_bias() ? operands.parameter_gradients[1].address() : nullptr});
     passes.weights.reorder.run(stream_, {packed, operands.parameter_gradients[0].address()});
     if (passes.input) {
@@ -187,10 +187,10 @@ class DenseConvolution final : public Operator {
   }
 
  private:
-  bool has_bias() const { return std::get<Convolution>(node_.layer).bias; }
+  bool has_bias() const { return node_.attributes<Convolution>().bias; }
 
   bool narrows() const { return workspace_.precision != workspace_.stored; }
-  const float* input_factor(const Operands& operands) const {
+  const float* input_operand(const Operands& operands) const {
     return floats(narrows() ? operands.saved : operands.input());
   }
 
@@ -203,9 +203,9 @@ class DenseConvolution final : public Operator {
     if (const auto found = narrowings_.find(samples); found != narrowings_.end())
       return found->second;
     const Shapes shapes(node_, samples, workspace_);
-    narrow_gradient_.reserve(shapes.output_factor.get_size());
-    Narrowing narrowing{reorder(engine_, shapes.input, shapes.input_factor),
-                        reorder(engine_, shapes.output, shapes.output_factor)};
+    narrow_gradient_.reserve(shapes.output_operand.get_size());
+    Narrowing narrowing{reorder(engine_, shapes.input, shapes.input_operand),
+                        reorder(engine_, shapes.output, shapes.output_operand)};
     return narrowings_.emplace(samples, std::move(narrowing)).first->second;
   }
 
@@ -224,13 +224,13 @@ class DenseConvolution final : public Operator {
 
   Pass weights_pass(const Shapes& shapes) {
     const auto chosen = describe_backward<dnnl::convolution_backward_weights>(
-        engine_, shapes.forward(engine_), direct, shapes.input_factor, shapes.any_weights,
-        shapes.bias, shapes.output_factor, shapes.strides, shapes.padding, shapes.padding);
+        engine_, shapes.forward(engine_), direct, shapes.input_operand, shapes.any_weights,
+        shapes.bias, shapes.output_operand, shapes.strides, shapes.padding, shapes.padding);
     scratch_.reserve(chosen.diff_weights_desc().get_size());
     return {{dnnl::convolution_backward_weights(chosen),
              engine_,
-             {{DNNL_ARG_SRC, shapes.input_factor},
-              {DNNL_ARG_DIFF_DST, shapes.output_factor},
+             {{DNNL_ARG_SRC, shapes.input_operand},
+              {DNNL_ARG_DIFF_DST, shapes.output_operand},
               {DNNL_ARG_DIFF_WEIGHTS, chosen.diff_weights_desc()},
               {DNNL_ARG_DIFF_BIAS, shapes.bias}}},
             reorder(engine_, chosen.diff_weights_desc(), shapes.plain_weights)};
@@ -238,12 +238,12 @@ class DenseConvolution final : public Operator {
 
   Pass input_pass(const Shapes& shapes) {
     const auto chosen = describe_backward<dnnl::convolution_backward_data>(
-        engine_, shapes.forward(engine_), direct, shapes.input, shapes.weights_factor,
-        shapes.output_factor, shapes.strides, shapes.padding, shapes.padding);
+        engine_, shapes.forward(engine_), direct, shapes.input, shapes.weights_operand,
+        shapes.output_operand, shapes.strides, shapes.padding, shapes.padding);
     scratch_.reserve(chosen.weights_desc().get_size());
     return {{dnnl::convolution_backward_data(chosen),
              engine_,
-             {{DNNL_ARG_DIFF_DST, shapes.output_factor},
+             {{DNNL_ARG_DIFF_DST, shapes.output_operand},
               {DNNL_ARG_WEIGHTS, chosen.weights_desc()},
               {DNNL_ARG_DIFF_SRC, shapes.input}}},
             reorder(engine_, shapes.plain_weights, chosen.weights_desc())};
@@ -268,15 +268,17 @@ std::unique_ptr<ForwardConvolution> plan_forward_convolution(const Node& node, i
   return std::make_unique<Forward>(node, samples, workspace);
 }
 
-Plan plan_convolution(RowKernels& maths, const PlanRequest& request, Workspace& workspace) {
+Plan plan_convolution(Workspace& workspace, const PlanRequest& request) {
   const Node& node = request.node();
-  if (workspace.precision == Precision::fp32 && (suits_winograd(node) || suits_patches(node))) {
-    const auto make = suits_winograd(node) ? make_winograd_convolution : make_patch_convolution;
-    return {.implementation = make(maths, node, workspace), .rereads_output = false};
+  if (workspace.precision == Precision::fp32 && (suits_winograd(node) || suits_im2col(node))) {
+    const auto make = suits_winograd(node) ? make_winograd_convolution : make_im2col_convolution;
+    return {.implementation = make(request.backend.math(), node, workspace), .saves_input = true};
   }
-  auto convolution = std::make_unique<DenseConvolution>(request, workspace);
+  auto convolution = std::make_unique<OneDnnConvolution>(request, workspace);
   const std::size_t saved_bytes = convolution->saved_bytes(request.capacity);
-  return {std::move(convolution), 1, saved_bytes, saved_bytes == 0, false};
+  return {.implementation = std::move(convolution),
+          .saves_input = saved_bytes == 0,
+          .saved_bytes = saved_bytes};
 }
 
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

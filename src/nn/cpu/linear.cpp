@@ -1,73 +1,76 @@
-// A dense layer, with the ReLU after it if there is one. oneDNN's matrix product reads and writes
+// A linear layer, with the ReLU after it if there is one. oneDNN's GEMM reads and writes
 // PyTorch's layout directly.
 #include "nn/cpu/operators.hpp"
 #include "nn/cpu/stored_values.hpp"
-#include "nn/ops/layer_maths.hpp"
+#include "nn/maths/elements.hpp"
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 namespace {
 
-class Dense final : public Operator {
+class LinearOperator final : public Operator {
  public:
-  Dense(RowKernels& maths, const Node& node, bool rectified)
-      : maths_(maths),
-        inputs_(node.input.channels),
-        outputs_(node.output.channels),
-        rectified_(rectified) {}
+  explicit LinearOperator(const PlanRequest& request)
+      : math_(request.backend.math()),
+        rows_per_sample_(request.node().input.area()),
+        inputs_(request.node().input.channels),
+        outputs_(request.node().output.channels),
+        fuses_relu_(request.fuses("relu")) {}
 
   void forward(const Operands& operands) override {
-    float* output = floats(operands.output);
+    float* output = floats(operands.output());
     const float* bias = operands.parameters[1].address();
-    maths_.multiply(input(operands), weights(operands).transpose(), {output, outputs_});
-    parallel_for(operands.samples, outputs_, [&](auto part) {
+    math_.gemm(input(operands), weights(operands).transpose(), {output, outputs_});
+    parallel_for(rows(operands), outputs_, [&](auto part) {
       for (std::int64_t sample = part.begin; sample < part.end; ++sample) {
         float* row = output + sample * outputs_;
         for (std::int64_t index = 0; index < outputs_; ++index) {
           const float value = row[index] + bias[index];
-          row[index] = rectified_ ? relu(value) : value;
+          row[index] = fuses_relu_ ? relu(value) : value;
         }
       }
     });
   }
 
   void backward(const Operands& operands) override {
-    float* gradient = floats(operands.output_gradient);
-    if (rectified_) {
-      const float* output = floats(operands.output);
-      for_each_element(operands.samples * outputs_, [=](std::int64_t index) {
+    float* gradient = floats(operands.output_gradient());
+    if (fuses_relu_) {
+      const float* output = floats(operands.output());
+      for_each_element(rows(operands) * outputs_, [=](std::int64_t index) {
         gradient[index] = relu_gradient(output[index], gradient[index]);
       });
     }
-    const Matrix gradients{gradient, operands.samples, outputs_};
-    maths_.sum_rows(gradients, operands.parameter_gradients[1].address());
-    maths_.multiply(gradients.transpose(), input(operands),
-                    {operands.parameter_gradients[0].address(), inputs_});
+    const Matrix gradients{gradient, rows(operands), outputs_};
+    math_.sum_rows(gradients, operands.parameter_gradients[1].address());
+    math_.gemm(gradients.transpose(), input(operands),
+               {operands.parameter_gradients[0].address(), inputs_});
     if (!operands.input_gradient().empty()) {
-      maths_.multiply(gradients, weights(operands), {floats(operands.input_gradient()), inputs_});
+      math_.gemm(gradients, weights(operands), {floats(operands.input_gradient()), inputs_});
     }
   }
 
  private:
+  std::int64_t rows(const Operands& operands) const { return operands.samples * rows_per_sample_; }
   Matrix input(const Operands& operands) const {
-    return {floats(operands.input()), operands.samples, inputs_};
+    return {floats(operands.input()), rows(operands), inputs_};
   }
   Matrix weights(const Operands& operands) const {
     return {operands.parameters[0].address(), outputs_, inputs_};
   }
 
-  RowKernels& maths_;
+  MathKernels& math_;
+  std::int64_t rows_per_sample_;
   std::int64_t inputs_;
   std::int64_t outputs_;
-  bool rectified_;
+  bool fuses_relu_;
 };
 
-/// Runs a dense layer on floats where activations are bf16. They are small beside its weights.
-class WidenedDense final : public Operator {
+/// Runs a linear layer on floats where activations are bf16. They are small beside its weights.
+class WidenedLinear final : public Operator {
  public:
-  WidenedDense(Dense dense, const PlanRequest& request, Scratch& scratch)
-      : dense_(std::move(dense)),
-        inputs_(request.node().input.channels),
-        outputs_(request.node().output.channels),
+  WidenedLinear(const PlanRequest& request, Scratch& scratch)
+      : linear_(request),
+        inputs_(request.node().input.count()),
+        outputs_(request.node().output.count()),
         scratch_(scratch) {
     scratch.reserve(2 * sizeof(float) * request.capacity * (inputs_ + outputs_));
   }
@@ -76,9 +79,9 @@ class WidenedDense final : public Operator {
     lay_out(operands);
     convert(values_in<BFloat16>(operands.input()), operands.samples * inputs_,
             floats(wide_.input()));
-    dense_.forward(wide_);
-    convert(floats(wide_.output), operands.samples * outputs_,
-            values_in<BFloat16>(operands.output));
+    linear_.forward(wide_);
+    convert(floats(wide_.outputs.front()), operands.samples * outputs_,
+            values_in<BFloat16>(operands.output()));
   }
 
   void backward(const Operands& operands) override {
@@ -86,9 +89,10 @@ class WidenedDense final : public Operator {
     const std::int64_t inputs = operands.samples * inputs_;
     const std::int64_t outputs = operands.samples * outputs_;
     convert(values_in<BFloat16>(operands.input()), inputs, floats(wide_.input()));
-    convert(values_in<BFloat16>(operands.output), outputs, floats(wide_.output));
-    convert(values_in<BFloat16>(operands.output_gradient), outputs, floats(wide_.output_gradient));
-    dense_.backward(wide_);
+    convert(values_in<BFloat16>(operands.output()), outputs, floats(wide_.outputs.front()));
+    convert(values_in<BFloat16>(operands.output_gradient()), outputs,
+            floats(wide_.output_gradients.front()));
+    linear_.backward(wide_);
     if (operands.input_gradient().empty()) return;
     convert(floats(wide_.input_gradient()), inputs, values_in<BFloat16>(operands.input_gradient()));
   }
@@ -103,12 +107,12 @@ class WidenedDense final : public Operator {
       next += wide.size();
     };
     place(wide_.inputs.front(), inputs_);
-    place(wide_.output, outputs_);
+    place(wide_.outputs.front(), outputs_);
     place(wide_.input_gradients.front(), inputs_);
-    place(wide_.output_gradient, outputs_);
+    place(wide_.output_gradients.front(), outputs_);
   }
 
-  Dense dense_;
+  LinearOperator linear_;
   std::int64_t inputs_;
   std::int64_t outputs_;
   Scratch& scratch_;
@@ -117,12 +121,13 @@ class WidenedDense final : public Operator {
 
 }  // namespace
 
-Plan plan_linear(RowKernels& maths, const PlanRequest& request, Workspace& workspace) {
-  const bool rectified = request.follower<Relu>(1) != nullptr;
-  const std::size_t node_count = rectified ? 2 : 1;
-  const Dense dense(maths, request.node(), rectified);
-  if (workspace.stored == Precision::fp32) return {std::make_unique<Dense>(dense), node_count};
-  return {std::make_unique<WidenedDense>(dense, request, workspace.activations), node_count};
+Plan plan_linear(Workspace& workspace, const PlanRequest& request) {
+  if (workspace.stored != Precision::fp32) {
+    return {std::make_unique<WidenedLinear>(request, workspace.activations), true, true};
+  }
+  return {.implementation = std::make_unique<LinearOperator>(request),
+          .saves_input = true,
+          .saves_output = request.fuses("relu")};
 }
 
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

@@ -12,7 +12,7 @@
 #include <xmmintrin.h>
 #endif
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 
 /// Floats in a vector: 16, 8 or 4. Follows oneDNN's choice, and so ONEDNN_MAX_CPU_ISA.
 int vector_lanes();
@@ -90,4 +90,4 @@ void for_each_element(std::int64_t count, const Body& body) {
   });
 }
 
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

@@ -1,9 +1,11 @@
 # The CPU back end, on oneDNN.
-may_include += {'src/nn/cpu': ['src/base', 'src/nn/backend', 'src/nn/ops']}
+may_include += {'src/nn/cpu': ['src/base', 'src/nn/backend', 'src/nn/maths', 'src/nn/ops']}
 nn_parts += static_library(
   'roundel-nn-cpu',
-  'batch_norm.cpp', 'convolution.cpp', 'cpu_kernels.cpp', 'linear.cpp', 'patch_convolution.cpp',
-  'pooled_convolution.cpp', 'pooling.cpp', 'row_kernels.cpp', 'simple_layers.cpp',
-  'winograd_convolution.cpp',
+  'batch_norm.cpp', 'convolution.cpp', 'cpu_backend.cpp', 'im2col_convolution.cpp', 'linear.cpp',
+  'math.cpp', 'optimizer.cpp', 'pooled_convolution.cpp', 'pooling.cpp', 'simple_layers.cpp',
+  'tensors.cpp', 'winograd_convolution.cpp',
+  # These change no value. They let loops with a square root or a comparison be vectorised.
+  cpp_args: ['-fno-math-errno', '-fno-trapping-math'],
   kwargs: nn_part,
 )

@@ -5,11 +5,11 @@
 #include <cstddef>
 #include <memory>
 
-#include "nn/backend/kernels.hpp"
+#include "nn/backend/backend.hpp"
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 
-/// Zeroed memory, followed by slack so that a vector load may start at any of its elements.
+/// Returns zeroed memory, followed by slack so that a vector load may start at any of its elements.
 Allocation allocate_host(std::size_t bytes);
 
 /// Memory that operators share, and that holds nothing from one call to the next.
@@ -31,9 +31,10 @@ class Scratch {
   std::size_t bytes_ = 0;
 };
 
+/// What all operators of one back end share.
 struct Workspace {
-  Precision precision = Precision::fp32;  ///< Of the factors of convolutions.
-  Precision stored = Precision::fp32;     ///< Of activations and their gradients.
+  Precision precision = Precision::fp32;  ///< The type of convolutions' operands.
+  Precision stored = Precision::fp32;     ///< The type of activations and their gradients.
   Scratch weights;
   Scratch activations;
   Scratch lists;
@@ -50,21 +51,20 @@ class ForwardConvolution {
 
 std::unique_ptr<ForwardConvolution> plan_forward_convolution(const Node& node, int samples,
                                                              Workspace& workspace);
-Plan plan_convolution(RowKernels& maths, const PlanRequest& request, Workspace& workspace);
 
-/// Whether the request starts with a convolution, a ReLU and a max-pool that can run as one.
-bool is_pooled_convolution(const PlanRequest& request);
-Plan plan_pooled_convolution(const PlanRequest& request, Workspace& workspace);
+Plan plan_convolution(Workspace& workspace, const PlanRequest& request);
+/// These two are for a convolution, a ReLU and a max-pool.
+bool suits_pooled_convolution(const PlanRequest& request);
+Plan plan_pooled_convolution(Workspace& workspace, const PlanRequest& request);
+Plan plan_linear(Workspace& workspace, const PlanRequest& request);
+Plan plan_batch_norm(Workspace& workspace, const PlanRequest& request);
+Plan plan_max_pool(Workspace& workspace, const PlanRequest& request);
+Plan plan_average_pool(Workspace& workspace, const PlanRequest& request);
+Plan plan_flatten(Workspace& workspace, const PlanRequest& request);
+Plan plan_dropout(Workspace& workspace, const PlanRequest& request);
 
-std::unique_ptr<RowKernels> make_row_kernels();
+std::unique_ptr<MathKernels> make_math_kernels();
+std::unique_ptr<TensorKernels> make_tensor_kernels(Workspace& workspace);
+std::unique_ptr<OptimizerKernels> make_optimizer_kernels();
 
-Plan plan_linear(RowKernels& maths, const PlanRequest& request, Workspace& workspace);
-Plan plan_batch_norm(const PlanRequest& request, Workspace& workspace);
-Plan plan_average_pool(const Node& node, Precision stored);
-Plan plan_join(Kernels& kernels, const Node& node, Precision stored);
-Plan plan_relu(const Node& node, Precision stored);
-Plan plan_max_pool(const Node& node, int capacity, Precision stored);
-Plan plan_flatten(const Node& node, Precision stored);
-Plan plan_dropout(const Node& node, Precision stored);
-
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

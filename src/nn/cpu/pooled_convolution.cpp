@@ -16,9 +16,9 @@
 
 #include "nn/cpu/loops.hpp"
 #include "nn/cpu/operators.hpp"
-#include "nn/ops/layer_maths.hpp"
+#include "nn/maths/elements.hpp"
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 namespace {
 
 constexpr int pooled_values = 4;
@@ -37,14 +37,14 @@ struct Term {
 /// A patch or filter is `kernel` runs of floats. These are the places of up to eight of the
 /// vectors that cover it, which is as many as stay in registers.
 struct VectorGroup {
-  static constexpr int most = 8;
+  static constexpr int max_size = 8;
   int size = 0;
-  std::array<std::int32_t, most> in_image{};
-  std::array<std::int32_t, most> in_filter{};
+  std::array<std::int32_t, max_size> in_image{};
+  std::array<std::int32_t, max_size> in_filter{};
 };
 
 /// target[to[i]] += the sum over the terms of factor x source[offset + from[i]], by vectors.
-template <int Lanes, int Size = VectorGroup::most>
+template <int Lanes, int Size = VectorGroup::max_size>
 void add_terms(int size, float* target, const std::int32_t* to, const float* source,
                const std::int32_t* from, const Term* terms, std::int64_t count) {
   if constexpr (Size > 1) {
@@ -97,9 +97,9 @@ class PooledConvolution final : public Operator {
       : workspace_(workspace),
         input_(request.node().input),
         convolved_(request.node().output),
-        output_(request.nodes[request.first + 2].output),
+        output_(request.nodes.back().output),
         channels_(output_.channels),
-        kernel_(std::get<Convolution>(request.node().layer).kernel.width),
+        kernel_(request.node().attributes<Convolution>().kernel.width),
         image_row_(input_.width * input_.channels),
         narrow_(kernel_ * input_.channels <= 4) {
     const int lanes = narrow_ ? 4 : vector_lanes();
@@ -142,7 +142,7 @@ class PooledConvolution final : public Operator {
         for (std::int64_t sample = part.begin; sample < part.end; ++sample) {
           const std::int64_t offset = (first + sample) * output_.count();
           pool<part.lanes>(convolved + sample * convolved_.count(),
-                           floats(operands.output) + offset, winners(operands) + offset);
+                           floats(operands.output()) + offset, winners(operands) + offset);
         }
       });
     }
@@ -169,7 +169,7 @@ class PooledConvolution final : public Operator {
 
   void group_vectors(int lanes) {
     const int vectors = filter_size_ / lanes;
-    groups_.resize((vectors + VectorGroup::most - 1) / VectorGroup::most);
+    groups_.resize((vectors + VectorGroup::max_size - 1) / VectorGroup::max_size);
     for (int vector = 0; vector < vectors; ++vector) {
       VectorGroup& group = groups_[vector * groups_.size() / vectors];
       const int offset = vector * lanes;
@@ -178,16 +178,13 @@ class PooledConvolution final : public Operator {
     }
   }
 
-  /// Calls `visit(plain, packed)` with each weight's place in PyTorch's filter and in ours.
+  /// Calls `visit(plain, packed)` with each weight's place in the stored filter and in our padded
+  /// one.
   template <class Visit>
   void for_each_weight(const Visit& visit) const {
-    int plain = 0;
-    for (int channel = 0; channel < input_.channels; ++channel) {
-      for (int row = 0; row < kernel_; ++row) {
-        for (int column = 0; column < kernel_; ++column) {
-          visit(plain++, row * filter_row_ + column * input_.channels + channel);
-        }
-      }
+    const int run = kernel_ * input_.channels;
+    for (int row = 0; row < kernel_; ++row) {
+      for (int index = 0; index < run; ++index) visit(row * run + index, row * filter_row_ + index);
     }
   }
 
@@ -233,8 +230,8 @@ class PooledConvolution final : public Operator {
     parallel_for(size, operands.samples, [&](auto part) {
       std::fill(sums + part.begin, sums + part.end, 0.0F);
       for (std::int64_t sample = 0; sample < operands.samples; ++sample) {
-        const float* output = floats(operands.output) + sample * size;
-        const float* gradient = floats(operands.output_gradient) + sample * size;
+        const float* output = floats(operands.output()) + sample * size;
+        const float* gradient = floats(operands.output_gradient()) + sample * size;
 #pragma omp simd
         for (std::int64_t index = part.begin; index < part.end; ++index) {
           sums[index] += relu_gradient(output[index], gradient[index]);
@@ -248,7 +245,7 @@ class PooledConvolution final : public Operator {
     }
   }
 
-  /// For a range of channels, over a few samples at a time so that their inputs stay in the cache.
+  /// Does a range of channels, a few samples at a time so that their inputs stay in the cache.
   template <int Lanes>
   void weight_gradient(const Operands& operands, Part<Lanes> part) const {
     auto* filters = workspace_.weights.as<float>();
@@ -260,7 +257,7 @@ class PooledConvolution final : public Operator {
       for (std::int64_t channel = part.begin; channel < part.end; ++channel) {
         const std::int64_t start = first * output_.count() + channel;
         const std::int64_t count = list_winners(samples, winners(operands) + start,
-                                                floats(operands.output_gradient) + start, terms);
+                                                floats(operands.output_gradient()) + start, terms);
         if (count == 0) continue;
         for (const VectorGroup& group : groups_) {
           add_terms<Lanes>(group.size, filters + channel * filter_size_, group.in_filter.data(),
@@ -294,7 +291,7 @@ class PooledConvolution final : public Operator {
     return count;
   }
 
-  /// For a range of samples. Each is summed in a padded image of the thread's own, since the last
+  /// Does a range of samples. Each is summed in a padded image of the thread's own, since the last
   /// vector of a patch may reach past the end.
   template <int Lanes>
   void input_gradient(const Operands& operands, Part<Lanes> part) const {
@@ -303,7 +300,7 @@ class PooledConvolution final : public Operator {
     Term* lists = workspace_.lists.as<Term>() + part.thread * terms_per_thread_;
     for (std::int64_t sample = part.begin; sample < part.end; ++sample) {
       const std::int64_t start = sample * output_.count();
-      list_channels(winners(operands) + start, floats(operands.output_gradient) + start, lists);
+      list_channels(winners(operands) + start, floats(operands.output_gradient()) + start, lists);
       std::fill_n(image, padded_image_, 0.0F);
       for (const VectorGroup& group : groups_) {
         // Neighbouring patches overlap, and a load from a store still in flight stalls.
@@ -364,20 +361,21 @@ class PooledConvolution final : public Operator {
 
 }  // namespace
 
-bool is_pooled_convolution(const PlanRequest& request) {
-  const auto* layer = std::get_if<Convolution>(&request.node().layer);
-  const auto* pool = request.follower<MaxPool>(2);
-  if (layer == nullptr || request.follower<Relu>(1) == nullptr || pool == nullptr) return false;
-  return layer->bias && layer->kernel.height == layer->kernel.width && layer->stride == 1 &&
-         layer->padding.height == 0 && layer->padding.width == 0 && pool->window == 2 &&
-         pool->stride == 2 && pool->padding == 0 &&
+bool suits_pooled_convolution(const PlanRequest& request) {
+  const auto& layer = request.node().attributes<Convolution>();
+  const auto& pool = request.nodes.back().attributes<MaxPool>();
+  return layer.bias && layer.kernel.height == layer.kernel.width && layer.stride == 1 &&
+         layer.padding.height == 0 && layer.padding.width == 0 && pool.window == 2 &&
+         pool.stride == 2 && pool.padding == 0 &&
          request.node().input.count() < std::numeric_limits<std::int32_t>::max();
 }
 
-Plan plan_pooled_convolution(const PlanRequest& request, Workspace& workspace) {
-  const auto outputs = static_cast<std::size_t>(request.nodes[request.first + 2].output.count());
-  return {std::make_unique<PooledConvolution>(request, workspace), 3,
-          sizeof(std::int32_t) * request.capacity * outputs};
+Plan plan_pooled_convolution(Workspace& workspace, const PlanRequest& request) {
+  return {
+      .implementation = std::make_unique<PooledConvolution>(request, workspace),
+      .saves_input = true,
+      .saves_output = true,
+      .saved_bytes = sizeof(std::int32_t) * request.capacity * request.nodes.back().output.count()};
 }
 
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

@@ -1,17 +1,17 @@
-// Both passes gather: each result is formed in floats, and stored once.
+// Max and average pooling. Both passes gather, so each result is summed in floats and stored once.
 #include <algorithm>
 #include <utility>
 
 #include "nn/cpu/operators.hpp"
 #include "nn/cpu/stored_values.hpp"
-#include "nn/ops/layer_maths.hpp"
-#include "nn/ops/windows.hpp"
+#include "nn/maths/elements.hpp"
+#include "nn/ops/pooling.hpp"
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 namespace {
 
 /// One pixel, of the input or of the output.
-struct Spot {
+struct Pixel {
   std::int64_t sample;
   int row;
   int column;
@@ -21,7 +21,7 @@ struct Spot {
     return sample * extent.count() + std::int64_t{pixel_in(extent)} * channels;
   }
   std::int32_t pixel_in(const Extent& extent) const { return row * extent.width + column; }
-  Spot at(int other_row, int other_column) const {
+  Pixel at(int other_row, int other_column) const {
     return {sample, other_row, other_column, channels};
   }
 };
@@ -46,7 +46,8 @@ class Pooling : public Operator {
       auto* values = reinterpret_cast<float*>(pixels_.as<std::byte>() + part.thread * pixel_bytes_);
       Value* to = values_in<Value>(result) + part.begin * row_size;
       for (std::int64_t line = part.begin; line < part.end; ++line) {
-        Spot spot{line / extent.height, static_cast<int>(line % extent.height), 0, extent.channels};
+        Pixel spot{line / extent.height, static_cast<int>(line % extent.height), 0,
+                   extent.channels};
         for (; spot.column < extent.width; ++spot.column, to += spot.channels) {
           std::fill_n(values, spot.channels, 0.0F);
           body(spot, values);
@@ -58,7 +59,7 @@ class Pooling : public Operator {
   }
 
   template <class Body>
-  void for_each_pixel_of(const Spot& window, const Body& body) const {
+  void for_each_pixel_of(const Pixel& window, const Body& body) const {
     const auto& [rows, columns] = windows_;
     for (int y = rows.begin(window.row); y < rows.end(window.row); ++y) {
       for (int x = columns.begin(window.column); x < columns.end(window.column); ++x) {
@@ -68,7 +69,7 @@ class Pooling : public Operator {
   }
 
   template <class Body>
-  void for_each_window_over(const Spot& pixel, const Body& body) const {
+  void for_each_window_over(const Pixel& pixel, const Body& body) const {
     const auto& [rows, columns] = windows_;
     const int left = columns.first_over(pixel.column);
     for (int y = rows.first_over(pixel.row); rows.reaches(y, pixel.row); ++y) {
@@ -92,10 +93,10 @@ class MaxPooling final : public Pooling<Value> {
   using Pooling<Value>::Pooling;
 
   void forward(const Operands& operands) override {
-    this->fill(operands.output, output_, operands.samples, [&](Spot window, float* best) {
+    this->fill(operands.output(), output_, operands.samples, [&](Pixel window, float* best) {
       auto* winners = values_in<std::int32_t>(operands.saved) + window.offset_in(output_);
       bool first = true;
-      this->for_each_pixel_of(window, [&](Spot spot) {
+      this->for_each_pixel_of(window, [&](Pixel spot) {
         const Value* input = values_in<Value>(operands.input()) + spot.offset_in(input_);
         const std::int32_t pixel = spot.pixel_in(input_);
         const bool starts = std::exchange(first, false);
@@ -114,11 +115,11 @@ class MaxPooling final : public Pooling<Value> {
 
   void backward(const Operands& operands) override {
     const Activations result = operands.input_gradient();
-    this->fill(result, input_, operands.samples, [&](Spot spot, float* sums) {
+    this->fill(result, input_, operands.samples, [&](Pixel spot, float* sums) {
       const std::int32_t pixel = spot.pixel_in(input_);
-      this->for_each_window_over(spot, [&](Spot window) {
+      this->for_each_window_over(spot, [&](Pixel window) {
         const std::int64_t offset = window.offset_in(output_);
-        const Value* gradient = values_in<Value>(operands.output_gradient) + offset;
+        const Value* gradient = values_in<Value>(operands.output_gradient()) + offset;
         const auto* winners = values_in<std::int32_t>(operands.saved) + offset;
 #pragma omp simd
         for (int index = 0; index < window.channels; ++index) {
@@ -140,18 +141,18 @@ class AveragePooling final : public Pooling<Value> {
   using Pooling<Value>::Pooling;
 
   void forward(const Operands& operands) override {
-    this->fill(operands.output, output_, operands.samples, [&](Spot window, float* sums) {
-      this->for_each_pixel_of(window, [&](Spot spot) {
+    this->fill(operands.output(), output_, operands.samples, [&](Pixel window, float* sums) {
+      this->for_each_pixel_of(window, [&](Pixel spot) {
         add_share(window, values_in<Value>(operands.input()) + spot.offset_in(input_), sums);
       });
     });
   }
 
   void backward(const Operands& operands) override {
-    const Value* gradient = values_in<Value>(operands.output_gradient);
+    const Value* gradient = values_in<Value>(operands.output_gradient());
     const Activations result = operands.input_gradient();
-    this->fill(result, input_, operands.samples, [&](Spot spot, float* sums) {
-      this->for_each_window_over(spot, [&](Spot window) {
+    this->fill(result, input_, operands.samples, [&](Pixel spot, float* sums) {
+      this->for_each_window_over(spot, [&](Pixel window) {
         add_share(window, gradient + window.offset_in(output_), sums);
       });
     });
@@ -161,7 +162,7 @@ class AveragePooling final : public Pooling<Value> {
   using Pooling<Value>::input_;
   using Pooling<Value>::output_;
 
-  void add_share(const Spot& window, const Value* terms, float* sums) const {
+  void add_share(const Pixel& window, const Value* terms, float* sums) const {
     const float share = this->windows_.share(window.row, window.column);
 #pragma omp simd
     for (int index = 0; index < window.channels; ++index)
@@ -171,13 +172,13 @@ class AveragePooling final : public Pooling<Value> {
 
 }  // namespace
 
-Plan plan_max_pool(const Node& node, int capacity, Precision stored) {
-  return plan_forgetful(make_operator<MaxPooling>(stored, node),
-                        sizeof(std::int32_t) * capacity * node.output.count());
+Plan plan_max_pool(Workspace& workspace, const PlanRequest& request) {
+  return {.implementation = make_operator<MaxPooling>(workspace.stored, request.node()),
+          .saved_bytes = sizeof(std::int32_t) * request.capacity * request.node().output.count()};
 }
 
-Plan plan_average_pool(const Node& node, Precision stored) {
-  return plan_forgetful(make_operator<AveragePooling>(stored, node));
+Plan plan_average_pool(Workspace& workspace, const PlanRequest& request) {
+  return {make_operator<AveragePooling>(workspace.stored, request.node())};
 }
 
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

@@ -1,52 +1,26 @@
-// The layers that have neither parameters nor windows.
+// Flatten and dropout.
 #include <algorithm>
 
 #include "nn/cpu/operators.hpp"
 #include "nn/cpu/stored_values.hpp"
-#include "nn/ops/joins.hpp"
-#include "nn/ops/layer_maths.hpp"
+#include "nn/maths/elements.hpp"
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 namespace {
 
 template <class Value>
-class Rectifier final : public Operator {
+class FlattenOperator final : public Operator {
  public:
-  explicit Rectifier(const Node& node) : size_(node.input.count()) {}
-
-  void forward(const Operands& operands) override {
-    const Value* input = values_in<Value>(operands.input());
-    auto* output = values_in<Value>(operands.output);
-    for_each_element(operands.samples * size_,
-                     [=](std::int64_t index) { output[index] = Value(relu(float(input[index]))); });
-  }
-
-  void backward(const Operands& operands) override {
-    const Value* output = values_in<Value>(operands.output);
-    const Value* gradient = values_in<Value>(operands.output_gradient);
-    auto* result = values_in<Value>(operands.input_gradient());
-    for_each_element(operands.samples * size_, [=](std::int64_t index) {
-      result[index] = Value(relu_gradient(float(output[index]), float(gradient[index])));
-    });
-  }
-
- private:
-  std::int64_t size_;
-};
-
-template <class Value>
-class Flattener final : public Operator {
- public:
-  explicit Flattener(const Node& node) : input_(node.input) {}
+  explicit FlattenOperator(const Node& node) : input_(node.input) {}
 
   void forward(const Operands& operands) override {
     transpose(operands.samples, input_.area(), input_.channels, values_in<Value>(operands.input()),
-              values_in<Value>(operands.output));
+              values_in<Value>(operands.output()));
   }
 
   void backward(const Operands& operands) override {
     transpose(operands.samples, input_.channels, input_.area(),
-              values_in<Value>(operands.output_gradient),
+              values_in<Value>(operands.output_gradient()),
               values_in<Value>(operands.input_gradient()));
   }
 
@@ -74,17 +48,17 @@ class Flattener final : public Operator {
 
 /// The backward pass draws the mask again, so none is stored.
 template <class Value>
-class Dropper final : public Operator {
+class DropoutOperator final : public Operator {
  public:
-  explicit Dropper(const Node& node)
-      : extent_(node.input), rate_(std::get<Dropout>(node.layer).rate), layer_(node.index) {}
+  explicit DropoutOperator(const Node& node)
+      : extent_(node.input), rate_(node.attributes<Dropout>().rate), layer_(node.index) {}
 
   void forward(const Operands& operands) override {
-    apply(operands, values_in<Value>(operands.input()), values_in<Value>(operands.output));
+    apply(operands, values_in<Value>(operands.input()), values_in<Value>(operands.output()));
   }
 
   void backward(const Operands& operands) override {
-    apply(operands, values_in<Value>(operands.output_gradient),
+    apply(operands, values_in<Value>(operands.output_gradient()),
           values_in<Value>(operands.input_gradient()));
   }
 
@@ -117,33 +91,14 @@ class Dropper final : public Operator {
   int layer_;
 };
 
-template <class Value>
-void copy_columns(const ColumnCopyOf<Value>& copy) {
-  parallel_for(copy.rows, copy.columns, [&](auto part) {
-    for (std::int64_t row = part.begin; row < part.end; ++row) {
-      std::copy_n(copy.from + row * copy.from_stride, copy.columns, copy.to + row * copy.to_stride);
-    }
-  });
-}
-
 }  // namespace
 
-Plan plan_relu(const Node& node, Precision stored) {
-  return {.implementation = make_operator<Rectifier>(stored, node), .rereads_input = false};
+Plan plan_flatten(Workspace& workspace, const PlanRequest& request) {
+  return {make_operator<FlattenOperator>(workspace.stored, request.node())};
 }
 
-Plan plan_flatten(const Node& node, Precision stored) {
-  return plan_forgetful(make_operator<Flattener>(stored, node));
+Plan plan_dropout(Workspace& workspace, const PlanRequest& request) {
+  return {make_operator<DropoutOperator>(workspace.stored, request.node())};
 }
 
-Plan plan_dropout(const Node& node, Precision stored) {
-  return plan_forgetful(make_operator<Dropper>(stored, node));
-}
-
-Plan plan_join(Kernels& kernels, const Node& node, Precision stored) {
-  return with_value_type(stored, [&]<class Value>(Value) {
-    return plan_forgetful(std::make_unique<JoinOf<Value>>(kernels, node, copy_columns<Value>));
-  });
-}
-
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

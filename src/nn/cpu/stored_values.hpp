@@ -4,10 +4,10 @@
 #include <cstdint>
 
 #include "base/float16.hpp"
-#include "nn/backend/kernels.hpp"
+#include "nn/backend/backend.hpp"
 #include "nn/cpu/loops.hpp"
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 
 template <class Value>
 Value* values_in(Activations activations) {
@@ -32,4 +32,4 @@ void convert(const From* from, std::int64_t count, To* to) {
   for_each_element(count, [=](std::int64_t index) { to[index] = To(float(from[index])); });
 }
 
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

@@ -3,7 +3,7 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 
 /// `arguments` are those of the primitive's version 2 `desc`.
 template <class Primitive, class... Arguments>
@@ -27,4 +27,4 @@ typename Primitive::primitive_desc describe_backward(const dnnl::engine& engine,
 #endif
 }
 
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

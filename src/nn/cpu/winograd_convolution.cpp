@@ -1,15 +1,15 @@
-// 3x3 convolutions by Winograd's method. Each place of a transformed tile is one matrix product
+// 3x3 convolutions by Winograd's method. Each place of a transformed tile is one GEMM
 // over the channels, with 2.25 or 4 times fewer multiplications in all than the plain sum has.
 //
 // The forward pass takes the small tiles, because its rounding decides which way ReLUs go, and a
 // deep network amplifies that. The backward pass is linear, so it can afford the large ones.
 #include <algorithm>
 
+#include "nn/cpu/gemm_convolution.hpp"
 #include "nn/cpu/loops.hpp"
-#include "nn/cpu/product_convolution.hpp"
 #include "nn/cpu/winograd_transforms.hpp"
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 namespace {
 
 constexpr int filter_taps = 9;
@@ -20,7 +20,8 @@ struct Planes {
   Planes(float* memory, std::int64_t rows, std::int64_t channels)
       : first(memory), columns(channels), stride(stride_for(rows, channels)) {}
 
-  /// Not a power of two, or all of a tile's places would compete for one set of the cache.
+  /// The stride must not be a power of two, or all of a tile's places would compete for one set of
+  /// the cache.
   static std::int64_t stride_for(std::int64_t rows, std::int64_t channels) {
     return rows * channels + 3 * widest_lanes;
   }
@@ -75,10 +76,10 @@ struct Tiling {
   int each;
 };
 
-class WinogradConvolution final : public ProductConvolution {
+class WinogradConvolution final : public GemmConvolution {
  public:
-  WinogradConvolution(RowKernels& maths, const Node& node, Workspace& workspace)
-      : ProductConvolution(maths, node),
+  WinogradConvolution(MathKernels& math, const Node& node, Workspace& workspace)
+      : GemmConvolution(math, node),
         workspace_(workspace),
         widest_(std::max(input_.channels, output_.channels)),
         // Narrow tiles stay in the cache. Wide ones must be many, for the filters to be worth
@@ -88,7 +89,7 @@ class WinogradConvolution final : public ProductConvolution {
     constexpr std::size_t place_bytes = sizeof(float) * Places().size();
     workspace.weights.reserve(place_bytes * Planes::stride_for(output_.channels, input_.channels));
     workspace.activations.reserve(2 * place_bytes * Planes::stride_for(block_, widest_));
-    workspace.lists.reserve(sizeof(float) * filter_taps * widest_ * omp_get_max_threads());
+    workspace.lists.reserve(sizeof(float) * widest_ * omp_get_max_threads());
   }
 
  private:
@@ -102,30 +103,24 @@ class WinogradConvolution final : public ProductConvolution {
     const std::int64_t half = std::ssize(Places()) * Planes::stride_for(block_, widest_);
     return {workspace_.activations.as<float>() + which * half, block_, channels};
   }
-  /// Room for one filter, tap by tap.
-  float* spare(int thread) const {
-    return workspace_.lists.as<float>() + thread * filter_taps * widest_;
-  }
-  Places taps_in(float* filter) const {
+  /// A pixel of each thread's own, which takes the results that lie outside the image.
+  float* spare(int thread) const { return workspace_.lists.as<float>() + thread * widest_; }
+  Places taps_of(float* weights, std::int64_t filter, bool flipped) const {
     Places taps;
-    for (int tap = 0; tap < filter_taps; ++tap) taps[tap] = filter + tap * input_.channels;
+    for (int tap = 0; tap < filter_taps; ++tap) {
+      const int stored = flipped ? filter_taps - 1 - tap : tap;
+      taps[tap] = weights + (filter * filter_taps + stored) * input_.channels;
+    }
     return taps;
   }
 
   template <class Tiles>
-  void transform_filters(const float* weights, bool turned) const {
+  void transform_filters(const float* weights, bool flipped) const {
     parallel_for(output_.channels, places<Tiles> * input_.channels, [&](auto part) {
-      const std::int64_t channels = input_.channels;
-      const Places taps = taps_in(spare(part.thread));
       for (std::int64_t filter = part.begin; filter < part.end; ++filter) {
-        for (int tap = 0; tap < filter_taps; ++tap) {
-          const float* from =
-              weights + filter * channels * filter_taps + (turned ? filter_taps - 1 - tap : tap);
-          for (std::int64_t channel = 0; channel < channels; ++channel)
-            taps[tap][channel] = from[channel * filter_taps];
-        }
-        transform_square<Tiles::g, part.lanes>(taps, filters().row(filter, places<Tiles>),
-                                               channels);
+        transform_square<Tiles::g, part.lanes>(
+            taps_of(const_cast<float*>(weights), filter, flipped),
+            filters().row(filter, places<Tiles>), input_.channels);
       }
     });
   }
@@ -133,15 +128,9 @@ class WinogradConvolution final : public ProductConvolution {
   template <class Tiles>
   void restore_filters(float* weights) const {
     parallel_for(output_.channels, places<Tiles> * input_.channels, [&](auto part) {
-      const std::int64_t channels = input_.channels;
-      const Places taps = taps_in(spare(part.thread));
       for (std::int64_t filter = part.begin; filter < part.end; ++filter) {
-        transform_square<Tiles::g_transposed, part.lanes>(filters().row(filter, places<Tiles>),
-                                                          taps, channels);
-        float* to = weights + filter * channels * filter_taps;
-        for (std::int64_t channel = 0; channel < channels; ++channel) {
-          for (int tap = 0; tap < filter_taps; ++tap) *to++ = taps[tap][channel];
-        }
+        transform_square<Tiles::g_transposed, part.lanes>(
+            filters().row(filter, places<Tiles>), taps_of(weights, filter, false), input_.channels);
       }
     });
   }
@@ -184,7 +173,7 @@ class WinogradConvolution final : public ProductConvolution {
     });
   }
 
-  /// The input's gradient is a convolution too: of the output's, with the filters turned round.
+  /// The input's gradient is a convolution too: of the output's, with the filters flipped.
   template <class Tiles>
   void correlate(const Operands& operands, const ImageBatch& from, const ImageBatch& to,
                  bool backward) const {
@@ -195,9 +184,9 @@ class WinogradConvolution final : public ProductConvolution {
       transform_tiles<Tiles::b>(block, from, inputs);
       for (int place = 0; place < places<Tiles>; ++place) {
         const Matrix weights{filters().plane(place), output_.channels, input_.channels};
-        maths_.multiply({inputs.plane(place), block.count, inputs.columns},
-                        backward ? weights : weights.transpose(),
-                        {outputs.plane(place), outputs.columns});
+        math_.gemm({inputs.plane(place), block.count, inputs.columns},
+                   backward ? weights : weights.transpose(),
+                   {outputs.plane(place), outputs.columns});
       }
       restore_tiles<Tiles>(block, outputs, to);
     });
@@ -208,7 +197,7 @@ class WinogradConvolution final : public ProductConvolution {
   }
 
   void convolve(const Operands& operands) override {
-    correlate<SmallTiles>(operands, padded_input(operands), {floats(operands.output), output_},
+    correlate<SmallTiles>(operands, padded_input(operands), {floats(operands.output()), output_},
                           false);
   }
 
@@ -223,16 +212,16 @@ class WinogradConvolution final : public ProductConvolution {
 
   template <class Tiles>
   void write_gradients_with(const Operands& operands) const {
-    const ImageBatch gradient{floats(operands.output_gradient), output_};
+    const ImageBatch gradient{floats(operands.output_gradient()), output_};
     const Planes inputs = tiles(0, input_.channels);
     const Planes outputs = tiles(1, output_.channels);
     for_each_block(Tiling(Tiles::side, output_), operands.samples, [&](const Block& block) {
       transform_tiles<Tiles::b>(block, padded_input(operands), inputs);
       transform_tiles<Tiles::a_transposed>(block, gradient, outputs);
       for (int place = 0; place < places<Tiles>; ++place) {
-        maths_.multiply(Matrix{outputs.plane(place), block.count, outputs.columns}.transpose(),
-                        {inputs.plane(place), block.count, inputs.columns},
-                        {filters().plane(place), inputs.columns, block.first > 0});
+        math_.gemm(Matrix{outputs.plane(place), block.count, outputs.columns}.transpose(),
+                   {inputs.plane(place), block.count, inputs.columns},
+                   {filters().plane(place), inputs.columns, block.first > 0});
       }
     });
     restore_filters<Tiles>(operands.parameter_gradients[0].address());
@@ -250,16 +239,16 @@ class WinogradConvolution final : public ProductConvolution {
 }  // namespace
 
 bool suits_winograd(const Node& node) {
-  const auto& layer = std::get<Convolution>(node.layer);
+  const auto& layer = node.attributes<Convolution>();
   return layer.kernel.height == 3 && layer.kernel.width == 3 && layer.stride == 1 &&
          layer.padding.height == layer.padding.width && layer.padding.width <= 1 &&
          node.input.channels % widest_lanes == 0 && node.output.channels % widest_lanes == 0 &&
          node.output.height > 1 && node.output.width > 1;
 }
 
-std::unique_ptr<Operator> make_winograd_convolution(RowKernels& maths, const Node& node,
+std::unique_ptr<Operator> make_winograd_convolution(MathKernels& math, const Node& node,
                                                     Workspace& workspace) {
-  return std::make_unique<WinogradConvolution>(maths, node, workspace);
+  return std::make_unique<WinogradConvolution>(math, node, workspace);
 }
 
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <cstring>
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 
 template <std::size_t Rows, std::size_t Columns>
 using Coefficients = std::array<std::array<float, Columns>, Rows>;
@@ -100,4 +100,4 @@ void transform_square(const Places& from, const Places& to, std::int64_t channel
   }
 }
 
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

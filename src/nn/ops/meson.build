@@ -1,9 +1,17 @@
 # The ops, a file each.
 may_include += {'src/nn/ops': [
-  'include/roundel/train', 'src/base', 'src/nn/backend', 'src/nn/graph',
+  'include/roundel/train', 'src/base', 'src/nn/backend', 'src/nn/graph', 'src/nn/maths',
 ]}
-nn_parts += static_library(
-  'roundel-nn-ops',
-  'sequence_layers.cpp',
-  kwargs: nn_part,
-)
+
+# NAME.cpp defines register_NAME().
+op_files = ['activation', 'batch_norm', 'conv2d', 'custom', 'dropout', 'embedding', 'join',
+            'linear', 'lstm', 'padding', 'pooling', 'reshape']
+
+sources = ['registry.cpp']
+calls = []
+foreach name : op_files
+  sources += name + '.cpp'
+  calls += 'EACH(@0@)'.format(name)
+endforeach
+configure_file(output: 'op_list.hpp', configuration: {'ROUNDEL_OP_FILES(EACH)': ' '.join(calls)})
+nn_parts += static_library('roundel-nn-ops', sources, kwargs: nn_planning_part)

@@ -3,5 +3,5 @@ may_include += {'src/nn/optim': ['include/roundel/train', 'src/nn/backend']}
 nn_parts += static_library(
   'roundel-nn-optim',
   'optimizer.cpp', 'schedule.cpp',
-  kwargs: nn_part,
+  kwargs: nn_planning_part,
 )

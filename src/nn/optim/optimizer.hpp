@@ -1,12 +1,13 @@
-// An optimizer's state, and its step: judge, clip by norm, clip by value, update. It also keeps the
-// running statistics of norms.
+// An optimizer's state, and its step: unscale, clip by norm, clip by value, update. It also moves
+// the running statistics of batch norms.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
-#include "nn/backend/kernels.hpp"
+#include "nn/backend/backend.hpp"
 
 namespace roundel::nn {
 
@@ -19,31 +20,54 @@ struct OptimizerSettings {
   bool scales_loss = false;
 };
 
-/// How this rank's gradients stand to those of the job. By default they are the job's.
+/// How to get the job's gradient and its norm from this rank's. By default they are the same.
 struct Teamwork {
   SumOverRanks sum_over_ranks = {};  ///< Empty if all ranks hold the same gradients.
   float gain = 1.0F;
   float squares_share = 1.0F;
 };
 
+/// Parameters that the optimizer treats alike, as in PyTorch's `param_groups`.
+struct ParameterGroup {
+  ParameterGroup(Role of = Role::weight) : role(of) {}
+  explicit ParameterGroup(const Parameter& parameter)
+      : role(parameter.role),
+        requires_grad(parameter.requires_grad),
+        learning_rate_scale(parameter.learning_rate_scale) {}
+  auto operator<=>(const ParameterGroup&) const = default;
+
+  Role role;
+  bool requires_grad = true;
+  float learning_rate_scale = 1.0F;
+};
+
 class Optimizer {
  public:
-  /// Parameters beyond `roles` are weights.
-  Optimizer(Kernels& kernels, const OptimizerSettings& settings,
+  // SHIM
+  template <class R, class = std::enable_if_t<std::is_same_v<R, Role>>>
+  Optimizer(Backend& backend, const OptimizerSettings& settings,
             const std::vector<DeviceSpan<float>>& parameters,
-            const std::vector<DeviceSpan<float>>& gradients, const std::vector<Role>& roles = {});
+            const std::vector<DeviceSpan<float>>& gradients, const std::vector<R>& roles)
+      : Optimizer(backend, settings, parameters, gradients,
+                  std::vector<ParameterGroup>(roles.begin(), roles.end())) {}
+  // END SHIM
+  /// Parameters beyond the end of `groups` are plain weights.
+  Optimizer(Backend& backend, const OptimizerSettings& settings,
+            const std::vector<DeviceSpan<float>>& parameters,
+            const std::vector<DeviceSpan<float>>& gradients,
+            const std::vector<ParameterGroup>& groups = {});
 
-  /// `totals` and the gradients are those of the whole step, whose passes had this `sample_weight`.
-  /// Leaves them as they are, and reads nothing back to the host.
-  void step(double rate, DeviceSpan<const float> totals, float sample_weight,
+  /// `totals` and the gradients are those of the whole step, whose loss gave each target
+  /// `sample_weight`. It leaves them as they are, and reads nothing back to the host.
+  void step(double learning_rate, DeviceSpan<const float> totals, float sample_weight,
             const Teamwork& teamwork = {});
 
-  /// For the passes of the next step.
+  /// The grad scaler's factor for the next step's loss.
   DeviceSpan<const float> loss_scale() const {
     return {reinterpret_cast<const float*>(state_.span().address()), 1};
   }
 
-  /// Brings remains of the last step's gradients to the next step's loss scale.
+  /// Rescales PowerSGD's error feedback when the loss scale changes.
   void rescale(DeviceSpan<float> values);
 
   /// The moments and state() are all that it remembers.
@@ -53,12 +77,13 @@ class Optimizer {
   void set_state(const StepState& state);
 
  private:
-  Kernels& kernels_;
+  Backend& backend_;
   OptimizerSettings settings_;
   Buffer<StepState> state_;
   std::vector<Buffer<float>> moments_;
   std::vector<UpdateOperands> tensors_;
-  std::vector<UpdateOperands> learned_, weights_, norms_, statistics_;
+  std::vector<UpdateOperands> learned_;  ///< Those that count in the gradient norm.
+  std::map<ParameterGroup, std::vector<UpdateOperands>> groups_;
 };
 
 }  // namespace roundel::nn

@@ -1,13 +1,118 @@
-#include "nn/passes/memory_plan.hpp"
-
+// Gives every activation, gradient and saved value a place in one arena, for as long as it is used.
 #include <algorithm>
+#include <limits>
 #include <numeric>
+#include <optional>
 
-#include "nn/backend/device_memory.hpp"
+#include "nn/passes/passes.hpp"
 
 namespace roundel::nn {
+namespace {
 
-// Largest first, each in the lowest gap that is free for its whole life.
+/// Tensors, and the operands that are to point at each.
+class Placement {
+ public:
+  std::size_t add(std::size_t bytes) {
+    lifetimes_.push_back({bytes, std::numeric_limits<std::size_t>::max(), 0});
+    return lifetimes_.size() - 1;
+  }
+  /// An operand without a moment points at the tensor but does not keep it alive.
+  void use(std::size_t tensor, Activations& operand, std::optional<std::size_t> moment) {
+    operands_.emplace_back(&operand, tensor);
+    if (!moment) return;
+    Lifetime& lifetime = lifetimes_[tensor];
+    lifetime.first = std::min(lifetime.first, *moment);
+    lifetime.last = std::max(lifetime.last, *moment);
+  }
+  std::size_t bytes_of(std::size_t tensor) const { return lifetimes_[tensor].bytes; }
+
+  Buffer<std::byte> allocate(Memory& memory) const {
+    const MemoryPlan plan = plan_memory(lifetimes_);
+    Buffer<std::byte> arena = memory.allocate<std::byte>(plan.bytes);
+    for (const auto& [operand, tensor] : operands_) {
+      *operand = arena.span().slice(plan.offsets[tensor], bytes_of(tensor));
+    }
+    return arena;
+  }
+
+ private:
+  std::vector<Lifetime> lifetimes_;
+  std::vector<std::pair<Activations*, std::size_t>> operands_;
+};
+
+}  // namespace
+
+// The inputs are imported at moment 0 and stage i runs forward at moment i + 1. Then comes the
+// loss, and then the stages run backward.
+Buffer<std::byte> place_activations(
+    Backend& backend, Program& program, int capacity,
+    const std::function<ParameterCopies(const ParameterUse&)>& copies_of) {
+  struct Tensors {
+    std::size_t forward, backward, gradient;
+  };
+  Placement placement;
+  std::vector<Tensors> tensors;
+  for (ProgramValue& value : program.values) {
+    const bool is_input = value.stage == ProgramValue::no_stage;
+    const bool is_tokens = value.type.dtype == DType::int32;  // Those are in Operands::tokens.
+    const std::size_t bytes =
+        is_tokens ? 0 : backend.tensors().bytes(value.type.extent(), capacity);
+    const std::size_t data = placement.add(bytes);
+    const bool recomputed = !is_input && program.stages[value.stage].plan.recomputes_output;
+    tensors.push_back({data, recomputed ? placement.add(bytes) : data,
+                       placement.add(value.requires_grad ? bytes : 0)});
+    placement.use(data, value.data, is_input ? 0 : value.stage + 1);
+    placement.use(tensors.back().gradient, value.gradient, std::nullopt);
+  }
+  const std::size_t loss = program.stages.size() + 1;
+  for (const std::size_t output : program.outputs) {
+    placement.use(tensors[output].forward, program.values[output].data, loss);
+    placement.use(tensors[output].gradient, program.values[output].gradient, loss);
+  }
+  for (std::size_t forward = 1; forward < loss; ++forward) {
+    Stage& stage = program.stages[forward - 1];
+    const std::size_t backward = 2 * loss - forward;
+    const auto in_backward_if = [&](bool saved) {
+      return saved && stage.requires_grad ? std::optional(backward) : std::nullopt;
+    };
+    const std::size_t saved = placement.add(stage.plan.saved_bytes);
+    placement.use(saved, stage.forward.saved, forward);
+    placement.use(saved, stage.backward.saved, in_backward_if(true));
+    for (Operands* operands : {&stage.forward, &stage.backward}) {
+      operands->inputs = operands->input_gradients = std::vector<Activations>(stage.inputs.size());
+      operands->outputs = operands->output_gradients =
+          std::vector<Activations>(stage.outputs.size());
+    }
+    for (std::size_t port = 0; port < stage.outputs.size(); ++port) {
+      const Tensors& own = tensors[stage.outputs[port]];
+      placement.use(own.forward, stage.forward.outputs[port], forward);
+      placement.use(own.backward, stage.backward.outputs[port],
+                    in_backward_if(stage.plan.saves_output));
+      placement.use(own.gradient, stage.backward.output_gradients[port], backward);
+    }
+    for (std::size_t port = 0; port < stage.inputs.size(); ++port) {
+      const auto [index, accumulates] = stage.inputs[port];
+      const Tensors& source = tensors[index];
+      placement.use(source.forward, stage.forward.inputs[port], forward);
+      placement.use(source.backward, stage.backward.inputs[port],
+                    in_backward_if(port == 0 && stage.plan.saves_input));
+      placement.use(
+          accumulates ? placement.add(placement.bytes_of(source.gradient)) : source.gradient,
+          stage.backward.input_gradients[port], backward);
+    }
+    for (ParameterUse& use : stage.parameters) {
+      const ParameterCopies copies = copies_of(use);
+      if (copies.value_bytes + copies.gradient_bytes == 0) continue;
+      placement.use(placement.add(copies.value_bytes), use.forward_copy, forward);
+      if (!stage.requires_grad) continue;
+      placement.use(placement.add(copies.value_bytes), use.backward_copy, backward);
+      placement.use(placement.add(copies.gradient_bytes), use.gradient_copy, backward);
+    }
+  }
+  return placement.allocate(backend.memory());
+}
+
+// The largest tensor goes first, and each takes the lowest gap that is free for its whole life.
 MemoryPlan plan_memory(const std::vector<Lifetime>& tensors) {
   std::vector<std::size_t> by_size(tensors.size());
   std::iota(by_size.begin(), by_size.end(), 0);

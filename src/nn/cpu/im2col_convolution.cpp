@@ -1,19 +1,19 @@
-// A convolution as the product of its weights with rows of patches, gathered a block at a time.
-// Without AVX-512 oneDNN's matrix product is quicker than its convolutions, above all for the
+// im2col: a convolution as a GEMM of its weights with rows of patches, gathered a block at a time.
+// Without AVX-512 oneDNN's GEMM is quicker than its convolutions, above all for the
 // weight gradient. A 1x1 convolution gathers nothing, since its patches are the pixels.
 #include <algorithm>
 #include <vector>
 
+#include "nn/cpu/gemm_convolution.hpp"
 #include "nn/cpu/loops.hpp"
-#include "nn/cpu/product_convolution.hpp"
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 namespace {
 
-class PatchConvolution final : public ProductConvolution {
+class Im2colConvolution final : public GemmConvolution {
  public:
-  PatchConvolution(RowKernels& maths, const Node& node, Workspace& workspace)
-      : ProductConvolution(maths, node), workspace_(workspace) {
+  Im2colConvolution(MathKernels& math, const Node& node, Workspace& workspace)
+      : GemmConvolution(math, node), workspace_(workspace) {
     // On small images some taps only ever meet padding.
     for (int tap = 0; tap < all_taps(); ++tap) {
       std::int64_t pixel = 0;
@@ -22,7 +22,7 @@ class PatchConvolution final : public ProductConvolution {
     }
     patch_ = std::ssize(taps_) * input_.channels;
     if (gathers()) workspace.activations.reserve(sizeof(float) * block_ * patch_);
-    workspace.weights.reserve(sizeof(float) * output_.channels * patch_);
+    if (!uses_all_taps()) workspace.weights.reserve(sizeof(float) * output_.channels * patch_);
   }
 
  private:
@@ -51,18 +51,17 @@ class PatchConvolution final : public ProductConvolution {
       body(first, std::min(most, pixels - first));
   }
 
-  /// Calls `body(place in PyTorch's layout, place in ours)` for each weight of a tap that is used.
+  bool uses_all_taps() const { return std::ssize(taps_) == all_taps(); }
+
+  /// Calls `body(place in the whole filters, place in the packed ones)` for each tap that is used.
   template <class Body>
-  void for_each_weight(const Body& body) const {
+  void for_each_tap(const Body& body) const {
     parallel_for(output_.channels, patch_, [&](auto part) {
-      const std::int64_t taps = all_taps();
-      const std::int64_t channels = input_.channels;
       for (std::int64_t filter = part.begin; filter < part.end; ++filter) {
-        std::int64_t ours = filter * patch_;
+        std::int64_t packed = filter * patch_;
         for (const int tap : taps_) {
-          for (std::int64_t channel = 0; channel < channels; ++channel) {
-            body((filter * channels + channel) * taps + tap, ours++);
-          }
+          body((filter * all_taps() + tap) * input_.channels, packed);
+          packed += input_.channels;
         }
       }
     });
@@ -70,10 +69,11 @@ class PatchConvolution final : public ProductConvolution {
 
   Matrix filters(const Operands& operands) const {
     const float* weights = operands.parameters[0].address();
-    if (all_taps() == 1) return {weights, output_.channels, patch_};
+    if (uses_all_taps()) return {weights, output_.channels, patch_};
     auto* packed = workspace_.weights.as<float>();
-    for_each_weight(
-        [=](std::int64_t theirs, std::int64_t ours) { packed[ours] = weights[theirs]; });
+    for_each_tap([&](std::int64_t whole, std::int64_t used) {
+      std::copy_n(weights + whole, input_.channels, packed + used);
+    });
     return {packed, output_.channels, patch_};
   }
 
@@ -94,7 +94,7 @@ class PatchConvolution final : public ProductConvolution {
     return {rows, count, patch_};
   }
 
-  /// A tap at a time, so that no two threads add to one pixel.
+  /// This goes a tap at a time, so that no two threads add to one pixel.
   void add_patches(const float* rows, std::int64_t first, std::int64_t count, float* images) const {
     for (const int tap : taps_) {
       parallel_for(count, input_.channels, [&](auto part) {
@@ -113,14 +113,14 @@ class PatchConvolution final : public ProductConvolution {
   }
 
   Matrix gradient_rows(const Operands& operands, std::int64_t first, std::int64_t count) const {
-    return {floats(operands.output_gradient) + first * output_.channels, count, output_.channels};
+    return {floats(operands.output_gradient()) + first * output_.channels, count, output_.channels};
   }
 
   void convolve(const Operands& operands) override {
     const Matrix weights = filters(operands).transpose();
     for_each_block(operands, [&](std::int64_t first, std::int64_t count) {
-      maths_.multiply(patches(operands, first, count), weights,
-                      {floats(operands.output) + first * output_.channels, output_.channels});
+      math_.gemm(patches(operands, first, count), weights,
+                 {floats(operands.output()) + first * output_.channels, output_.channels});
     });
   }
 
@@ -134,22 +134,22 @@ class PatchConvolution final : public ProductConvolution {
                        [=](std::int64_t index) { images[index] = 0.0F; });
     const Matrix weights = filters(operands);
     for_each_block(operands, [&](std::int64_t first, std::int64_t count) {
-      maths_.multiply(gradient_rows(operands, first, count), weights, {rows, patch_});
+      math_.gemm(gradient_rows(operands, first, count), weights, {rows, patch_});
       if (gathers()) add_patches(rows, first, count, images);
     });
   }
 
   void write_weight_gradient(const Operands& operands) const {
     const DeviceSpan<float> result = operands.parameter_gradients[0];
-    float* packed = all_taps() == 1 ? result.address() : workspace_.weights.as<float>();
+    float* packed = uses_all_taps() ? result.address() : workspace_.weights.as<float>();
     for_each_block(operands, [&](std::int64_t first, std::int64_t count) {
-      maths_.multiply(gradient_rows(operands, first, count).transpose(),
-                      patches(operands, first, count), {packed, patch_, first > 0});
+      math_.gemm(gradient_rows(operands, first, count).transpose(), patches(operands, first, count),
+                 {packed, patch_, first > 0});
     });
-    if (all_taps() == 1) return;
-    if (std::ssize(taps_) < all_taps()) std::fill_n(result.address(), result.size(), 0.0F);
-    for_each_weight([=, to = result.address()](std::int64_t theirs, std::int64_t ours) {
-      to[theirs] = packed[ours];
+    if (uses_all_taps()) return;
+    std::fill_n(result.address(), result.size(), 0.0F);
+    for_each_tap([&](std::int64_t whole, std::int64_t used) {
+      std::copy_n(packed + used, input_.channels, result.address() + whole);
     });
   }
 
@@ -161,11 +161,11 @@ class PatchConvolution final : public ProductConvolution {
 
 }  // namespace
 
-bool suits_patches(const Node& node) { return vector_lanes() < 16 && node.input.channels >= 16; }
+bool suits_im2col(const Node& node) { return vector_lanes() < 16 && node.input.channels >= 16; }
 
-std::unique_ptr<Operator> make_patch_convolution(RowKernels& maths, const Node& node,
-                                                 Workspace& workspace) {
-  return std::make_unique<PatchConvolution>(maths, node, workspace);
+std::unique_ptr<Operator> make_im2col_convolution(MathKernels& math, const Node& node,
+                                                  Workspace& workspace) {
+  return std::make_unique<Im2colConvolution>(math, node, workspace);
 }
 
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

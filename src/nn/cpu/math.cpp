@@ -1,4 +1,4 @@
-// RowKernels on oneDNN's matrix product and our own loops.
+// MathKernels on oneDNN's GEMM and our own loops.
 #include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>
@@ -8,32 +8,31 @@
 #include "nn/cpu/loops.hpp"
 #include "nn/cpu/operators.hpp"
 
-namespace roundel::nn::onednn {
+namespace roundel::nn::cpu {
 namespace {
 
-void multiply_plainly(const Matrix& left, const Matrix& right, const Destination& product) {
+void sgemm(const Matrix& left, const Matrix& right, const GemmOutput& product) {
   const dnnl_status_t status =
       dnnl_sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', left.rows,
                  right.columns, left.columns, 1.0F, left.values, left.stride, right.values,
                  right.stride, product.accumulate ? 1.0F : 0.0F, product.values, product.stride);
   if (status == dnnl_out_of_memory) throw std::bad_alloc();
   if (status != dnnl_success) {
-    throw std::runtime_error("oneDNN's matrix product failed with status " +
-                             std::to_string(status));
+    throw std::runtime_error("oneDNN's GEMM failed with status " + std::to_string(status));
   }
 }
 
-constexpr std::int64_t most_turned_rows = 64;
+constexpr std::int64_t max_transposed_rows = 64;
 
-/// oneDNN repacks a transposed right factor. For a small batch and large weights that takes longer
+/// oneDNN repacks a transposed right operand. For a small batch and large weights that takes longer
 /// than the product, so the transpose of the product, with the weights on the left, is quicker.
-bool is_quicker_turned(const Matrix& left, const Matrix& right) {
-  return right.transposed && !left.transposed && left.rows >= 12 && left.rows <= most_turned_rows &&
-         right.rows * right.columns >= 1 << 19;
+bool is_quicker_transposed(const Matrix& left, const Matrix& right) {
+  return right.transposed && !left.transposed && left.rows >= 12 &&
+         left.rows <= max_transposed_rows && right.rows * right.columns >= 1 << 19;
 }
 
-void turn_back(const float* turned, std::int64_t rows, std::int64_t columns,
-               const Destination& product) {
+void transpose_back(const float* transposed, std::int64_t rows, std::int64_t columns,
+                    const GemmOutput& product) {
   constexpr std::int64_t block = 64;
   parallel_for((columns + block - 1) / block, block * rows, [&](auto part) {
     for (std::int64_t first = part.begin * block; first < part.end * block; first += block) {
@@ -41,7 +40,7 @@ void turn_back(const float* turned, std::int64_t rows, std::int64_t columns,
       for (std::int64_t row = 0; row < rows; ++row) {
         float* to = product.values + row * product.stride;
         for (std::int64_t column = first; column < end; ++column) {
-          const float value = turned[column * rows + row];
+          const float value = transposed[column * rows + row];
           to[column] = product.accumulate ? to[column] + value : value;
         }
       }
@@ -49,13 +48,21 @@ void turn_back(const float* turned, std::int64_t rows, std::int64_t columns,
   });
 }
 
-class HostRowKernels final : public RowKernels {
+template <class Sum>
+void add_to(DeviceSpan<Sum> sums, DeviceSpan<const float> values) {
+  for_each_element(static_cast<std::int64_t>(sums.size()),
+                   [sum = sums.address(), value = values.address()](std::int64_t index) {
+                     sum[index] += value[index];
+                   });
+}
+
+class HostMathKernels final : public MathKernels {
  public:
-  void multiply(const Matrix& left, const Matrix& right, const Destination& product) override {
-    if (!is_quicker_turned(left, right)) return multiply_plainly(left, right, product);
-    turned_.reserve(sizeof(float) * most_turned_rows * right.columns);
-    multiply_plainly(right.transpose(), left.transpose(), {turned_.as<float>(), left.rows});
-    turn_back(turned_.as<float>(), left.rows, right.columns, product);
+  void gemm(const Matrix& left, const Matrix& right, const GemmOutput& product) override {
+    if (!is_quicker_transposed(left, right)) return sgemm(left, right, product);
+    transposed_.reserve(sizeof(float) * max_transposed_rows * right.columns);
+    sgemm(right.transpose(), left.transpose(), {transposed_.as<float>(), left.rows});
+    transpose_back(transposed_.as<float>(), left.rows, right.columns, product);
   }
 
   void sum_rows(const Matrix& values, float* sums) override {
@@ -73,6 +80,13 @@ class HostRowKernels final : public RowKernels {
     std::visit([&](const auto& body) { run_on_each(rows, columns, body); }, task);
   }
 
+  void add(DeviceSpan<float> sums, DeviceSpan<const float> values) override {
+    add_to(sums, values);
+  }
+  void add(DeviceSpan<double> sums, DeviceSpan<const float> values) override {
+    add_to(sums, values);
+  }
+
  private:
   template <class Task>
   static void run_on_each(std::int64_t rows, std::int64_t columns, const Task& shared) {
@@ -86,11 +100,11 @@ class HostRowKernels final : public RowKernels {
     });
   }
 
-  Scratch turned_;
+  Scratch transposed_;
 };
 
 }  // namespace
 
-std::unique_ptr<RowKernels> make_row_kernels() { return std::make_unique<HostRowKernels>(); }
+std::unique_ptr<MathKernels> make_math_kernels() { return std::make_unique<HostMathKernels>(); }
 
-}  // namespace roundel::nn::onednn
+}  // namespace roundel::nn::cpu

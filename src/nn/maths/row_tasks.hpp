@@ -1,10 +1,11 @@
-// What RowKernels::run() does to one element of a matrix, for host and device.
+// What MathKernels::run() does to one element of a matrix, for host and device.
 #pragma once
 
 #include <cstdint>
+#include <variant>
 
 #include "base/portable.hpp"
-#include "nn/backend/exponential.hpp"
+#include "nn/maths/exponential.hpp"
 
 namespace roundel::nn {
 
@@ -20,7 +21,7 @@ struct GatherRows {
   }
 };
 
-/// The reverse, for indices that do not repeat.
+/// The reverse of GatherRows, for indices that do not repeat.
 struct ScatterRows {
   GatherRows rows;
 
@@ -69,9 +70,9 @@ struct LstmCell {
   float* gates;  ///< The two matrix products on the way in, and the gates' values on the way out.
   const float* state;
   float* hidden;
-  std::int64_t continuing;  ///< The first so many rows have another step.
-  float* next_state;        ///< For those.
-  float* final_state;       ///< For the others.
+  std::int64_t continuing;  ///< This many rows have another step.
+  float* next_state;        ///< The state of those rows goes here.
+  float* final_state;       ///< That of the others goes here.
 
   ROUNDEL_HOST_DEVICE void operator()(std::int64_t row, std::int64_t column) const {
     float* own = gates + 4 * width * row;
@@ -101,7 +102,7 @@ struct LstmCellBackward {
   float* gates;  ///< Their values on the way in, and the gradients of their sums on the way out.
   const float* state;
   const float* hidden_gradient;  ///< Through the layer's output.
-  /// Of the state that the step made. On the way out its cell half is that of the state before.
+  /// The gradient of the new state. On the way out its cell half is that of the old state.
   float* state_gradient;
 
   ROUNDEL_HOST_DEVICE void operator()(std::int64_t row, std::int64_t column) const {
@@ -123,7 +124,7 @@ struct LstmCellBackward {
   }
 };
 
-/// Of a single row. It touches no memory for a factor of 1.
+/// Multiplies a single row by a factor. It touches no memory if that is 1.
 struct Rescale {
   const float* factor;
   float* values;
@@ -132,5 +133,28 @@ struct Rescale {
     if (*factor != 1) values[column] *= *factor;
   }
 };
+
+/// Moves filters between PyTorch's layout and channels-last. A row is one tap of one filter.
+struct TransposeFilters {
+  std::int64_t taps;
+  std::int64_t channels;
+  const float* from;
+  float* to;
+  bool to_channels_last;
+  bool accumulate = false;
+
+  ROUNDEL_HOST_DEVICE void operator()(std::int64_t row, std::int64_t channel) const {
+    const std::int64_t last = row * channels + channel;
+    const std::int64_t first = (row / taps * channels + channel) * taps + row % taps;
+    if (to_channels_last) {
+      to[last] = from[first];
+    } else {
+      to[first] = accumulate ? to[first] + from[last] : from[last];
+    }
+  }
+};
+
+using RowTask = std::variant<GatherRows, ScatterRows, SumRowsByKey, AddRow, LstmCell,
+                             LstmCellBackward, Rescale, TransposeFilters>;
 
 }  // namespace roundel::nn

@@ -1,0 +1,198 @@
+// A back end is a set of narrow interfaces, through which all memory and maths of training go.
+//
+// Calls take effect in the order they are made, but may return before they have; only those that
+// read something back wait. One thread uses a back end and all that it makes, and it outlives them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "nn/backend/memory.hpp"
+#include "nn/backend/operator.hpp"
+#include "nn/maths/activation_list.hpp"
+#include "nn/maths/optimizers.hpp"
+#include "nn/maths/row_tasks.hpp"
+
+namespace roundel::nn {
+
+/// A row-major matrix in the back end's memory, or the transpose of one.
+struct Matrix {
+  const float* values;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t stride = columns;  ///< From one stored row to the next.
+  bool transposed = false;
+
+  Matrix transpose() const { return {values, columns, rows, stride, !transposed}; }
+};
+
+struct GemmOutput {
+  float* values;
+  std::int64_t stride;
+  bool accumulate = false;
+};
+
+/// Maths on matrices of floats, from which an op can be written once for every back end. No
+/// dimension may be 0.
+class MathKernels {
+ public:
+  virtual ~MathKernels() = default;
+  /// The operands may be rounded to the type that the back end computes in.
+  virtual void gemm(const Matrix& left, const Matrix& right, const GemmOutput& output) = 0;
+  virtual void sum_rows(const Matrix& values, float* sums) = 0;
+  /// Calls `task(row, column)` for each element, in no particular order.
+  virtual void run(std::int64_t rows, std::int64_t columns, const RowTask& task) = 0;
+  virtual void add(DeviceSpan<float> sums, DeviceSpan<const float> values) = 0;
+  virtual void add(DeviceSpan<double> sums, DeviceSpan<const float> values) = 0;
+};
+
+/// Samples as data sets hold them: in channel, row, column order, one after another.
+struct RawSamples {
+  DeviceSpan<const std::byte> data;
+  SampleType type;
+  Extent extent;
+  int samples;
+};
+
+/// Copies `columns` values of each row from one matrix to another.
+template <class Unit>
+struct ColumnCopyOf {
+  std::int64_t rows;
+  std::int64_t columns;
+  const Unit* from;
+  std::int64_t from_stride;
+  Unit* to;
+  std::int64_t to_stride;
+};
+
+struct LossOperands {
+  int rows;  ///< One for each target.
+  int classes;
+  Activations logits;
+  DeviceSpan<const std::int32_t> labels;
+  float gradient_scale;
+  DeviceSpan<const float> loss_scale;  ///< One more factor, unless it is empty.
+  float label_smoothing;
+  Activations logit_gradient;  ///< Empty when evaluating.
+  DeviceSpan<float> totals;    ///< Overwritten.
+};
+
+/// Work on activations, whose type is the back end's choice.
+class TensorKernels {
+ public:
+  virtual ~TensorKernels() = default;
+  virtual std::size_t bytes(const Extent& extent, int samples) const = 0;
+  /// Converts the top left `kept` part of each sample to activations.
+  virtual void import_samples(const RawSamples& raw, const Extent& kept, Activations output) = 0;
+  virtual void download(float* host, Activations values, std::int64_t count) = 0;
+  virtual void add(Activations sums, Activations terms, std::int64_t count) = 0;
+  virtual void copy_columns(const ColumnCopyOf<std::byte>& copy) = 0;
+  virtual void activate(const Activation& function, std::int64_t count, Activations input,
+                        Activations output) = 0;
+  /// `saved` is the function's input or its output, whichever it saves.
+  virtual void activate_backward(const Activation& function, std::int64_t count, Activations saved,
+                                 Activations output_gradient, Activations input_gradient) = 0;
+  virtual void cross_entropy(const LossOperands& operands) = 0;
+};
+
+struct UpdateOperands {
+  DeviceSpan<float> weights;
+  DeviceSpan<const float> gradient;
+  DeviceSpan<float> first_moment;   ///< SGD's momentum buffer.
+  DeviceSpan<float> second_moment;  ///< Empty for SGD.
+};
+
+class OptimizerKernels {
+ public:
+  virtual ~OptimizerKernels() = default;
+  /// Takes the norm of the gradients and runs the grad scaler. `sum_over_ranks` is null unless the
+  /// other ranks hold other gradients, which count in the norm too.
+  virtual void unscale_and_clip(const std::vector<UpdateOperands>& tensors, const StepRule& rule,
+                                DeviceSpan<const float> totals, DeviceSpan<StepState> state,
+                                const SumOverRanks* sum_over_ranks) = 0;
+  /// Makes one optimizer step, unless `state` says to skip it.
+  virtual void update(const std::vector<UpdateOperands>& tensors, const UpdateRule& rule,
+                      DeviceSpan<const StepState> state) = 0;
+};
+
+/// Times the back end's work, rather than the calls that queue it.
+class Stopwatch {
+ public:
+  static constexpr std::size_t most_unread_laps = 16;
+
+  virtual ~Stopwatch() = default;
+  /// The lap ends, and the next begins, when the back end has done all that it has been given.
+  virtual void end_lap() = 0;
+  /// The seconds of the oldest lap that has not been read. Waits for its end.
+  virtual double read_lap() = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// The value of --device that selects this back end.
+  virtual std::string name() const = 0;
+  virtual Memory& memory() = 0;
+  virtual MathKernels& math() = 0;
+  virtual TensorKernels& tensors() = 0;
+  virtual OptimizerKernels& optimizer() = 0;
+  /// The first that matches and suits is used, so longer chains come first.
+  virtual std::vector<TunedKernel> tuned_kernels() = 0;
+  virtual std::unique_ptr<Feeder> make_feeder(std::size_t bytes) = 0;
+  virtual std::unique_ptr<Stopwatch> make_stopwatch() = 0;
+
+  // SHIM
+  std::string device() const { return name(); }
+  void* stream() { return memory().stream(); }
+  template <class T>
+  Buffer<T> allocate(std::size_t count) {
+    return memory().allocate<T>(count);
+  }
+  template <class T>
+  void upload(DeviceSpan<T> device, const T* host) {
+    memory().upload(device, host);
+  }
+  template <class T>
+  void download(std::remove_const_t<T>* host, DeviceSpan<T> device) {
+    memory().download(host, device);
+  }
+  void zero(DeviceSpan<float> values) { memory().zero(values); }
+  template <class T>
+  void add(DeviceSpan<T> sums, DeviceSpan<const float> values) {
+    math().add(sums, values);
+  }
+  std::size_t activation_bytes(const Extent& extent, int samples) {
+    return tensors().bytes(extent, samples);
+  }
+  struct Rows {
+    MathKernels& math;
+    void multiply(const Matrix& left, const Matrix& right, const GemmOutput& output) {
+      math.gemm(left, right, output);
+    }
+  };
+  Rows rows() { return {math()}; }
+  // END SHIM
+};
+
+/// Whether oneDNN can compute in that type on this processor.
+bool cpu_computes_in(Precision precision);
+
+/// The back end for processors, on oneDNN. Sets the calling thread's OpenMP thread count. The
+/// precision is that of convolutions' operands, and of activations unless they are to stay floats.
+std::unique_ptr<Backend> make_cpu_backend(int threads, Precision precision = Precision::fp32,
+                                          bool float_activations = false);
+
+// SHIM
+using Kernels = Backend;
+inline std::unique_ptr<Backend> make_cpu_kernels(int threads, Precision precision = Precision::fp32,
+                                                 bool floats = false) {
+  return make_cpu_backend(threads, precision, floats);
+}
+// END SHIM
+
+}  // namespace roundel::nn

@@ -1,0 +1,222 @@
+#include "nn/batch.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <numeric>
+#include <stdexcept>
+#include <tuple>
+#include <utility>
+
+namespace roundel::nn {
+namespace {
+
+bool holds_tokens(const Input& input) { return input.type.dtype == DType::int32; }
+
+std::size_t bytes_of(const Input& input, SampleType type) {
+  return sample_bytes(input.type.extent(), holds_tokens(input) ? SampleType::token : type);
+}
+
+std::size_t bytes_of(const std::vector<Input>& inputs, SampleType type) {
+  std::size_t bytes = 0;
+  for (const Input& input : inputs) bytes += bytes_of(input, type);
+  return bytes;
+}
+
+}  // namespace
+
+TokenLimits::TokenLimits(const Graph& graph)
+    : inputs_(graph.inputs()),
+      embedded_(inputs_.size(), std::numeric_limits<int>::max()),
+      output_(graph.outputs().front().type) {
+  for (const Node& node : graph.nodes()) {
+    if (node.op.name != "embedding") continue;
+    int& words = embedded_[node.sources[0].port];
+    words = std::min(words, static_cast<int>(graph.parameters()[node.parameters[0]].shape[0]));
+  }
+}
+
+std::string TokenLimits::fault_in(const void* sample, SampleType type) const {
+  const auto* bytes = static_cast<const std::byte*>(sample);
+  for (int index = 0; index < std::ssize(inputs_); bytes += bytes_of(inputs_[index++], type)) {
+    const Input& input = inputs_[index];
+    if (!holds_tokens(input)) continue;
+    const auto beyond = [&](std::int32_t token, const char* table, int words) {
+      return fmt::format("has the token {} in its {}, but {} has {} words, numbered from 0", token,
+                         input.name, table, words);
+    };
+    const int classes = output_.extent().channels;
+    std::int32_t previous = start_token;
+    for (std::int64_t step = 0, steps = input.type.extent().count(); step < steps; ++step) {
+      std::int32_t token = 0;
+      std::memcpy(&token, bytes + step * sizeof token, sizeof token);  // It may follow pixels.
+      if (token == padding_token && input.type.sequence != TensorType::dense) {
+        if (step == 0) return "has an empty " + input.name;
+        break;
+      }
+      if (input.shifted && output_.sequence == index && (token < 0 || token >= classes)) {
+        return beyond(token, "the output layer", classes);
+      }
+      const std::int32_t read = input.shifted ? std::exchange(previous, token) : token;
+      if (read < 0 || read >= embedded_[index])
+        return beyond(read, "its embedding", embedded_[index]);
+    }
+  }
+  return {};
+}
+
+DeviceBatch::DeviceBatch(Backend& backend, const Graph& graph, int capacity)
+    : inputs_(graph.inputs()),
+      output_(graph.outputs().front().type),
+      capacity_(capacity),
+      limits_(graph),
+      lengths_(capacity),
+      raw_(inputs_.size()),
+      tokens_(inputs_.size()) {
+  if (bytes_of(inputs_, SampleType::float32) != sample_bytes(graph.input(), SampleType::float32)) {
+    throw ShapeError("layers on sequences need an input of 1x2xN, not " + describe(graph.input()));
+  }
+  // Labels and indices, and then one table for a dense input or five for tokens.
+  std::size_t bytes = align_up(4 * output_.extent().area() * capacity) + align_up(8 * capacity);
+  for (std::size_t index = 0; index < inputs_.size(); ++index) {
+    const std::size_t count = inputs_[index].type.extent().count();
+    bytes += align_up(4 * count * capacity) * (holds_tokens(inputs_[index]) ? 6 : 1);
+    if (!holds_tokens(inputs_[index])) continue;
+    unpacked_.resize(std::max(unpacked_.size(), count * capacity));
+    tokens_[index].first_rows.reserve(count + 1);
+  }
+  feeder_ = backend.make_feeder(bytes);
+}
+
+int DeviceBatch::rows_of(const TensorType& type) const {
+  const auto rows = static_cast<int>(type.extent().area());
+  if (type.sequence == TensorType::dense) return samples_ * rows;
+  return tokens_[type.sequence].rows() * (rows / type.shape[0]);
+}
+
+template <class T>
+T* DeviceBatch::take(std::size_t count) {
+  const std::size_t offset = align_up(staged_bytes_);
+  staged_bytes_ = offset + count * sizeof(T);
+  return reinterpret_cast<T*>(staging_ + offset);
+}
+
+void DeviceBatch::check(const HostBatch& batch) const {
+  if (batch.samples < 1 || batch.samples > capacity_) {
+    throw std::out_of_range("a batch is empty, or larger than the network was planned for");
+  }
+  if (std::ranges::all_of(inputs_, holds_tokens) != (batch.type == SampleType::token)) {
+    throw std::invalid_argument("layers on sequences read tokens, and no others do");
+  }
+  const std::size_t stride = bytes_of(inputs_, batch.type);
+  for (int sample = 0; sample < batch.samples && !unpacked_.empty(); ++sample) {
+    const std::string fault = limits_.fault_in(batch.data + sample * stride, batch.type);
+    if (!fault.empty()) {
+      throw std::invalid_argument(fmt::format("sample {} {}", batch.indices[sample], fault));
+    }
+  }
+}
+
+void DeviceBatch::pack(const HostBatch& batch, std::size_t index, std::size_t offset,
+                       std::int32_t* labels) {
+  const Input& input = inputs_[index];
+  const auto length = static_cast<int>(input.type.extent().count());
+  const std::size_t stride = bytes_of(inputs_, batch.type);
+  for (int sample = 0; sample < samples_; ++sample) {
+    std::int32_t* own = &unpacked_[sample * length];
+    std::memcpy(own, batch.data + sample * stride + offset, length * sizeof *own);
+    lengths_[sample] = static_cast<int>(std::find(own, own + length, padding_token) - own);
+  }
+  const int max_rows = samples_ * length;
+  auto* tokens = take<std::int32_t>(max_rows);
+  auto* rows_by_token = take<std::int32_t>(max_rows);
+  auto* padded_rows = take<std::int32_t>(max_rows);
+  auto* row_keys = take<std::int64_t>(max_rows);
+  auto* slots = take<std::int32_t>(samples_);
+  PackedTokens& packed = tokens_[index];
+  packed = {std::move(packed.first_rows), tokens, rows_by_token, padded_rows, row_keys, slots};
+
+  int rows = 0;
+  const auto add_row = [&](int sample, int step) {
+    const int padded = padded_rows[rows] = sample * length + step;
+    if (output_.sequence == static_cast<int>(index)) {
+      labels[rows] = input.shifted ? unpacked_[padded] : batch.labels[padded];
+    }
+    row_keys[rows] = batch.indices[sample] * length + step;
+    tokens[rows++] = !input.shifted ? unpacked_[padded]
+                     : step == 0    ? start_token
+                                    : unpacked_[padded - 1];
+  };
+  packed.first_rows.assign(1, 0);
+  if (input.type.sequence == TensorType::dense) {
+    while (rows < max_rows) add_row(rows / length, rows % length);
+    packed.first_rows.push_back(rows);
+  } else {
+    std::iota(slots, slots + samples_, 0);
+    std::sort(slots, slots + samples_, [&](int left, int right) {
+      return std::tie(lengths_[right], left) < std::tie(lengths_[left], right);
+    });
+    for (int step = 0; step < lengths_[slots[0]]; ++step) {
+      for (int slot = 0; slot < samples_ && lengths_[slots[slot]] > step; ++slot) {
+        add_row(slots[slot], step);
+      }
+      packed.first_rows.push_back(rows);
+    }
+  }
+  std::iota(rows_by_token, rows_by_token + rows, 0);
+  std::sort(rows_by_token, rows_by_token + rows, [&](int left, int right) {
+    return std::tie(tokens[left], left) < std::tie(tokens[right], right);
+  });
+}
+
+void DeviceBatch::load(const HostBatch& batch) {
+  check(batch);
+  samples_ = batch.samples;
+  staging_ = feeder_->stage();
+  staged_bytes_ = 0;
+  auto* indices = take<std::int64_t>(samples_);
+  std::copy_n(batch.indices, samples_, indices);
+  auto* labels = take<std::int32_t>(samples_ * output_.extent().area());
+  if (output_.sequence == TensorType::dense) std::copy_n(batch.labels, rows_of(output_), labels);
+
+  const std::size_t stride = bytes_of(inputs_, batch.type);
+  for (std::size_t index = 0, offset = 0; index < inputs_.size(); ++index) {
+    const Input& input = inputs_[index];
+    const std::size_t bytes = bytes_of(input, batch.type);
+    if (holds_tokens(input)) {
+      pack(batch, index, offset, labels);
+    } else {
+      auto* samples = take<std::byte>(samples_ * bytes);
+      for (int sample = 0; sample < samples_; ++sample) {
+        std::memcpy(samples + sample * bytes, batch.data + sample * stride + offset, bytes);
+      }
+      // An input that is already in our order is imported as an image of one channel.
+      const Extent extent = input.type.extent();
+      const Extent flat{1, 1, static_cast<int>(extent.count())};
+      raw_[index] = {
+          {samples, samples_ * bytes}, batch.type, input.channels_first ? extent : flat, samples_};
+    }
+    offset += bytes;
+  }
+
+  // Everything so far points into the staging buffer, and now moves to the back end's copy of it.
+  const std::byte* copy = feeder_->submit(staged_bytes_);
+  const auto on_device = [&]<class T>(const T* staged) {
+    return reinterpret_cast<const T*>(copy +
+                                      (reinterpret_cast<const std::byte*>(staged) - staging_));
+  };
+  indices_ = {on_device(indices), static_cast<std::size_t>(samples_)};
+  labels_ = {on_device(labels), static_cast<std::size_t>(rows_of(output_))};
+  for (std::size_t index = 0; index < inputs_.size(); ++index) {
+    if (PackedTokens& own = tokens_[index]; holds_tokens(inputs_[index])) {
+      own = {std::move(own.first_rows),  on_device(own.tokens),   on_device(own.rows_by_token),
+             on_device(own.padded_rows), on_device(own.row_keys), on_device(own.samples)};
+    } else {
+      raw_[index].data = {on_device(raw_[index].data.address()), raw_[index].data.size()};
+    }
+  }
+}
+
+}  // namespace roundel::nn

@@ -1,0 +1,159 @@
+// TensorKernels on the host: the input conversion, element-wise ops and the loss.
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "nn/cpu/operators.hpp"
+#include "nn/cpu/stored_values.hpp"
+#include "nn/maths/cross_entropy.hpp"
+#include "nn/maths/elements.hpp"
+
+namespace roundel::nn::cpu {
+namespace {
+
+template <class Element, class Value, class Convert>
+void import_as(const RawSamples& raw, const Extent& kept, Value* output, Convert value_of) {
+  const auto* elements = reinterpret_cast<const Element*>(raw.data.address());
+  parallel_for(raw.samples, kept.count(), [&](auto part) {
+    const std::int64_t channels = kept.channels;
+    const std::int64_t width = kept.width;
+    for (std::int64_t plane = part.begin * channels; plane < part.end * channels; ++plane) {
+      Value* image = output + plane / channels * kept.count() + plane % channels;
+      for (std::int64_t row = 0; row < kept.height; ++row) {
+        const Element* from = elements + plane * raw.extent.area() + row * raw.extent.width;
+        Value* to = image + row * width * channels;
+        for (std::int64_t column = 0; column < width; ++column) {
+          to[column * channels] = Value(value_of(from[column], static_cast<int>(plane % channels)));
+        }
+      }
+    }
+  });
+}
+
+template <class Value>
+void import_into(const RawSamples& raw, const Extent& kept, Value* to) {
+  if (raw.type == SampleType::pixel) {
+    import_as<std::uint8_t>(raw, kept, to,
+                            [](std::uint8_t pixel, int) { return pixel_value(pixel); });
+  } else if (raw.type == SampleType::photo) {
+    import_as<std::uint8_t>(
+        raw, kept, to, [](std::uint8_t pixel, int channel) { return photo_value(pixel, channel); });
+  } else {
+    import_as<float>(raw, kept, to, [](float value, int) { return value; });
+  }
+}
+
+class HostTensorKernels final : public TensorKernels {
+ public:
+  explicit HostTensorKernels(Workspace& workspace) : workspace_(workspace) {}
+
+  std::size_t bytes(const Extent& extent, int samples) const override {
+    return with_value_type(workspace_.stored, [](auto value) { return sizeof value; }) * samples *
+           extent.count();
+  }
+
+  void import_samples(const RawSamples& raw, const Extent& kept, Activations output) override {
+    with_value_type(workspace_.stored,
+                    [&]<class Value>(Value) { import_into(raw, kept, values_in<Value>(output)); });
+  }
+
+  void add(Activations sums, Activations terms, std::int64_t count) override {
+    with_value_type(workspace_.stored, [&]<class Value>(Value) {
+      for_each_element(count, [sum = values_in<Value>(sums),
+                               term = values_in<Value>(terms)](std::int64_t index) {
+        sum[index] = Value(float(sum[index]) + float(term[index]));
+      });
+    });
+  }
+
+  void download(float* host, Activations values, std::int64_t count) override {
+    with_value_type(workspace_.stored,
+                    [&]<class Value>(Value) { convert(values_in<Value>(values), count, host); });
+  }
+
+  void copy_columns(const ColumnCopyOf<std::byte>& copy) override {
+    parallel_for(copy.rows, copy.columns / 4, [&](auto part) {
+      for (std::int64_t row = part.begin; row < part.end; ++row) {
+        std::memcpy(copy.to + row * copy.to_stride, copy.from + row * copy.from_stride,
+                    copy.columns);
+      }
+    });
+  }
+
+  void activate(const Activation& function, std::int64_t count, Activations input,
+                Activations output) override {
+    with_types(function, [&]<class Function, class Value>(Function, Value) {
+      for_each_element(count, [from = values_in<Value>(input),
+                               to = values_in<Value>(output)](std::int64_t index) {
+        to[index] = Value(Function::forward(float(from[index])));
+      });
+    });
+  }
+
+  void activate_backward(const Activation& function, std::int64_t count, Activations saved,
+                         Activations output_gradient, Activations input_gradient) override {
+    with_types(function, [&]<class Function, class Value>(Function, Value) {
+      for_each_element(
+          count, [values = values_in<Value>(saved), from = values_in<Value>(output_gradient),
+                  to = values_in<Value>(input_gradient)](std::int64_t index) {
+            to[index] = Value(Function::backward(float(values[index]), float(from[index])));
+          });
+    });
+  }
+
+  void cross_entropy(const LossOperands& operands) override {
+    if (workspace_.stored == Precision::fp32) return loss_on_floats(operands);
+    const std::int64_t count = std::int64_t{operands.rows} * operands.classes;
+    const std::size_t bytes = sizeof(float) * count;
+    workspace_.activations.reserve(2 * bytes);
+    LossOperands wide = operands;
+    wide.logits = {workspace_.activations.as<std::byte>(), bytes};
+    convert(values_in<BFloat16>(operands.logits), count, floats(wide.logits));
+    if (operands.logit_gradient.empty()) return loss_on_floats(wide);
+    wide.logit_gradient = {wide.logits.address() + bytes, bytes};
+    loss_on_floats(wide);
+    convert(floats(wide.logit_gradient), count, values_in<BFloat16>(operands.logit_gradient));
+  }
+
+ private:
+  template <class Body>
+  void with_types(const Activation& function, const Body& body) const {
+    with_value_type(workspace_.stored, [&](auto value) {
+      std::visit([&](auto chosen) { body(chosen, value); }, function);
+    });
+  }
+
+  void loss_on_floats(const LossOperands& operands) {
+    workspace_.lists.reserve(sizeof(RowLoss) * operands.rows);
+    auto* rows = workspace_.lists.as<RowLoss>();
+    const float scale = operands.gradient_scale *
+                        (operands.loss_scale.empty() ? 1.0F : *operands.loss_scale.address());
+    parallel_for(operands.rows, operands.classes, [&](auto part) {
+      for (std::int64_t row = part.begin; row < part.end; ++row) {
+        const std::int64_t start = row * operands.classes;
+        rows[row] = row_loss(
+            floats(operands.logits) + start, operands.classes,
+            {operands.labels.address()[row], operands.label_smoothing}, scale,
+            operands.logit_gradient.empty() ? nullptr : floats(operands.logit_gradient) + start);
+      }
+    });
+    std::array<double, total_count> totals{};
+    for (int row = 0; row < operands.rows; ++row) {
+      totals[total_loss] += rows[row].loss;
+      totals[total_correct] += rows[row].correct ? 1 : 0;
+      totals[total_in_top_five] += rows[row].in_top_five ? 1 : 0;
+      totals[total_targets] += 1;
+    }
+    std::copy(totals.begin(), totals.end(), operands.totals.address());
+  }
+
+  Workspace& workspace_;
+};
+
+}  // namespace
+
+std::unique_ptr<TensorKernels> make_tensor_kernels(Workspace& workspace) {
+  return std::make_unique<HostTensorKernels>(workspace);
+}
+
+}  // namespace roundel::nn::cpu

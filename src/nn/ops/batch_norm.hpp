@@ -1,0 +1,151 @@
+// Batch norm, with the Add and the ReLU that may follow it, for host and device. Activations are
+// rows of channels. A back end supplies the loops over them, in the type that it keeps them in:
+//
+//   forward:  sum the inputs and their squares over the rows; prepare_forward() for each channel;
+//             normalised_value() for each value
+//   backward: sum the gradients, and their products with the centred inputs; write_gradients() and
+//             then prepare_backward() for each channel; norm_input_gradient() for each value
+//
+// Synchronised batch norm adds up the sums of all ranks before each prepare step. Sums are doubles,
+// so the variance can come from one pass.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/portable.hpp"
+#include "nn/backend/operator.hpp"
+#include "nn/maths/elements.hpp"
+
+namespace roundel::nn {
+
+/// A synchronised batch norm sums two values for each channel, and a count.
+constexpr std::size_t norm_sum_count(int channels) {
+  return 2 * static_cast<std::size_t>(channels) + 1;
+}
+
+/// A batch norm, and which of the ops after it are fused with it.
+struct NormFusion {
+  explicit NormFusion(const PlanRequest& request)
+      : extent(request.node().input),
+        epsilon(request.node().attributes<BatchNorm>().epsilon),
+        residual(request.fuses("add")),
+        rectified(request.fuses("relu")) {}
+
+  Plan plan(std::unique_ptr<Operator> implementation) const {
+    return {.implementation = std::move(implementation),
+            .saves_input = true,
+            .saves_output = residual && rectified,
+            .saved_bytes = sizeof(double) * norm_sum_count(extent.channels) +
+                           sizeof(float) * saved_vectors * extent.channels,
+            .synchronized_sums = norm_sum_count(extent.channels)};
+  }
+
+  static constexpr std::size_t saved_vectors = 6;  ///< Even, to align the doubles after them.
+
+  Extent extent;
+  float epsilon;
+  bool residual;
+  bool rectified;
+};
+
+ROUNDEL_HOST_DEVICE inline float normalised_value(float input, float mean, float gain,
+                                                  float shift) {
+  return (input - mean) * gain + shift;
+}
+
+ROUNDEL_HOST_DEVICE inline float norm_input_gradient(float passed_gradient, float centred_input,
+                                                     float gain, float mean_gradient, float slope) {
+  return gain * (passed_gradient - mean_gradient - centred_input * slope);
+}
+
+struct Terms {
+  double first;
+  double second;
+};
+
+struct Normalisation {
+  Normalisation(const NormFusion& fusion, const Operands& operands)
+      : channels(fusion.extent.channels),
+        rows(operands.samples * fusion.extent.area()),
+        epsilon(fusion.epsilon),
+        share(operands.share),
+        training(operands.training),
+        residual(fusion.residual),
+        rectified(fusion.rectified),
+        input(operands.inputs.front().address()),
+        addend(operands.inputs.back().address()),
+        output(operands.output().address()),
+        output_gradient(operands.output_gradient().address()),
+        input_gradient(operands.input_gradients.front().address()),
+        addend_gradient(operands.input_gradients.back().address()),
+        mean(floats(operands.saved)),
+        unbiased_variance(mean + channels),
+        inverse_deviation(unbiased_variance + channels),
+        gain(inverse_deviation + channels),
+        mean_gradient(gain + channels),
+        slope(mean_gradient + channels),
+        sums(reinterpret_cast<double*>(slope + channels)) {
+    for (int index = 0; index < parameter_count; ++index) {
+      parameters[index] = operands.parameters[index].address();
+      gradients[index] = operands.parameter_gradients[index].address();
+    }
+  }
+
+  ROUNDEL_HOST_DEVICE void prepare_forward(int channel) const {
+    double variance = parameters[running_variance][channel];
+    mean[channel] = parameters[running_mean][channel];
+    if (training) {
+      const double count = sums[2 * channels];
+      const double average = sums[channel] / count;
+      variance = sums[channels + channel] / count - average * average;
+      variance = variance < 0 ? 0 : variance;
+      mean[channel] = static_cast<float>(average);
+      unbiased_variance[channel] =
+          static_cast<float>(count > 1 ? variance * count / (count - 1) : 0);
+    }
+    inverse_deviation[channel] = static_cast<float>(1 / sqrt(variance + epsilon));
+    gain[channel] = inverse_deviation[channel] * parameters[scale][channel];
+  }
+
+  ROUNDEL_HOST_DEVICE void write_gradients(int channel) const {
+    gradients[scale][channel] =
+        static_cast<float>(sums[channels + channel]) * inverse_deviation[channel];
+    gradients[shift][channel] = static_cast<float>(sums[channel]);
+    gradients[running_mean][channel] = share * mean[channel];
+    gradients[running_variance][channel] = share * unbiased_variance[channel];
+  }
+
+  ROUNDEL_HOST_DEVICE void prepare_backward(int channel) const {
+    const double count = sums[2 * channels];
+    const double inverse = inverse_deviation[channel];
+    mean_gradient[channel] = static_cast<float>(sums[channel] / count);
+    slope[channel] = static_cast<float>(sums[channels + channel] / count * inverse * inverse);
+  }
+
+  enum : std::uint8_t { scale, shift, running_mean, running_variance, parameter_count };
+
+  int channels;
+  std::int64_t rows;
+  float epsilon;
+  float share;
+  bool training, residual, rectified;
+  const void *input, *addend;
+  void* output;
+  const void* output_gradient;
+  void *input_gradient, *addend_gradient;
+  const float* parameters[parameter_count]{};
+  float* gradients[parameter_count]{};
+  /// These come first in the saved memory, so that they are aligned as the rows are.
+  float *mean, *unbiased_variance, *inverse_deviation, *gain, *mean_gradient, *slope;
+  /// Each channel's first terms, each channel's second terms, and the number of rows.
+  double* sums;
+};
+
+inline void synchronise(const Operands& operands, const Normalisation& norm) {
+  if (operands.sum_over_ranks == nullptr) return;
+  (*operands.sum_over_ranks)({norm.sums, norm_sum_count(norm.channels)});
+}
+
+}  // namespace roundel::nn

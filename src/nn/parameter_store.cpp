@@ -1,0 +1,129 @@
+#include "nn/parameter_store.hpp"
+
+namespace roundel::nn {
+
+ParameterStore::ParameterStore(Backend& backend, std::vector<Parameter> parameters,
+                               std::vector<DeviceSpan<float>> gradients, WeightLayout layout)
+    : backend_(backend),
+      parameters_(std::move(parameters)),
+      layout_(layout),
+      gradients_(std::move(gradients)) {
+  constexpr std::size_t alignment = device_alignment / sizeof(float);
+  std::size_t size = 0;
+  for (const Parameter& parameter : parameters_) size += align_up(parameter.count(), alignment);
+  memory_ = backend.memory().allocate<float>(size);
+  std::size_t offset = 0;
+  for (const Parameter& parameter : parameters_) {
+    const std::size_t given =
+        gradients_.empty() ? parameter.count() : gradients_.at(tensors_.size()).size();
+    if (given != parameter.count() && (given != 0 || parameter.requires_grad)) {
+      throw ShapeError("the gradient of " + parameter.name + " has the wrong size");
+    }
+    tensors_.push_back(memory_.span().slice(offset, parameter.count()));
+    offset += align_up(parameter.count(), alignment);
+  }
+}
+
+std::int64_t ParameterStore::taps_of(std::size_t index) const {
+  const Parameter& parameter = parameters_[index];
+  if (!parameter.channels_last || parameter.shape[1] == 1) return 1;
+  return parameter.shape[2] * parameter.shape[3];
+}
+
+bool ParameterStore::is_stored_transposed(std::size_t index) const {
+  return layout_ == WeightLayout::backend && taps_of(index) > 1;
+}
+
+void ParameterStore::transpose_on_host(std::size_t index, const float* from, float* to,
+                                       bool to_stored) const {
+  const std::int64_t channels = parameters_[index].shape[1];
+  const std::int64_t rows = to_stored ? channels : taps_of(index);
+  const std::int64_t columns = to_stored ? taps_of(index) : channels;
+  for (const float* end = from + tensors_[index].size(); from != end; from += rows * columns) {
+    for (std::int64_t column = 0; column < columns; ++column) {
+      for (std::int64_t row = 0; row < rows; ++row) *to++ = from[row * columns + column];
+    }
+  }
+}
+
+void ParameterStore::to_stored_layout(std::size_t index, std::span<float> host) const {
+  if (!is_stored_transposed(index)) return;
+  const std::vector<float> copy(host.begin(), host.end());
+  transpose_on_host(index, copy.data(), host.data(), true);
+}
+
+void ParameterStore::upload(std::size_t index, DeviceSpan<float> device, const float* host) const {
+  if (!is_stored_transposed(index)) return backend_.memory().upload(device, host);
+  std::vector<float> converted(device.size());
+  transpose_on_host(index, host, converted.data(), true);
+  backend_.memory().upload(device, converted.data());
+}
+
+void ParameterStore::download(std::size_t index, float* host,
+                              DeviceSpan<const float> device) const {
+  Memory& memory = backend_.memory();
+  if (!is_stored_transposed(index)) return memory.download(host, device);
+  // Training waits for this during a save, so the host's own memory is read only once.
+  if (memory.stream() == nullptr) return transpose_on_host(index, device.address(), host, false);
+  std::vector<float> stored(device.size());
+  memory.download(stored.data(), device);
+  transpose_on_host(index, stored.data(), host, false);
+}
+
+void ParameterStore::set_weights(const std::vector<float>& weights) {
+  std::size_t offset = 0;
+  for (std::size_t index = 0; index < tensors_.size(); offset += tensors_[index++].size()) {
+    if (offset + tensors_[index].size() > weights.size()) throw ShapeError("too few weights");
+    upload(index, tensors_[index], weights.data() + offset);
+  }
+}
+
+std::vector<float> ParameterStore::weights() const {
+  std::vector<float> weights;
+  weights.reserve(memory_.span().size());
+  for (std::size_t index = 0; index < tensors_.size(); ++index) {
+    weights.resize(weights.size() + tensors_[index].size());
+    download(index, weights.data() + weights.size() - tensors_[index].size(), tensors_[index]);
+  }
+  return weights;
+}
+
+ParameterCopies ParameterStore::copies_of(const ParameterUse& use) const {
+  const std::size_t bytes = tensors_[use.index].bytes();
+  const bool converts = taps_of(use.index) > 1 && !is_stored_transposed(use.index);
+  const bool writes_aside = converts || use.accumulates || !parameters_[use.index].requires_grad;
+  return {converts ? bytes : 0, writes_aside ? bytes : 0};
+}
+
+DeviceSpan<const float> ParameterStore::acquire(std::size_t index, Activations copy) const {
+  if (copy.empty()) return tensors_[index];
+  const std::vector<std::int64_t>& shape = parameters_[index].shape;
+  backend_.math().run(shape[0] * taps_of(index), shape[1],
+                      TransposeFilters{taps_of(index), shape[1], tensors_[index].address(),
+                                       floats(copy), /*to_channels_last=*/true});
+  return {floats(copy), tensors_[index].size()};
+}
+
+DeviceSpan<float> ParameterStore::gradient_target(const ParameterUse& use) const {
+  if (!use.gradient_copy.empty()) return {floats(use.gradient_copy), tensors_[use.index].size()};
+  return gradients_.empty() ? DeviceSpan<float>() : gradients_[use.index];
+}
+
+bool ParameterStore::release(const ParameterUse& use) const {
+  const Parameter& parameter = parameters_[use.index];
+  const DeviceSpan<float> gradient = gradients_.at(use.index);
+  if (gradient.empty()) return false;
+  if (!parameter.requires_grad) {
+    backend_.memory().zero(gradient);
+  } else if (!use.backward_copy.empty()) {
+    const std::int64_t taps = taps_of(use.index);
+    backend_.math().run(parameter.shape[0] * taps, parameter.shape[1],
+                        TransposeFilters{taps, parameter.shape[1], floats(use.gradient_copy),
+                                         gradient.address(), false, use.accumulates});
+  } else if (use.accumulates) {
+    backend_.math().add(gradient, gradient_target(use));
+  }
+  return use.is_first_reader;
+}
+
+}  // namespace roundel::nn

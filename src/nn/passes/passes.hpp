@@ -1,0 +1,93 @@
+// The passes that turn a graph into a Program, in the order in which they run.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "nn/backend/backend.hpp"
+#include "nn/graph/op.hpp"
+
+namespace roundel::nn {
+
+/// A value that exists in memory, which those inside a fused operator do not.
+struct ProgramValue {
+  static constexpr int no_stage = -1;
+
+  TensorType type;
+  int stage = no_stage;  ///< The stage that writes it, unless it is an input of the graph.
+  bool requires_grad = false;
+  bool is_read = false;  ///< By a stage or by the loss. If not, its gradient is zero.
+  /// Where the forward pass has it, and where the backward pass has its gradient.
+  Activations data = {};
+  Activations gradient = {};
+};
+
+/// A value or a parameter that a stage reads.
+struct Use {
+  std::size_t index;
+  /// The last reader writes the gradient. Each other writes one of its own, which is then added.
+  bool accumulates = false;
+};
+
+struct ParameterUse : Use {
+  bool is_first_reader = false;  ///< Its gradient is complete after this stage.
+  /// Memory for the parameter in the forward and backward passes, if the store must convert it.
+  Activations forward_copy = {};
+  Activations backward_copy = {};
+  Activations gradient_copy = {};  ///< Unless the operator can write straight to the store.
+};
+
+/// One operator, which covers one or more nodes.
+struct Stage {
+  std::string name;  ///< Such as "conv1: convolution + relu".
+  Plan plan;
+  std::vector<Use> inputs;
+  std::vector<std::size_t> outputs;
+  std::vector<ParameterUse> parameters;
+  int token_rows = TensorType::dense;  ///< The sequence whose tokens it takes for samples.
+  bool requires_grad = false;
+  bool recomputes_input = false;  ///< Its first input is recomputed just before its backward pass.
+  Operands forward;
+  Operands backward;  ///< These differ, because a recomputed value lies elsewhere the second time.
+};
+
+struct Program {
+  std::vector<ProgramValue> values;  ///< The graph's inputs come first.
+  std::vector<Stage> stages;
+  std::vector<std::size_t> outputs;
+};
+
+/// Fusion: cuts the graph into stages, with the longest chain that the back end has a kernel for.
+Program fuse_ops(Backend& backend, const Graph& graph, int capacity, bool trains);
+
+/// Recomputation: chooses where values that are not stored are computed again.
+void plan_recomputation(Program& program);
+
+/// How much memory a stage needs beside the parameter store's for one parameter.
+struct ParameterCopies {
+  std::size_t value_bytes;
+  std::size_t gradient_bytes;
+};
+
+/// The memory plan: points all operands into the one arena that it returns.
+Buffer<std::byte> place_activations(
+    Backend& backend, Program& program, int capacity,
+    const std::function<ParameterCopies(const ParameterUse&)>& copies_of);
+
+/// A tensor that is in use from moment `first` to moment `last`, both included.
+struct Lifetime {
+  std::size_t bytes;
+  std::size_t first;
+  std::size_t last;
+};
+
+struct MemoryPlan {
+  std::vector<std::size_t> offsets;  ///< One for each tensor, aligned.
+  std::size_t bytes = 0;
+};
+
+/// Places tensors so that those alive at the same time never overlap.
+MemoryPlan plan_memory(const std::vector<Lifetime>& tensors);
+
+}  // namespace roundel::nn
