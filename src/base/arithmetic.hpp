@@ -53,13 +53,4 @@ inline std::vector<Range> shards_of(std::size_t bytes, int owners) {
   return shards;
 }
 
-// BEGIN earlier names
-constexpr Range piece(Range whole, std::size_t step, std::size_t index) {
-  return chunk_of(whole, step, index);
-}
-constexpr Range share(Range whole, int owners, int owner) { return shard_of(whole, owners, owner); }
-inline std::vector<Range> shares_of(std::size_t bytes, int owners) {
-  return shards_of(bytes, owners);
-}
-// END earlier names
 }  // namespace roundel

@@ -26,12 +26,4 @@ std::vector<Value> allgather_object(Context& context, const Value& mine, const s
   return values;
 }
 
-// BEGIN earlier names
-namespace helpers {
-template <class Value>
-std::vector<Value> gather_values(Context& context, const Value& mine, const std::string& name) {
-  return allgather_object(context, mine, name);
-}
-}  // namespace helpers
-// END earlier names
 }  // namespace roundel

@@ -53,10 +53,6 @@ class Collectives {
   virtual void synchronize() = 0;
   /// Copies between host and device, and blocks until that is done. Call synchronize() first.
   virtual void copy_now(void* target, const void* source, std::size_t bytes) = 0;
-  // BEGIN earlier names
-  void exchange(const Parcels& args) { alltoallv(args); }
-  void synchronise() { synchronize(); }
-  // END earlier names
 };
 
 /// Returns whether a reduction that goes through the fusion buffer travels in wide_type().

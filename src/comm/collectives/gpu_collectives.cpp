@@ -48,9 +48,9 @@ std::size_t GpuCollectives::bucket_bytes(std::size_t fusion_threshold) {
 GpuCollectives::GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> nccl,
                                GpuClaim claim)
     : device_(parts.device),
-      hierarchy_(parts.fabric),
+      hierarchy_(parts.hierarchy),
       nccl_(std::move(nccl)),
-      wait_policy_(parts.supervisor),
+      wait_policy_(parts.wait_policy),
       fusion_bytes_(bucket_bytes(parts.fusion_threshold)),
       fusion_buffer_(device_.allocate_scratch(fusion_bytes_)),
       claim_(std::move(claim)) {}
@@ -88,7 +88,7 @@ void GpuCollectives::check_async_error() {
   if (nccl_) nccl_->settled();
 }
 
-void GpuCollectives::close_group() {
+void GpuCollectives::close_nccl() {
   if (nccl_) {
     nccl_->finalise();
     finish_enqueue();

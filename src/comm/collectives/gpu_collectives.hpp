@@ -26,9 +26,9 @@ class GpuCollectives : public Collectives {
  public:
   struct Parts {
     Device& device;
-    CommHierarchy& fabric;
+    CommHierarchy& hierarchy;
     /// This governs waits for the GPU, which may be behind any amount of the program's own work.
-    WaitPolicy& supervisor;
+    WaitPolicy& wait_policy;
     std::size_t fusion_threshold;
   };
 
@@ -51,16 +51,13 @@ class GpuCollectives : public Collectives {
   /// Throws if NCCL has failed in the background. Any thread may call it.
   void check_async_error();
   /// Closes NCCL, so that another context may use it on this GPU. The stream must be idle.
-  void close_group();
+  void close_nccl();
   /// After a failure, ends NCCL's kernels and waits for the stream to drain, so that callers can
   /// have their memory back. Returns false if that takes too long; the device must then be
   /// abandoned. A call to CUDA or NCCL that is stuck, on any thread, can still keep this from
   /// returning.
   bool abort() noexcept;
 
-  // BEGIN earlier names
-  void check_group() { check_async_error(); }
-  // END earlier names
  protected:
   GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> nccl, GpuClaim claim);
 

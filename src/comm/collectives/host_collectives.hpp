@@ -56,16 +56,6 @@ class HostCollectives final : public Collectives {
   /// Divides `counts` into equal runs, sends run r to rank r, and returns the runs received.
   std::vector<std::int64_t> alltoall_counts(const std::vector<std::int64_t>& counts);
 
-  // BEGIN earlier names
-  bool shares_everything(const BucketMemory& memory) const { return is_shared_by_all(memory); }
-  void scatter_bucket(const BucketMemory& memory, Range bucket, const ReduceRule& rule,
-                      std::optional<double> scale = {}) {
-    reduce_scatter_bucket(memory, bucket, rule, scale);
-  }
-  std::vector<std::int64_t> exchange_numbers(const std::vector<std::int64_t>& counts) {
-    return alltoall_counts(counts);
-  }
-  // END earlier names
  private:
   /// Returns the scale of each local rank. The result is valid until the next call.
   Scales gather_local_scales(std::optional<double> mine);

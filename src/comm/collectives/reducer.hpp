@@ -45,7 +45,4 @@ class Reducer {
 /// Returns eight bytes filled with the reduction's identity, which a joined rank contributes.
 std::uint64_t identity_pattern(const ReduceRule& rule);
 
-// BEGIN earlier names
-inline std::uint64_t neutral_pattern(const ReduceRule& rule) { return identity_pattern(rule); }
-// END earlier names
 }  // namespace roundel

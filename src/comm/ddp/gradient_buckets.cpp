@@ -71,14 +71,14 @@ void GradientBuckets::declare(ProcessGroup& group) {
 template <class Visit>
 void GradientBuckets::for_each_shard(const protocol::Bucket& bucket, Visit visit) const {
   const std::size_t width = size_of(bucket.type);
-  const std::size_t shard_bytes = share(bucket.bytes, ranks_, 0).size();
+  const std::size_t shard_bytes = shard_of(bucket.bytes, ranks_, 0).size();
   for (const std::size_t gradient : bucket.tensors) {
     const std::size_t start = plan_.offsets[gradient];
     const std::size_t end =
         std::min(start + requests_[gradient].signature.bytes(), bucket.bytes.end);
     for (std::size_t next = std::max(start, bucket.bytes.begin); next < end;) {
       const auto owner = static_cast<int>((next - bucket.bytes.begin) / shard_bytes);
-      const std::size_t stop = std::min(end, share(bucket.bytes, ranks_, owner).end);
+      const std::size_t stop = std::min(end, shard_of(bucket.bytes, ranks_, owner).end);
       visit(owner, GradientShard{gradient, (next - start) / width, (stop - next) / width});
       next = stop;
     }

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <string>
 
-#include "base/split_mix.hpp"
+#include "base/random.hpp"
 #include "roundel/errors.hpp"
 
 namespace roundel {

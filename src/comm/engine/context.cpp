@@ -211,7 +211,7 @@ std::optional<Context> Context::subset(const std::vector<int>& ranks) {
         describe_differences(group.ranks().allgather(to_string(Shape(ranks.begin(), ranks.end()))),
                              group.topology().hosts);
     if (!differences.empty()) throw MismatchError("ranks disagree on a subset: " + differences);
-    if (distinct.contains(rank())) members.emplace(group.ranks().subset(ranks, /*tag=*/0));
+    if (distinct.contains(rank())) members.emplace(group.ranks().create_group(ranks, /*tag=*/0));
   };
   run_blocking(engine_, detail::make_declaration("", split));
   if (!members) return std::nullopt;

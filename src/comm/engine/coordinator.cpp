@@ -10,7 +10,7 @@
 
 namespace roundel::detail {
 
-static_assert(protocol::Negotiator::max_words <= Neighbourhood::most_words);
+static_assert(protocol::Negotiator::max_words <= LocalCommunicator::max_words);
 
 Coordinator::Coordinator(ProcessGroup& group, OnFinished on_finished)
     : group_(group), on_finished_(std::move(on_finished)), executor_(group), in_flight_(group) {
@@ -21,7 +21,7 @@ Coordinator::Coordinator(ProcessGroup& group, OnFinished on_finished)
                               group.settings().late_rank_timeout_name()});
   }
   group.monitor().describe_work_with([this] { return describe_work(); });
-  group.monitor().also_poll([this] { in_flight_.poll(); });
+  group.monitor().set_failure_poll([this] { in_flight_.poll(); });
 }
 
 void Coordinator::accept(std::vector<OperationPointer>& operations) {
@@ -43,7 +43,7 @@ void Coordinator::run_round() {
   trace_.begin_round(free_ids_.size() < accepted_.size());
   const std::span<const std::uint64_t> mine = negotiator_.contribute();
   bits_.assign(mine.begin(), mine.end());
-  group_.fabric().and_together(bits_);
+  group_.hierarchy().allreduce_and(bits_);
   result_.launches.clear();
   result_.partial_launches.clear();
   result_.rejections.clear();
@@ -145,7 +145,7 @@ void Coordinator::run_transfer(int contributors) {
                        fmt::format("transfer of {}: {}", describe_bytes(delta.bytes),
                                    describe_list(describe_work())));
   }
-  const ActivityRecord::Transfer& launched =
+  const FlightRecorder::Transfer& launched =
       group_.flight_recorder().launch(batch_.front()->request, batch_.size());
   const Clock::time_point start = Clock::now();
   EventPointer finished;
@@ -179,10 +179,10 @@ void Coordinator::take_into_batch(protocol::RequestId id) {
 }
 
 void Coordinator::finish_closing() {
-  group_.monitor().roll_call().finish(group_.fabric());
+  group_.monitor().liveness_probe().finish(group_.hierarchy());
   if (group_.gpu_collectives() == nullptr) return;
-  poll_until(group_.monitor().of_device(), [&] { return in_flight_.poll(); });
-  group_.gpu_collectives()->close_group();
+  poll_until(group_.monitor().device_policy(), [&] { return in_flight_.poll(); });
+  group_.gpu_collectives()->close_nccl();
 }
 
 void Coordinator::finish_batch(const Statistics& delta) {

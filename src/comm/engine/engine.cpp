@@ -7,8 +7,8 @@
 
 #include "base/text.hpp"
 #include "base/thread.hpp"
-#include "comm/health/turns.hpp"
-#include "comm/transport/alarm.hpp"
+#include "comm/health/timeouts.hpp"
+#include "comm/transport/control_channel.hpp"
 
 namespace roundel::detail {
 namespace {
@@ -41,7 +41,7 @@ void Engine::connect() {
     may_be_freed_ = group_.end(ProcessGroup::Ending::closed);
     throw;
   } catch (...) {
-    const bool is_stuck = group_.watchdog().is_lost();
+    const bool is_stuck = group_.watchdog().can_abandon_engine();
     may_be_freed_ =
         group_.end(is_stuck ? ProcessGroup::Ending::stuck : ProcessGroup::Ending::failed);
     throw;
@@ -116,7 +116,7 @@ bool Engine::poll(Operation& operation) {
     Lock lock(mutex_);
     if (!driving_ && !stopped_ && round_is_due()) drive(lock, /*isolating=*/false);
   }
-  if (!operation.done && group_.watchdog().is_lost()) {
+  if (!operation.done && group_.watchdog().can_abandon_engine()) {
     const Lock lock(mutex_);
     if (driving_) abandon_driver();
     fail_if_abandoned(operation);
@@ -163,12 +163,12 @@ void Engine::throw_if_failed(Isolation isolation) {
     lock.unlock();
     if (isolates(isolation)) {
       // The driver may be going on without MPI, so the watchdog would not notice this call.
-      const Duration limit = longest_call(group_.options());
+      const Duration limit = call_timeout(group_.options());
       prober_->post([this] { probe(); });
       if (!prober_->wait_for(limit)) {
         group_.monitor().request_failure(std::make_exception_ptr(CommunicationError(
             fmt::format("a call to MPI or NCCL has been stuck for {} ({})",
-                        describe_duration(limit), longest_call_name(group_.options())))));
+                        describe_duration(limit), call_timeout_name(group_.options())))));
         probe_found_failure_ = true;
       }
     } else {
@@ -187,8 +187,8 @@ void Engine::throw_if_failed(Isolation isolation) {
 void Engine::probe() noexcept {
   try {
     group_.select_gpu();
-    if (group_.gpu_collectives() != nullptr) group_.gpu_collectives()->check_group();
-    if (alarm_is_waiting(group_.ranks())) probe_found_failure_ = true;
+    if (group_.gpu_collectives() != nullptr) group_.gpu_collectives()->check_async_error();
+    if (has_abort_notice(group_.ranks())) probe_found_failure_ = true;
   } catch (const std::exception&) {
     group_.monitor().request_failure(std::current_exception());
     probe_found_failure_ = true;
@@ -203,7 +203,7 @@ void Engine::await_local(Event& event) {
 }
 
 void Engine::poll_for(const std::function<bool()>& done) {
-  class GpuWaitPolicy final : public Supervisor {
+  class GpuWaitPolicy final : public WaitPolicy {
    public:
     explicit GpuWaitPolicy(Engine& engine) : engine_(engine) {}
     Duration spin_time() const override {
@@ -278,7 +278,7 @@ void Engine::drive_until(Lock& lock, Isolation isolation, Done done) {
   ++blocked_callers_;
   group_.monitor().set_caller_blocked(true);
   while (!done()) {
-    if (driving_ && group_.watchdog().is_lost()) {
+    if (driving_ && group_.watchdog().can_abandon_engine()) {
       abandon_driver();
     } else if (driving_) {
       wake_callers_.wait_for(lock, driver_check_interval);
@@ -312,7 +312,7 @@ void Engine::run_round(bool closing) {
     coordinator_->run_round();
   };
   // Between nodes every round calls MPI. Within one, the coordinator isolates the calls that do.
-  group_.fabric().neighbourhoods() > 1 ? group_.monitor().isolate(round) : round();
+  group_.hierarchy().cross_size() > 1 ? group_.monitor().isolate(round) : round();
 }
 
 template <class Task>
@@ -340,7 +340,7 @@ void Engine::as_driver(Lock& lock, bool isolating, Task task) {
   driving_ = false;
   group_.watchdog().set_driving(false);
   stopped_ = propagated_.error || coordinator_->finished();
-  if (stopped_) group_.watchdog().stand_down();
+  if (stopped_) group_.watchdog().disarm();
   failure_ = propagated_.error;
   if (failure_) fail_all_operations();
   wake_callers_.notify_all();
@@ -348,8 +348,8 @@ void Engine::as_driver(Lock& lock, bool isolating, Task task) {
 
 void Engine::handle_failure(const std::exception_ptr& cause) noexcept {
   // Save the timeline first, because the program's failure handler may end the process.
-  if (group_.timeline() != nullptr) group_.timeline()->salvage();
-  group_.watchdog().pulse();
+  if (group_.timeline() != nullptr) group_.timeline()->flush_after_failure();
+  group_.watchdog().mark_progress();
   propagated_ = propagate_failure(group_, cause);
   if (group_.gpu_collectives() != nullptr && !abort_gpu()) {
     group_.gpu()->abandon();
@@ -405,7 +405,7 @@ void Engine::check_for_failures(Isolation isolation) {
   Lock lock(mutex_);
   if (driving_ || stopped_) return;
   as_driver(lock, isolates(isolation),
-            [this] { group_.monitor().isolate([this] { group_.monitor().look_for_failures(); }); });
+            [this] { group_.monitor().isolate([this] { group_.monitor().poll_for_failures(); }); });
   wake_thread_.notify_one();  // Submissions made meanwhile counted on the driver.
 }
 
@@ -446,7 +446,8 @@ void Engine::shut_down() noexcept {
     if (thread_.joinable() && !driver_abandoned_) thread_.join();
     ProcessGroup::Ending ending = ProcessGroup::Ending::stuck;
     if (!driver_abandoned_ && !(gpu_aborter_ && gpu_aborter_->is_busy()) && probes_have_ended()) {
-      ending = propagated_.is_abort ? ProcessGroup::Ending::aborted : ProcessGroup::Ending::failed;
+      ending =
+          propagated_.is_user_abort ? ProcessGroup::Ending::aborted : ProcessGroup::Ending::failed;
       if (!failure_) ending = ProcessGroup::Ending::closed;
     }
     may_be_freed_ = group_.end(ending);
@@ -455,7 +456,7 @@ void Engine::shut_down() noexcept {
 
 bool Engine::probes_have_ended() {
   Lock lock(mutex_);
-  return wake_callers_.wait_for(lock, longest_call(group_.options()), [&] { return probes_ == 0; });
+  return wake_callers_.wait_for(lock, call_timeout(group_.options()), [&] { return probes_ == 0; });
 }
 
 void run_blocking(const std::shared_ptr<Engine>& engine, OperationPointer operation) {

@@ -53,7 +53,7 @@ void check_outputs(ProcessGroup& group, const Operation& operation, std::int64_t
   const std::int64_t given = operation.rows->output ? operation.rows->output->shape()[0] : needed;
   std::vector<std::int64_t> counts;
   for (int rank = 0; rank < group.size(); ++rank) counts.insert(counts.end(), {given, needed});
-  counts = group.host_collectives().exchange_numbers(counts);
+  counts = group.host_collectives().alltoall_counts(counts);
   for (int rank = 0; rank < group.size(); ++rank) {
     if (counts[2 * rank] == counts[2 * rank + 1]) continue;
     throw MismatchError(fmt::format(
@@ -79,7 +79,7 @@ RowLayout exchange_row_counts(ProcessGroup& group, const Operation& operation) {
   for (const std::int64_t rows : send_counts) {
     counts.insert(counts.end(), {rows, my_longest, operation.rows->output ? 1 : 0});
   }
-  counts = group.host_collectives().exchange_numbers(counts);
+  counts = group.host_collectives().alltoall_counts(counts);
 
   RowLayout layout;
   bool any_output = false;
@@ -175,7 +175,7 @@ OperationPointer Executor::stand_in_for(const protocol::Request& request) {
   Device& device = group_.collectives(signature.memory).device();
   operation->stand_in_memory = group_.collectives(signature.memory).scratch(signature.bytes());
   std::byte* next = operation->stand_in_memory.get();
-  device.fill(next, signature.bytes(), neutral_pattern(rule_of(signature, 1)), device.stream());
+  device.fill(next, signature.bytes(), identity_pattern(rule_of(signature, 1)), device.stream());
   std::vector<Shape> shapes = signature.further_shapes;
   shapes.insert(shapes.begin(), signature.shape);
   for (const Shape& shape : shapes) {
@@ -216,7 +216,7 @@ void Executor::run_hook(std::span<const OperationPointer> batch, int contributor
   CommHook& hook = work != nullptr ? *work->hook : *hooks_.select(signature);
   hook.run({tensors_, plan, work != nullptr ? &work->bucket : nullptr, signature.memory,
             group_.collectives(signature.memory), reducer_for(signature.memory),
-            group_.host_collectives(), group_.fabric()});
+            group_.host_collectives(), group_.hierarchy()});
 }
 
 void Executor::broadcast(std::span<const OperationPointer> batch) {
@@ -260,7 +260,7 @@ void Executor::exchange_rows(Operation& operation) {
   const std::byte* my_rows = args.target + args.incoming[group_.rank()].begin;
   args.source =
       safe_input(operation, output, args.same_to_all && operation.tensors[0].source == my_rows);
-  collectives.exchange(args);
+  collectives.alltoallv(args);
 }
 
 // Every rank gathers all rows and merges them, on the host, in rank order.
@@ -272,14 +272,14 @@ void Executor::allreduce_sparse(Operation& operation, int contributors) {
     Parcels args = plan_alltoallv(operation, layout, row_bytes);
     args.source = static_cast<const std::byte*>(mine);
     args.target = static_cast<std::byte*>(all);
-    group_.host_collectives().exchange(args);
+    group_.host_collectives().alltoallv(args);
   };
 
   std::vector<std::int64_t> indices(layout.total);
   gather(operation.rows->indices.data(), indices.data(), sizeof indices[0]);
   std::vector<std::byte> mine(operation.rows->indices.size() * signature.bytes());
   std::vector<std::byte> values(layout.total * signature.bytes());
-  collectives.synchronise();
+  collectives.synchronize();
   collectives.copy_now(mine.data(), operation.tensors[0].source, mine.size());
   gather(mine.data(), values.data(), signature.bytes());
 

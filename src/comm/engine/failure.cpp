@@ -5,45 +5,46 @@
 
 #include "base/text.hpp"
 #include "comm/engine/process_group.hpp"
-#include "comm/health/findings.hpp"
-#include "comm/transport/alarm.hpp"
+#include "comm/health/liveness_probe.hpp"
+#include "comm/transport/control_channel.hpp"
 
 namespace roundel::detail {
 namespace {
 
 void log_replies(ProcessGroup& group, std::uint64_t ping_number) {
   group.log().write(LogLevel::error,
-                    describe_answers(group.monitor().roll_call().answers_to(ping_number),
+                    describe_replies(group.monitor().liveness_probe().replies_to(ping_number),
                                      group.topology().hosts));
 }
 
 Failure report_unresponsive(ProcessGroup& group, const std::string& message,
                             std::uint64_t ping_number) {
-  const std::vector<int> unresponsive = group.monitor().roll_call().silent_since(ping_number);
-  const Alarm notice{message, find_lost_hosts(unresponsive, group.topology().hosts)};
+  const std::vector<int> unresponsive =
+      group.monitor().liveness_probe().unresponsive_since(ping_number);
+  const AbortNotice notice{message, find_lost_hosts(unresponsive, group.topology().hosts)};
   group.log().write(LogLevel::error, message);
   log_replies(group, ping_number);
-  raise_alarm(group.ranks(), notice, unresponsive);
+  send_abort_notice(group.ranks(), notice, unresponsive);
   return {message, /*found_here=*/true, notice.lost_hosts};
 }
 
 Failure report_error(ProcessGroup& group, const std::string& message) {
   group.log().write(LogLevel::error, message);
   // The liveness probe goes first, because a rank replies to nothing after an abort notice.
-  RollCall& roll_call = group.monitor().roll_call();
-  const std::uint64_t ping_number = roll_call.call();
-  raise_alarm(group.ranks(), {message, {}});
+  LivenessProbe& liveness_probe = group.monitor().liveness_probe();
+  const std::uint64_t ping_number = liveness_probe.ping();
+  send_abort_notice(group.ranks(), {message, {}});
   try {
     // An idle rank hears of it at its next heartbeat.
     poll_for_at_most(group.heartbeat().value_or(Duration{0}) + std::chrono::milliseconds(500), [&] {
-      group.watchdog().pulse();
-      roll_call.serve();
-      return roll_call.silent_since(ping_number).empty();
+      group.watchdog().mark_progress();
+      liveness_probe.serve();
+      return liveness_probe.unresponsive_since(ping_number).empty();
     });
   } catch (const Error&) {
     // MPI itself may have failed, so the replies so far must do.
   }
-  if (!roll_call.is_left_to_another()) log_replies(group, ping_number);
+  if (!liveness_probe.other_rank_reports()) log_replies(group, ping_number);
   return {message, /*found_here=*/true, {}};
 }
 
@@ -52,27 +53,27 @@ Failure report_error(ProcessGroup& group, const std::string& message) {
 GroupFailure propagate_failure(ProcessGroup& group, const std::exception_ptr& cause) noexcept {
   const std::string me = describe_ranks({group.rank()}, group.topology().hosts);
   Failure failure;
-  bool is_abort = false;
+  bool is_user_abort = false;
   try {
     std::rethrow_exception(cause);
-  } catch (const Alarm& notice) {
-    is_abort = notice.is_abort;
+  } catch (const AbortNotice& notice) {
+    is_user_abort = notice.is_user_abort;
     failure = {notice.message, /*found_here=*/false, notice.lost_hosts};
   } catch (const AbortRequested& abort) {
     failure.message = fmt::format("{} aborted: {}", me, escape_controls(abort.reason));
-    is_abort = true;
-    raise_alarm(group.ranks(), {failure.message, {}, is_abort});
-    group.watchdog().stand_down();  // The program asked for this, and needs no report.
-  } catch (const RanksAreSilent& error) {
-    failure =
-        report_unresponsive(group, fmt::format("{} reports: {}", me, error.what()), error.call);
+    is_user_abort = true;
+    send_abort_notice(group.ranks(), {failure.message, {}, is_user_abort});
+    group.watchdog().disarm();  // The program asked for this, and needs no report.
+  } catch (const PeerTimeout& error) {
+    failure = report_unresponsive(group, fmt::format("{} reports: {}", me, error.what()),
+                                  error.ping_number);
   } catch (const std::exception& error) {
     failure = report_error(group, fmt::format("{} reports: {}", me, error.what()));
   }
   group.log().write(LogLevel::debug,
                     "the context has failed; " + group.flight_recorder().summary());
   group.watchdog().report(failure);
-  return {std::make_exception_ptr(CommunicationError(failure.message)), is_abort};
+  return {std::make_exception_ptr(CommunicationError(failure.message)), is_user_abort};
 }
 
 }  // namespace roundel::detail

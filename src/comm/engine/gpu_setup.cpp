@@ -167,12 +167,12 @@ class NcclProbe {
     };
     attempt([&] { return start(), true; });
     for (AwakeClock clock;;) {
-      const bool finished = poll_briefly(parts_.supervisor, [&] { return attempt(done); });
+      const bool finished = poll_briefly(parts_.wait_policy, [&] { return attempt(done); });
       if (!finished && clock.elapsed() > limit_) {
         failure_ = "NCCL did not connect within " + describe_duration(limit_);
       }
-      if (!parts_.fabric.on_all_ranks(failure_.empty())) return false;
-      if (parts_.fabric.on_all_ranks(finished)) return true;
+      if (!parts_.hierarchy.on_all_ranks(failure_.empty())) return false;
+      if (parts_.hierarchy.on_all_ranks(finished)) return true;
     }
   }
 
@@ -181,11 +181,12 @@ class NcclProbe {
   std::string failure_;
 };
 
-std::vector<GpuPath> candidates(const GpuChoice& gpu, const Fabric& fabric, GpuPath wanted) {
+std::vector<GpuPath> candidates(const GpuChoice& gpu, const CommHierarchy& hierarchy,
+                                GpuPath wanted) {
   if (wanted != GpuPath::automatic) return {wanted};
   if (gpu.shared) return {GpuPath::mpi};
   const bool has_two_levels =
-      fabric.neighbourhoods() > 1 && fabric.neighbourhoods() < fabric.job().size();
+      hierarchy.cross_size() > 1 && hierarchy.cross_size() < hierarchy.global().size();
   if (has_two_levels && gpu.why_no_nccl.empty()) {
     return {GpuPath::nccl, GpuPath::nccl_and_mpi, GpuPath::mpi};
   }
@@ -193,9 +194,9 @@ std::vector<GpuPath> candidates(const GpuChoice& gpu, const Fabric& fabric, GpuP
 }
 
 /// Returns a claim on all ranks, or null on all.
-GpuClaim claim_on_all_ranks(const GpuChoice& gpu, Fabric& fabric, GpuUser user) {
+GpuClaim claim_on_all_ranks(const GpuChoice& gpu, CommHierarchy& hierarchy, GpuUser user) {
   GpuClaim claim = claim_gpu(gpu.ordinal, user);
-  return fabric.on_all_ranks(claim != nullptr) ? claim : nullptr;
+  return hierarchy.on_all_ranks(claim != nullptr) ? claim : nullptr;
 }
 
 const char* describe(GpuPath path, bool cuda_aware) {
@@ -254,13 +255,13 @@ std::optional<GpuChoice> choose_gpu(const Communicator& ranks, const Topology& t
 ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& parts,
                            HostCollectives& host, const Topology& topology, const Options& options,
                            const Log& log) {
-  const Communicator& ranks = parts.fabric.job();
+  const Communicator& ranks = parts.hierarchy.global();
   const Duration limit = std::min<Duration>(options.timeout, std::chrono::minutes(5));
   std::string failure;
-  std::vector<GpuPath> paths = candidates(gpu, parts.fabric, options.gpu_path);
+  std::vector<GpuPath> paths = candidates(gpu, parts.hierarchy, options.gpu_path);
   GpuClaim claim;
   if (paths.front() != GpuPath::mpi && gpu.why_no_nccl.empty()) {
-    claim = claim_on_all_ranks(gpu, parts.fabric, GpuUser::nccl);
+    claim = claim_on_all_ranks(gpu, parts.hierarchy, GpuUser::nccl);
     if (!claim) {
       paths = {GpuPath::mpi};
       failure =
@@ -277,7 +278,7 @@ ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& pa
       std::string cause = gpu.why_no_nccl;
       if (cause.empty()) {
         NcclProbe probe(parts, limit);
-        group = probe.run(path == GpuPath::nccl ? ranks : parts.fabric.neighbourhood().members(),
+        group = probe.run(path == GpuPath::nccl ? ranks : parts.hierarchy.local().members(),
                           gpu.ordinal, !options.nondeterministic);
         cause = describe_first_problem(ranks.allgather(probe.failure()), topology.hosts);
       }
@@ -288,7 +289,7 @@ ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& pa
     if (path == GpuPath::mpi) {
       claim.reset();
       if (gpu.mpi_takes_device_pointers) {
-        claim = claim_on_all_ranks(gpu, parts.fabric, GpuUser::cuda_aware_mpi);
+        claim = claim_on_all_ranks(gpu, parts.hierarchy, GpuUser::cuda_aware_mpi);
       }
     }
     if (ranks.rank() == 0) {

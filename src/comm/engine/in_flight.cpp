@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "comm/health/turns.hpp"
+#include "comm/health/timeouts.hpp"
 
 namespace roundel::detail {
 
-void InFlightTransfers::add(const ActivityRecord::Transfer& transfer, EventPointer finished) {
+void InFlightTransfers::add(const FlightRecorder::Transfer& transfer, EventPointer finished) {
   if (transfers_.empty()) last_progress_ = clock_.elapsed();
   transfers_.push_back({transfer, std::move(finished)});
 }
@@ -24,11 +24,11 @@ bool InFlightTransfers::poll() {
     warned_ = false;
   }
   // Check NCCL after the events, because a kernel that has failed also ends its event.
-  group_.gpu_collectives()->check_group();
+  group_.gpu_collectives()->check_async_error();
   if (transfers_.empty()) return true;
 
   const Duration waited = now - last_progress_;
-  const bool overdue = waited >= group_.options().timeout + turn_to_speak(group_.rank());
+  const bool overdue = waited >= group_.options().timeout + report_delay(group_.rank());
   if (!overdue && (warned_ || waited < group_.options().stall_warning)) return false;
   const std::string message = fmt::format(
       "{} has been on the GPU for {} without ending. Every rank has launched it, so work queued "

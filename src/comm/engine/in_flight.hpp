@@ -13,14 +13,14 @@ class InFlightTransfers {
  public:
   explicit InFlightTransfers(ProcessGroup& group) : group_(group) {}
 
-  void add(const ActivityRecord::Transfer& transfer, EventPointer finished);
+  void add(const FlightRecorder::Transfer& transfer, EventPointer finished);
   /// Forgets the transfers that have ended, and returns whether none is left. Warns of a late one,
   /// and throws if one has timed out or NCCL has failed.
   bool poll();
 
  private:
   struct Entry {
-    ActivityRecord::Transfer transfer;
+    FlightRecorder::Transfer transfer;
     EventPointer finished;
   };
 

@@ -7,10 +7,10 @@
 
 #include "base/text.hpp"
 #include "base/wire.hpp"
-#include "comm/health/binding.hpp"
 #include "comm/health/startup.hpp"
-#include "comm/health/turns.hpp"
-#include "comm/transport/alarm.hpp"
+#include "comm/health/timeouts.hpp"
+#include "comm/transport/control_channel.hpp"
+#include "comm/transport/topology.hpp"
 
 namespace roundel::detail {
 namespace {
@@ -84,7 +84,7 @@ void ProcessGroup::start() {
 
 void ProcessGroup::set_up() {
   ranks_.emplace(Communicator::duplicate(parent_, monitor_));
-  monitor_.listen_on(*ranks_);
+  monitor_.attach(*ranks_);
   // A process set stays quiet, because its parent context has logged the same already.
   const Log startup_log(rank(), settings_.inherited ? LogLevel::off : settings_.options.log_level);
   try {
@@ -92,10 +92,11 @@ void ProcessGroup::set_up() {
     connect(startup_log);
   } catch (const SettingError&) {
     throw;  // Every rank has got this far, and throws the same.
-  } catch (const Alarm& notice) {
+  } catch (const AbortNotice& notice) {
     throw CommunicationError(notice.message);
   } catch (const std::exception& error) {
-    raise_alarm(*ranks_, {fmt::format("rank {} failed at start-up: {}", rank(), error.what()), {}});
+    send_abort_notice(*ranks_,
+                      {fmt::format("rank {} failed at start-up: {}", rank(), error.what()), {}});
     throw;
   }
 }
@@ -104,23 +105,23 @@ void ProcessGroup::connect(const Log& startup_log) {
   const Options& options = settings_.options;
   watchdog_.enter_phase("for the ranks to set up shared memory and the lanes between nodes",
                         /*connects_hosts=*/true);
-  fabric_.emplace(*ranks_, *topology_, options.shared_memory, startup_log);
-  host_collectives_.emplace(*fabric_, log_);
+  hierarchy_.emplace(*ranks_, *topology_, options.shared_memory, startup_log);
+  host_collectives_.emplace(*hierarchy_, log_);
   watchdog_.enter_phase("for the ranks to find and open their GPUs");
   gpu_ = choose_gpu(*ranks_, *topology_, options, startup_log);
   if (gpu_) {
     MpiSession::close_contexts_first_at_exit();
     watchdog_.enter_phase("for the GPUs to connect");
-    gpus_ = connect_gpus(*gpu_,
-                         {*gpu_->device, *fabric_, monitor_.of_device(), options.fusion_threshold},
-                         *host_collectives_, *topology_, options, startup_log);
+    gpus_ = connect_gpus(
+        *gpu_, {*gpu_->device, *hierarchy_, monitor_.device_policy(), options.fusion_threshold},
+        *host_collectives_, *topology_, options, startup_log);
   }
   monitor_.begin({&topology_->hosts, heartbeat_.has_value(), topology_->core_share >= 1});
   watchdog_.begin({describe_ranks({rank()}, topology_->hosts), heartbeat_.has_value(), size() > 1,
                    gpu_.has_value()});
   log_.write(LogLevel::debug,
              fmt::format("rank {} of {} on {}, sharing memory with {} others; {} nodes", rank(),
-                         size(), topology_->hosts[rank()], fabric_->neighbourhood().size() - 1,
+                         size(), topology_->hosts[rank()], hierarchy_->local().size() - 1,
                          topology_->nodes.size()));
 }
 
@@ -182,27 +183,27 @@ void ProcessGroup::handshake(const Log& startup_log) {
 }
 
 bool ProcessGroup::end(Ending ending) noexcept {
-  using Outlook = MpiSession::Outlook;
+  using EndState = MpiSession::EndState;
   watchdog_.stop();
-  if (ending != Ending::stuck && timeline_) timeline_->close(longest_call(options()));
+  if (ending != Ending::stuck && timeline_) timeline_->close(call_timeout(options()));
   if (ending == Ending::stuck || !release_mpi_objects(ending == Ending::closed)) {
-    mpi_.end(Outlook::mpi_is_stuck);
+    mpi_.end(EndState::mpi_is_stuck);
     return false;
   }
   const bool is_whole_world = ranks_ && size() == world_size_;
   if (ending == Ending::closed) {
-    mpi_.end(is_whole_world ? Outlook::all_ranks_alive : Outlook::unchanged);
+    mpi_.end(is_whole_world ? EndState::all_ranks_alive : EndState::unchanged);
   } else if (ending == Ending::aborted && (settings_.inherited || !is_whole_world)) {
-    mpi_.end(Outlook::unchanged);  // Ranks outside this group know nothing of it, and finalise.
+    mpi_.end(EndState::unchanged);  // Ranks outside this group know nothing of it, and finalise.
   } else {
-    mpi_.end(Outlook::ranks_may_be_dead);
+    mpi_.end(EndState::ranks_may_be_dead);
   }
   return true;
 }
 
 bool ProcessGroup::release_mpi_objects(bool has_closed) {
   const auto release = [this, has_closed] {
-    if (has_closed && fabric_) fabric_->release();
+    if (has_closed && hierarchy_) hierarchy_->release();
     if (has_closed && ranks_) ranks_->release();
     mpi_.detach();
   };
@@ -211,10 +212,10 @@ bool ProcessGroup::release_mpi_objects(bool has_closed) {
     return true;
   }
   monitor_.helper().post(release);
-  if (monitor_.helper().wait_for(longest_call(options()))) return true;
+  if (monitor_.helper().wait_for(call_timeout(options()))) return true;
   log_.write(LogLevel::error,
              fmt::format("gave up ({}): waited {} for MPI to free the context's communicators",
-                         longest_call_name(options()), describe_duration(longest_call(options()))));
+                         call_timeout_name(options()), describe_duration(call_timeout(options()))));
   return false;
 }
 

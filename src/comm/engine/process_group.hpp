@@ -11,12 +11,12 @@
 #include "base/log.hpp"
 #include "comm/collectives/host_collectives.hpp"
 #include "comm/engine/gpu_setup.hpp"
-#include "comm/health/activity_record.hpp"
-#include "comm/health/engine_watchdog.hpp"
-#include "comm/health/watch.hpp"
+#include "comm/health/flight_recorder.hpp"
+#include "comm/health/wait_monitor.hpp"
+#include "comm/health/watchdog.hpp"
 #include "comm/settings/settings.hpp"
 #include "comm/trace/timeline.hpp"
-#include "comm/transport/fabric.hpp"
+#include "comm/transport/hierarchy.hpp"
 #include "comm/transport/mpi_session.hpp"
 #include "comm/transport/topology.hpp"
 
@@ -47,10 +47,10 @@ class ProcessGroup {
   int rank() const { return ranks_->rank(); }
   int size() const { return ranks_->size(); }
   bool allows_threads() const { return mpi_.allows_threads(); }
-  bool uses_shared_memory() const { return fabric_->has_neighbours(); }
+  bool uses_shared_memory() const { return hierarchy_->has_local_peers(); }
   const std::string& binding_hint() const { return binding_hint_; }
-  ActivityRecord& flight_recorder() { return flight_recorder_; }
-  const ActivityRecord& flight_recorder() const { return flight_recorder_; }
+  FlightRecorder& flight_recorder() { return flight_recorder_; }
+  const FlightRecorder& flight_recorder() const { return flight_recorder_; }
   /// Returns null unless a timeline was asked for.
   Timeline* timeline() const { return timeline_.get(); }
   EngineWatchdog& watchdog() { return watchdog_; }
@@ -70,9 +70,9 @@ class ProcessGroup {
   MpiSession& mpi() { return mpi_; }
   /// Numbers Gradients objects, equally on all ranks.
   int next_gradients_number() { return gradients_count_++; }
-  Watch& monitor() { return monitor_; }
+  WaitMonitor& monitor() { return monitor_; }
   const Communicator& ranks() const { return *ranks_; }
-  Fabric& fabric() { return *fabric_; }
+  CommHierarchy& hierarchy() { return *hierarchy_; }
   Collectives& collectives(Memory memory) {
     if (memory == Memory::host) return *host_collectives_;
     return *gpus_.collectives;
@@ -92,16 +92,16 @@ class ProcessGroup {
   Settings settings_;
   std::string timeline_phase_;  ///< The watchdog points to it.
   Log log_;
-  ActivityRecord flight_recorder_;
+  FlightRecorder flight_recorder_;
   EngineWatchdog watchdog_;
-  Watch monitor_;
+  WaitMonitor monitor_;
   std::optional<Communicator> ranks_;
   int gradients_count_ = 0;
   std::optional<Duration> heartbeat_;
   std::optional<Topology> topology_;
   std::string binding_hint_;
   std::unique_ptr<Timeline> timeline_;
-  std::optional<Fabric> fabric_;
+  std::optional<CommHierarchy> hierarchy_;
   mutable HostDevice host_;  ///< HostDevice has no state to protect.
   std::optional<HostCollectives> host_collectives_;
   std::optional<GpuChoice> gpu_;
@@ -110,7 +110,7 @@ class ProcessGroup {
 
 struct GroupFailure {
   std::exception_ptr error;  ///< What this rank's operations fail with.
-  bool is_abort = false;
+  bool is_user_abort = false;
 };
 
 /// Reports why the group has failed to the log, the other ranks and the program (failure.cpp).

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "comm/engine/operation.hpp"
+#include "comm/trace/chrome_trace.hpp"
 #include "comm/trace/timeline.hpp"
-#include "comm/trace/trace_events.hpp"
 
 namespace roundel::detail {
 

@@ -36,7 +36,4 @@ class FlightRecorder {
   std::uint64_t completions_ = 0;
 };
 
-// BEGIN earlier names
-using ActivityRecord = FlightRecorder;
-// END earlier names
 }  // namespace roundel

@@ -32,16 +32,6 @@ class LivenessProbe {
   /// still on its way, since some MPI libraries fail in MPI_Finalize if a message is left.
   void finish(CommHierarchy& hierarchy);
 
-  // BEGIN earlier names
-  std::uint64_t call() { return ping(); }
-  std::vector<std::string> answers_to(std::uint64_t ping_number) const {
-    return replies_to(ping_number);
-  }
-  std::vector<int> silent_since(std::uint64_t ping_number) const {
-    return unresponsive_since(ping_number);
-  }
-  bool is_left_to_another() const { return other_rank_reports(); }
-  // END earlier names
  private:
   struct Packet {
     std::uint64_t ping_number = 0;
@@ -88,11 +78,4 @@ std::string explain_unresponsive(const std::vector<int>& unresponsive, int me,
 std::string describe_replies(const std::vector<std::string>& replies,
                              const std::vector<std::string>& hosts);
 
-// BEGIN earlier names
-using RollCall = LivenessProbe;
-inline std::string describe_answers(const std::vector<std::string>& replies,
-                                    const std::vector<std::string>& hosts) {
-  return describe_replies(replies, hosts);
-}
-// END earlier names
 }  // namespace roundel

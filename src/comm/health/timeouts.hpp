@@ -66,9 +66,4 @@ inline void call_failure_handler(const Options& options, const Failure& failure,
   }
 }
 
-// BEGIN earlier names
-inline Duration turn_to_speak(int rank) { return report_delay(rank); }
-inline Duration longest_call(const Options& options) { return call_timeout(options); }
-inline const char* longest_call_name(const Options& options) { return call_timeout_name(options); }
-// END earlier names
 }  // namespace roundel

@@ -30,8 +30,8 @@ struct AbortRequested {
 /// Thrown when a wait has reached its limit. `ping_number` identifies the replies to report.
 struct PeerTimeout : CommunicationError {
   PeerTimeout(const std::string& message, std::uint64_t number)
-      : CommunicationError(message), call(number) {}
-  std::uint64_t call;
+      : CommunicationError(message), ping_number(number) {}
+  std::uint64_t ping_number;
 };
 
 class WaitMonitor final : public WaitPolicy {
@@ -94,13 +94,6 @@ class WaitMonitor final : public WaitPolicy {
   bool release_tensors() override { return watchdog_.release_tensors(); }
   void hold_tensors() override { watchdog_.hold_tensors(); }
 
-  // BEGIN earlier names
-  void listen_on(const Communicator& global) { attach(global); }
-  LivenessProbe& roll_call() { return liveness_probe(); }
-  void also_poll(std::function<void()> poll) { set_failure_poll(std::move(poll)); }
-  WaitPolicy& of_device() { return device_policy(); }
-  void look_for_failures() { poll_for_failures(); }
-  // END earlier names
  private:
   class DevicePolicy final : public WaitPolicy {
    public:
@@ -150,8 +143,4 @@ class WaitMonitor final : public WaitPolicy {
   Worker helper_{"roundel helper"};
 };
 
-// BEGIN earlier names
-using Watch = WaitMonitor;
-using RanksAreSilent = PeerTimeout;
-// END earlier names
 }  // namespace roundel::detail

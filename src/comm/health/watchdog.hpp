@@ -110,11 +110,6 @@ class EngineWatchdog {
   void disarm() { disarmed_ = true; }
   void stop() noexcept { timer_.stop(); }
 
-  // BEGIN earlier names
-  void pulse() { mark_progress(); }
-  bool is_lost() const { return can_abandon_engine(); }
-  void stand_down() { disarm(); }
-  // END earlier names
  private:
   void check_startup(WatchdogTimer::Stall stall);
   void check_engine(WatchdogTimer::Stall stall);

@@ -15,7 +15,7 @@ void add_split_tensor(BucketPlan& plan, Range bytes, DataType type, std::size_t 
   const std::size_t max_bytes = std::max(threshold, min_split_bytes) / cache_line * cache_line;
   const int parts = threshold == 0 ? 1 : static_cast<int>(divide_up(bytes.size(), max_bytes));
   for (int part = 0; part < parts; ++part) {
-    plan.buckets.push_back({share(bytes, parts, part), type, {tensor}});
+    plan.buckets.push_back({shard_of(bytes, parts, part), type, {tensor}});
   }
 }
 

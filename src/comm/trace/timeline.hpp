@@ -45,9 +45,6 @@ class Timeline {
   /// Closes the file, and warns if it has not been written after `limit`.
   void close(Duration limit) noexcept;
 
-  // BEGIN earlier names
-  void salvage() noexcept { flush_after_failure(); }
-  // END earlier names
  private:
   /// The writer's tasks share this, and may outlive the timeline.
   struct Output {

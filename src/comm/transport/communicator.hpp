@@ -84,11 +84,6 @@ class Communicator {
   void iallreduce_sum(std::span<std::byte> values, std::size_t width, Requests& requests) const;
   void ibroadcast(std::span<std::byte> bytes, int root, Requests& requests) const;
 
-  // BEGIN earlier names
-  Communicator subset(const std::vector<int>& members, int tag) const {
-    return create_group(members, tag);
-  }
-  // END earlier names
  private:
   Communicator(MPI_Comm handle, std::vector<int> global_ranks, WaitPolicy& wait_policy);
 

@@ -60,9 +60,9 @@ class ControlChannel {
 struct AbortNotice {
   std::string message;
   std::vector<std::string> lost_hosts;
-  bool is_abort = false;  ///< The program called abort(), so no rank need be dead.
+  bool is_user_abort = false;  ///< The program called abort(), so no rank need be dead.
 
-  auto fields() { return std::tie(message, lost_hosts, is_abort); }
+  auto fields() { return std::tie(message, lost_hosts, is_user_abort); }
 };
 
 /// Sends the notice to all ranks but the `unresponsive` ones, which are in ascending order. It
@@ -74,12 +74,4 @@ void send_abort_notice(const Communicator& global, AbortNotice notice,
 bool has_abort_notice(const Communicator& global);
 std::optional<AbortNotice> receive_abort_notice(const Communicator& global);
 
-// BEGIN earlier names
-using Alarm = AbortNotice;
-inline void raise_alarm(const Communicator& global, Alarm notice,
-                        const std::vector<int>& unresponsive = {}) noexcept {
-  send_abort_notice(global, std::move(notice), unresponsive);
-}
-inline bool alarm_is_waiting(const Communicator& global) { return has_abort_notice(global); }
-// END earlier names
 }  // namespace roundel

@@ -51,13 +51,6 @@ class CommHierarchy {
     return word != 0;
   }
 
-  // BEGIN earlier names
-  const Communicator& job() const { return global(); }
-  LocalCommunicator& neighbourhood() { return local(); }
-  int neighbourhoods() const { return cross_size(); }
-  bool has_neighbours() const { return has_local_peers(); }
-  void and_together(std::span<std::uint64_t> words) { allreduce_and(words); }
-  // END earlier names
  private:
   /// Returns why shared memory failed, or nothing.
   std::string create_local(const Topology& topology, bool shared_memory);
@@ -71,8 +64,4 @@ class CommHierarchy {
   int min_local_size_ = 1;
 };
 
-// BEGIN earlier names
-using Fabric = CommHierarchy;
-using Neighbourhood = LocalCommunicator;
-// END earlier names
 }  // namespace roundel

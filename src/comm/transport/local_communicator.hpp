@@ -54,9 +54,6 @@ class LocalCommunicator {
   /// Replaces `words` with those of member 0. It is also a barrier.
   void broadcast_from_first(std::span<std::uint64_t> words);
 
-  // BEGIN earlier names
-  static constexpr std::size_t most_words = max_words;
-  // END earlier names
  private:
   struct Header;
   Header& header(int member) const;

@@ -49,9 +49,6 @@ class MpiSession {
   void detach() noexcept;
   void end(EndState state) noexcept;
 
-  // BEGIN earlier names
-  using Outlook = EndState;
-  // END earlier names
  private:
   static int on_delete(MPI_Comm, int, void* session, void*);
 

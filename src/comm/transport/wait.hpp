@@ -21,9 +21,6 @@ class WaitPolicy {
   /// known to be late, and may be empty.
   virtual void check(Duration waited, const std::vector<int>& late_ranks) = 0;
 
-  // BEGIN earlier names
-  void pulse() { mark_progress(); }
-  // END earlier names
   /// These two serve may_hang(). The first returns whether the thread was using callers' tensors.
   virtual bool release_tensors() { return false; }
   virtual void hold_tensors() {}
@@ -82,7 +79,4 @@ bool poll_briefly(WaitPolicy& wait_policy, const std::function<bool()>& done);
 /// Polls without a policy, for a context that has failed already.
 void poll_for_at_most(Duration limit, const std::function<bool()>& done);
 
-// BEGIN earlier names
-using Supervisor = WaitPolicy;
-// END earlier names
 }  // namespace roundel

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "base/split_mix.hpp"
+#include "base/random.hpp"
 #include "roundel/train/random.hpp"
 
 namespace roundel::nn {

@@ -33,10 +33,10 @@ struct HookCall {
   Collectives& collectives;  ///< These and the reducer suit `memory`.
   Reducer& reducer;
   HostCollectives& host;
-  Fabric& fabric;
+  CommHierarchy& hierarchy;
 
-  int rank() const { return fabric.job().rank(); }
-  int size() const { return fabric.job().size(); }
+  int rank() const { return hierarchy.global().rank(); }
+  int size() const { return hierarchy.global().size(); }
   /// This rank's share of the total weight, if the bucket takes a weighted average.
   std::optional<double> bucket_scale() const {
     return plan.scaled ? std::optional(tensors.front().scale) : std::nullopt;

@@ -34,7 +34,7 @@ class PowerSgdHook final : public CommHook {
     lay_out(device, memory_.get());
     device.fill(memory_.get(), bytes, 0, device.stream());
     for (const LowRank& matrix : matrices_) launch_kernel(device, KeepRight{matrix});
-    collectives.synchronise();
+    collectives.synchronize();
   }
 
   void run(const HookCall& call) override {

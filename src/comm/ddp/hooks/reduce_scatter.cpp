@@ -6,13 +6,13 @@ namespace roundel {
 
 class ReduceScatterHook final : public CommHook {
   void run(const HookCall& call) override {
-    if (call.bucket != nullptr && call.host.shares_everything(call.bucket->memory)) {
-      return call.host.scatter_bucket(call.bucket->memory, call.bucket->bytes, call.plan.rule,
-                                      call.bucket_scale());
+    if (call.bucket != nullptr && call.host.is_shared_by_all(call.bucket->memory)) {
+      return call.host.reduce_scatter_bucket(call.bucket->memory, call.bucket->bytes,
+                                             call.plan.rule, call.bucket_scale());
     }
     Conversion tensor = call.tensors.front();
     const std::size_t width = size_of(call.plan.rule.type);
-    std::vector<Range> shards = shares_of(tensor.count * width, call.size());
+    std::vector<Range> shards = shards_of(tensor.count * width, call.size());
     tensor.target += shards[call.rank()].begin;
     for (Range& shard : shards) shard = {shard.begin / width, shard.end / width};
     call.reducer.reduce_scatter(tensor, std::move(shards), call.rank(), call.plan);
@@ -25,8 +25,8 @@ class AllgatherShardsHook final : public CommHook {
   void run(const HookCall& call) override {
     const GradBucket& bucket = *call.bucket;
     std::byte* const mine = bucket.memory.mine.get();
-    const bool shared = call.host.shares_everything(bucket.memory);
-    const std::size_t shard_bytes = share(bucket.bytes, call.size(), 0).size();
+    const bool shared = call.host.is_shared_by_all(bucket.memory);
+    const std::size_t shard_bytes = shard_of(bucket.bytes, call.size(), 0).size();
     const auto copy_shards = [&](bool own) {
       copies_.clear();
       for (const Conversion& tensor : call.tensors) {
@@ -42,15 +42,15 @@ class AllgatherShardsHook final : public CommHook {
 
     copy_shards(/*own=*/true);
     if (shared) {
-      call.fabric.barrier();
+      call.hierarchy.barrier();
     } else {
       std::byte* const data = mine + bucket.bytes.begin;
-      const std::vector<Range> shards = shares_of(bucket.bytes.size(), call.size());
-      call.collectives.exchange(
+      const std::vector<Range> shards = shards_of(bucket.bytes.size(), call.size());
+      call.collectives.alltoallv(
           {data, std::vector(shards.size(), shards[call.rank()]), data, shards, shard_bytes, true});
     }
     copy_shards(/*own=*/false);
-    if (shared) call.fabric.barrier();  // No rank may write gradients while others still read.
+    if (shared) call.hierarchy.barrier();  // No rank may write gradients while others still read.
   }
 
   std::vector<Conversion> copies_;

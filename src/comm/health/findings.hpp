@@ -1,1 +1,0 @@
-#include "comm/health/liveness_probe.hpp"

@@ -1,1 +1,0 @@
-#include "comm/health/timeouts.hpp"

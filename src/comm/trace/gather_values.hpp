@@ -1,1 +1,0 @@
-#include "comm/collectives/allgather_object.hpp"

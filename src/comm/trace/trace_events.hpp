@@ -1,1 +1,0 @@
-#include "comm/trace/chrome_trace.hpp"

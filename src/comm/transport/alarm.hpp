@@ -1,1 +1,0 @@
-#include "comm/transport/control_channel.hpp"
