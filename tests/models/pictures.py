@@ -8,7 +8,7 @@ TINTS = {"blue": (0, 0, 120), "green": (0, 120, 0), "red": (120, 0, 0)}
 
 
 def write_png(path, width, height, tint, seed):
-    """Noise over a tint, so that another crop or size gives other figures."""
+    """Writes noise over a tint, so that another crop or size gives another score."""
 
     def chunk(kind, body):
         return (

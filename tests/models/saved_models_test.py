@@ -29,7 +29,7 @@ from jobs import (  # noqa: E402
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FIT = "--schedule constant --no-augment --optimizer adam"
-# With this the weights stay as they were loaded, so a test sees what was done with the head.
+# These flags leave the weights as they were loaded, so a test sees what was done with the head.
 STILL = "--steps 1 --lr 0"
 
 
@@ -89,7 +89,7 @@ class SavedModelTest(JobTest):
         return done.stdout.decode(), done.stderr.decode()
 
     def predictions(self, source, data):
-        """For each image: its folder's name, the likeliest class, and each class's probability."""
+        """Returns for each image its folder's name, the likeliest class, and each class's probability."""
         lines = map(json.loads, self.tool("predict", source, data, "--json")[0].splitlines())
         return [
             (
@@ -135,7 +135,7 @@ class EveryModel(SavedModelTest):
         }
 
     def check(self, model, side, rate):
-        # Two classes swap colours between the splits, so training on makes validation worse.
+        # Two classes swap colours between the splits, so further training makes validation worse.
         write_classes(self.folder / "train", {"blue": "blue", "green": "red", "red": "green"})
         flags = f"--model {model} --image-size {side} --lr {rate} --schedule constant --no-augment"
         self.train(1, f"{flags} --data train --val-data all --epochs 2")

@@ -2,8 +2,8 @@
 // its call and its path below ROUNDEL_TEST_FAULT_FOLDER, with # for each number: "fsync
 // out/a#.partial".
 //
-//   ROUNDEL_TEST_FAULT_LOG    A file that gets a line for every operation, and "injected" for a
-//   fault. ROUNDEL_TEST_FAULT        The operation at which the fault begins.
+//   ROUNDEL_TEST_FAULT_LOG    A file that gets a line for each operation, and "injected".
+//   ROUNDEL_TEST_FAULT        The operation at which the fault begins.
 //   ROUNDEL_TEST_FAULT_SKIP   How often that operation works first.
 //   ROUNDEL_TEST_FAULT_ERRNO  The error. Without one, the operation never returns.
 //   ROUNDEL_TEST_FAULT_SPAN   "once", "operation" (it always fails from then on) or "all" (all do).
@@ -55,7 +55,7 @@ std::string by_listing(long argument) {
   return by_descriptor(::dirfd(reinterpret_cast<DIR*>(argument)));
 }
 
-/// Empty unless the path is in `out` or `data` of the folder.
+/// Returns an empty name unless the path is in `out` or `data` of the folder.
 std::string operation_of(const char* call, const std::string& path) {
   const std::string folder = variable("ROUNDEL_TEST_FAULT_FOLDER") + "/";
   if (!path.starts_with(folder + "out") && !path.starts_with(folder + "data")) return {};
@@ -104,6 +104,8 @@ int fault_of(const char* call, const std::string& path) {
 
 WRAP(open64, by_name(a), -1)
 WRAP(open, by_name(a), -1)
+WRAP(openat64, by_name(b), -1)
+WRAP(openat, by_name(b), -1)
 WRAP(stat64, by_name(a), -1)
 WRAP(stat, by_name(a), -1)
 WRAP(lstat64, by_name(a), -1)

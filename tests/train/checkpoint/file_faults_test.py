@@ -180,10 +180,10 @@ class EveryMethod(FaultTest):
         self.assertRegex(output, r"error: .*data/images: gave up \(ROUNDEL_TIMEOUT\)")
         self.assertEqual(self.out.steps()[-1], stopped_step(output))
 
-    def test_a_stall_in_the_look_for_overwritten_data_does_not_keep_back_a_save(self):
+    def test_a_stall_in_the_check_for_overwritten_data_does_not_hold_back_a_save(self):
         self.train(1, f"{self.recipe} --steps 1 --out probe", variables=self.fault(self.folder))
-        looks = (self.folder / "operations").read_text().count("fstat64 data/held.tar")
-        fault = self.fault(self.folder, "fstat64 data/held.tar", STALL, skip=looks - 1)
+        calls = (self.folder / "operations").read_text().count("fstat64 data/held.tar")
+        fault = self.fault(self.folder, "fstat64 data/held.tar", STALL, skip=calls - 1)
         output = self.train(1, f"{self.recipe} --steps 1", variables=fault)
         self.assertIn("Checkpoints are saved without that check", output)
         self.assertEqual(self.out.steps(), [1])
@@ -227,7 +227,7 @@ class EveryOperation(FaultTest):
         return self.folder / name
 
     def check(self, number, operation, code, span, skip):
-        """Returns whether the fault struck. Threads differ in how far ahead they read."""
+        """Returns whether the fault struck. It may not, as the loader's read-ahead varies."""
         folder = self.copy_of_stopped_run(f"case{number}")
         out = Results(folder / "out")
         status, output = self.run_in(folder, self.fault(folder, operation, code, span, skip))

@@ -19,7 +19,7 @@ import time
 import unittest
 from pathlib import Path
 
-PATIENCE = 120  # Seconds. Only a failing test waits this long.
+TIMEOUT = 120  # Seconds. Only a failing test waits this long.
 
 # Leaves the rank's process id in a file, and holds it back while hold.RANK exists.
 RANK_WRAPPER = """
@@ -36,7 +36,7 @@ def write_safetensors(path, header, data):
 
 
 def read_safetensors(path):
-    """The header, and the bytes that follow it."""
+    """Returns the header, and the bytes that follow it."""
     contents = path.read_bytes()
     end = 8 + struct.unpack_from("<Q", contents)[0]
     return json.loads(contents[8:end]), contents[end:]
@@ -58,7 +58,7 @@ def stopped_step(output):
 
 
 def write_dataset(path, count, seed=0, shape=(6,)):
-    """Four classes that can be told apart, though not perfectly."""
+    """Writes samples of four classes that can be told apart, though not perfectly."""
     draw = random.Random(seed)
     labels = array.array("q", (index % 4 for index in range(count)))
     inputs = array.array(
@@ -77,7 +77,7 @@ def write_samples(path, shape, inputs, labels):
 
 
 def thread_states(pid):
-    """As `ps` shows them. Empty once the process has gone."""
+    """Returns the threads' states as `ps` shows them, or none once the process has gone."""
     states = set()
     with contextlib.suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
@@ -104,7 +104,7 @@ class Results:
         return json.loads((self.path / "summary.json").read_text())
 
     def metrics(self):
-        """Without the times, which no two runs share."""
+        """Returns the lines of metrics.jsonl without their times, which no two runs share."""
         lines = map(json.loads, (self.path / "metrics.jsonl").read_text().splitlines())
         return [line | {"seconds": None, "samples_per_s": None} for line in lines]
 
@@ -132,11 +132,11 @@ class Job:
             command = [*shlex.split(os.environ["ROUNDEL_TEST_MPIRUN"]), "-np", "1", *rank, ":"]
             command += ["-np", str(ranks - 1), "-wdir", self.notes, *rank]
         environment = os.environ | (variables or {})
-        # Alone and without a daemon, Open MPI starts in a fraction of the time.
+        # A single rank starts much faster if Open MPI does not launch a daemon for it.
         environment["OMPI_MCA_ess_singleton_isolated"] = "1"
         # What a killed job leaves behind goes with the test's folder.
         environment["TMPDIR"] = environment["OMPI_MCA_btl_vader_backing_directory"] = str(folder)
-        # Whatever started the tests may have ignored these.
+        # Whatever started the tests may have set these signals to be ignored.
         command = [
             "env",
             "--default-signal=INT,HUP",
@@ -158,7 +158,7 @@ class Job:
         return (self.notes / "output").read_text()
 
     def wait_until(self, condition, pause=0.005):
-        end = time.monotonic() + PATIENCE
+        end = time.monotonic() + TIMEOUT
         while True:
             too_late = self.process.poll() is not None or time.monotonic() > end
             if condition():
@@ -186,7 +186,7 @@ class Job:
         (self.notes / f"hold.{rank}").unlink()
 
     def wait(self):
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
     def wait_for_death(self, pids):
         """Now and then Open MPI 4.1's mpirun hangs after the last rank of a killed job has died."""

@@ -53,7 +53,7 @@ class Signals(JobTest):
     def test_every_stop_notice_is_received_before_mpi_ends(self):
         preload = {"LD_PRELOAD": os.environ["ROUNDEL_TEST_UNRECEIVED"]}
         job = self.start_training(3, LONG_EPOCH, variables=preload)
-        job.signal(0, signal.SIGSTOP)  # So that every rank is signalled before any is told.
+        job.signal(0, signal.SIGSTOP)  # Every rank must get the signal before any stop notice.
         for rank in (2, 1, 0):
             job.signal(rank)
         job.signal(0, signal.SIGCONT)
@@ -111,7 +111,7 @@ class Saving(JobTest):
         for file in (best, self.out.checkpoint(step)):
             self.assertEqual(read_safetensors(file)[0]["__metadata__"]["roundel.model"], "mlp")
 
-        best.unlink()  # As after a crash between the checkpoint and this file.
+        best.unlink()  # This imitates a crash between writing the checkpoint and this file.
         self.train(1, "--resume --steps 97")
         self.assertTrue(tensors_of(best) == weights)
         self.out.checkpoint(step).unlink()

@@ -1,3 +1,9 @@
+test('checkpoint and metrics units',
+     executable('checkpoint_tests', 'files_test.cpp', '../metrics/step_log_test.cpp',
+                dependencies: [train_support_dep, roundel_train_dep, gtest_main],
+                override_options: test_options),
+     suite: 'train', timeout: 60)
+
 python = find_program('python3')
 resume_test = ['-B', files('resume_test.py')]
 

@@ -18,7 +18,7 @@ class MethodTest(JobTest):
         return Results(self.folder / name)
 
     def assert_sharding_changes_nothing(self, flags, **options):
-        """Also across checkpoints, with other rank counts and without sharding."""
+        """They stay equal when a run resumes with another rank count, or without sharding."""
         plain = self.run_in("plain", 3, f"{flags} --steps 12", **options)
         self.train(3, f"{flags} --steps 4 --shard-optimizer", **options)
         self.assertEqual(self.out.summary()["exchange_method"], "--shard-optimizer")

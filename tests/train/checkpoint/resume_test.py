@@ -220,7 +220,7 @@ class Stopping(JobTest):
         job = self.start(3, flags)
         metrics = self.out.path / "metrics.jsonl"
         job.wait_until(lambda: metrics.exists() and metrics.stat().st_size > 0)
-        job.signal(0, signal.SIGSTOP)  # So the job cannot end before the last signal is sent.
+        job.signal(0, signal.SIGSTOP)  # The job must not end before the last signal is sent.
         for rank in (2, 1, 2, 1):
             job.signal(rank)
         job.signal(0, signal.SIGCONT)
@@ -236,7 +236,7 @@ class Stopping(JobTest):
         data = f"--data {self.folder}/short --val-data {self.folder}/long"
         job = self.start(3, f"--model mlp {data} --global-batch 3")
         metrics = self.out.path / "metrics.jsonl"
-        job.wait_until(lambda: metrics.exists() and metrics.stat().st_size > 0)  # Of step 50.
+        job.wait_until(lambda: metrics.exists() and metrics.stat().st_size > 0)  # Step 50 is done.
         job.signal(2, signal.SIGSTOP)
         job.signal(1)
         job.signal(1)
@@ -272,7 +272,7 @@ class Stopping(JobTest):
         self.assertIn("SLURM_JOB_END_TIME has passed", output)
         self.assertEqual(self.out.steps()[-1], stopped_step(output))
         self.assert_refused(1, "--resume", "'soon'", variables={"SLURM_JOB_END_TIME": "soon"})
-        # An end that passes before a loaded machine has started the job is ignored.
+        # The job ignores an end time that has already passed, as it may on a busy machine.
         for seconds in (2, 8, 32):
             end = {"SLURM_JOB_END_TIME": str(int(time.time()) + seconds)}
             job = self.start(1, "--resume --time-limit 1h", variables=end)
@@ -325,7 +325,7 @@ class FullDisk(JobTest):
         )
         (self.out.path / "ballast").unlink()
         job.wait_until(lambda: "checkpoints are saved again" in job.output())
-        # That may have come before the next line of the metrics, which must recover too.
+        # That save may have preceded the next line of the metrics, which must recover too.
         recovered = self.out.steps()[-1]
         job.wait_until(lambda: self.out.steps()[-1] > recovered + 8)
 
