@@ -9,7 +9,6 @@
 
 #include "nn/backend/cuda_back_end.hpp"
 #include "roundel/train/input_error.hpp"
-#include "train/checkpoint/earlier_run.hpp"
 #include "train/checkpoint/initial_weights.hpp"
 #include "train/checkpoint/stored_model.hpp"
 #include "train/config/resumption.hpp"
@@ -114,7 +113,7 @@ class Preparation {
   // A run that is refused closes its files here, which on NFS waits for the server.
   ~Preparation() {
     const FileDeadline deadline = output_deadline();
-    earlier_.reset();
+    checkpoint_.reset();
     run_ = {};
   }
 
@@ -159,16 +158,15 @@ class Preparation {
   }
 
   /// Null except on rank 0 of a run that goes on from one.
-  const CheckpointFile* checkpoint() const {
-    return earlier_ && earlier_->newest ? &*earlier_->newest : nullptr;
-  }
+  const CheckpointFile* checkpoint() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
 
   void find_checkpoint() {
     std::string saved;
     on_root([&] {
       if (!given_.resume || !given_.out) return;
       const FileDeadline deadline = output_deadline();
-      if (auto folder = RunFolder::reopen(*given_.out)) earlier_.emplace(std::move(*folder), warn_);
+      run_.folder = RunFolder::reopen(*given_.out, warn_);
+      if (run_.folder) checkpoint_ = run_.folder->checkpoints().open_newest();
       if (checkpoint() == nullptr) return RunFolder::refuse_rescued_run(*given_.out);
       saved = encode(checkpoint()->state());
     });
@@ -276,16 +274,16 @@ class Preparation {
   void compare_with_earlier_run() {
     int finished = 0;
     on_root([&] {
-      if (!earlier_) return;
+      if (!run_.folder) return;
       const FileDeadline deadline = output_deadline();
       std::vector<std::string> changes;
       if (const CheckpointFile* saved = checkpoint()) {
         changes = check_same_run(saved->state(), run_.start, saved->path());
       }
-      if (earlier_->has_finished(run_.settings)) {
+      if (run_.folder->has_finished(run_.settings, checkpoint())) {
         finished = 1;
         print_line(fmt::format(
-            "the run in {} has already finished; a larger {} extends it", earlier_->folder.path(),
+            "the run in {} has already finished; a larger {} extends it", run_.folder->path(),
             flags_.patience ? "--steps, --epochs or --patience" : "--steps or --epochs"));
       } else if (const CheckpointFile* saved = checkpoint()) {
         for (const std::string& change : changes) warn_(change);
@@ -318,29 +316,22 @@ class Preparation {
 
   void open_outputs() {
     const FileDeadline deadline = output_deadline();
-    EarlierRun claimed =
-        earlier_ ? std::move(*earlier_)
-                 : EarlierRun(RunFolder::create(flags_.out, run_.settings.model), warn_);
-    if (const std::string& warning = claimed.folder.lock().warning(); !warning.empty()) {
+    if (!run_.folder) run_.folder = RunFolder::create(flags_.out, run_.settings.model, warn_);
+    if (const std::string& warning = run_.folder->lock().warning(); !warning.empty()) {
       warn_(warning);
     }
     if (flags_.resume && !resuming_) {
-      print_line(claimed.folder.path() + " holds no checkpoint, so the run starts afresh");
+      print_line(run_.folder->path() + " holds no checkpoint, so the run starts afresh");
     }
-    MetricsLog metrics = claimed.folder.begin(run_.start, *run_.task_data.task);
-    claimed.checkpoints.clear_debris();
-    run_.outputs = std::make_unique<Outputs>(
-        Outputs{std::move(claimed.folder), std::move(metrics), std::move(claimed.checkpoints),
-                flags_.keep_checkpoints.value_or(default_kept_checkpoints)});
+    run_.folder->begin(run_.start, *run_.task_data.task,
+                       flags_.keep_checkpoints.value_or(default_kept_checkpoints));
   }
 
   Context& context_;
   const Flags& given_;
   Flags flags_;  ///< With what a checkpoint adds to those.
-  CheckpointFolder::Warn warn_ = [&context = context_](const std::string& message) {
-    warn(context, message);
-  };
-  std::optional<EarlierRun> earlier_;
+  Warn warn_ = [&context = context_](const std::string& message) { warn(context, message); };
+  std::optional<CheckpointFile> checkpoint_;
   std::optional<StoredModel> stored_;  ///< Of --init-from, on rank 0.
   bool resuming_ = false;
   PreparedRun run_;

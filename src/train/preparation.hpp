@@ -8,23 +8,14 @@
 
 #include "nn/backend/kernels.hpp"
 #include "roundel/context.hpp"
-#include "train/checkpoint/checkpoint_folder.hpp"
+#include "train/checkpoint/run_folder.hpp"
 #include "train/config/flags.hpp"
 #include "train/config/settings.hpp"
 #include "train/launch/time_limit.hpp"
-#include "train/metrics/run_folder.hpp"
 #include "train/replica_state.hpp"
 #include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
-
-/// Where a run's results go.
-struct Outputs {
-  RunFolder folder;
-  MetricsLog metrics;
-  CheckpointFolder checkpoints;
-  int kept_checkpoints;
-};
 
 struct PreparedRun {
   TaskData task_data;
@@ -37,7 +28,7 @@ struct PreparedRun {
   std::unique_ptr<nn::Kernels> kernels;
   /// Only rank 0 has these, so only it needs to reach --init-from and --out.
   InitialValues initial_values;
-  std::unique_ptr<Outputs> outputs;
+  std::optional<RunFolder> folder;
   std::optional<Deadline> deadline;
 };
 

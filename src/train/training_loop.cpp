@@ -6,10 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "train/checkpoint/weights_file.hpp"
 #include "train/launch/agreement.hpp"
-#include "train/launch/file_deadline.hpp"
-#include "train/metrics/remedies.hpp"
 #include "train/tasks/task.hpp"
 
 namespace roundel::train {
@@ -53,11 +50,11 @@ TrainingLoop::TrainingLoop(Context& context, const Flags& flags, PreparedRun run
       state_(run_.start),
       stop_request_(context, run_.deadline),
       shown_(run_.start.totals) {
-  if (run_.outputs)
+  if (run_.folder)
     progress_.emplace(run_.settings, run_.task_data, context.size(), terminal_columns);
   on_all_ranks(&context, [&] {
-    if (!run_.outputs) return;
-    writer_.emplace(run_, replica_.state().layout(),
+    if (!run_.folder) return;
+    writer_.emplace(*run_.folder, run_.settings.graph, run_.description, replica_.state().layout(),
                     [&context](const std::string& text) { warn(context, text); });
     if (run_.start.step < run_.settings.steps) writer_->snapshot();  // Readies its memory.
   });
@@ -75,7 +72,7 @@ void TrainingLoop::run() {
 }
 
 bool TrainingLoop::close() {
-  bool closed = !overwrite_check_.is_stalled();
+  bool closed = !health_.is_stalled();
   for (BatchReader* reader : replica_.readers()) closed = reader->close() && closed;
   writer_.reset();  // This waits for a checkpoint that is being written.
   return closed;
@@ -99,7 +96,8 @@ void TrainingLoop::train_step() {
   const std::int64_t step = replica_.steps();
   if (step % steps_between_records == 0) {
     check_training();
-    record("steps", report_since(state_.recorded));
+    const Report report = report_since(state_.recorded);
+    if (run_.folder) run_.folder->metrics().append("steps", report);
   }
   if (progress_ && progress_->due(seconds())) progress_->update(report_since(shown_));
   if (at_end_of_epoch()) return end_epoch();
@@ -130,7 +128,7 @@ bool TrainingLoop::at_end_of_epoch() const {
 
 void TrainingLoop::end_epoch() {
   replica_.timer().pause();
-  Mark end = state_.epoch_start;
+  Totals end = state_.epoch_start;
   Report report = report_since(end);
   check_training();
   const data::Dataset* validation = run_.task_data.validation.get();
@@ -147,7 +145,7 @@ void TrainingLoop::end_epoch() {
     stop(*cause);
   }
 
-  record("epoch", report);
+  if (run_.folder) run_.folder->metrics().append("epoch", report);
   if (progress_) progress_->end_epoch(report);
   state_.last_epoch = report;
   // An epoch that --steps cuts short stays open, in case the run is extended.
@@ -193,8 +191,8 @@ void TrainingLoop::stop(const std::string& cause) {
         const std::string problem = writer_->write_now(state_);
         if (!problem.empty())
           throw data::SystemError(fmt::format("stopping because {}, but {}", cause, problem));
-        progress_->stop(state_.step, cause, run_.outputs->folder.path());
-        close_metrics();
+        progress_->stop(state_.step, cause, run_.folder->path());
+        run_.folder->metrics().close();
       },
       "saved");
   on_all_ranks(
@@ -221,7 +219,7 @@ void TrainingLoop::take_snapshot() {
   on_all_ranks(
       &context_,
       [&] {
-        overwrite_check_.run();
+        health_.check_data_unchanged();
         if (writer_) writer_->check_folder(state_);
       },
       "files are unchanged");
@@ -233,19 +231,6 @@ void TrainingLoop::note_medians() {
   if (replica_.steps() == run_.start.step) return;
   state_.samples_per_second = replica_.timer().log().median_samples_per_second();
   state_.step_times = replica_.timer().log().median_times();
-}
-
-void TrainingLoop::record(const char* kind, const Report& report) {
-  if (!run_.outputs) return;
-  const FileDeadline deadline("for the metrics to be written to " + run_.outputs->metrics.path());
-  const std::string warning = run_.outputs->metrics.append(kind, report);
-  if (!warning.empty()) warn(context_, warning);
-}
-
-void TrainingLoop::close_metrics() {
-  const FileDeadline deadline("for the metrics to be written to " + run_.outputs->metrics.path());
-  const std::string warning = run_.outputs->metrics.close();
-  if (!warning.empty()) warn(context_, warning);
 }
 
 double TrainingLoop::mean_step_seconds() const {
@@ -265,7 +250,8 @@ double TrainingLoop::time_to_stop() const {
 
 void TrainingLoop::finish() {
   Summary summary = describe_job();
-  if (writer_) summary.saving = writer_->finish();  // Its snapshot makes room for the copy below.
+  if (writer_)
+    summary.checkpoints = writer_->finish();  // Its snapshot makes room for the copy below.
   const Profile profile = replica_.timer().gather(remedies_);
   summary.buckets = replica_.timer().buckets();
   // No loss has seen the last update. A sum of floats in a double is finite only if they all are.
@@ -279,7 +265,7 @@ void TrainingLoop::finish() {
   summary.skipped_steps = state_.step - state_.optimizer.updates;
   summary.loss_scale = state_.optimizer.loss_scale;
   summary.stopped_early = replica_.steps() < run_.settings.steps;
-  summary.saving.longest_pause = longest_pause_;
+  summary.checkpoints.longest_pause = longest_pause_;
   summary.peak_rss_mib = peak_rss_mib();
   const Report& last = summary.last_epoch;
   summary.task_metrics = run_.task_data.task->summary_metrics(last.validation, run_.task_data);
@@ -297,25 +283,9 @@ void TrainingLoop::finish() {
 void TrainingLoop::write_results(const Summary& summary, const Profile& profile,
                                  const std::vector<float>& weights) {
   if (!writer_ || !progress_) return;
-  const RunFolder& folder = run_.outputs->folder;
-  close_metrics();
-  try {
-    const FileDeadline deadline("for the model to be written to --out " + folder.path());
-    folder.lock().check();
-    writer_->with_room([&] {
-      save_weights(folder.model_path(), run_.settings.graph, weights, state_.optimizer.updates,
-                   run_.description);
-    });
-    writer_->write_best();
-    // The summary comes last, so that its presence means a finished run.
-    writer_->with_room([&] { folder.write_summary(summary, profile, *run_.task_data.task); });
-  } catch (const std::system_error& error) {
-    throw data::SystemError("the results were not written", error.what());
-  }
-  const BestWeights& best = writer_->best();
-  progress_->finish(
-      summary, profile, folder.path(),
-      best.saved() ? fmt::format("those of step {}, in {}", best.saved()->step, best.path()) : "");
+  const std::string best =
+      writer_->write_results(weights, state_.optimizer.updates, summary, profile);
+  progress_->finish(summary, profile, run_.folder->path(), best);
 }
 
 Summary TrainingLoop::describe_job() const {
@@ -338,20 +308,20 @@ Summary TrainingLoop::describe_job() const {
 
 double TrainingLoop::seconds() const { return run_.start.seconds + seconds_since(start_); }
 
-Mark TrainingLoop::mark_now() {
+Totals TrainingLoop::mark_now() {
   return {replica_.score(),
           run_.start.totals.step_seconds + replica_.timer().log().total_seconds()};
 }
 
-Report TrainingLoop::report_since(Mark& mark) {
-  const Mark now = mark_now();
+Report TrainingLoop::report_since(Totals& mark) {
+  const Totals now = mark_now();
   Report report;
   report.step = replica_.steps();
   report.seconds = seconds();
   report.training = now.score.since(mark.score);
   if (report.training.samples > 0) {
     report.epoch = run_.settings.batching.epoch_of(report.step - 1) + 1;
-    report.rate = run_.settings.schedule.rate(report.step - 1);
+    report.learning_rate = run_.settings.schedule.rate(report.step - 1);
     report.samples_per_second =
         static_cast<double>(report.training.samples) / (now.step_seconds - mark.step_seconds);
   }

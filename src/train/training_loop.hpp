@@ -7,9 +7,8 @@
 
 #include "roundel/context.hpp"
 #include "train/checkpoint/checkpoint_writer.hpp"
-#include "train/checkpoint/overwrite_check.hpp"
 #include "train/launch/stop_request.hpp"
-#include "train/metrics/health.hpp"
+#include "train/metrics/health_check.hpp"
 #include "train/metrics/progress.hpp"
 #include "train/preparation.hpp"
 #include "train/replica.hpp"
@@ -47,15 +46,13 @@ class TrainingLoop {
   void finish();
   void write_results(const Summary& summary, const Profile& profile,
                      const std::vector<float>& weights);
-  void record(const char* kind, const Report& report);
-  void close_metrics();
   double mean_step_seconds() const;
   double time_to_stop() const;
   Summary describe_job() const;
   double seconds() const;
-  Mark mark_now();
+  Totals mark_now();
   /// Covers the stretch since `mark`, and moves that to the present.
-  Report report_since(Mark& mark);
+  Report report_since(Totals& mark);
   void check_training();
   void note_validation(const Score& score);
   bool out_of_patience() const;
@@ -66,7 +63,6 @@ class TrainingLoop {
   Replica replica_;
   RunState state_;  ///< Its step, time and totals are those of the last snapshot.
   HealthCheck health_{context_, run_.settings};
-  OverwriteCheck overwrite_check_{context_};
   StopRequest stop_request_;
   Condition wants_stop_ = [this] { return stop_request_.pending(); };
   Condition wants_pause_ = [this] { return stop_request_.pending() || save_is_due(); };
@@ -75,7 +71,7 @@ class TrainingLoop {
   std::optional<CheckpointWriter> writer_;
   Clock::time_point start_;
   Clock::time_point last_save_;
-  Mark shown_;
+  Totals shown_;
   double longest_pause_ = 0;
   double expected_pause_ = replica_.state().expected_copy_seconds();
   double expected_averaging_ = replica_.state().expected_averaging_seconds();

@@ -1,5 +1,5 @@
-// One checkpoint: a safetensors file whose metadata holds the run's state, a format version and
-// checksums. docs/checkpoints.md describes the format.
+// Writes and reads one checkpoint: a safetensors file whose metadata holds the run's state, a
+// format version and checksums. docs/checkpoints.md describes the format.
 #pragma once
 
 #include <cstdint>
@@ -16,23 +16,24 @@
 
 namespace roundel::train {
 
-/// Raise it when an older program would resume wrongly from a new file, and add a fixture to
-/// tests/train/checkpoint. Every earlier version must still open.
+/// Raise the version when an older program would resume wrongly from a new file, and add a fixture
+/// to tests/train/checkpoint/fixtures. Every earlier version must still open.
 constexpr int checkpoint_version = 1;
 
+/// The names and shapes of tensors whose values lie end to end in one array.
 using TensorLayout = std::vector<data::TensorToStore>;
 
 TensorLayout weights_layout(const nn::Graph& graph);
-/// Of the weights and then the optimizer's moments.
+/// Lays out the weights, followed by the optimizer's moments.
 TensorLayout state_layout(const Settings& settings);
 std::size_t count_values(const TensorLayout& layout);
 
-/// The file appears whole or not at all. `description` is that of a model file. Throws
-/// std::system_error.
+/// The file appears whole or not at all. `description` is a model file's metadata, which lets
+/// the checkpoint serve as a model. Throws std::system_error.
 void write_checkpoint(const std::string& path, const RunState& state, const TensorLayout& layout,
-                      std::span<const float> values, data::Metadata description = {});
+                      std::span<const float> values, data::Metadata description);
 
-/// Whether a safetensors file claims to be a checkpoint. Throws InputError.
+/// Tells whether a safetensors file claims to be a checkpoint. Throws InputError.
 bool is_checkpoint(const std::string& path);
 
 /// The file is sound, but a later version of this program wrote it.
@@ -52,9 +53,9 @@ class CheckpointFile {
   const data::Metadata& metadata() const { return file_.metadata(); }
   /// Checks every tensor against its checksum.
   void verify() const;
-  /// Nothing if the file has no such tensor.
+  /// Returns nothing if the file has no such tensor.
   std::optional<Shape> shape_of(const std::string& name) const;
-  /// Those tensors, end to end.
+  /// Returns the values of those tensors, end to end.
   std::vector<float> read(const TensorLayout& layout) const;
 
  private:

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <charconv>
+#include <functional>
 #include <utility>
 
 namespace roundel::train {
@@ -17,7 +18,7 @@ std::string checkpoint_name(std::int64_t step) {
   return fmt::format("{}{:09}.safetensors", step_prefix, step);
 }
 
-/// Runs `read`, and returns what it found wrong with the file's contents. Any other error passes.
+/// Runs `read`, and returns what it found wrong with the file's contents. Other errors propagate.
 std::string find_damage(const std::function<void()>& read) {
   try {
     read();
@@ -40,8 +41,7 @@ std::optional<std::int64_t> step_in_name(const std::string& name) {
   return name == checkpoint_name(step) ? std::optional(step) : std::nullopt;
 }
 
-CheckpointFolder::CheckpointFolder(fs::path path, Warn warn)
-    : path_(std::move(path)), warn_(std::move(warn)) {
+void CheckpointFolder::list() {
   if (!data::path_exists(path_)) return;
   for (const std::string& name : data::list_folder(path_).files) {
     const fs::path found = path_ / name;
@@ -52,16 +52,17 @@ CheckpointFolder::CheckpointFolder(fs::path path, Warn warn)
         find_damage([&] { score = CheckpointFile(found).state().validation(); });
       } catch (const data::OpenError&) {
         // A run that is still going may have removed it since the listing.
-        if (data::link_status(found)) throw;
+        if (data::path_exists(found)) throw;
         validation_by_step_.erase(*step);
       }
     } else if (found.extension() == ".partial" && step_in_name(found.stem())) {
-      unfinished_.push_back(found);
+      half_written_.push_back(found);
     }
   }
 }
 
 std::optional<CheckpointFile> CheckpointFolder::open_newest() {
+  list();
   std::vector<std::string> faults;
   while (const std::optional<std::int64_t> step = newest_step()) {
     std::optional<CheckpointFile> checkpoint;
@@ -87,17 +88,18 @@ std::optional<CheckpointFile> CheckpointFolder::open_newest() {
                                       faults.front()));
 }
 
-void CheckpointFolder::clear_debris() {
+void CheckpointFolder::begin(const Task& task, int kept) {
+  task_ = &task;
+  kept_ = kept;
   std::error_code ignored;  // Whatever stays is found again by the next job, and does no harm.
   for (const fs::path& path : damaged_) fs::rename(path, path.string() + ".damaged", ignored);
-  for (const fs::path& path : unfinished_) fs::remove(path, ignored);
+  for (const fs::path& path : half_written_) fs::remove(path, ignored);
   if (const auto best = best_step()) link_best(*best);
 }
 
 void CheckpointFolder::add(const RunState& state, const TensorLayout& layout,
-                           std::span<const float> values, const data::Metadata& description,
-                           int kept) {
-  // The run's folder is not made again: if that has gone, its lock has gone with it.
+                           std::span<const float> values, const data::Metadata& description) {
+  // This must not recreate the run's folder: if that has been deleted, so has its lock.
   const int code =
       data::retry(path_, [&] { return ::mkdir(path_.c_str(), 0777) == 0 ? 0 : errno; });
   if (code != 0 && code != EEXIST) {
@@ -108,7 +110,7 @@ void CheckpointFolder::add(const RunState& state, const TensorLayout& layout,
   const std::optional<std::int64_t> best = best_step();
   if (best) link_best(*best);
   auto oldest = validation_by_step_.begin();
-  for (auto spare = std::ssize(validation_by_step_) - kept; spare > 0; --spare) {
+  for (auto spare = std::ssize(validation_by_step_) - kept_; spare > 0; --spare) {
     if (const std::int64_t step = (oldest++)->first; step != best) remove(step);
   }
 }
@@ -139,11 +141,12 @@ fs::path CheckpointFolder::file(std::int64_t step) const { return path_ / checkp
 std::optional<std::int64_t> CheckpointFolder::best_step() const {
   std::optional<std::int64_t> best;
   for (const auto& [step, score] : validation_by_step_) {
-    if (score.samples > 0 && (!best || score.is_more_accurate_than(validation(*best)))) best = step;
+    if (score.samples > 0 && (!best || task_->is_better(score, validation(*best)))) best = step;
   }
   return best;
 }
 
+// The link is made under another name and renamed, so that it always points to some checkpoint.
 void CheckpointFolder::link_best(std::int64_t step) {
   const fs::path link = path_ / "best.safetensors";
   const fs::path next = path_ / "best.partial";

@@ -1,57 +1,64 @@
 // The checkpoints/ folder of a run: which file to resume from, which to keep, and which is best.
-// It keeps no index on disk, so no crash can leave one out of step with the files.
-// A file that could not be read is never taken for damaged, renamed or removed.
-// One thread at a time may use it.
+//
+// The folder has no index, so no crash can leave an index out of step with the files. A file that
+// could not be read is never treated as damaged, renamed or removed. Only one thread at a time may
+// use a CheckpointFolder.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "train/checkpoint/checkpoint_file.hpp"
+#include "train/metrics/output_files.hpp"
+#include "train/tasks/task.hpp"
 
 namespace roundel::train {
 
-/// Nothing if that is not the name of a checkpoint.
+/// Returns the step in a checkpoint's file name, or nothing for any other name.
 std::optional<std::int64_t> step_in_name(const std::string& name);
 
 class CheckpointFolder {
  public:
-  using Warn = std::function<void(const std::string&)>;
+  /// The folder need not exist.
+  CheckpointFolder(std::filesystem::path path, Warn warn)
+      : path_(std::move(path)), warn_(std::move(warn)) {}
 
-  /// The folder need not exist. Throws InputError or SystemError if it cannot be listed, or one of
-  /// its checkpoints cannot be read.
-  CheckpointFolder(std::filesystem::path path, Warn warn);
-
-  /// The newest sound checkpoint, with a warning for each damaged one after it; nothing if there
-  /// are no checkpoints. Changes no file. Throws InputError if all are damaged, or one is too new.
+  /// Lists the folder and opens its newest sound checkpoint, with a warning for each newer one that
+  /// is damaged. Returns nothing if there are no checkpoints, and changes no file. Throws
+  /// InputError or SystemError if all are damaged, or if one is too new or cannot be read.
   std::optional<CheckpointFile> open_newest();
-  /// Renames what open_newest() found damaged, and removes what a killed job left half written.
-  void clear_debris();
 
-  /// Writes a checkpoint, and only then removes all but the last `kept` and the best.
+  /// Prepares for saving, and must precede the calls below. `task` ranks the checkpoints, of which
+  /// the best and the last `kept` stay. This also renames the files that open_newest() found
+  /// damaged, and removes those that a killed job left half written.
+  void begin(const Task& task, int kept);
+  /// Writes a checkpoint, and only then removes those that need not be kept.
   void add(const RunState& state, const TensorLayout& layout, std::span<const float> values,
-           const data::Metadata& description, int kept);
-
+           const data::Metadata& description);
   /// Removes the oldest checkpoint that is neither the newest nor the best, if there is one.
   bool remove_oldest_spare();
+
+  const Task& task() const { return *task_; }
   std::optional<std::int64_t> newest_step() const;
   std::optional<std::int64_t> best_step() const;
   const Score& validation(std::int64_t step) const { return validation_by_step_.at(step); }
   std::filesystem::path file(std::int64_t step) const;
 
  private:
+  void list();
   bool remove(std::int64_t step);
   void link_best(std::int64_t step);
 
   std::filesystem::path path_;
   Warn warn_;
-  std::map<std::int64_t, Score> validation_by_step_;  ///< An entry for every checkpoint.
-  std::vector<std::filesystem::path> damaged_, unfinished_;
+  const Task* task_ = nullptr;
+  int kept_ = 0;
+  std::map<std::int64_t, Score> validation_by_step_;  ///< Every checkpoint has an entry.
+  std::vector<std::filesystem::path> damaged_, half_written_;
   bool link_has_failed_ = false;
 };
 

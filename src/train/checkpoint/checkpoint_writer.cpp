@@ -5,49 +5,72 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "data/formats/printable.hpp"
+#include "train/checkpoint/weights_file.hpp"
 #include "train/launch/file_deadline.hpp"
 
 namespace roundel::train {
 namespace {
 
+constexpr const char* validation_key = "roundel.validation";
+
 bool all_finite(std::span<const float> values) {
-  int finite = 1;  // Without an early exit, the loop is vectorised.
+  int finite = 1;  // The loop has no early exit, so that the compiler can vectorise it.
   for (const float value : values) finite &= static_cast<int>(std::isfinite(value));
   return finite != 0;
 }
 
-BestWeights open_best_weights(const PreparedRun& run) {
-  const std::string path = run.outputs->folder.best_path();
-  const FileDeadline deadline("for " + path + " to be read");
-  return {path, run.settings.graph, run.description};
-}
-
 }  // namespace
 
-CheckpointWriter::CheckpointWriter(const PreparedRun& run, TensorLayout layout,
-                                   CheckpointFolder::Warn warn)
-    : run_(run),
-      outputs_(*run.outputs),
+CheckpointWriter::CheckpointWriter(RunFolder& folder, const nn::Graph& graph,
+                                   data::Metadata description, TensorLayout layout, Warn warn)
+    : folder_(folder),
+      graph_(graph),
+      description_(std::move(description)),
       layout_(std::move(layout)),
       value_count_(count_values(layout_)),
-      warn_(std::move(warn)),
-      best_(open_best_weights(run)) {}
+      warn_(std::move(warn)) {
+  read_best();
+}
 
 std::span<float> CheckpointWriter::snapshot() {
   wait();
-  values_.resize(value_count_);
-  return values_;
+  snapshot_.resize(value_count_);
+  return snapshot_;
+}
+
+void CheckpointWriter::check_folder(const RunState& state) {
+  const std::string& path = folder_.path();
+  try {
+    const FileDeadline deadline("for the lock of --out " + path);
+    if (folder_.lock().is_held()) return;
+  } catch (const data::SystemError&) {
+    return;  // The folder may only be out of reach. The write checks again, and reports that.
+  }
+  // Another job may be writing to --out by now, so nothing more may go there.
+  const FileDeadline deadline("for a checkpoint to be written beside --out " + path);
+  std::string outcome;
+  try {
+    RunFolder rescue = RunFolder::create_rescue(path, warn_);
+    rescue.checkpoints().begin(checkpoints_.task(), 1);
+    rescue.checkpoints().add(state, layout_, snapshot_, description_);
+    outcome = fmt::format("Step {} was saved elsewhere. Continue with --resume --out {}",
+                          state.step, data::shell_quoted(rescue.path()));
+  } catch (const std::runtime_error& error) {
+    outcome = fmt::format("Step {} could not be saved elsewhere: {}", state.step, error.what());
+  }
+  folder_.lock().throw_lost(". " + outcome);
 }
 
 void CheckpointWriter::write_in_background(const RunState& state) {
   writing_ = std::async(std::launch::async, [this, state] {
     const std::string problem = write(state);
-    if (std::exchange(failing_, !problem.empty()) == !problem.empty()) return;
-    warn_(failing_ ? problem + ". Training goes on, and each later checkpoint is tried"
-                   : fmt::format("checkpoints are saved again, from step {}", state.step));
+    if (std::exchange(is_failing_, !problem.empty()) == !problem.empty()) return;
+    warn_(is_failing_ ? problem + ". Training goes on, and each later checkpoint is tried"
+                      : fmt::format("checkpoints are saved again, from step {}", state.step));
   });
 }
 
@@ -56,54 +79,102 @@ std::string CheckpointWriter::write_now(const RunState& state) {
   return write(state);
 }
 
-void CheckpointWriter::check_folder(const RunState& state) {
-  const std::string& path = outputs_.folder.path();
-  try {
-    const FileDeadline deadline("for the lock of --out " + path);
-    if (outputs_.folder.lock().is_held()) return;
-  } catch (const data::SystemError&) {
-    return;  // The folder may only be out of reach. The write looks again, and reports that.
-  }
-  // Another job may be writing to --out by now, so nothing more may go there.
-  const FileDeadline deadline("for a checkpoint to be written beside --out " + path);
-  std::string outcome;
-  try {
-    const RunFolder rescue = RunFolder::create_beside(path);
-    CheckpointFolder(rescue.checkpoints_path(), warn_)
-        .add(state, layout_, values_, run_.description, 1);
-    outcome = fmt::format("Step {} was saved elsewhere. Continue with --resume --out {}",
-                          state.step, data::shell_quoted(rescue.path()));
-  } catch (const std::runtime_error& error) {
-    outcome = fmt::format("Step {} could not be saved elsewhere: {}", state.step, error.what());
-  }
-  throw data::SystemError("--out " + path,
-                          "was deleted or replaced, or another job has taken it over. " + outcome);
+double CheckpointWriter::expected_seconds() const {
+  // Until a write has been timed, assume a slow disk and that the best weights are written too.
+  constexpr double slow_disk_bytes_per_second = 50e6;
+  const double longest = longest_write_;
+  const std::size_t bytes = (value_count_ + graph_.weight_count()) * sizeof(float);
+  return longest > 0 ? longest : static_cast<double>(bytes) / slow_disk_bytes_per_second;
 }
 
-SavingFigures CheckpointWriter::finish() {
+CheckpointStats CheckpointWriter::finish() {
   wait();
-  values_ = std::vector<float>();
-  figures_.longest_write = longest_write_;
-  return figures_;
+  snapshot_ = std::vector<float>();
+  stats_.longest_write = longest_write_;
+  return stats_;
 }
 
-void CheckpointWriter::write_best() {
+std::string CheckpointWriter::write_results(std::span<const float> weights, std::int64_t updates,
+                                            const Summary& summary, const Profile& profile) {
+  folder_.metrics().close();
   try {
-    with_room([&] { best_.update(outputs_.checkpoints, {}, {}); });
-  } catch (const data::InputError& error) {
-    // No restart would mend a damaged checkpoint, so the run must be able to finish without it.
-    warn_(fmt::format("{} is not up to date: {}", best_.path(), error.what()));
+    const FileDeadline deadline("for the model to be written to --out " + folder_.path());
+    folder_.lock().check();
+    retry_making_room([&] {
+      save_weights(folder_.file(run_files::model), graph_, weights, updates, description_);
+    });
+    try {
+      // A failed write or a crash may have left the best weights behind their checkpoint.
+      retry_making_room([&] { update_best(nullptr); });
+    } catch (const data::InputError& error) {
+      // No restart would mend a damaged checkpoint, so the run must be able to finish without it.
+      warn_(fmt::format("{} is not up to date: {}", best_path_, error.what()));
+    }
+    // The summary comes last, so that its presence means a finished run.
+    retry_making_room([&] {
+      write_summary(folder_.file(run_files::summary), summary, profile, checkpoints_.task());
+    });
+  } catch (const std::system_error& error) {
+    throw data::SystemError("the results were not written", error.what());
+  }
+  return best_ ? fmt::format("those of step {}, in {}", best_->step, best_path_) : "";
+}
+
+// The background thread holds a FileDeadline while it works, which limits this wait too.
+void CheckpointWriter::wait() {
+  if (writing_.valid()) writing_.get();
+}
+
+std::string CheckpointWriter::write(const RunState& state) {
+  const auto start = std::chrono::steady_clock::now();
+  try {
+    // No loss has been computed since the last update, so the run may have diverged unnoticed. Such
+    // weights must not displace good checkpoints.
+    if (!all_finite(snapshot_)) throw std::runtime_error("it holds NaN or infinite values");
+    add_checkpoint(state);
+  } catch (const std::runtime_error& error) {
+    ++stats_.failed;
+    const std::optional<std::int64_t> newest = checkpoints_.newest_step();
+    return fmt::format("step {} was not saved: {}. {}", state.step, error.what(),
+                       newest ? fmt::format("The checkpoint of step {} is kept", *newest)
+                              : "There is no earlier checkpoint");
+  }
+  try {
+    const FileDeadline deadline("for the best weights to be written to " + best_path_);
+    retry_making_room([&] { update_best(&state); });
+    best_is_failing_ = false;
+  } catch (const std::runtime_error& error) {
+    if (!std::exchange(best_is_failing_, true)) {
+      warn_(fmt::format("the best weights are only in their checkpoint for now: {}", error.what()));
+    }
+  }
+  ++stats_.written;
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  longest_write_ = std::max(longest_write_.load(), taken.count());
+  return {};
+}
+
+void CheckpointWriter::add_checkpoint(const RunState& state) {
+  const FileDeadline deadline("for a checkpoint to be written to " +
+                              checkpoints_.file(state.step).string());
+  folder_.lock().check();
+  folder_.metrics().sync();
+  const auto add = [&] { checkpoints_.add(state, layout_, snapshot_, description_); };
+  try {
+    retry_making_room(add);
+  } catch (const std::system_error& error) {
+    if (!data::is_out_of_room(error.code().value()) || !remove_redundant_best()) throw;
+    add();
   }
 }
 
-void CheckpointWriter::with_room(const std::function<void()>& write) {
+// While `write` fails on a full disk, this removes a spare checkpoint and calls it again.
+void CheckpointWriter::retry_making_room(const std::function<void()>& write) {
   for (;;) {
     try {
       return write();
     } catch (const std::system_error& error) {
-      if (!data::is_out_of_room(error.code().value()) ||
-          !outputs_.checkpoints.remove_oldest_spare())
-        throw;
+      if (!data::is_out_of_room(error.code().value()) || !checkpoints_.remove_oldest_spare()) throw;
       if (!std::exchange(has_made_room_, true)) {
         warn_(fmt::format("{}. Old checkpoints make room, except the newest and the best",
                           error.what()));
@@ -112,65 +183,62 @@ void CheckpointWriter::with_room(const std::function<void()>& write) {
   }
 }
 
-double CheckpointWriter::expected_seconds() const {
-  constexpr double slow_disk = 50e6;  // Bytes a second.
-  const double longest = longest_write_;
-  const std::size_t values = value_count_ + run_.settings.graph.weight_count();
-  return longest > 0 ? longest : static_cast<double>(values * sizeof(float)) / slow_disk;
-}
-
-// The writer's thread holds a FileDeadline while it works, which limits this wait too.
-void CheckpointWriter::wait() {
-  if (writing_.valid()) writing_.get();
-}
-
-std::string CheckpointWriter::write(const RunState& state) {
-  const auto start = std::chrono::steady_clock::now();
+// A file that is damaged, or records no score, counts as absent and will be replaced.
+void CheckpointWriter::read_best() {
+  const FileDeadline deadline("for " + best_path_ + " to be read");
+  if (!data::path_exists(best_path_)) return;
   try {
-    // No loss has seen the last update, and a run that has diverged must not displace good files.
-    if (!all_finite(values_)) throw std::runtime_error("it holds NaN or infinite values");
-    add_checkpoint(state);
-  } catch (const std::runtime_error& error) {
-    ++figures_.failed;
-    const std::optional<std::int64_t> newest = outputs_.checkpoints.newest_step();
-    return fmt::format("step {} was not saved: {}. {}", state.step, error.what(),
-                       newest ? fmt::format("The checkpoint of step {} is kept", *newest)
-                              : "There is no earlier checkpoint");
-  }
-  update_best(state);
-  ++figures_.written;
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  longest_write_ = std::max(longest_write_.load(), taken.count());
-  return {};
-}
-
-void CheckpointWriter::add_checkpoint(const RunState& state) {
-  CheckpointFolder& checkpoints = outputs_.checkpoints;
-  const FileDeadline deadline("for a checkpoint to be written to " +
-                              checkpoints.file(state.step).string());
-  outputs_.folder.lock().check();
-  outputs_.metrics.sync();
-  const auto add = [&] {
-    checkpoints.add(state, layout_, values_, run_.description, outputs_.kept_checkpoints);
-  };
-  try {
-    with_room(add);
-  } catch (const std::system_error& error) {
-    if (!data::is_out_of_room(error.code().value()) || !best_.remove_if_redundant(checkpoints))
-      throw;
-    add();
+    const auto json =
+        nlohmann::json::parse(data::SafetensorsFile(best_path_).metadata().at(validation_key));
+    best_ = Best{json.at("step"),
+                 {.loss_sum = json.at("loss_sum"),
+                  .correct = json.at("correct"),
+                  .targets = json.at("targets")}};
+  } catch (const data::OpenError&) {
+    throw;  // A file that could not be opened may well be sound.
+  } catch (const data::InputError&) {
+  } catch (const std::out_of_range&) {
+  } catch (const nlohmann::json::exception&) {
   }
 }
 
-void CheckpointWriter::update_best(const RunState& state) {
-  const FileDeadline deadline("for the best weights to be written to " + best_.path());
-  try {
-    with_room([&] { best_.update(outputs_.checkpoints, state, values_); });
-    best_is_failing_ = false;
-  } catch (const std::runtime_error& error) {
-    if (std::exchange(best_is_failing_, true)) return;
-    warn_(fmt::format("the best weights are only in their checkpoint for now: {}", error.what()));
+// Writes the weights of the best checkpoint if they beat those in the file. If `snapshot_state` is
+// that checkpoint's, the weights are still in memory and need not be read back.
+void CheckpointWriter::update_best(const RunState* snapshot_state) {
+  const std::optional<std::int64_t> step = checkpoints_.best_step();
+  if (!step) return;
+  const Score& score = checkpoints_.validation(*step);
+  if (best_ && !checkpoints_.task().is_better(score, best_->validation)) return;
+  if (snapshot_state != nullptr && snapshot_state->step == *step) {
+    return write_best(*snapshot_state, std::span(snapshot_).first(graph_.weight_count()));
   }
+  const CheckpointFile checkpoint(checkpoints_.file(*step));
+  checkpoint.verify();
+  write_best(checkpoint.state(), checkpoint.read(weights_layout(graph_)));
+}
+
+void CheckpointWriter::write_best(const RunState& state, std::span<const float> weights) {
+  const Score score = state.validation();
+  data::Metadata metadata = description_;
+  metadata[validation_key] = nlohmann::json{
+      {"step", state.step},
+      {"loss_sum", score.loss_sum},
+      {"correct", score.correct},
+      {"targets", score.targets}}.dump();
+  save_weights(best_path_, graph_, weights, state.optimizer.updates, metadata);
+  best_ = {state.step, score};
+}
+
+// Frees the disk space of best.safetensors, if it can be written again from a checkpoint.
+bool CheckpointWriter::remove_redundant_best() {
+  const std::optional<std::int64_t> step = checkpoints_.best_step();
+  if (!best_ || !step) return false;
+  if (checkpoints_.task().is_better(best_->validation, checkpoints_.validation(*step)))
+    return false;
+  std::error_code ignored;
+  if (!std::filesystem::remove(best_path_, ignored)) return false;
+  best_.reset();
+  return true;
 }
 
 }  // namespace roundel::train

@@ -1,6 +1,14 @@
-// Writes a run's checkpoints and its best weights on a thread of its own, from a snapshot, so that
-// training waits only for a copy in memory. That thread never calls MPI or CUDA. One thread may use
-// the writer.
+// Saves a run: its checkpoints, its best weights, and at the end its model and its summary.
+//
+// Training waits only while its tensors are copied to a snapshot in host memory. A background
+// thread, which never calls MPI or CUDA, writes the snapshot in an order that is safe at any crash:
+//
+//   1. Check that the folder is still locked by this job, and sync metrics.jsonl.
+//   2. Write the checkpoint under a temporary name, sync it, and rename it (write_checkpoint).
+//   3. Only then remove old checkpoints (CheckpointFolder::add).
+//   4. Replace best.safetensors if the weights are better. That file records its own score.
+//
+// Only one thread may call the writer.
 #pragma once
 
 #include <atomic>
@@ -10,65 +18,73 @@
 #include <string>
 #include <vector>
 
-#include "train/checkpoint/best_weights.hpp"
-#include "train/preparation.hpp"
+#include "train/checkpoint/run_folder.hpp"
+#include "train/metrics/summary.hpp"
 
 namespace roundel::train {
 
 class CheckpointWriter {
  public:
-  /// `run` must have outputs. `warn` is called on either thread.
-  CheckpointWriter(const PreparedRun& run, TensorLayout layout, CheckpointFolder::Warn warn);
+  /// `folder` must have begun. Every file of weights gets `description` as its metadata. `warn` is
+  /// called on either thread.
+  CheckpointWriter(RunFolder& folder, const nn::Graph& graph, data::Metadata description,
+                   TensorLayout layout, Warn warn);
 
-  /// Where the tensors of the next checkpoint go. Waits until the last has been written. The first
-  /// call allocates and touches the memory, which takes several times as long as filling it.
+  /// Waits for the write in progress, and returns the memory for the next checkpoint's tensors. The
+  /// first call allocates and touches that memory, which takes several times as long as filling it.
   std::span<float> snapshot();
-
+  /// Throws SystemError if this job has lost --out. It first saves the snapshot in a new folder,
+  /// which the message names.
+  void check_folder(const RunState& state);
   /// Returns at once. A failure is a warning, and leaves the newest and the best checkpoint alone.
   void write_in_background(const RunState& state);
-  /// Returns what went wrong, or nothing.
+  /// Returns what went wrong, or an empty string.
   std::string write_now(const RunState& state);
-
-  /// Throws SystemError if --out is no longer this job's. It first saves the snapshot in a new
-  /// folder, which the message names.
-  void check_folder(const RunState& state);
-
-  /// Waits until the last checkpoint has been written, and frees the snapshot. The pauses are the
-  /// caller's to fill in.
-  SavingFigures finish();
-
-  /// Brings the best weights up to date, which a failed write or a crash may have left behind their
-  /// checkpoint. Call it after finish(). Throws if the system fails.
-  void write_best();
-
-  /// Calls `write` until it no longer fails for want of room, removing spare checkpoints between.
-  void with_room(const std::function<void()>& write);
-
-  /// Call it only while nothing is being written.
-  const BestWeights& best() const { return best_; }
-
-  /// How long a write may be expected to take.
+  /// Estimates how long a write takes.
   double expected_seconds() const;
 
+  /// Waits for the write in progress, and frees the snapshot. The caller fills in the pauses.
+  CheckpointStats finish();
+  /// Writes the files of a finished run, after finish(). Returns words that say which weights are
+  /// the best, or an empty string if none were validated. Throws SystemError.
+  std::string write_results(std::span<const float> weights, std::int64_t updates,
+                            const Summary& summary, const Profile& profile);
+
  private:
+  /// What best.safetensors says of the weights in it.
+  struct Best {
+    std::int64_t step;
+    Score validation;
+  };
+
   void wait();
   std::string write(const RunState& state);
   void add_checkpoint(const RunState& state);
-  void update_best(const RunState& state);
+  void retry_making_room(const std::function<void()>& write);
 
-  const PreparedRun& run_;
-  Outputs& outputs_;
+  void read_best();
+  void update_best(const RunState* snapshot_state);
+  void write_best(const RunState& state, std::span<const float> weights);
+  bool remove_redundant_best();
+
+  RunFolder& folder_;
+  CheckpointFolder& checkpoints_ = folder_.checkpoints();
+  const nn::Graph& graph_;
+  data::Metadata description_;
   TensorLayout layout_;
   std::size_t value_count_;
-  CheckpointFolder::Warn warn_;
-  BestWeights best_;
-  std::vector<float> values_;
-  SavingFigures figures_;
+  Warn warn_;
+  std::string best_path_ = folder_.file(run_files::best);
+  std::optional<Best> best_;
+  std::vector<float> snapshot_;
+  CheckpointStats stats_;
   std::atomic<double> longest_write_{0};
-  bool failing_ = false;
+  // These three keep a lasting problem from being reported at every checkpoint.
+  bool is_failing_ = false;
   bool best_is_failing_ = false;
   bool has_made_room_ = false;
-  std::future<void> writing_;  ///< Last, so that its destructor waits while the rest still exists.
+  /// This is the last member, so that its destructor waits while the others still exist.
+  std::future<void> writing_;
 };
 
 }  // namespace roundel::train

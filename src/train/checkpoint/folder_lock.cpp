@@ -54,9 +54,9 @@ struct LockHolder {
     return line + "\n";
   }
 
-  /// Slurm has ended the earlier runs of a requeued job, and a job that resumes on another node has
-  /// given up the first. A holder on this host in this run is a step that is still alive.
-  bool succeeds(const LockHolder& holder, bool resumes) const {
+  /// A Slurm job may take over only its own lock: after a requeue, which has ended the holder, or
+  /// when it resumes on another node. A holder on this node since the last requeue is still alive.
+  bool may_take_over(const LockHolder& holder, bool resumes) const {
     if (slurm_job == 0 || slurm_job != holder.slurm_job) return false;
     if (restarts != holder.restarts) return restarts > holder.restarts;
     return resumes && host != holder.host;
@@ -65,10 +65,10 @@ struct LockHolder {
 
 }  // namespace
 
-FolderLock::FolderLock(const std::string& folder, std::chrono::milliseconds patience)
+FolderLock::FolderLock(const std::string& folder, std::chrono::milliseconds timeout)
     : subject_("--out " + folder), path_(folder + "/" + file_name) {
   const LockHolder self = LockHolder::this_process();
-  const auto end = std::chrono::steady_clock::now() + patience;
+  const auto end = std::chrono::steady_clock::now() + timeout;
   for (int code = 0; (code = try_lock()) != 0;) {
     if (code != EWOULDBLOCK) {
       warning_ =
@@ -84,7 +84,7 @@ FolderLock::FolderLock(const std::string& folder, std::chrono::milliseconds pati
     std::getline(std::ifstream(path_), line);
     const std::string holder =
         line.empty() ? "" : " (" + data::printable(line.substr(0, 200)) + ")";
-    if (!warning_.empty() || !self.succeeds(LockHolder::parse(line), patience.count() > 0)) {
+    if (!warning_.empty() || !self.may_take_over(LockHolder::parse(line), timeout.count() > 0)) {
       throw data::InputError(
           subject_,
           fmt::format("is in use by another job{}. Wait for it, or choose another folder. "
@@ -101,7 +101,7 @@ FolderLock::FolderLock(const std::string& folder, std::chrono::milliseconds pati
     warning_ =
         fmt::format("{}: took over the lock that this Slurm job left behind{}", subject_, holder);
   }
-  // A full disk may go without the text. The lock works all the same, but cannot be taken over.
+  // On a full disk the line may not fit. The lock still works then, but cannot be taken over.
   const std::string line = self.describe();
   data::retry(subject_, [&] {
     const bool written = ::ftruncate(file_.number(), 0) == 0 &&
@@ -140,9 +140,9 @@ bool FolderLock::is_held() const {
   return code == 0 && locked.st_dev == present->st_dev && locked.st_ino == present->st_ino;
 }
 
-void FolderLock::check() const {
-  if (is_held()) return;
-  throw data::SystemError(subject_, "was deleted or replaced, or another job has taken it over");
+void FolderLock::throw_lost(const std::string& suffix) const {
+  throw data::SystemError(subject_,
+                          "was deleted or replaced, or another job has taken it over" + suffix);
 }
 
 }  // namespace roundel::train

@@ -1,6 +1,7 @@
-// Keeps other jobs out of a run's folder. The kernel holds the lock, so it ends with the process,
-// and the file that stays behind means nothing. The exception is a node that crashes or freezes:
-// an NFSv3 server keeps its locks, so a requeued Slurm job takes over the one that it left there.
+// Keeps other jobs out of a run's folder. The kernel holds the lock, so the lock ends with the
+// process, and the file that stays behind means nothing. The exception is a node that crashes or
+// freezes: an NFSv3 server keeps that node's locks, so a requeued Slurm job takes its own lock
+// over.
 #pragma once
 
 #include <chrono>
@@ -14,18 +15,22 @@ class FolderLock {
  public:
   static constexpr const char* file_name = ".lock";
 
-  /// Throws InputError, naming the holder, if the folder is still locked after `patience`, and
-  /// SystemError if the file system fails. A job that does not resume passes no patience.
-  FolderLock(const std::string& folder, std::chrono::milliseconds patience);
+  /// Throws InputError, naming the holder, if the folder is still locked after `timeout`, and
+  /// SystemError if the file system fails. Only a job that resumes passes a timeout above zero.
+  FolderLock(const std::string& folder, std::chrono::milliseconds timeout);
 
-  /// Empty, unless the lock was taken over, or the file system has no locks to guard the folder.
+  /// The warning is empty unless the lock was taken over, or the file system has no locks.
   const std::string& warning() const { return warning_; }
 
-  /// Throws SystemError if the lock file is no longer the one that this process locked, because
-  /// the folder was deleted or replaced, or the lock was taken over. Call it before each save.
-  void check() const;
-  /// The same test as an answer. It throws SystemError only if the file system gives none.
+  /// Returns false if the folder was deleted or replaced, or another job took the lock over. Throws
+  /// SystemError if the file system fails.
   bool is_held() const;
+  /// Throws SystemError unless the lock is held. Call this before each save.
+  void check() const {
+    if (!is_held()) throw_lost("");
+  }
+  /// Throws the SystemError that reports a lost folder, with `suffix` added to its message.
+  [[noreturn]] void throw_lost(const std::string& suffix) const;
 
  private:
   /// Returns 0, or the errno of flock().

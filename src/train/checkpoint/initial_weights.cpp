@@ -12,7 +12,7 @@
 namespace roundel::train {
 namespace {
 
-/// The head is whatever grows with the classes. A model with a fixed output has its last layer.
+/// The head is every parameter that grows with the classes, or else the model's last layer.
 std::vector<GrowingAxis> find_head(const models::Model& model, const ModelDescription& wanted,
                                    const Settings& settings) {
   const nn::Graph& graph = settings.graph;
@@ -29,7 +29,7 @@ std::vector<GrowingAxis> find_head(const models::Model& model, const ModelDescri
   return head;
 }
 
-/// Whether each parameter of the head has one slice for each class, so that slices can be moved.
+/// Rows can be reordered only if each parameter of the head has exactly one for each class.
 bool has_row_per_class(const std::vector<GrowingAxis>& head, const nn::Graph& graph) {
   std::set<std::size_t> seen;
   return std::ranges::all_of(head, [&](const GrowingAxis& one) {
@@ -39,7 +39,7 @@ bool has_row_per_class(const std::vector<GrowingAxis>& head, const nn::Graph& gr
   });
 }
 
-/// For each output of the run, the stored one that it takes, or a negative number.
+/// Returns, for each output of the run, the stored row that it takes, or a negative number.
 std::vector<int> choose_rows(const ModelDescription& stored, const ModelDescription& wanted) {
   std::vector<int> rows = match_classes(wanted.class_names, stored.class_names);
   rows.resize(wanted.classes, unknown_class);
@@ -76,7 +76,7 @@ std::string report_rows(const std::vector<int>& rows, const StoredModel& stored,
   return text;
 }
 
-/// For a head that is kept although only one side has names.
+/// Tells the user if the head is kept although only the model or only the data names its classes.
 std::string report_kept_by_order(const StoredModel& stored, const ModelDescription& wanted) {
   if (!wanted.class_names.empty()) {
     return fmt::format(

@@ -1,4 +1,4 @@
-// The weights that a run starts from under --init-from, with the head fitted to the run's classes.
+// Loads the weights of --init-from, and fits their head (the last layer) to the run's classes.
 #pragma once
 
 #include <string>
@@ -11,7 +11,7 @@ namespace roundel::train {
 
 struct InitialWeights {
   std::vector<float> values;  ///< All parameters end to end.
-  std::string head_report;    ///< What was done with the head. Empty if there is nothing to tell.
+  std::string head_report;    ///< Tells the user what was done with the head. May be empty.
 };
 
 /// `wanted` describes the model of this run. A class that the stored model knows by name keeps its

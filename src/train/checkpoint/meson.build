@@ -1,14 +1,13 @@
-# Checkpoints and saved models.
+# A run's folder, its checkpoints, and files of weights. checkpoint_writer.cpp does the saving.
 may_include += {'src/train/checkpoint': [
   'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/data/loader',
-  'src/data/text', 'src/data/vision', 'src/models', 'src/nn/backend', 'src/train',
-  'src/train/config', 'src/train/launch', 'src/train/metrics', 'src/train/tasks',
-  'src/train/tasks/classification',
+  'src/data/text', 'src/data/vision', 'src/models', 'src/nn/backend', 'src/train/config',
+  'src/train/launch', 'src/train/metrics', 'src/train/tasks', 'src/train/tasks/classification',
 ]}
 train_parts += static_library(
   'roundel-train-checkpoint',
-  'best_weights.cpp', 'checkpoint_file.cpp', 'checkpoint_folder.cpp', 'checkpoint_writer.cpp',
-  'earlier_run.cpp', 'folder_lock.cpp', 'initial_weights.cpp', 'model_description.cpp',
-  'overwrite_check.cpp', 'run_state.cpp', 'stored_model.cpp', 'weights_file.cpp',
+  'checkpoint_file.cpp', 'checkpoint_folder.cpp', 'checkpoint_writer.cpp', 'folder_lock.cpp',
+  'initial_weights.cpp', 'model_description.cpp', 'run_folder.cpp', 'run_state.cpp',
+  'stored_model.cpp', 'weights_file.cpp',
   kwargs: train_part,
 )

@@ -10,7 +10,6 @@
 #include "data/loader/dataset.hpp"
 #include "data/text/vocabulary.hpp"
 #include "data/vision/class_names.hpp"
-#include "train/config/flags.hpp"
 
 namespace roundel::train {
 namespace {
@@ -25,8 +24,9 @@ constexpr const char* framing_key = "roundel.framing";
 constexpr const char* class_names_key = "roundel.class_names";
 constexpr const char* hidden_size_key = "roundel.hidden_size";
 
-/// Even if JSON doubles the names, they then fit in a header that can be read back.
-constexpr std::size_t most_class_name_bytes = 6 << 20;
+/// Names of up to this size fit in a header that can be read back, even if JSON's escapes double
+/// them.
+constexpr std::size_t max_class_name_bytes = 6 << 20;
 
 template <class Kind>
 struct Spelling {
@@ -65,10 +65,10 @@ class DescriptionReader {
     refuse(key);
   }
 
-  int size(const char* key, int most) const {
+  int size(const char* key, int max_value) const {
     if (text(key).empty()) return 0;
     const int value = data::to_number<int>(text(key)).value_or(0);
-    if (value < 1 || value > most) refuse(key);
+    if (value < 1 || value > max_value) refuse(key);
     return value;
   }
 
@@ -101,7 +101,7 @@ data::Metadata to_metadata(const ModelDescription& description) {
   if (description.style) metadata[framing_key] = spelling_of(style_spellings, *description.style);
   // A program's own data set may have names that are not UTF-8, which JSON cannot hold.
   std::string names = data::to_utf8(data::class_list_text(description.class_names));
-  if (!names.empty() && names.size() <= most_class_name_bytes) {
+  if (!names.empty() && names.size() <= max_class_name_bytes) {
     metadata[class_names_key] = std::move(names);
   }
   if (description.hidden_size > 0) {

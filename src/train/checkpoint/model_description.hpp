@@ -1,19 +1,17 @@
-// What a file of weights says about its model, so that the file can be used on its own.
+// Stores a model's description in a safetensors file's metadata, so that the file can be used
+// alone.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "data/formats/safetensors.hpp"
-#include "data/vision/framing.hpp"
-#include "roundel/train/samples.hpp"
 #include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
 
-/// The entries for a safetensors file's metadata. docs/predict.md lists them.
+/// The keys belong to the file format, so none may be renamed.
 data::Metadata to_metadata(const ModelDescription& description);
 
 /// `path` is the file that the metadata came from. Throws InputError.

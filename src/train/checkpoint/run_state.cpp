@@ -27,16 +27,16 @@ void list_fields(nn::StepState& state, const auto& field) {
   field("steps_at_this_scale", state.steps_at_this_scale);
 }
 
-void list_fields(Mark& mark, const auto& field) {
-  list_fields(mark.score, field);
-  field("step_seconds", mark.step_seconds);
+void list_fields(Totals& totals, const auto& field) {
+  list_fields(totals.score, field);
+  field("step_seconds", totals.step_seconds);
 }
 
 void list_fields(Report& report, const auto& field) {
   field("step", report.step);
   field("epoch", report.epoch);
   field("seconds", report.seconds);
-  field("lr", report.rate);
+  field("lr", report.learning_rate);
   field("samples_per_s", report.samples_per_second);
   field("training", report.training);
   field("validation", report.validation);
@@ -92,8 +92,8 @@ void read_fields(const Json& json, Value& value) {
 
 }  // namespace
 
-// JSON holds only UTF-8, and a path may be any bytes. So such a value is stored a second time, as
-// an array of its bytes.
+// JSON holds only UTF-8, but a path may be any bytes. A flag whose value is not UTF-8 is therefore
+// stored a second time, as an array of bytes.
 void to_json(Json& json, const RunState& state) {
   RunState copy = state;
   write_fields(json, copy);

@@ -1,5 +1,5 @@
-// All that a run needs in order to go on, except its tensors. The order of the data, the schedule
-// and all randomness follow from the step and the flags.
+// Everything that a run needs in order to resume, except its tensors. The order of the data, the
+// schedule and all random numbers follow from the step and the flags, so they are not stored.
 #pragma once
 
 #include <cstdint>
@@ -9,12 +9,13 @@
 #include <vector>
 
 #include "nn/backend/step_state.hpp"
+#include "roundel/profile.hpp"
 #include "train/metrics/reports.hpp"
 
 namespace roundel::train {
 
-/// The running totals at some step.
-struct Mark {
+/// The sums from the start of the run up to some step. An interval is the difference of two.
+struct Totals {
   Score score;
   double step_seconds = 0;
 };
@@ -25,40 +26,40 @@ using FlagValues = std::map<std::string, std::string>;
 struct RunState {
   FlagValues flags;  ///< As resolved.
   FlagValues data;   ///< The identities of --data and --val-data.
-  /// By the same flags, the samples that those identities leave out because they were corrupt.
+  /// For --data and --val-data, the corrupt samples that the data set's identity leaves out.
   std::map<std::string, std::vector<std::int64_t>> corrupt_probes;
   std::int64_t schedule_steps = 0;
-  std::string vocabulary;  ///< Of a model of dialogues.
+  std::string vocabulary;  ///< Empty unless the task has one.
 
-  std::int64_t step = 0;    ///< Steps done, skipped ones too.
-  nn::StepState optimizer;  ///< Its totals are not kept: they are those below.
+  std::int64_t step = 0;    ///< The steps done, including those that were skipped.
+  nn::StepState optimizer;  ///< Its own totals are not stored, since `totals` holds them.
   double seconds = 0;
-  Mark totals;
-  Mark recorded;     ///< At the last line of kind "steps" in the metrics.
-  Mark epoch_start;  ///< At the end of the last whole epoch that has been validated and reported.
+  Totals totals;
+  Totals recorded;     ///< The totals at the last "steps" line of metrics.jsonl.
+  Totals epoch_start;  ///< The totals after the last epoch that was validated and reported.
   Report last_epoch;
-  double best_validation_loss = -1;  ///< Negative before the first.
+  double best_validation_loss = -1;  ///< Negative before the first validation.
   std::int64_t epochs_since_best = 0;
-  /// Medians for the summary, if the run stopped or ended here.
+  /// These two medians are for the summary, and are set only where a job stops or ends.
   double samples_per_second = 0;
   PhaseTimes step_times;
 
-  /// Whether a whole epoch ends at this step, and nothing is left to do about it.
+  /// Tells whether an epoch ends at this step, and has been validated and reported.
   bool epoch_is_closed() const {
     return step > 0 && epoch_start.score.samples == totals.score.samples;
   }
-  /// Of the weights at this very step. Of no samples if they have not been validated.
+  /// Returns the score of the weights at this very step. It has no samples if none was taken.
   Score validation() const { return last_epoch.step == step ? last_epoch.validation : Score{}; }
 };
 
-/// These spell out the checkpoint format. Reading ignores fields that it does not know.
+/// These two define the checkpoint format. Reading ignores fields that it does not know.
 void to_json(nlohmann::ordered_json& json, const RunState& state);
 void from_json(const nlohmann::ordered_json& json, RunState& state);
 
-/// As text, in which bytes that are not UTF-8 are replaced.
+/// Returns the JSON as text, in which bytes that are not UTF-8 are replaced.
 std::string dump_record(const nlohmann::ordered_json& json);
 
-/// For sending to other ranks.
+/// These two let rank 0 broadcast the state that it has read.
 std::string encode(const RunState& state);
 RunState decode_run_state(const std::string& text);
 

@@ -7,7 +7,7 @@
 
 #include "data/formats/paths.hpp"
 #include "data/formats/text_file.hpp"
-#include "train/checkpoint/checkpoint_folder.hpp"
+#include "train/checkpoint/run_folder.hpp"
 #include "train/checkpoint/weights_file.hpp"
 #include "train/config/additions.hpp"
 #include "train/tasks/classification/classification.hpp"
@@ -17,16 +17,15 @@ namespace roundel::train {
 namespace {
 
 using data::InputError;
+namespace fs = std::filesystem;
 
-constexpr const char* final_weights_name = "model.safetensors";
-constexpr const char* checkpoint_folder_name = "checkpoints";
-
+/// A finished run gives its model file, and any other run its newest checkpoint.
 void choose_file(const std::string& folder, StoredModel& stored) {
-  const std::string final_weights = data::join_path(folder, final_weights_name);
+  const std::string final_weights = fs::path(folder) / run_files::model;
   const bool has_final_weights = data::path_exists(final_weights);
   // A run that was extended and then stopped still holds the model file of its earlier end.
-  if (!has_final_weights || !data::path_exists(data::join_path(folder, "summary.json"))) {
-    const std::string below = data::join_path(folder, checkpoint_folder_name);
+  if (!has_final_weights || !data::path_exists(fs::path(folder) / run_files::summary)) {
+    const std::string below = fs::path(folder) / run_files::checkpoints;
     CheckpointFolder checkpoints(data::is_folder(below) ? below : folder,
                                  [&](const std::string& text) { stored.warnings.push_back(text); });
     if (const std::optional<CheckpointFile> newest = checkpoints.open_newest()) {
@@ -52,10 +51,10 @@ std::string offered_names() {
   return names;
 }
 
-/// The largest model whose tensors are all there, since a deep ResNet has a shallow one's too.
+/// Takes the largest model whose tensors the file has, since a deep ResNet has a shallow one's too.
 const models::Model& recognise_model(const data::SafetensorsFile& file) {
   const models::Model* largest = nullptr;
-  std::size_t most = 0;
+  std::size_t max_parameters = 0;
   std::string example;
   for (const models::Model& model : offered_models()) {
     try {
@@ -63,9 +62,9 @@ const models::Model& recognise_model(const data::SafetensorsFile& file) {
       if (const nn::Parameter* missing = first_missing(file, graph)) {
         if (model.name != default_model().name) continue;
         example = fmt::format(" For {} it has no tensor \"{}\".", model.name, missing->name);
-      } else if (graph.parameters().size() > most) {
+      } else if (graph.parameters().size() > max_parameters) {
         largest = &model;
-        most = graph.parameters().size();
+        max_parameters = graph.parameters().size();
       }
     } catch (const nn::ShapeError&) {
       continue;  // A user's model need not accept the input that Model::usual has by default.
@@ -77,14 +76,14 @@ const models::Model& recognise_model(const data::SafetensorsFile& file) {
                                             offered_names(), example));
 }
 
-/// The model file of the run that the checkpoint lies in, if that describes the same model.
+/// Reads the description in the model file of the checkpoint's run, if it is of the same model.
 std::optional<ModelDescription> description_beside(const std::string& checkpoint,
                                                    const ModelDescription& known) {
   std::error_code error;
-  const std::filesystem::path folder = std::filesystem::canonical(checkpoint, error).parent_path();
+  const fs::path folder = fs::canonical(checkpoint, error).parent_path();
   if (error) throw data::SystemError(checkpoint, error.message());
-  if (folder.filename() != checkpoint_folder_name) return std::nullopt;
-  const std::string path = folder.parent_path() / final_weights_name;
+  if (folder.filename() != run_files::checkpoints) return std::nullopt;
+  const std::string path = folder.parent_path() / run_files::model;
   try {
     ModelDescription beside = read_description(data::SafetensorsFile(path).metadata(), path);
     if (beside.name == known.name && beside.input == known.input) return beside;
@@ -94,7 +93,8 @@ std::optional<ModelDescription> description_beside(const std::string& checkpoint
   return std::nullopt;
 }
 
-/// Opens the run's training data again. Its checksums prove that it is framed as it was then.
+/// Opens the run's training data again. Equal checksums prove that it is preprocessed as it was
+/// then.
 std::optional<ModelDescription> description_from_data(RunState& run, const ModelDescription& known,
                                                       const models::Model& model) {
   TaskOptions flags;

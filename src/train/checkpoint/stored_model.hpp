@@ -12,11 +12,11 @@ namespace roundel::train {
 struct StoredModel {
   std::string path;  ///< The file of weights. load_weights() reads it.
   const models::Model* model = nullptr;
-  /// It always has the name, the classes and any hidden size. What the file does not state of those
-  /// is taken from its tensors.
+  /// The description always has the name, the classes and any hidden size. If the file does not
+  /// state them, they are inferred from its tensors.
   ModelDescription description;
   bool is_checkpoint = false;
-  /// If a folder was given, a sentence that says which of its files was taken.
+  /// If a folder was given, this sentence says which of its files was taken.
   std::string choice;
   std::vector<std::string> warnings;
 };

@@ -40,7 +40,7 @@ data::StoredTensor find_stored(const data::SafetensorsFile& file, const nn::Para
   return tensor;
 }
 
-/// Norms' counters, Inception's auxiliary head, and the rest of a checkpoint.
+/// Loading ignores batch norm counters, Inception's auxiliary head and a checkpoint's other state.
 bool is_harmless_extra(const std::string& name) {
   return name.ends_with(counter_suffix) || name.starts_with("AuxLogits.") ||
          name.starts_with("optimizer/") || name.starts_with("ranks/");
@@ -60,7 +60,7 @@ const GrowingAxis* axis_in(const std::vector<GrowingAxis>& head, std::size_t par
   return found == head.end() ? nullptr : &*found;
 }
 
-/// The stored tensor of each parameter. Those outside `head` must have the parameter's shape.
+/// Finds each parameter's stored tensor. Outside `head`, the two must have the same shape.
 std::vector<data::StoredTensor> match_tensors(const data::SafetensorsFile& file,
                                               const nn::Graph& graph,
                                               const std::vector<GrowingAxis>& head) {
@@ -139,7 +139,7 @@ std::vector<GrowingAxis> growing_axes(const models::Model& model, models::ModelO
 }
 
 std::optional<int> stored_size(const data::SafetensorsFile& file, const models::Model& model,
-                               const models::ModelOptions& options, ModelSize size, int most) {
+                               const models::ModelOptions& options, ModelSize size, int max_size) {
   const std::vector<GrowingAxis> axes = growing_axes(model, options, size);
   if (axes.empty()) return std::nullopt;
   const GrowingAxis& last = axes.back();
@@ -148,8 +148,8 @@ std::optional<int> stored_size(const data::SafetensorsFile& file, const models::
   const data::StoredTensor tensor = find_stored(file, parameter);
   if (tensor.shape.size() != parameter.shape.size()) refuse_shape(file, tensor, graph, parameter);
   const std::int64_t growth = tensor.shape[last.axis] - parameter.shape[last.axis];
-  const std::int64_t steps = std::min<std::int64_t>(growth / last.step, most);
-  return static_cast<int>(std::clamp<std::int64_t>(options.*size + steps, 1, most));
+  const std::int64_t steps = std::min<std::int64_t>(growth / last.step, max_size);
+  return static_cast<int>(std::clamp<std::int64_t>(options.*size + steps, 1, max_size));
 }
 
 std::vector<float> load_weights(const std::string& path, const nn::Graph& graph) {
@@ -184,7 +184,7 @@ std::vector<float> load_weights_with_new_head(const std::string& path, const nn:
 
 void save_weights(const std::string& path, const nn::Graph& graph, std::span<const float> weights,
                   std::int64_t steps, const data::Metadata& metadata) {
-  // The counters come first, where they are aligned.
+  // The 8-byte counters come first, so that they are aligned whatever the number of weights.
   std::vector<data::TensorToStore> tensors;
   std::string counters;
   for (const nn::Parameter& parameter : graph.parameters()) {

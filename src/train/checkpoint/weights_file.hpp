@@ -1,8 +1,7 @@
-// A model's weights as a safetensors file that PyTorch's load_state_dict accepts, and back.
+// Saves and loads a model's weights as a safetensors file that PyTorch's load_state_dict accepts.
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,7 +13,7 @@
 
 namespace roundel::train {
 
-/// The first of the graph's parameters that the file lacks, or null.
+/// Returns the first of the graph's parameters that the file lacks, or null.
 const nn::Parameter* first_missing(const data::SafetensorsFile& file, const nn::Graph& graph);
 
 /// One of a model's sizes, such as its number of classes.
@@ -31,22 +30,22 @@ struct GrowingAxis {
 std::vector<GrowingAxis> growing_axes(const models::Model& model, models::ModelOptions options,
                                       ModelSize size);
 
-/// The size, from 1 to `most`, that the shapes of the file's tensors imply. Returns nothing if no
-/// parameter depends on it. Throws InputError.
+/// Returns the size, from 1 to `max_size`, that the shapes of the file's tensors imply, or nothing
+/// if no parameter depends on it. Throws InputError.
 std::optional<int> stored_size(const data::SafetensorsFile& file, const models::Model& model,
-                               const models::ModelOptions& options, ModelSize size, int most);
+                               const models::ModelOptions& options, ModelSize size, int max_size);
 
-/// All parameters end to end. The file must hold the graph's, and besides those only what PyTorch's
-/// own version of the model has. Throws InputError.
+/// Returns all parameters end to end. The file must hold every parameter of the graph, and
+/// otherwise only what PyTorch's own version of the model has. Throws InputError.
 std::vector<float> load_weights(const std::string& path, const nn::Graph& graph);
 
-/// The same, except that the parameters of `head` start afresh from `seed`. Class i then takes the
-/// stored slice `rows[i]` of each, unless that number is negative or `rows` is empty.
+/// Like load_weights(), but initialises the parameters of `head` from `seed`. Class i then takes
+/// the stored slice `rows[i]` of each, unless that number is negative or `rows` is empty.
 std::vector<float> load_weights_with_new_head(const std::string& path, const nn::Graph& graph,
                                               const std::vector<GrowingAxis>& head,
                                               const std::vector<int>& rows, std::uint64_t seed);
 
-/// `steps` is what PyTorch's norms count as num_batches_tracked. The weights are not copied.
+/// `steps` is stored as the num_batches_tracked of each batch norm. The weights are not copied.
 void save_weights(const std::string& path, const nn::Graph& graph, std::span<const float> weights,
                   std::int64_t steps = 0, const data::Metadata& metadata = {});
 inline void save_weights(const std::string& path, const nn::Graph& graph,

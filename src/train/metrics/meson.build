@@ -1,13 +1,11 @@
-# Progress, timings and the files of results.
+# What a run measures and reports: step times, the progress display, metrics.jsonl, summary.json.
 may_include += {'src/train/metrics': [
-  'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/data/loader',
-  'src/nn/backend', 'src/train/checkpoint', 'src/train/config', 'src/train/launch',
-  'src/train/tasks', 'src/base',
+  'include/roundel', 'src/base', 'src/data/formats', 'src/data/loader', 'src/nn/backend',
+  'src/train/config', 'src/train/launch', 'src/train/parallel', 'src/train/tasks',
 ]}
 train_parts += static_library(
   'roundel-train-metrics',
-  'banner.cpp', 'bucket_times.cpp', 'event_file.cpp', 'health.cpp', 'lap_queue.cpp',
-  'metrics_log.cpp', 'output_files.cpp', 'phase_spans.cpp', 'progress.cpp', 'run_folder.cpp',
-  'step_log.cpp', 'step_timer.cpp',
+  'health_check.cpp', 'metrics_log.cpp', 'progress.cpp', 'step_timer.cpp', 'summary.cpp',
+  'tensorboard.cpp',
   kwargs: train_part,
 )

@@ -1,14 +1,15 @@
-// metrics.jsonl, which after any number of restarts has the lines of an undisturbed run, and the
-// same figures for TensorBoard, which each job makes afresh from those lines.
+// Writes metrics.jsonl, which after any number of restarts has the lines of an undisturbed run. The
+// same figures go to a TensorBoard event file, which each job rebuilds from those lines.
 #pragma once
 
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
-#include "data/formats/files.hpp"
-#include "train/checkpoint/run_state.hpp"
-#include "train/metrics/event_file.hpp"
+#include "train/metrics/output_files.hpp"
+#include "train/metrics/reports.hpp"
+#include "train/metrics/tensorboard.hpp"
+#include "train/tasks/task.hpp"
 
 namespace roundel::train {
 
@@ -17,32 +18,37 @@ void add_scores(nlohmann::ordered_json& json, const Report& report, const Task& 
 
 class MetricsLog {
  public:
-  /// Opens or creates the file, and drops every line that a run from `start` will write again.
-  /// Throws InputError or SystemError.
-  MetricsLog(std::string path, const RunState& start, const Task& task);
+  /// The point of the run at which this job starts.
+  struct Start {
+    std::int64_t step;
+    double seconds;
+    bool epoch_is_closed;  ///< An epoch ends at `step`, and its line will not be written again.
+  };
 
-  const std::string& path() const { return path_; }
+  /// Opens or creates the file, and drops every line that the job will write again. Throws
+  /// InputError or SystemError.
+  MetricsLog(std::string path, const Start& start, const Task& task, Warn warn);
 
-  /// `kind` says what stretch the report covers. Lines that cannot be written, as on a full disk,
-  /// wait for the next call. Returns a warning when that begins, and otherwise nothing.
-  std::string append(const char* kind, const Report& report);
-  /// The last attempt to write the lines that wait. Returns a warning if they are lost.
-  std::string close();
-
-  /// Makes the lines so far last through a power cut. Any thread may call this.
+  /// `kind` is "steps" or "epoch". A line that cannot be written, as on a full disk, causes one
+  /// warning and waits for the next call.
+  void append(const char* kind, const Report& report);
+  /// Makes a last attempt to write the waiting lines, and warns if they are lost.
+  void close();
+  /// Makes the lines so far survive a power cut. Any thread may call this.
   void sync() const;
 
  private:
   void write_lines(bool retries);
-  std::string flush_events();
+  void flush_events(bool warns = true);
 
-  const Task& task_;
   std::string path_;
+  const Task* task_;
+  Warn warn_;
   data::Descriptor file_;
-  std::uint64_t length_ = 0;  ///< Of the whole lines in the file.
-  std::string unwritten_;
   EventFile events_;
-  bool events_are_failing_ = false;
+  std::uint64_t length_;  ///< The bytes of the whole lines in the file.
+  std::string unwritten_;
+  bool has_warned_of_events_ = false;
 };
 
 }  // namespace roundel::train

@@ -2,23 +2,51 @@
 // disk is a SystemError. Any other cause, such as a missing permission, is an InputError.
 #pragma once
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
 #include <functional>
 #include <string>
+#include <system_error>
 
 #include "data/formats/files.hpp"
 
 namespace roundel::train {
 
-/// `attempt` returns 0 or an errno. The message is "`subject`: `failure`: " and the cause.
-void change_output(const std::string& subject, const std::string& failure,
-                   const std::function<int()>& attempt);
+/// Reports a failure to write that does not end the run.
+using Warn = std::function<void(const std::string&)>;
 
-/// `flags` are those of open().
-data::Descriptor open_output(const std::string& path, int flags);
+/// `attempt` returns 0 or an errno. An error reads "`subject`: `failure`: " and then the cause.
+inline void change_output(const std::string& subject, const std::string& failure,
+                          const std::function<int()>& attempt) {
+  const int code = data::retry(subject, attempt);
+  if (code == 0) return;
+  const std::string cause = failure + ": " + std::generic_category().message(code);
+  if (data::is_out_of_room(code)) throw data::SystemError(subject, cause);
+  throw data::InputError(subject, cause);
+}
 
-std::string read_output(const std::string& path);
+inline data::Descriptor open_output(const std::string& path, int flags) {
+  int number = -1;
+  change_output(path, "cannot write", [&] {
+    number = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
+    return number < 0 ? errno : 0;
+  });
+  return data::Descriptor(number);
+}
+
+inline std::string read_output(const std::string& path) {
+  const data::InputFile file(path);
+  std::string contents(file.size(), '\0');
+  file.read(0, contents.data(), contents.size());
+  return contents;
+}
 
 /// The file need not exist.
-void remove_output(const std::string& path);
+inline void remove_output(const std::string& path) {
+  change_output(path, "cannot remove",
+                [&] { return ::unlink(path.c_str()) == 0 || errno == ENOENT ? 0 : errno; });
+}
 
 }  // namespace roundel::train

@@ -8,29 +8,77 @@
 #include "base/counts.hpp"
 #include "data/formats/printable.hpp"
 #include "train/launch/console.hpp"
-#include "train/metrics/banner.hpp"
+#include "train/tasks/class_matching.hpp"
 
 namespace roundel::train {
 namespace {
 
-std::string speed(double rate) {
-  return rate < 100 ? fmt::format("{:.1f}", rate) : grouped(std::llround(rate));
+std::string format_speed(double speed) {
+  return speed < 100 ? fmt::format("{:.1f}", speed) : grouped(std::llround(speed));
 }
 
-std::string duration(double seconds) {
+std::string format_duration(double seconds) {
   const std::int64_t whole = std::llround(seconds);
   if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-}  // namespace
+std::int64_t count_trained_parameters(const nn::Graph& graph) {
+  std::size_t count = 0;
+  for (const nn::Parameter& parameter : graph.parameters()) {
+    if (parameter.role != nn::Role::statistic) count += parameter.count();
+  }
+  return static_cast<std::int64_t>(count);
+}
 
-Progress::Progress(const Settings& settings, const TaskData& task_data, int ranks, int columns)
-    : settings_(settings), task_data_(task_data), ranks_(ranks), columns_(columns) {}
+std::string describe_data(const TaskData& task_data) {
+  if (task_data.has_no_data)
+    return "none, so the weights are only saved; --val-data evaluates them";
+  const data::Dataset* validation = task_data.validation.get();
+  return fmt::format("{}: {} of {}, {} for validation{}", task_data.training->source(),
+                     counted(task_data.training->size(), "sample"),
+                     describe(task_data.training->extent()),
+                     validation != nullptr ? grouped(validation->size()) : "none",
+                     validation != nullptr ? " from " + validation->source() : "");
+}
+
+std::string describe_device(const Summary& job, bool is_fp32) {
+  if (job.gpu_path.empty()) {
+    return fmt::format("{}, {} a rank{}", job.device, counted(job.threads, "thread"),
+                       is_fp32 ? "" : ", convolutions in " + job.precision);
+  }
+  if (!is_fp32) return job.device + ", " + job.precision;
+  return job.device + (job.tf32 ? ", TF32 allowed" : ", full fp32");
+}
+
+std::string describe_recipe(const Settings& settings) {
+  return fmt::format(
+      "{}, global batch {}, micro-batch {}{}, {}, rate {:g}, {} schedule, {} of warm-up",
+      counted(settings.steps, "step"), grouped(settings.batching.global_batch),
+      grouped(settings.capacity), settings.passes > 1 ? " x " + grouped(settings.passes) : "",
+      name_of(settings.optimizer.kind), settings.schedule.peak_rate,
+      name_of(settings.schedule.kind), counted(settings.schedule.warmup_steps, "step"));
+}
+
+}  // namespace
 
 void Progress::start(const Summary& job, double seconds) {
   next_update_ = seconds + interval();
-  for (const std::string& line : banner_lines(settings_, task_data_, job)) print_line(line);
+  print_line(fmt::format("model   {}, {}, {} {}", settings_.model,
+                         counted(count_trained_parameters(settings_.graph), "parameter"),
+                         task_data_.classes, task_data_.task->output_noun()));
+  if (const ClassNames& names = task_data_.description.class_names; !names.empty()) {
+    print_line("classes " + list_classes(names));
+  }
+  print_line("data    " + describe_data(task_data_));
+  const std::string baseline = task_data_.task->describe_baseline(task_data_);
+  if (!baseline.empty()) print_line("        " + baseline);
+  print_line(fmt::format("job     {} on {}, device {}", counted(job.ranks, "rank"),
+                         counted(job.nodes, "node"),
+                         describe_device(job, settings_.precision == nn::Precision::fp32)));
+  if (!job.exchange.empty()) print_line("        exchanging with " + job.exchange);
+  print_line("recipe  " + describe_recipe(settings_));
+  if (job.first_step > 0) print_line(fmt::format("resume  from step {}", job.first_step));
 }
 
 void Progress::update(const Report& report) {
@@ -94,11 +142,11 @@ void Progress::show(const Profile& profile) {
   const std::vector<RankFigures>& ranks = profile.figures.ranks;
   if (ranks.front().steps == 0) return;
   const auto in_ms = [&](const char* name, double PhaseTimes::*phase) {
-    const auto [least, most] =
+    const auto [fastest, slowest] =
         std::ranges::minmax(ranks, {}, [&](const RankFigures& rank) { return rank.mean.*phase; });
-    const int digits = most.mean.*phase < 0.01 ? 2 : 1;
-    const std::string low = fmt::format("{:.{}f}", 1e3 * least.mean.*phase, digits);
-    const std::string high = fmt::format("{:.{}f}", 1e3 * most.mean.*phase, digits);
+    const int digits = slowest.mean.*phase < 0.01 ? 2 : 1;
+    const std::string low = fmt::format("{:.{}f}", 1e3 * fastest.mean.*phase, digits);
+    const std::string high = fmt::format("{:.{}f}", 1e3 * slowest.mean.*phase, digits);
     return fmt::format("{} {}", name, low == high ? low : low + "-" + high);
   };
   print_line(fmt::format("split   {:.2f} ms a step: {}, {}, {}, {}, {}", 1e3 * ranks.front().wall,
@@ -114,13 +162,13 @@ void Progress::stop(std::int64_t step, const std::string& cause, const std::stri
 }
 
 std::string Progress::throughput(double samples_per_second) const {
-  return fmt::format("{} samples/s in all, {} a rank", speed(samples_per_second),
-                     speed(samples_per_second / ranks_));
+  return fmt::format("{} samples/s in all, {} a rank", format_speed(samples_per_second),
+                     format_speed(samples_per_second / ranks_));
 }
 
 std::string Progress::time_left(const Report& report) const {
   const auto steps_left = static_cast<double>(settings_.steps - report.step);
-  return duration(report.seconds * steps_left / static_cast<double>(report.step)) + " left";
+  return format_duration(report.seconds * steps_left / static_cast<double>(report.step)) + " left";
 }
 
 }  // namespace roundel::train

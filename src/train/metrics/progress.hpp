@@ -1,32 +1,30 @@
-// The job's one progress display, on rank 0's standard output: a line that is redrawn on a
-// terminal, and plain lines otherwise.
+// What rank 0 prints while it trains: the banner, the progress line, a line for each epoch, and the
+// closing report. The progress line is redrawn on a terminal, and printed anew anywhere else.
 #pragma once
 
 #include <cstdint>
 #include <string>
 
-#include "roundel/profile.hpp"
-#include "train/config/settings.hpp"
-#include "train/metrics/reports.hpp"
-#include "train/tasks/task_data.hpp"
+#include "train/metrics/summary.hpp"
 
 namespace roundel::train {
 
 class Progress {
  public:
-  /// `columns` is the terminal's width, or 0 for plain lines.
-  Progress(const Settings& settings, const TaskData& task_data, int ranks, int columns);
+  /// `columns` is the terminal's width, or 0 if the output is not a terminal.
+  Progress(const Settings& settings, const TaskData& task_data, int ranks, int columns)
+      : settings_(settings), task_data_(task_data), ranks_(ranks), columns_(columns) {}
 
-  /// `job` need only say where the run takes place and at which step. Earlier jobs took `seconds`.
+  /// Prints the banner. `seconds` is the time that earlier jobs have spent on this run.
   void start(const Summary& job, double seconds);
-  /// Whether it is time for update(), that many seconds into training.
+  /// Tells whether update() should be called, `seconds` into training.
   bool due(double seconds) const { return seconds >= next_update_; }
   void update(const Report& report);
   void end_epoch(const Report& report);
-  /// `best` describes the file of the best weights, if there is one.
+  /// `best` describes the file of the best weights, and is empty if there is none.
   void finish(const Summary& summary, const Profile& profile, const std::string& folder,
               const std::string& best);
-  /// The split of a step and the verdict, if this job has made any steps.
+  /// Prints where a step's time went and what the bottleneck was, unless the job made no step.
   void show(const Profile& profile);
   void stop(std::int64_t step, const std::string& cause, const std::string& folder);
 

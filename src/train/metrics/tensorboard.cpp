@@ -1,4 +1,4 @@
-#include "train/metrics/event_file.hpp"
+#include "train/metrics/tensorboard.hpp"
 
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -6,6 +6,7 @@
 
 #include <bit>
 #include <chrono>
+#include <filesystem>
 #include <string_view>
 #include <system_error>
 
@@ -19,7 +20,7 @@ static_assert(std::endian::native == std::endian::little);
 constexpr std::string_view events_prefix = "events.out.tfevents.";
 constexpr std::string_view events_suffix = ".roundel";
 
-/// Each is a field's number times 8, plus its wire type.
+/// A Protocol Buffers key is the field's number times 8, plus its wire type.
 enum EventKey : char {
   event_wall_time = 1 * 8 + 1,
   event_step = 2 * 8 + 0,
@@ -47,7 +48,7 @@ std::string field(char key, const std::string& bytes) {
   return key + (key % 8 == 2 ? varint(bytes.size()) : "") + bytes;
 }
 
-/// CRC-32C, which zlib lacks, masked as TFRecords have it.
+/// Computes the masked CRC-32C that TFRecords use. zlib has only the other polynomial.
 std::string masked_crc(std::string_view bytes) {
   std::uint32_t crc = ~0U;
   for (const char byte : bytes) {
@@ -64,15 +65,15 @@ double unix_seconds() {
 void remove_earlier_events(const std::string& folder) {
   for (const std::string& name : data::list_folder(folder).files) {
     if (name.starts_with(events_prefix) && name.ends_with(events_suffix)) {
-      remove_output(data::join_path(folder, name));
+      remove_output(std::filesystem::path(folder) / name);
     }
   }
 }
 
 }  // namespace
 
-// A TensorBoard that is running never rereads a file, so each job's has a new name. The mark of a
-// session's start makes it forget what it has read.
+// A running TensorBoard never rereads a file, so each job's file has a new name. The event that
+// starts a session makes TensorBoard drop what it has read from the earlier files.
 EventFile::EventFile(const std::string& folder)
     : path_(fmt::format("{}/{}{:.6f}{}", folder, events_prefix, unix_seconds(), events_suffix)) {
   remove_earlier_events(folder);

@@ -1,4 +1,4 @@
-// Scalars for TensorBoard: Event messages of its protocol, framed as TFRecords.
+// Writes scalars for TensorBoard: Event messages of its protocol, framed as TFRecords.
 #pragma once
 
 #include <cstdint>
@@ -14,11 +14,10 @@ class EventFile {
  public:
   using Scalars = std::vector<std::pair<std::string, float>>;
 
-  /// Starts a file in the folder, in place of those of earlier jobs. Throws InputError or
-  /// SystemError.
+  /// Replaces the event files of earlier jobs with a new one. Throws InputError or SystemError.
   explicit EventFile(const std::string& folder);
 
-  /// Holds them until flush().
+  /// The scalars stay in memory until flush().
   void add(std::int64_t step, double seconds_ago, const Scalars& scalars);
   /// Throws std::system_error. The next call then goes on where this one stopped.
   void flush();

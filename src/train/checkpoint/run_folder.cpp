@@ -1,0 +1,156 @@
+#include "train/checkpoint/run_folder.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <ctime>
+#include <nlohmann/json.hpp>
+
+#include "data/formats/printable.hpp"
+
+namespace roundel::train {
+namespace {
+
+using data::InputError;
+namespace fs = std::filesystem;
+
+std::string name_of_new_run(const std::string& model) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  std::array<char, 32> stamp{};
+  std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
+  return "runs/" + model + "-" + stamp.data();
+}
+
+/// Makes a folder named `stem`, or `stem`-2 and so on if that exists.
+std::string make_fresh_folder(const std::string& stem) {
+  for (int attempt = 1;; ++attempt) {
+    std::string path = attempt == 1 ? stem : stem + "-" + std::to_string(attempt);
+    bool is_new = false;
+    change_output(path, "cannot create the folder; choose another with --out", [&] {
+      std::error_code error;
+      is_new = fs::create_directories(path, error);
+      return error.value();
+    });
+    if (is_new) return path;
+  }
+}
+
+std::string rescue_folder_of(const std::string& path) {
+  return (fs::absolute(path) / "").lexically_normal().parent_path().string() + "-rescued";
+}
+
+bool holds(const std::string& folder, const char* name) {
+  return data::path_exists(fs::path(folder) / name);
+}
+
+/// Returns the name of any file that a run has left in the folder, or null.
+const char* earlier_output(const std::string& folder) {
+  for (const char* name : {run_files::model, run_files::summary, run_files::metrics,
+                           run_files::checkpoints, run_files::best}) {
+    if (holds(folder, name)) return name;
+  }
+  return nullptr;
+}
+
+void refuse_earlier_output(const std::string& folder) {
+  if (const char* name = earlier_output(folder)) {
+    throw InputError("--out " + folder, std::string("already holds ") + name +
+                                            " from an earlier run. Pass --resume to continue it, "
+                                            "choose another folder, or remove it");
+  }
+}
+
+/// What summary.json says of the run that wrote it.
+struct FinishedRun {
+  std::string model;
+  std::int64_t steps = 0;
+};
+
+std::optional<FinishedRun> read_finished_run(const std::string& folder) {
+  if (!holds(folder, run_files::model) || !holds(folder, run_files::summary)) return std::nullopt;
+  try {
+    const auto json = nlohmann::json::parse(read_output(fs::path(folder) / run_files::summary));
+    return FinishedRun{json.at("model").get<std::string>(), json.at("steps").get<std::int64_t>()};
+  } catch (const nlohmann::json::exception&) {
+    return std::nullopt;  // Something other than a run wrote this file.
+  }
+}
+
+}  // namespace
+
+RunFolder::RunFolder(std::string path, std::chrono::milliseconds lock_timeout, const Warn& warn)
+    : path_(std::move(path)),
+      warn_(warn),
+      lock_(path_, lock_timeout),
+      checkpoints_(file(run_files::checkpoints), warn) {}
+
+RunFolder RunFolder::create(const std::optional<std::string>& path, const std::string& model,
+                            const Warn& warn) {
+  const std::string chosen = path ? *path : make_fresh_folder(name_of_new_run(model));
+  change_output("--out " + chosen, "cannot create the folder", [&] {
+    std::error_code error;
+    fs::create_directories(chosen, error);
+    return error.value();
+  });
+  // Check before locking too, so that a folder which is refused does not gain a lock file.
+  if (!holds(chosen, FolderLock::file_name)) refuse_earlier_output(chosen);
+  RunFolder folder(chosen, {}, warn);
+  refuse_earlier_output(chosen);
+  // On a file system without locks, O_EXCL stops one of two new jobs that get this far together.
+  open_output(folder.file(run_files::metrics), O_WRONLY | O_CREAT | O_EXCL);
+  return folder;
+}
+
+std::optional<RunFolder> RunFolder::reopen(const std::string& path, const Warn& warn) {
+  if (earlier_output(path) == nullptr) return std::nullopt;
+  // Wait for the lock, because the ranks of a job whose launcher was killed outlive it by a second.
+  return RunFolder(path, std::chrono::seconds(3), warn);
+}
+
+RunFolder RunFolder::create_rescue(const std::string& path, const Warn& warn) {
+  return create(make_fresh_folder(rescue_folder_of(path)), "", warn);
+}
+
+void RunFolder::refuse_rescued_run(const std::string& path) {
+  const std::string rescue = rescue_folder_of(path);
+  if (!holds(rescue, run_files::checkpoints)) return;
+  throw InputError("--out " + path,
+                   fmt::format("holds no checkpoint, but a job that lost this folder has saved its "
+                               "work beside it. Continue with --resume --out {}, or remove that "
+                               "folder to start afresh",
+                               data::shell_quoted(rescue)));
+}
+
+bool RunFolder::has_finished(const Settings& settings, const CheckpointFile* newest) const {
+  const std::optional<FinishedRun> finished = read_finished_run(path_);
+  const bool out_of_patience = newest != nullptr && settings.patience > 0 &&
+                               newest->state().epochs_since_best >= settings.patience;
+  if (finished && finished->model == settings.model && finished->steps > 0 &&
+      (finished->steps >= settings.steps || out_of_patience)) {
+    return true;
+  }
+  if (newest != nullptr) {
+    if (newest->state().step <= settings.steps) return false;
+    throw InputError("--steps or --epochs",
+                     fmt::format("would end the run at step {}, but {} is already past that",
+                                 settings.steps, newest->path()));
+  }
+  if (finished && finished->steps == 0) return false;  // The earlier job only evaluated a model.
+  if (!holds(path_, run_files::model) && !holds(path_, run_files::best)) return false;
+  throw InputError("--out " + path_,
+                   "holds a model but no checkpoint, and starting afresh would replace it. "
+                   "Choose another folder, with --init-from to start from that model");
+}
+
+void RunFolder::begin(const RunState& start, const Task& task, int kept_checkpoints) {
+  remove_output(file(run_files::summary));
+  // An earlier model stays until it is replaced, unless it came from a run of no steps.
+  if (start.step == 0) remove_output(file(run_files::model));
+  metrics_.emplace(file(run_files::metrics),
+                   MetricsLog::Start{start.step, start.seconds, start.epoch_is_closed()}, task,
+                   warn_);
+  checkpoints_.begin(task, kept_checkpoints);
+}
+
+}  // namespace roundel::train
