@@ -6,7 +6,6 @@
 #include <set>
 #include <span>
 
-#include "train/checkpoint/weights_file.hpp"
 #include "train/tasks/class_matching.hpp"
 
 namespace roundel::train {

@@ -7,7 +7,7 @@ may_include += {'src/train/checkpoint': [
 train_parts += static_library(
   'roundel-train-checkpoint',
   'checkpoint_file.cpp', 'checkpoint_folder.cpp', 'checkpoint_writer.cpp', 'folder_lock.cpp',
-  'initial_weights.cpp', 'model_description.cpp', 'run_folder.cpp', 'run_state.cpp',
-  'stored_model.cpp', 'weights_file.cpp',
+  'initial_weights.cpp', 'run_folder.cpp', 'run_state.cpp', 'stored_model.cpp',
+  'weights_file.cpp',
   kwargs: train_part,
 )

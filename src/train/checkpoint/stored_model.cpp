@@ -8,7 +8,6 @@
 #include "data/formats/paths.hpp"
 #include "data/formats/text_file.hpp"
 #include "train/checkpoint/run_folder.hpp"
-#include "train/checkpoint/weights_file.hpp"
 #include "train/config/additions.hpp"
 #include "train/tasks/classification/classification.hpp"
 #include "train/tasks/task_data.hpp"

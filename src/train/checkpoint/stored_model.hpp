@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "models/models.hpp"
-#include "train/checkpoint/model_description.hpp"
+#include "train/checkpoint/weights_file.hpp"
 
 namespace roundel::train {
 

@@ -1,4 +1,5 @@
-// Saves and loads a model's weights as a safetensors file that PyTorch's load_state_dict accepts.
+// A model file: safetensors that PyTorch's load_state_dict accepts, with metadata that describes
+// the model, so that the file can be used on its own.
 #pragma once
 
 #include <cstdint>
@@ -9,9 +10,18 @@
 
 #include "data/formats/safetensors.hpp"
 #include "models/models.hpp"
-#include "roundel/train/graph.hpp"
+#include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
+
+/// The keys belong to the file format, so none may be renamed.
+data::Metadata to_metadata(const ModelDescription& description);
+
+/// `path` is the file that the metadata came from. Throws InputError.
+ModelDescription read_description(const data::Metadata& metadata, const std::string& path);
+
+/// Parses the form "3x224x224". Returns nothing for any other text.
+std::optional<nn::Extent> parse_extent(std::string_view text);
 
 /// Returns the first of the graph's parameters that the file lacks, or null.
 const nn::Parameter* first_missing(const data::SafetensorsFile& file, const nn::Graph& graph);

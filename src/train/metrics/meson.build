@@ -2,6 +2,7 @@
 may_include += {'src/train/metrics': [
   'include/roundel', 'src/base', 'src/data/formats', 'src/data/loader', 'src/nn/backend',
   'src/train/config', 'src/train/launch', 'src/train/parallel', 'src/train/tasks',
+  'src/train/checkpoint',
 ]}
 train_parts += static_library(
   'roundel-train-metrics',

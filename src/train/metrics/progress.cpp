@@ -23,7 +23,8 @@ std::string format_duration(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-std::int64_t count_trained_parameters(const nn::Graph& graph) {
+/// Running statistics are left out, as PyTorch leaves out buffers.
+std::int64_t count_parameters(const nn::Graph& graph) {
   std::size_t count = 0;
   for (const nn::Parameter& parameter : graph.parameters()) {
     if (parameter.role != nn::Role::statistic) count += parameter.count();
@@ -65,7 +66,7 @@ std::string describe_recipe(const Settings& settings) {
 void Progress::start(const Summary& job, double seconds) {
   next_update_ = seconds + interval();
   print_line(fmt::format("model   {}, {}, {} {}", settings_.model,
-                         counted(count_trained_parameters(settings_.graph), "parameter"),
+                         counted(count_parameters(settings_.graph), "parameter"),
                          task_data_.classes, task_data_.task->output_noun()));
   if (const ClassNames& names = task_data_.description.class_names; !names.empty()) {
     print_line("classes " + list_classes(names));

@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "nn/backend/kernels.hpp"
+#include "nn/backend/backend.hpp"
 #include "roundel/gradients.hpp"
 #include "roundel/profile.hpp"
 #include "train/metrics/reports.hpp"

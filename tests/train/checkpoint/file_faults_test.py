@@ -276,7 +276,7 @@ class EveryOperation(FaultTest):
         probe = self.copy_of_stopped_run("probe")
         self.assertEqual(self.run_in(probe, self.fault(probe))[0], 0)
         counts = collections.Counter((probe / "operations").read_text().splitlines())
-        for call in ("open", "pread", "write", "fsync", "rename", "opendir", "flock", "remove"):
+        for call in ("open", "pread", "write", "fsync", "rename", "openat", "flock", "remove"):
             self.assertTrue(any(operation.startswith(call) for operation in counts), call)
 
         cases = [

@@ -1,1 +1,0 @@
-#include "train/metrics/step_timer.hpp"
