@@ -13,18 +13,17 @@ constexpr std::chrono::seconds stalled_read{5};
 
 }  // namespace
 
-void BatchReader::start(const data::Dataset& dataset,
-                        std::unique_ptr<data::Prefetcher> prefetcher) {
+void BatchReader::start(const data::Dataset& dataset, std::unique_ptr<data::Prefetcher> loader) {
   path_ = dataset.source();
-  prefetcher_ = std::move(prefetcher);
+  loader_ = std::move(loader);
 }
 
 const data::Batch* BatchReader::next(const Condition& wants_stop) {
   if (has_failed()) return nullptr;
   try {
     if (wait(wants_stop)) {
-      const data::Batch& batch = prefetcher_->next();
-      name_corrupt_samples(batch);
+      const data::Batch& batch = loader_->next();
+      warn_of_corrupt_samples(batch);
       return &batch;
     }
     is_unreachable_ = true;
@@ -39,13 +38,12 @@ const data::Batch* BatchReader::next(const Condition& wants_stop) {
   return nullptr;
 }
 
-// Time is counted in ticks, so none passes while the process is suspended.
+// The wait is counted in ticks, so the time for which the process is suspended does not count.
 bool BatchReader::wait(const Condition& wants_stop) {
   constexpr std::chrono::milliseconds tick{100};
   const FileWaitLimits limits(context_.options());
   bool warned = false;
-  for (std::chrono::duration<double> waited = tick; !prefetcher_->ready_within(tick);
-       waited += tick) {
+  for (std::chrono::duration<double> waited = tick; !loader_->ready_within(tick); waited += tick) {
     if (waited >= stalled_read && wants_stop()) return false;
     if (waited.count() >= limits.timeout) {
       throw data::SystemError(
@@ -58,7 +56,7 @@ bool BatchReader::wait(const Condition& wants_stop) {
   return true;
 }
 
-void BatchReader::name_corrupt_samples(const data::Batch& batch) {
+void BatchReader::warn_of_corrupt_samples(const data::Batch& batch) {
   constexpr std::size_t max_named = 100;
   for (const data::SkippedSample& sample : batch.skipped) {
     if (named_.size() == max_named || !named_.insert(sample.message).second) continue;
@@ -75,9 +73,9 @@ void BatchReader::rethrow_error() const {
 }
 
 bool BatchReader::close() {
-  if (!prefetcher_) return true;
-  if (prefetcher_->stop_within(is_unreachable_ ? stalled_read / 5 : stalled_read)) {
-    prefetcher_.reset();
+  if (!loader_) return true;
+  if (loader_->stop_within(is_unreachable_ ? stalled_read / 5 : stalled_read)) {
+    loader_.reset();
     return true;
   }
   warn(context_, "ending without waiting for a stalled read of " + path_);

@@ -73,7 +73,7 @@ Replica::Replica(Context& context, nn::Kernels& kernels, const Settings& setting
 void Replica::restore(InitialValues values, const RunState& start) {
   state_.load(std::move(values), /*with_moments=*/steps_ > 0);
   nn::StepState state = start.optimizer;
-  // A resumed run may have another --dtype.
+  // A resumed run may have another --dtype, which turns the grad scaler on or off.
   if (!settings_.optimizer.scales_loss) {
     state.loss_scale = 1;
   } else if (state.loss_scale == 1 && state.steps_at_this_scale == 0) {
@@ -99,9 +99,9 @@ data::PrefetchOptions Replica::prefetch_options(const data::Dataset& dataset, bo
   data::PrefetchOptions options{data::prefetch_threads(
       dataset, static_cast<int>(context_.core_share()), context_.gpu() >= 0)};
   if (!augment) return options;
-  options.augmentation_key = [&settings = settings_, first_step = steps_](std::int64_t pass) {
+  options.augmentation_key = [&settings = settings_, first_step = steps_](std::int64_t number) {
     return random_bits(nn::random_key(settings.seed, nn::RandomUse::augmentation),
-                       settings.batching.epoch_of(first_step + pass / settings.passes));
+                       settings.batching.epoch_of(first_step + number / settings.passes));
   };
   return options;
 }
@@ -117,16 +117,16 @@ data::Range Replica::validation_share(const data::Dataset& dataset) const {
 }
 
 // The first use of a batch size on a GPU chooses algorithms, grows workspaces and loads kernels.
-// Each of those may wait for the whole device, and so for the peers of an exchange in flight. This
-// gets them all done before the first one, while the weights are still zeros.
+// Each of those may wait for the whole device, and so for the peers of an allreduce in flight. The
+// warm-up runs every batch size before the first allreduce, while the weights are still zeros.
 void Replica::warm_up(const TaskData& task_data) {
   std::set<std::int64_t, std::greater<>> sizes{settings_.capacity};
   for (const std::int64_t step : {std::int64_t{0}, settings_.batching.steps_per_epoch() - 1}) {
-    for (const int pass : {0, settings_.passes - 1}) {
-      sizes.insert(settings_.micro_batch(step, pass, context_.rank(), context_.size()).size);
+    for (const int index : {0, settings_.passes - 1}) {
+      sizes.insert(settings_.micro_batch(step, index, context_.rank(), context_.size()).size);
     }
   }
-  // As tokens these are sequences of full length, and as floats or pixels next to nothing.
+  // These bytes are valid for every sample type. As tokens they are sequences of full length.
   const std::vector<std::int32_t> samples(settings_.capacity * settings_.graph.input().count(),
                                           nn::unknown_token);
   const std::vector<std::int32_t> labels(settings_.capacity);
@@ -150,10 +150,11 @@ void Replica::warm_up(const TaskData& task_data) {
   kernels_.add(batch_totals_.span(), totals());
   kernels_.add(validation_totals_.span(), totals());
   optimizer_.step(0, totals(), 1);  // With no targets it changes nothing.
-  score();                          // Waits for all that.
+  score();                          // This waits for the GPU to finish.
 }
 
-// Each rank gets its own weights back, so that when a run validates does not change its course.
+// Under local SGD the average of the weights is scored. Each rank then gets its own weights back,
+// so that validating does not change the course of training.
 Score Replica::validate(const data::Dataset& dataset, const Condition& wants_stop) {
   if (!strategy_->weights_differ()) return score_share(dataset, wants_stop);
   const std::vector<float> own = network_.weights();
@@ -188,7 +189,7 @@ Score Replica::score_share(const data::Dataset& dataset, const Condition& wants_
     network_.evaluate(task_.make_batch(batch, dataset.type()), batch_totals_.span());
     kernels_.add(validation_totals_.span(), batch_totals_.span());
   }
-  // After the last batch no thread is reading, and the memory can go at once.
+  // After the last batch no thread is reading, so the loader's memory can be freed at once.
   if (sums[sample_count] == static_cast<double>(share.size)) validation_reader_.close();
   kernels_.download(sums.data(), validation_totals_.span());
   context_.allreduce(sums, Reduction::sum, "validation");
@@ -197,7 +198,7 @@ Score Replica::score_share(const data::Dataset& dataset, const Condition& wants_
 
 nn::StepState Replica::optimizer_state() const {
   const nn::StepState state = optimizer_.state();
-  context_.check();  // An exchange that failed on the GPU leaves any values.
+  context_.check();  // An allreduce that failed on the GPU leaves garbage, so report the failure.
   return state;
 }
 

@@ -17,15 +17,15 @@ SampleOrder::SampleOrder(const Settings& settings, std::span<const int> lengths,
   std::iota(order_.begin(), order_.end(), 0);
 }
 
-void SampleOrder::operator()(std::int64_t pass, std::vector<std::int64_t>& indices) {
-  const std::int64_t step = first_step_ + pass / settings_.passes;
+void SampleOrder::operator()(std::int64_t number, std::vector<std::int64_t>& indices) {
+  const std::int64_t step = first_step_ + number / settings_.passes;
   const std::int64_t epoch = settings_.batching.epoch_of(step);
   if (settings_.shuffle && std::exchange(ordered_epoch_, epoch) != epoch) {
     data::shuffle_epoch(order_, settings_.seed, epoch);
     if (!lengths_.empty()) group_by_length(epoch);
   }
   const data::Range own =
-      settings_.micro_batch(step, static_cast<int>(pass % settings_.passes), rank_, ranks_);
+      settings_.micro_batch(step, static_cast<int>(number % settings_.passes), rank_, ranks_);
   indices.assign(order_.begin() + own.begin, order_.begin() + own.begin + own.size);
 }
 

@@ -1,4 +1,5 @@
-// Which samples a rank trains on in each pass.
+// Chooses the samples that a rank trains on. Every rank computes the same order for an epoch from
+// the seed, and takes its own part of each global batch, so no rank count changes what is learnt.
 #pragma once
 
 #include <cstdint>
@@ -9,14 +10,14 @@
 
 namespace roundel::train {
 
-/// A Chooser for the Prefetcher, whose batches are the passes from `first_step` on.
+/// The data loader calls this for each micro-batch, numbered from the first of `first_step`.
 class SampleOrder {
  public:
   /// With `lengths`, one for each sample, a global batch holds samples of similar length.
   SampleOrder(const Settings& settings, std::span<const int> lengths, int rank, int ranks,
               std::int64_t first_step);
 
-  void operator()(std::int64_t pass, std::vector<std::int64_t>& indices);
+  void operator()(std::int64_t number, std::vector<std::int64_t>& indices);
 
  private:
   void group_by_length(std::int64_t epoch);

@@ -15,7 +15,7 @@
 namespace roundel::train {
 namespace {
 
-/// A folder's name must match what a class list, which has one trimmed name a line, makes of it.
+/// A class list holds one trimmed name a line, so a folder's name is compared in that form too.
 ClassNames comparable_names(ClassNames names) {
   for (std::string& name : names) {
     name = data::to_nfc(data::trimmed(data::class_list_text({name})));
@@ -78,11 +78,11 @@ void renumber_labels(std::vector<std::int32_t>& labels, const ClassNames& names,
 }
 
 std::string list_classes(const ClassNames& names) {
-  constexpr std::size_t most_names = 12;
+  constexpr std::size_t max_names = 12;
   constexpr std::size_t long_line = 100;
   std::string text;
   std::size_t listed = 0;
-  for (; listed < std::min(names.size(), most_names) && text.size() < long_line; ++listed) {
+  for (; listed < std::min(names.size(), max_names) && text.size() < long_line; ++listed) {
     const std::string& name = names[listed];
     // Quotes keep a name such as "tench, Tinca tinca" from reading as two.
     const bool is_plain = name.size() < long_line && name.find(',') == std::string::npos;

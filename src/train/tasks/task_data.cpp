@@ -17,8 +17,9 @@ namespace {
 
 using data::InputError;
 
-/// Covers every label, but of a large set only evenly spaced samples, to keep start-up short.
-/// It leaves out the samples in `corrupt`, and adds those that it cannot read.
+/// The identity covers every label. To keep start-up short, it covers only evenly spaced samples of
+/// a large set. It leaves out the samples in `corrupt`, and adds to that list any that it cannot
+/// read.
 std::string identity_of(const data::Dataset* dataset, std::vector<std::int64_t>& corrupt) {
   if (dataset == nullptr) return "none";
   const auto checksum = [](uLong so_far, const auto& values) {
@@ -36,7 +37,7 @@ std::string identity_of(const data::Dataset* dataset, std::vector<std::int64_t>&
     try {
       dataset->read(index, sample.data());
     } catch (const data::CorruptSample&) {
-      corrupt.push_back(index);  // It is reported when its turn comes.
+      corrupt.push_back(index);  // Training reports the sample when its turn comes.
       continue;
     }
     contents = checksum(contents, sample);
@@ -52,7 +53,7 @@ class BlankSample final : public data::Dataset {
       : Dataset({"no data", "no data", extent, type, {0}}) {}
 
   void read(std::int64_t /*index*/, std::byte* target) const override {
-    // As tokens these make whole sentences. Nothing computes on them.
+    // These bytes are valid for every sample type, and as tokens they make whole sentences.
     const std::vector<std::int32_t> values(extent().count(), nn::unknown_token);
     std::memcpy(target, values.data(), nn::sample_bytes(extent(), type()));
   }
@@ -81,7 +82,7 @@ TaskData open_no_data(const TaskOptions& options, const ModelDescription& stored
   return task_data;
 }
 
-/// Describes a model that is trained on these inputs.
+/// Describes a model that is trained on this data.
 ModelDescription describe_trained(const TaskOptions& options, const TaskData& task_data) {
   const data::Dataset& dataset = *task_data.training;
   ModelDescription description{
@@ -109,7 +110,7 @@ void keep_stored(const TaskOptions& options, const ModelDescription& stored,
   if (!stored.vocabulary.empty()) saved.vocabulary = stored.vocabulary;
 }
 
-/// Arrays are taken as they are, so they may differ from what the saved model was trained on.
+/// Arrays are not resized, so this warns if they differ from what the saved model was trained on.
 void compare_input(const TaskOptions& options, const ModelDescription& stored,
                    TaskData& task_data) {
   const ModelDescription& given = task_data.description;

@@ -16,7 +16,7 @@ namespace {
 using data::InputError;
 using data::Split;
 
-/// Another data set's samples, with other class numbers or another normalisation.
+/// Gives another data set's samples, with other class numbers or another normalisation.
 class AdaptedDataset final : public data::Dataset {
  public:
   AdaptedDataset(std::unique_ptr<Dataset> inner, nn::SampleType type,
@@ -164,7 +164,7 @@ class LabelledOpener {
     check_labels(*task_data_.validation);
   }
 
-  /// Images get the training data's size and framing.
+  /// Validation images get the size and the transform of the training images.
   std::unique_ptr<data::Dataset> open_built_in_validation(const std::string& path) {
     const data::Location location = data::locate(path, Split::validation);
     if (!location.holds_images()) return adapt(data::open_arrays(location));
@@ -176,7 +176,8 @@ class LabelledOpener {
     return frame(std::move(images), task_data_.framing.value_or(own));
   }
 
-  /// A model that was trained on arrays records a framing only for images that it is to score.
+  /// A model that was trained on arrays also records a style. That applies only when images are
+  /// scored, and not when the model is trained on them.
   std::optional<data::Framing::Style> stored_style() const {
     return evaluates_ || stored_.type == nn::SampleType::photo ? stored_.style : std::nullopt;
   }
@@ -238,8 +239,8 @@ class LabelledOpener {
     }
   }
 
-  /// Names say how many classes there are. Labels give only the least, as a small set may lack
-  /// some.
+  /// Class names say how many classes there are. Labels give only a lower bound, since a small data
+  /// set may lack some classes.
   int count_classes() {
     if (evaluates_) return stored_.classes;
     if (options_.num_classes) return *options_.num_classes;
@@ -271,9 +272,10 @@ class LabelledOpener {
   const TaskOptions& options_;
   const ModelDescription& stored_;
   bool evaluates_;
-  /// The names that number the classes: the saved model's in an evaluation, or the training data's.
+  /// These names number the classes. They are the saved model's in an evaluation, and otherwise the
+  /// training data's.
   ClassNames known_names_;
-  std::string names_owner_;
+  std::string names_owner_;  ///< The path that they come from, for messages.
   TaskData task_data_;
 };
 

@@ -17,7 +17,8 @@ namespace {
 using data::Conversation;
 using data::Dialogues;
 
-/// Whole conversations, since a sentence is the answer of one pair and the question of the next.
+/// Whole conversations are held out for validation, because a sentence is both the answer of one
+/// pair and the question of the next.
 std::vector<Conversation> hold_out(std::vector<Conversation>& conversations) {
   constexpr std::size_t one_in = 20;
   std::vector<Conversation> kept, held_out;
@@ -91,7 +92,7 @@ TaskData open_dialogues(const TaskOptions& options, const ModelDescription& stor
   }
   if (stored.classes == 0 && !options.vocab_size) task_data.classes = vocabulary.size();
   task_data.vocabulary = vocabulary.text();
-  // With JSON's escapes it must fit in a header that can be read back.
+  // The vocabulary, with JSON's escapes, must fit in a safetensors header that can be read back.
   if (task_data.vocabulary.size() > (4U << 20)) {
     throw data::InputError("--vocab-size", "the words come to over 4 MiB; take fewer");
   }
