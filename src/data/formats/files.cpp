@@ -171,8 +171,8 @@ void InputFile::reopen() const {
   Descriptor fresh;
   FileStatus now{};
   if (try_to_open(path_, fresh, now) != 0) return;
-  // Another file at the same path must not be read in place of this one. Inode numbers are reused
-  // at once, so they cannot tell.
+  // Compare the size and the modification time, so that another file at the same path is not read
+  // in place of this one. Inode numbers are reused at once, so they cannot tell.
   if (now.st_size != status_.st_size || now.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
       now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec) {
     return;
@@ -180,12 +180,12 @@ void InputFile::reopen() const {
   ::dup3(fresh.number(), descriptor(), O_CLOEXEC);
 }
 
-void fail_to_write(const std::string& path, int code) {
-  throw std::system_error(code, std::generic_category(), path + ": cannot write");
+void check_written(const std::string& path, int code) {
+  if (code != 0) throw std::system_error(code, std::generic_category(), path + ": cannot write");
 }
 
 void write_all(const Descriptor& file, const std::string& path, std::string_view bytes) {
-  if (const int code = try_to_write(file, bytes); code != 0) fail_to_write(path, code);
+  check_written(path, try_to_write(file, bytes));
 }
 
 void write_at(const Descriptor& file, const std::string& path, std::uint64_t offset,
@@ -194,7 +194,7 @@ void write_at(const Descriptor& file, const std::string& path, std::uint64_t off
     if (::lseek(file.number(), static_cast<off_t>(offset), SEEK_SET) < 0) return errno;
     return try_to_write(file, bytes);
   });
-  if (code != 0) fail_to_write(path, code);
+  check_written(path, code);
 }
 
 // After a failed fsync() the kernel may have dropped the pages, so only a new file can be trusted.
@@ -203,7 +203,7 @@ void write_atomically(const std::string& path, std::span<const std::string_view>
   Backoff backoff;
   while (const int code = try_to_replace(path, partial, pieces)) {
     ::unlink(partial.c_str());
-    if (!is_system_fault(code) || !backoff.pause()) fail_to_write(path, code);
+    if (!is_system_fault(code) || !backoff.pause()) check_written(path, code);
   }
   sync_folder_of(path);
 }

@@ -137,8 +137,8 @@ class InputFile {
 /// never throws SystemError. It costs one stat() a file unless the file's times have changed.
 void check_files_unchanged();
 
-/// Throws std::system_error for the errno `code`, naming `path`.
-[[noreturn]] void fail_to_write(const std::string& path, int code);
+/// Throws std::system_error, naming `path`, unless the errno `code` is 0.
+void check_written(const std::string& path, int code);
 
 /// Appends without retrying. Throws std::system_error, naming `path`.
 void write_all(const Descriptor& file, const std::string& path, std::string_view bytes);

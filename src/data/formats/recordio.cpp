@@ -33,10 +33,6 @@ void append_part(std::string& stored, PartKind kind, std::string_view bytes) {
   stored.append(-bytes.size() % 4, '\0');
 }
 
-void expect_written(int code, const std::string& path) {
-  if (code != 0) fail_to_write(path, code);
-}
-
 }  // namespace
 
 Record read_record(const InputFile& file, std::uint64_t offset, std::uint64_t wanted) {
@@ -104,7 +100,7 @@ std::vector<std::uint64_t> read_record_index(const std::string& path, const Inpu
     return InputError(path, fmt::format("{}. Without this file, every record of {} is read", cause,
                                         records.path()));
   };
-  // A line is never much longer than the shortest record, even in UTF-16.
+  // The limit is generous: a line is never much longer than the shortest record, even in UTF-16.
   const std::string text = read_text(path, 4 * records.size() + (1 << 20));
   std::vector<std::uint64_t> offsets;
   std::string_view rest = text;
@@ -138,7 +134,7 @@ RecordWriter::RecordWriter(std::string path)
         Descriptor(::open(partial_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
     return partial_.number() < 0 ? errno : 0;
   });
-  expect_written(code, path_);
+  check_written(path_, code);
 }
 
 RecordWriter::~RecordWriter() { ::unlink(partial_path_.c_str()); }
@@ -168,14 +164,14 @@ void RecordWriter::flush() {
 void RecordWriter::finish(std::string_view class_list) {
   flush();
   // This is not retried: a second fsync() would report success for pages that the first dropped.
-  expect_written(::fsync(partial_.number()) == 0 ? partial_.close() : errno, path_);
+  check_written(path_, ::fsync(partial_.number()) == 0 ? partial_.close() : errno);
   const std::vector<std::string> files = files_of(path_);
   // Remove the old index and class list first, so that a crash cannot pair them with new records.
   for (const std::string& earlier : {files[1], files[2]}) {
-    expect_written(retry_fs(earlier, [&](auto& error) { fs::remove(earlier, error); }), earlier);
+    check_written(earlier, retry_fs(earlier, [&](auto& error) { fs::remove(earlier, error); }));
   }
-  expect_written(retry_fs(path_, [&](auto& error) { fs::rename(partial_path_, path_, error); }),
-                 path_);
+  check_written(path_,
+                retry_fs(path_, [&](auto& error) { fs::rename(partial_path_, path_, error); }));
   write_atomically(files[1], {index_});
   if (!class_list.empty()) write_atomically(files[2], {class_list});
 }

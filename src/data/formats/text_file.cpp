@@ -70,7 +70,7 @@ namespace {
 
 std::unique_ptr<Converter> converter_to_utf8(const std::string& name) {
   auto converter = std::make_unique<Converter>(name, "UTF-8");
-  // The difference leaves out any byte order mark.
+  // Measure one code unit as a difference, which leaves out any byte order mark.
   converter->unit_bytes = std::max<std::size_t>(Converter("UTF-8", name).convert("\n\n").size() -
                                                     Converter("UTF-8", name).convert("\n").size(),
                                                 1);

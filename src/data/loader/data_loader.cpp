@@ -68,7 +68,7 @@ const Batch& Prefetcher::next() {
   if (slot.error) std::rethrow_exception(slot.error);
   slot.ready = false;
   ++taken_;
-  // A lone thread often shares this one's core, so wake it for several batches at a time.
+  // A lone worker often shares this thread's core, so wake it for several batches at a time.
   const bool wake = options_.threads > 1 || planned_ - taken_ < prefetch_depth / 2;
   lock.unlock();
   if (wake) freed_.notify_one();
@@ -107,7 +107,7 @@ std::optional<Prefetcher::Task> Prefetcher::claim() {
                   static_cast<int>(claimed_tasks_ % options_.threads)};
   if (task.number == 0) {
     {
-      // The batch taken last is still in use.
+      // Leave one slot free, since the caller is still using the batch that it took last.
       std::unique_lock lock(mutex_);
       freed_.wait(lock, [&] { return number - taken_ < prefetch_depth - 1 || stopping_; });
       if (stopping_ || has_failed_) return std::nullopt;

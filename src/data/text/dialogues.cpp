@@ -38,7 +38,7 @@ std::vector<int> Dialogues::lengths() const {
 }
 
 double Dialogues::unigram_perplexity(const Dialogues& held_out, int words) const {
-  // Each count starts at one, so that no token is impossible.
+  // Add-one smoothing keeps every token possible.
   std::vector<double> counts(words, 1);
   double total = words;
   for (std::int64_t index = 0; index < size(); ++index) {

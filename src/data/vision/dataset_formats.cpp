@@ -183,7 +183,7 @@ Splits splits_of_subfolders(const fs::path& folder, const FolderListing& listing
 struct SplitFolder {
   SplitRole role;
   std::string path;
-  std::set<std::string> classes;  ///< Its folders that hold images.
+  std::set<std::string> classes;  ///< These are its subfolders that hold images.
 
   bool shares_a_class(const SplitFolder& other) const {
     return std::ranges::any_of(classes,
@@ -230,7 +230,7 @@ Splits splits_by_shared_classes(const fs::path& folder, const FolderListing& lis
   std::vector<SplitFolder> found;
   std::vector<std::string> left_out;
   for (const std::string& name : names) {
-    // Among folders that are named otherwise, only a whole word counts.
+    // If some folders name no split at all, only a whole word in a name counts as a split.
     const SplitRole role = all_named ? role_within(name) : role_of_file(name);
     if (role == for_anything) {
       left_out.push_back(folder / name);

@@ -76,7 +76,7 @@ std::vector<std::string> read_class_names(const std::string& path, const Encodin
     if (names.size() == most_classes) {
       throw InputError(path, fmt::format("names over {} classes, the limit", most_classes));
     }
-    // Whether an empty line stands for a class decides the label of every later name.
+    // An empty line is refused, because skipping it or not would change every later label.
     if (names.emplace_back(trimmed(take_line(rest))).empty()) {
       throw InputError(path, fmt::format("line {} is empty; remove it, or name class {} there",
                                          names.size(), names.size() - 1));
@@ -173,7 +173,8 @@ Framing suggest_framing(const ImageSet& images, int photograph_side) {
         images.catalogue.source,
         fmt::format("none of the {} images that were tried can be read. {}", probes, first_fault));
   }
-  // A few strays do not make a set of thumbnails one of photographs.
+  // Allow a tenth of the images to differ in size, so that a few strays do not change the
+  // transform.
   for (const ImageSize size : sizes) {
     const auto alike = static_cast<std::size_t>(std::count(sizes.begin(), sizes.end(), size));
     if (std::max(size.height, size.width) <= max_thumbnail_side && 10 * alike >= 9 * sizes.size()) {

@@ -41,7 +41,7 @@ struct Filter {
   }
 };
 
-// The clones differ only in the width of their vectors, not in their results.
+// The AVX2 and default clones differ only in the width of their vectors, not in their results.
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define ROUNDEL_ALSO_FOR_AVX2 __attribute__((target_clones("avx2", "default")))
 #else

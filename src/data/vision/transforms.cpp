@@ -10,14 +10,14 @@
 namespace roundel::data {
 namespace {
 
-/// Each decision has a counter of its own in the sample's sequence.
+/// Each random choice has its own counter, so that one choice never shifts the others.
 enum Draw : std::uint8_t { draw_flip, draw_crop, draw_shift_down, draw_shift_right };
 
 int random_below(std::uint64_t key, std::uint64_t counter, int limit) {
   return static_cast<int>(random_bits(key, counter) % limit);
 }
 
-/// Moves `count` items of `bytes` each by `distance` items, and blackens those left behind.
+/// Moves `count` items of `bytes` each by `distance` items, and fills the gap with zeros.
 void shift_items(std::uint8_t* items, int count, std::size_t bytes, int distance) {
   const std::size_t gap = std::abs(distance) * bytes;
   const std::size_t kept = count * bytes - gap;

@@ -30,7 +30,7 @@ class SpoolFile {
       file_ = Descriptor(::mkostemp(path.data(), O_CLOEXEC));
       return file_.number() < 0 ? errno : 0;
     });
-    if (code != 0) fail_to_write(folder_, code);
+    check_written(folder_, code);
     ::unlink(path.c_str());
   }
 

@@ -109,14 +109,10 @@ LauncherProcess::LauncherProcess() {
     if (action.sa_handler != SIG_IGN) sigaddset(&handled, number);
   }
   ::sigprocmask(SIG_BLOCK, &handled, &mask_before_);
-  signals_ = checked(::signalfd(-1, &handled, SFD_NONBLOCK | SFD_CLOEXEC), "signalfd");
+  signals_ =
+      data::Descriptor(checked(::signalfd(-1, &handled, SFD_NONBLOCK | SFD_CLOEXEC), "signalfd"));
   // Ranks that outlive their launcher still hold the run's folder, so they must be waited for.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-}
-
-LauncherProcess::~LauncherProcess() {
-  flush_output();
-  ::close(signals_);
 }
 
 int LauncherProcess::run(std::vector<std::string> command) {
@@ -185,8 +181,8 @@ void LauncherProcess::start(std::vector<std::string>& command) {
   if (output[1] >= 0) ::close(output[1]);
   ::close(errors[1]);
   ::close(start_failure[1]);
-  output_.read_from(output[0]);
-  errors_.read_from(errors[0]);
+  output_.read_from(data::Descriptor(output[0]));
+  errors_.read_from(data::Descriptor(errors[0]));
   recent_errors_.clear();
   kill_at_ = Clock::time_point::max();
 
@@ -200,8 +196,8 @@ void LauncherProcess::start(std::vector<std::string>& command) {
 }
 
 void LauncherProcess::poll_once() {
-  std::array events{pollfd{signals_, POLLIN, 0}, output_.input(), output_.output(), errors_.input(),
-                    errors_.output()};
+  std::array events{pollfd{signals_.number(), POLLIN, 0}, output_.input(), output_.output(),
+                    errors_.input(), errors_.output()};
   ::poll(events.data(), events.size(), 100);
   relay_output();
   take_signals();
@@ -210,7 +206,7 @@ void LauncherProcess::poll_once() {
 }
 
 void LauncherProcess::take_signals() {
-  for (signalfd_siginfo signal{}; ::read(signals_, &signal, sizeof signal) > 0;) {
+  for (signalfd_siginfo signal{}; ::read(signals_.number(), &signal, sizeof signal) > 0;) {
     const auto number = static_cast<int>(signal.ssi_signo);
     if (number == SIGCHLD || number == SIGPIPE) continue;
     if (number == SIGTSTP) {

@@ -21,6 +21,8 @@
 #include <utility>
 #include <vector>
 
+#include "data/formats/files.hpp"
+
 namespace roundel::tool {
 
 /// Copies a child's output from a pipe to one of this process's own streams, without ever blocking.
@@ -28,15 +30,11 @@ namespace roundel::tool {
 class OutputRelay {
  public:
   explicit OutputRelay(int target) : target_(target) {}
-  OutputRelay(const OutputRelay&) = delete;
-  OutputRelay& operator=(const OutputRelay&) = delete;
-  ~OutputRelay() { read_from(-1); }
 
-  /// Takes ownership of the read end of a pipe, in place of the last one.
-  void read_from(int source) {
-    if (source_ >= 0) ::close(source_);
-    source_ = source;
-    if (source_ >= 0) ::fcntl(source_, F_SETFL, O_NONBLOCK);
+  /// Takes the read end of a pipe, in place of the last one.
+  void read_from(data::Descriptor source) {
+    source_ = std::move(source);
+    if (source_.number() >= 0) ::fcntl(source_.number(), F_SETFL, O_NONBLOCK);
   }
   /// Queues text of this process's own.
   void append(std::string_view text) { backlog_ += text; }
@@ -44,11 +42,11 @@ class OutputRelay {
   /// Returns what has arrived from the child, after passing on as much as the target takes.
   std::string transfer() {
     std::string arrived;
-    if (source_ >= 0 && backlog_.size() < max_backlog) {
+    if (source_.number() >= 0 && backlog_.size() < max_backlog) {
       // One read of this size empties a pipe, so a flood of output cannot keep signals waiting.
       std::array<char, 1 << 16> block;
-      const ssize_t size = ::read(source_, block.data(), block.size());
-      if (size == 0) read_from(-1);
+      const ssize_t size = ::read(source_.number(), block.data(), block.size());
+      if (size == 0) source_.close();
       if (size > 0) arrived.assign(block.data(), size);
     }
     backlog_ += arrived;
@@ -66,7 +64,9 @@ class OutputRelay {
   }
 
   /// These return the poll events after which transfer() has something to do.
-  pollfd input() const { return {backlog_.size() < max_backlog ? source_ : -1, POLLIN, 0}; }
+  pollfd input() const {
+    return {backlog_.size() < max_backlog ? source_.number() : -1, POLLIN, 0};
+  }
   pollfd output() const { return {has_backlog() ? target_ : -1, POLLOUT, 0}; }
   bool has_backlog() const { return !backlog_.empty(); }
   bool reader_has_gone() const { return reader_has_gone_; }
@@ -75,7 +75,7 @@ class OutputRelay {
   /// Beyond this the child waits for a slow reader, as it would without a relay.
   static constexpr std::size_t max_backlog = 1 << 20;
 
-  int source_ = -1;
+  data::Descriptor source_;
   int target_;
   std::string backlog_;
   bool reader_has_gone_ = false;
@@ -88,9 +88,7 @@ class LauncherProcess {
  public:
   /// From here on, the signals that stop a job reach this process only through the methods below.
   LauncherProcess();
-  LauncherProcess(const LauncherProcess&) = delete;
-  LauncherProcess& operator=(const LauncherProcess&) = delete;
-  ~LauncherProcess();
+  ~LauncherProcess() { flush_output(); }
 
   /// Returns the status as a shell gives it. Throws UsageError if the program cannot be started.
   int run(std::vector<std::string> command);
@@ -118,7 +116,7 @@ class LauncherProcess {
   void reap();
 
   sigset_t mask_before_{};
-  int signals_ = -1;
+  data::Descriptor signals_;
   OutputRelay output_{STDOUT_FILENO};
   OutputRelay errors_{STDERR_FILENO};
   std::string recent_errors_;

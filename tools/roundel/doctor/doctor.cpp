@@ -116,7 +116,8 @@ Options reporting_failed_start(Options options, const std::vector<std::string>& 
       std::fputs((json ? as_json(results) : as_text(results)).c_str(), stdout);
       std::fflush(stdout);
     } else {
-      std::this_thread::sleep_for(std::chrono::seconds(2));  // The first exit ends the job.
+      // Let rank 0 print before the job ends.
+      std::this_thread::sleep_for(std::chrono::seconds(2));
     }
     if (end) end(failure);
   };

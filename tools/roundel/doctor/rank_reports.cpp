@@ -72,7 +72,7 @@ Json report_as_json(const RankReport& report) {
           {"mpi_transports", report.mpi_transports}};
 }
 
-/// Another version may leave any field out.
+/// A rank that runs another version of Roundel may leave any field out.
 RankReport report_from_json(const Json& json) {
   RankReport report;
   Surroundings& local = report.surroundings;

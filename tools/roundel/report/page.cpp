@@ -192,11 +192,11 @@ std::string table_card(const char* title, const char* remark, const TextRows& ro
 
 std::string comparison_cards(const RunComparison& comparison) {
   std::string tables;
-  if (comparison.phases) {
-    tables += table_card("Phases", comparison.phases->basis, phase_rows(*comparison.phases));
+  if (!comparison.phases.empty()) {
+    tables += table_card("Phases", comparison.basis, comparison.phases);
   }
   if (!comparison.settings.empty()) {
-    tables += table_card("Settings that differ", "", setting_rows(comparison));
+    tables += table_card("Settings that differ", "", comparison.settings);
   }
   const std::string text = fmt::format(html::paragraph, escape_html(comparison.sentences));
   return fmt::format(html::verdict_card, "first", "From A to B", text) +

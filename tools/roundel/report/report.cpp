@@ -14,8 +14,12 @@
 namespace roundel::tool {
 namespace {
 
-std::optional<RunComparison::Phases> comparable_phases(const RunRecord& before,
-                                                       const RunRecord& after) {
+struct PhaseChange {
+  PhaseTimes before, after;
+  const char* basis;
+};
+
+std::optional<PhaseChange> comparable_phases(const RunRecord& before, const RunRecord& after) {
   if (!before.summary || !after.summary) return std::nullopt;
   // Compare means with means, or else medians with medians.
   const bool by_rank = !before.summary->by_rank.empty() && !after.summary->by_rank.empty();
@@ -31,7 +35,7 @@ std::string describe_throughput(double before, double after) {
                      format_number(after), 100 * (after / before - 1));
 }
 
-std::string describe_phases(const RunComparison::Phases& phases) {
+std::string describe_phases(const PhaseChange& phases) {
   const auto change = [&](std::size_t phase) { return phases.after[phase] - phases.before[phase]; };
   std::size_t most = 0;
   for (std::size_t phase = 1; phase < phase_names.size(); ++phase) {
@@ -46,11 +50,23 @@ std::string describe_phases(const RunComparison::Phases& phases) {
       format_number(phases.after[most]), 100 * share);
 }
 
-std::vector<RunComparison::Setting> changed_settings(const RunRecord& before,
-                                                     const RunRecord& after) {
+TextRows phase_rows(const PhaseChange& phases) {
+  TextRows rows{{"ms a step", "A", "B", "change"}};
+  const auto add = [&](const char* name, double before, double after) {
+    rows.push_back({name, fmt::format("{:.2f}", before), fmt::format("{:.2f}", after),
+                    fmt::format("{:+.2f}", after - before)});
+  };
+  for (std::size_t phase = 0; phase < phase_names.size(); ++phase) {
+    add(phase_names[phase], phases.before[phase], phases.after[phase]);
+  }
+  add("total", total_of(phases.before), total_of(phases.after));
+  return rows;
+}
+
+TextRows changed_settings(const RunRecord& before, const RunRecord& after) {
   auto both = before.settings;
   both.insert(after.settings.begin(), after.settings.end());
-  std::vector<RunComparison::Setting> changed;
+  TextRows changed{{"setting", "A", "B"}};
   for (const auto& entry : both) {
     const std::string& name = entry.first;
     const auto value = [&](const RunRecord& run) -> std::optional<std::string> {
@@ -61,7 +77,7 @@ std::vector<RunComparison::Setting> changed_settings(const RunRecord& before,
     const auto first = value(before), second = value(after);
     if (first && second && *first != *second) changed.push_back({name, *first, *second});
   }
-  return changed;
+  return changed.size() > 1 ? changed : TextRows{};
 }
 
 /// An earlier page is replaced, but a mistyped --out must not overwrite a model or a summary.
@@ -87,12 +103,12 @@ void write_page(const std::filesystem::path& path, const std::string& page) {
 
 void print_comparison(const RunComparison& comparison, std::ostream& terminal) {
   terminal << "\nFrom A to B: " << comparison.sentences << "\n";
-  if (comparison.phases) {
-    terminal << "\nPhases, as " << comparison.phases->basis << ":\n"
-             << text_table(phase_rows(*comparison.phases), "<>>>");
+  if (!comparison.phases.empty()) {
+    terminal << "\nPhases, as " << comparison.basis << ":\n"
+             << text_table(comparison.phases, "<>>>");
   }
   if (!comparison.settings.empty()) {
-    terminal << "\nSettings that differ:\n" << text_table(setting_rows(comparison), "<<<");
+    terminal << "\nSettings that differ:\n" << text_table(comparison.settings, "<<<");
   }
   terminal << "\n";
 }
@@ -101,37 +117,20 @@ void print_comparison(const RunComparison& comparison, std::ostream& terminal) {
 
 RunComparison compare_runs(const RunRecord& before, const RunRecord& after) {
   RunComparison comparison;
-  comparison.phases = comparable_phases(before, after);
   comparison.settings = changed_settings(before, after);
   comparison.sentences =
-      describe_throughput(before.latest().samples_per_s, after.latest().samples_per_s) +
-      (comparison.phases
-           ? describe_phases(*comparison.phases)
-           : "Phases can be compared only when both runs have made steps and finished.");
+      describe_throughput(before.latest().samples_per_s, after.latest().samples_per_s);
+  if (const auto phases = comparable_phases(before, after)) {
+    comparison.phases = phase_rows(*phases);
+    comparison.basis = phases->basis;
+    comparison.sentences += describe_phases(*phases);
+  } else {
+    comparison.sentences +=
+        "Phases can be compared only when both runs have made steps and finished.";
+  }
   if (comparison.settings.empty())
     comparison.sentences += " No setting that both recorded differs.";
   return comparison;
-}
-
-TextRows setting_rows(const RunComparison& comparison) {
-  TextRows rows{{"setting", "A", "B"}};
-  for (const auto& [name, before, after] : comparison.settings) {
-    rows.push_back({name, before, after});
-  }
-  return rows;
-}
-
-TextRows phase_rows(const RunComparison::Phases& phases) {
-  TextRows rows{{"ms a step", "A", "B", "change"}};
-  const auto add = [&](const char* name, double before, double after) {
-    rows.push_back({name, fmt::format("{:.2f}", before), fmt::format("{:.2f}", after),
-                    fmt::format("{:+.2f}", after - before)});
-  };
-  for (std::size_t phase = 0; phase < phase_names.size(); ++phase) {
-    add(phase_names[phase], phases.before[phase], phases.after[phase]);
-  }
-  add("total", total_of(phases.before), total_of(phases.after));
-  return rows;
 }
 
 void run_report(const ReportArguments& arguments, std::ostream& terminal) {

@@ -1,7 +1,6 @@
 // `roundel report`: writes one self-contained HTML page about a run, or about how two runs differ.
 #pragma once
 
-#include <optional>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -19,25 +18,16 @@ struct ReportArguments {
 /// Throws InputError, and has then changed no file.
 void run_report(const ReportArguments& arguments, std::ostream& terminal);
 
+/// Says how a second run differs from a first. Each table is empty, or begins with a heading that
+/// calls the runs A and B.
 struct RunComparison {
-  struct Phases {
-    PhaseTimes before, after;
-    const char* basis;
-  };
-  struct Setting {
-    std::string name, before, after;
-  };
-
   std::string sentences;
-  std::optional<Phases> phases;   ///< Both runs must have finished for this.
-  std::vector<Setting> settings;  ///< These differ, and both runs recorded them.
+  TextRows phases;         ///< Phases are compared only if both runs have finished.
+  const char* basis = "";  ///< This says whether their times are means or medians.
+  TextRows settings;       ///< These differ, and both runs recorded them.
 };
 
 RunComparison compare_runs(const RunRecord& before, const RunRecord& after);
-
-/// Each table begins with a heading, which calls the runs A and B.
-TextRows phase_rows(const RunComparison::Phases& phases);
-TextRows setting_rows(const RunComparison& comparison);
 
 /// Returns the HTML for one run, or for two that are compared.
 std::string report_page(const std::vector<RunRecord>& runs);

@@ -60,7 +60,7 @@ LocalStep local_step_of(const RunRecord& run, int ranks, std::vector<std::string
   }
   if (const int period = data::to_number<int>(run.setting("--local-steps")).value_or(0);
       period > 0) {
-    // The weights travel instead of the gradients, and are in no bucket.
+    // Local SGD exchanges the weights instead of the gradients, and they are in no bucket.
     step.buckets = {{std::fmax(summary.exchanged_bytes, 0) * period, step.buckets.back().ready_ms}};
     step.period = period;
     step.overlapping_share = 0;

@@ -9,7 +9,7 @@
 
 namespace roundel::tool {
 
-/// A full frame takes 1,538 bytes on the wire, for 1,448 of a TCP stream.
+/// A full Ethernet frame takes 1,538 bytes on the wire, and carries 1,448 of a TCP stream.
 constexpr double ethernet_payload_share = 1448.0 / 1538;
 
 struct Cluster {

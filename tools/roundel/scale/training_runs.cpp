@@ -86,7 +86,7 @@ LaunchPlan plan_launches(const ScaleArguments& arguments) {
   plan.command.insert(plan.command.begin(), arguments.program.empty()
                                                 ? trainer_beside_this_program()
                                                 : arguments.program);
-  // Left alone, a single rank would take every core, and more ranks would add nothing.
+  // Fix the threads of a rank, or a single rank would take every core and more would add nothing.
   int threads = gpus > 0 ? std::max(cores / gpus, 1) : 1;
   if (const auto given = flag_value(flags, "--threads")) {
     threads = std::max(data::to_number<int>(*given).value_or(1), 1);
