@@ -181,11 +181,4 @@ bool walk_files(const std::string& folder, const std::function<bool(const std::s
 /// Expands {a,b} and {08..11} as a shell does. Other text, other braces included, stays.
 std::vector<std::string> expand_braces(const std::string& pattern);
 
-// TEMPORARY
-inline std::string join_path(const std::string& a, std::string_view b) { return fs::path(a) / b; }
-inline std::optional<bool> link_status(const std::string& path) {
-  return path_exists(path) ? std::optional(true) : std::nullopt;
-}
-// END TEMPORARY
-
 }  // namespace roundel::data

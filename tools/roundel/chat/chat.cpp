@@ -13,7 +13,7 @@
 #include "roundel/train/input_error.hpp"
 #include "train/checkpoint/stored_model.hpp"
 #include "train/checkpoint/weights_file.hpp"
-#include "train/config/flags.hpp"
+#include "train/tasks/task_data.hpp"
 
 namespace roundel::tool {
 namespace {
@@ -49,8 +49,8 @@ class Chatbot {
         vocabulary_(stored.description.vocabulary),
         graph_(build_chat_graph(stored)),
         weights_(train::load_weights(stored.path, graph_)),
-        network_(*kernels_, graph_, 1) {
-    network_.set_weights(std::exchange(weights_, {}));
+        network_(*backend_, graph_, 1, {}, nn::WeightLayout::backend) {
+    network_.parameters().set_weights(std::exchange(weights_, {}));
   }
 
   // The whole sequence runs again for each word. Answers are too short for a state cache to matter.
@@ -64,9 +64,9 @@ class Chatbot {
     std::vector<std::string> words;
     for (std::int32_t& next : reply) {
       next = nn::end_token;  // This placeholder makes the model predict the position.
-      const std::vector<float> logits =
-          network_.logits({1, nn::SampleType::token,
-                           reinterpret_cast<const std::byte*>(tokens.data()), &label, &index});
+      network_.forward({1, nn::SampleType::token, reinterpret_cast<const std::byte*>(tokens.data()),
+                        &label, &index});
+      const std::vector<float> logits = nn::download(*backend_, network_.output());
       next = sample_token(std::span(logits).last(graph_.output().channels), !words.empty());
       if (next == nn::end_token) break;
       words.push_back(vocabulary_.word(next));
@@ -95,7 +95,7 @@ class Chatbot {
   nn::Graph graph_;
   /// The weights are read first, so that no network is allocated for sizes that they contradict.
   std::vector<float> weights_;
-  std::unique_ptr<nn::Kernels> kernels_ = nn::make_cpu_kernels(1);
+  std::unique_ptr<nn::Backend> backend_ = nn::make_cpu_backend(1);
   nn::Network network_;
   std::uint64_t draws_ = 0;
 };

@@ -111,8 +111,10 @@ class Classifier {
     try {
       const nn::Graph graph = model.build({input_, classes()});
       const std::vector<float> weights = train::load_weights(stored.path, graph);
-      kernels_ = nn::make_cpu_kernels(omp_get_max_threads());
-      network_.emplace(*kernels_, graph, capacity).set_weights(weights);
+      backend_ = nn::make_cpu_backend(omp_get_max_threads());
+      network_.emplace(*backend_, graph, capacity, std::vector<nn::DeviceSpan<float>>{},
+                       nn::WeightLayout::backend);
+      network_->parameters().set_weights(weights);
     } catch (const nn::ShapeError& error) {
       throw InputError(overrides.image_size ? "--image-size" : stored.path,
                        fmt::format("images of {} do not suit {}: {}", describe(input_), model.name,
@@ -154,9 +156,10 @@ class Classifier {
     if (count == 0) return {};
     const std::vector<std::int32_t> labels(count);
     const std::vector<std::int64_t> indices(count);
-    std::vector<float> values = network_->logits(
-        {static_cast<int>(count), type_, reinterpret_cast<const std::byte*>(samples.data()),
-         labels.data(), indices.data()});
+    network_->forward({static_cast<int>(count), type_,
+                       reinterpret_cast<const std::byte*>(samples.data()), labels.data(),
+                       indices.data()});
+    std::vector<float> values = nn::download(*backend_, network_->output());
     for (std::size_t row = 0; row < count; ++row) {
       softmax(std::span(values).subspan(row * classes(), classes()));
     }
@@ -167,7 +170,7 @@ class Classifier {
   train::ModelDescription description_;
   nn::Extent input_;
   nn::SampleType type_ = nn::SampleType::photo;
-  std::unique_ptr<nn::Kernels> kernels_;
+  std::unique_ptr<nn::Backend> backend_;
   std::optional<nn::Network> network_;
 };
 
