@@ -22,7 +22,7 @@
 namespace roundel::train {
 namespace {
 
-/// Flags that are legal but may not do what their user expects.
+/// Warns of flags and data that are legal, but may not do what their user expects.
 void print_notes(const Context& context, const Flags& flags, const PreparedRun& run) {
   std::set<std::string> printed;  // One data set may serve for both training and validation.
   for (const std::string& note : run.task_data.notes) {
@@ -50,12 +50,12 @@ void print_notes(const Context& context, const Flags& flags, const PreparedRun& 
   }
 }
 
-std::unique_ptr<nn::Kernels> make_kernels(Context& context, const Flags& flags,
+std::unique_ptr<nn::Backend> make_backend(Context& context, const Flags& flags,
                                           const PreparedRun& run) {
   const nn::Precision precision = run.settings.precision;
   if (context.gpu() < 0) {
     if (nn::cpu_computes_in(precision)) {
-      return nn::make_cpu_kernels(run.threads, precision, run.settings.graph.needs_floats());
+      return nn::make_cpu_backend(run.threads, precision, run.settings.graph.needs_floats());
     }
     throw data::InputError(
         "--dtype", fmt::format("this processor cannot compute in {}. Use --dtype {}, or a GPU",
@@ -63,15 +63,14 @@ std::unique_ptr<nn::Kernels> make_kernels(Context& context, const Flags& flags,
                                nn::cpu_computes_in(nn::Precision::bf16) ? "bf16" : "fp32"));
   }
   for (const nn::Node& node : run.settings.graph.nodes()) {
-    if (const auto* own = std::get_if<nn::Own>(&node.layer);
-        own != nullptr && !own->layer->runs_on_gpus()) {
+    if (node.op.name == "custom" && !node.attributes<nn::Own>().layer->runs_on_gpus()) {
       throw data::InputError("--device",
                              fmt::format("layer {} of {} does not run on GPUs; pass --device cpu",
                                          node.index, run.settings.model));
     }
   }
   try {
-    return nn::make_cuda_kernels(
+    return nn::make_cuda_backend(
         {context.gpu(), run.tf32, [&context] { context.check(); }, precision,
          run.settings.graph.needs_floats(), !flags.nondeterministic,
          [&context](const std::string& line) { context.log(LogLevel::debug, line); }});
@@ -88,8 +87,8 @@ void adopt_stored_model(const ModelDescription& stored, Flags& flags) {
   task_of(*flags.model).inherit_sizes(stored, flags);
 }
 
-/// Data that is missing from where the last job read it may be on a mount that is away. Returns
-/// whether any was, and has come back. Throws SystemError if it stays away.
+/// Data that is missing from where the last job read it may be on a mount that is down. Returns
+/// whether any was missing and has come back. Throws SystemError if it stays missing.
 bool wait_for_saved_data(const Flags& flags, const RunState& saved) {
   bool was_away = false;
   for (const std::string& path : unchanged_data_paths(flags, saved)) {
@@ -104,7 +103,8 @@ bool wait_for_saved_data(const Flags& flags, const RunState& saved) {
   return was_away;
 }
 
-/// The stages of prepare(), and what they hand on to each other.
+/// The stages of prepare(), in the order that finish() lists them. The ranks agree after each on
+/// whether it failed, and nothing in --out changes until the last.
 class Preparation {
  public:
   Preparation(Context& context, const Flags& given)
@@ -126,7 +126,7 @@ class Preparation {
     check_data();
     run_.tf32 = context_.gpu() >= 0 && !flags_.no_tf32;
     run_.nondeterministic = flags_.nondeterministic;
-    on_all_ranks(&context_, [&] { run_.kernels = make_kernels(context_, flags_, run_); });
+    on_all_ranks(&context_, [&] { run_.backend = make_backend(context_, flags_, run_); });
     on_root([&] {
       run_.deadline = find_deadline(flags_.time_limit, warn_);
       run_.initial_values = initial_values();
@@ -157,7 +157,7 @@ class Preparation {
                                     flags_.val_data ? " and " + *flags_.val_data : "", action));
   }
 
-  /// Null except on rank 0 of a run that goes on from one.
+  /// Null except on rank 0 of a resumed run.
   const CheckpointFile* checkpoint() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
 
   void find_checkpoint() {
@@ -329,10 +329,10 @@ class Preparation {
 
   Context& context_;
   const Flags& given_;
-  Flags flags_;  ///< With what a checkpoint adds to those.
+  Flags flags_;  ///< The given flags, and those inherited from a checkpoint or --init-from.
   Warn warn_ = [&context = context_](const std::string& message) { warn(context, message); };
   std::optional<CheckpointFile> checkpoint_;
-  std::optional<StoredModel> stored_;  ///< Of --init-from, on rank 0.
+  std::optional<StoredModel> stored_;  ///< The model of --init-from, on rank 0.
   bool resuming_ = false;
   PreparedRun run_;
 };

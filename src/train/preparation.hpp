@@ -1,4 +1,4 @@
-// Turns flags into a run that is ready to start or to go on, checking all input before anything is
+// Turns flags into a run that is ready to start or to resume, checking all input before anything is
 // written.
 #pragma once
 
@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "nn/backend/kernels.hpp"
+#include "nn/backend/backend.hpp"
 #include "roundel/context.hpp"
 #include "train/checkpoint/run_folder.hpp"
 #include "train/config/flags.hpp"
@@ -25,7 +25,7 @@ struct PreparedRun {
   int threads = 1;
   bool tf32 = false;
   bool nondeterministic = false;
-  std::unique_ptr<nn::Kernels> kernels;
+  std::unique_ptr<nn::Backend> backend;
   /// Only rank 0 has these, so only it needs to reach --init-from and --out.
   InitialValues initial_values;
   std::optional<RunFolder> folder;

@@ -1,4 +1,5 @@
-// The whole `train` program.
+// The `train` program: it starts MPI, reads the flags, prepares the run, trains, and turns whatever
+// ends the job into an exit status.
 #include <fmt/core.h>
 
 #include <cstdio>
@@ -24,7 +25,8 @@
 namespace roundel::train {
 namespace {
 
-/// A timeline inside --out is opened before that folder would be made. Opening it reports errors.
+/// A timeline inside --out is opened before the run creates that folder, so it is created here. A
+/// failure is reported when the timeline is opened.
 void make_room_for_timeline(const Flags& flags) {
   namespace fs = std::filesystem;
   if (!flags.timeline || !flags.out) return;

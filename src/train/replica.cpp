@@ -22,7 +22,7 @@ Score score_of(const double* totals, std::int64_t samples, std::int64_t corrupt)
 
 ModelState state_of(const nn::Network& network, const nn::Optimizer& optimizer,
                     nn::OptimizerKind kind) {
-  ModelState state{network.parameters(), std::vector<Spans>(nn::is_adam(kind) ? 2 : 1)};
+  ModelState state{&network.parameters(), std::vector<Spans>(nn::is_adam(kind) ? 2 : 1)};
   for (const nn::UpdateOperands& operands : optimizer.tensors()) {
     state.moments[0].push_back(operands.first_moment);
     if (nn::is_adam(kind)) state.moments[1].push_back(operands.second_moment);
@@ -32,21 +32,21 @@ ModelState state_of(const nn::Network& network, const nn::Optimizer& optimizer,
 
 }  // namespace
 
-Replica::Replica(Context& context, nn::Kernels& kernels, const Settings& settings,
+Replica::Replica(Context& context, nn::Backend& backend, const Settings& settings,
                  const TaskData& task_data, InitialValues values, const RunState& start)
     : context_(context),
-      kernels_(kernels),
+      backend_(backend),
       settings_(settings),
       task_(*task_data.task),
       sample_type_(task_data.training->type()),
       strategy_(make_strategy(settings.exchange)),
-      exchange_(context, kernels, settings.graph, strategy_->exchange_options()),
-      network_(kernels, settings.graph, settings.capacity, gradients_),
-      optimizer_(kernels, settings.optimizer, exchange_.shards_of(network_.parameters()),
-                 exchange_.shards_of(gradients_), exchange_.roles_of_shards()),
-      validation_totals_(kernels.allocate<double>(nn::total_count)),
-      batch_totals_(kernels.allocate<float>(nn::total_count)),
-      timer_(context, [&kernels] { return kernels.make_stopwatch(); }),
+      exchange_(context, backend, settings.graph, strategy_->exchange_options()),
+      network_(backend, settings.graph, settings.capacity, gradients_, strategy_->weight_layout()),
+      optimizer_(backend, settings.optimizer, exchange_.shards_of(network_.parameters().tensors()),
+                 exchange_.shards_of(gradients_), exchange_.groups_of_shards()),
+      validation_totals_(backend.memory().allocate<double>(nn::total_count)),
+      batch_totals_(backend.memory().allocate<float>(nn::total_count)),
+      timer_(context, [&backend] { return backend.make_stopwatch(); }),
       steps_(start.step),
       samples_(start.totals.score.samples),
       agrees_on_reads_first_(context.gpu() >= 0 || strategy_->exchange_has_side_effects()) {
@@ -61,13 +61,12 @@ Replica::Replica(Context& context, nn::Kernels& kernels, const Settings& setting
   gradient_scaling_ = strategy_->gradient_scaling(timed_sum("gradient norm"));
   if (settings.passes > 1) {
     for (const auto& span : gradients_)
-      accumulated_.push_back(kernels.allocate<float>(span.size()));
+      accumulated_.push_back(backend.memory().allocate<float>(span.size()));
   }
   if (context.gpu() >= 0) warm_up(task_data);
   restore(std::move(values), start);
   timer_.watch_buckets(exchange_.declared());
-  if (context.records_timeline())
-    network_.watch_layers(std::bind_front(&StepTimer::end_layer, &timer_));
+  if (records_layers_) network_.watch_layers(std::bind_front(&StepTimer::end_layer, &timer_));
 }
 
 void Replica::restore(InitialValues values, const RunState& start) {
@@ -90,7 +89,7 @@ void Replica::restore(InitialValues values, const RunState& start) {
 }
 
 std::vector<float> Replica::weights() {
-  std::vector<float> values = network_.weights();
+  std::vector<float> values = network_.parameters().weights();
   if (strategy_->weights_differ()) context_.allreduce(values, Reduction::average, "weights");
   return values;
 }
@@ -126,29 +125,27 @@ void Replica::warm_up(const TaskData& task_data) {
       sizes.insert(settings_.micro_batch(step, index, context_.rank(), context_.size()).size);
     }
   }
-  // These bytes are valid for every sample type. As tokens they are sequences of full length.
-  const std::vector<std::int32_t> samples(settings_.capacity * settings_.graph.input().count(),
-                                          nn::unknown_token);
-  const std::vector<std::int32_t> labels(settings_.capacity);
-  const std::vector<std::int64_t> indices(settings_.capacity);
-  const auto blank = [&](std::int64_t size) {
-    return nn::HostBatch{static_cast<int>(size), sample_type_,
-                         reinterpret_cast<const std::byte*>(samples.data()), labels.data(),
-                         indices.data()};
+  const auto blank = [&](std::size_t size) {
+    return data::Batch{std::vector<std::int64_t>(size),
+                       std::vector<std::int32_t>(size),
+                       blank_samples(settings_.graph.input(), size),
+                       {}};
   };
   sizes.erase(0);
   warm_batch_sizes_.insert(sizes.begin(), sizes.end());
   for (const std::int64_t size : sizes) {
-    network_.forward(blank(size), {}, batch_totals_.span());
+    const data::Batch batch = blank(size);
+    network_.forward(task_.make_batch(batch, sample_type_), {});
+    task_.loss(backend_, network_, {}, batch_totals_.span());
     network_.backward([](std::size_t) {});
   }
   if (task_data.validation) {
     const std::int64_t rest = validation_share(*task_data.validation).size % settings_.capacity;
-    if (rest > 0) network_.evaluate(blank(rest), batch_totals_.span());
+    if (rest > 0) evaluate(blank(rest), sample_type_);
   }
-  for (const auto& gradient : gradients_) kernels_.zero(gradient);
-  kernels_.add(batch_totals_.span(), totals());
-  kernels_.add(validation_totals_.span(), totals());
+  for (const auto& gradient : gradients_) backend_.memory().zero(gradient);
+  backend_.math().add(batch_totals_.span(), totals());
+  backend_.math().add(validation_totals_.span(), totals());
   optimizer_.step(0, totals(), 1);  // With no targets it changes nothing.
   score();                          // This waits for the GPU to finish.
 }
@@ -157,11 +154,16 @@ void Replica::warm_up(const TaskData& task_data) {
 // so that validating does not change the course of training.
 Score Replica::validate(const data::Dataset& dataset, const Condition& wants_stop) {
   if (!strategy_->weights_differ()) return score_share(dataset, wants_stop);
-  const std::vector<float> own = network_.weights();
-  network_.set_weights(weights());
+  const std::vector<float> own = network_.parameters().weights();
+  network_.parameters().set_weights(weights());
   const Score score = score_share(dataset, wants_stop);
-  network_.set_weights(own);
+  network_.parameters().set_weights(own);
   return score;
+}
+
+void Replica::evaluate(const data::Batch& batch, nn::SampleType type) {
+  network_.forward(task_.make_batch(batch, type));
+  task_.loss(backend_, network_, {}, batch_totals_.span());
 }
 
 Score Replica::score_share(const data::Dataset& dataset, const Condition& wants_stop) {
@@ -178,7 +180,7 @@ Score Replica::score_share(const data::Dataset& dataset, const Condition& wants_
                    prefetch_options(dataset, false)));
   enum : std::uint8_t { sample_count = nn::total_count, corrupt_count, sum_count };
   std::array<double, sum_count> sums{};
-  kernels_.upload(validation_totals_.span(), sums.data());
+  backend_.memory().upload(validation_totals_.span(), sums.data());
   for (std::int64_t left = batching.steps_per_epoch(); left > 0 && !wants_stop(); --left) {
     const data::Batch* read = validation_reader_.next(wants_stop);
     if (read == nullptr) break;
@@ -186,12 +188,12 @@ Score Replica::score_share(const data::Dataset& dataset, const Condition& wants_
     sums[sample_count] += static_cast<double>(batch.indices.size() + batch.skipped.size());
     sums[corrupt_count] += static_cast<double>(batch.skipped.size());
     if (batch.indices.empty()) continue;
-    network_.evaluate(task_.make_batch(batch, dataset.type()), batch_totals_.span());
-    kernels_.add(validation_totals_.span(), batch_totals_.span());
+    evaluate(batch, dataset.type());
+    backend_.math().add(validation_totals_.span(), batch_totals_.span());
   }
   // After the last batch no thread is reading, so the loader's memory can be freed at once.
   if (sums[sample_count] == static_cast<double>(share.size)) validation_reader_.close();
-  kernels_.download(sums.data(), validation_totals_.span());
+  backend_.memory().download(sums.data(), validation_totals_.span());
   context_.allreduce(sums, Reduction::sum, "validation");
   return score_of(sums.data(), std::llround(sums[sample_count]), std::llround(sums[corrupt_count]));
 }

@@ -31,7 +31,7 @@ class Replica {
   };
 
   /// Starts from rank 0's `values`; the other ranks' are ignored.
-  Replica(Context& context, nn::Kernels& kernels, const Settings& settings,
+  Replica(Context& context, nn::Backend& backend, const Settings& settings,
           const TaskData& task_data, InitialValues values, const RunState& start = {});
 
   /// Trains on the next global batch. A GPU may still be working on it when this returns. The
@@ -66,7 +66,8 @@ class Replica {
 
   // The parts of a step, in training_step.cpp.
   const data::Batch& load_batch(MicroBatch micro_batch, const Condition& wants_stop);
-  void forward_and_loss(const data::Batch& batch);
+  void forward(const data::Batch& batch);
+  void loss();
   void backward(const data::Batch& batch, MicroBatch micro_batch);
   void join_without_samples(MicroBatch micro_batch);
   void on_gradient_ready(std::size_t index, MicroBatch micro_batch);
@@ -84,10 +85,11 @@ class Replica {
   data::PrefetchOptions prefetch_options(const data::Dataset& dataset, bool augment) const;
   nn::SumOverRanks timed_sum(const char* name);
   data::Range validation_share(const data::Dataset& dataset) const;
+  void evaluate(const data::Batch& batch, nn::SampleType type);
   Score score_share(const data::Dataset& dataset, const Condition& wants_stop);
 
   Context& context_;
-  nn::Kernels& kernels_;
+  nn::Backend& backend_;
   const Settings& settings_;
   const Task& task_;
   nn::SampleType sample_type_;
@@ -104,6 +106,7 @@ class Replica {
   nn::Buffer<double> validation_totals_;
   nn::Buffer<float> batch_totals_;
   StepTimer timer_;
+  const bool records_layers_ = context_.records_timeline();
   std::int64_t steps_;
   std::int64_t samples_;
   std::set<std::int64_t> warm_batch_sizes_;  ///< The batch sizes that a GPU has run.

@@ -14,21 +14,6 @@ Tensor rows_of(float* values, std::int64_t rows, std::size_t count) {
   return {values, {rows, static_cast<std::int64_t>(count)}};
 }
 
-/// Cuts host memory at `next` into tensors of the sizes of `like`, and moves `next` past them.
-Spans split_like(const Spans& like, float*& next) {
-  Spans parts;
-  for (const auto& tensor : like) {
-    parts.emplace_back(std::exchange(next, next + tensor.size()), tensor.size());
-  }
-  return parts;
-}
-
-void upload(nn::Kernels& kernels, const Spans& targets, const Spans& on_host) {
-  for (std::size_t index = 0; index < targets.size(); ++index) {
-    kernels.upload(targets[index], on_host[index].address());
-  }
-}
-
 }  // namespace
 
 InitialValues read_values(const CheckpointFile& file, const Settings& settings) {
@@ -51,10 +36,26 @@ TensorLayout ReplicaState::layout() const {
   return layout;
 }
 
+Spans ReplicaState::split_like(const Spans& like, float*& next) const {
+  const ModelState& state = strategy_.state();
+  Spans parts;
+  for (const auto& tensor : like) {
+    state.store->to_stored_layout(parts.size() % state.parameters().size(), {next, tensor.size()});
+    parts.emplace_back(std::exchange(next, next + tensor.size()), tensor.size());
+  }
+  return parts;
+}
+
+void ReplicaState::upload(const Spans& targets, const Spans& on_host) const {
+  for (std::size_t index = 0; index < targets.size(); ++index) {
+    exchange_.backend().memory().upload(targets[index], on_host[index].address());
+  }
+}
+
 void ReplicaState::load(InitialValues values, bool with_moments) {
   const ModelState& state = strategy_.state();
   const std::size_t moment_count = with_moments ? state.moments.size() : 0;
-  values.job_state.resize(element_count(state.parameters) * (1 + moment_count));
+  values.job_state.resize(element_count(state.parameters()) * (1 + moment_count));
   // Without the barriers, rank 0 would time the others' lateness, or only its own sending.
   context_.barrier("initial weights begin");
   const auto start = std::chrono::steady_clock::now();
@@ -65,10 +66,10 @@ void ReplicaState::load(InitialValues values, bool with_moments) {
     seconds_per_value_ = taken.count() / static_cast<double>(values.job_state.size());
   }
   float* next = values.job_state.data();
-  upload(kernels_, state.parameters, split_like(state.parameters, next));
+  upload(state.parameters(), split_like(state.parameters(), next));
   if (!with_moments) return;
   for (const Spans& shards : state.moments) {
-    upload(kernels_, shards, exchange_.shards_of(split_like(state.parameters, next)));
+    upload(shards, exchange_.shards_of(split_like(state.parameters(), next)));
   }
   if (rank_state_count() > 0) load_rank_state(values);
 }
@@ -94,7 +95,7 @@ void ReplicaState::load_rank_state(InitialValues& values) {
   }
   const Spans tensors = strategy_.rank_state();
   float* next = mine.data();
-  upload(kernels_, tensors, split_like(tensors, next));
+  upload(tensors, split_like(tensors, next));
 }
 
 void ReplicaState::copy(std::span<float> target) {
@@ -108,7 +109,7 @@ void ReplicaState::copy(std::span<float> target) {
 
 void ReplicaState::copy_rank_states(std::span<float> target) {
   std::vector<float> mine(rank_state_size());
-  download(kernels_, strategy_.rank_state(), mine);
+  strategy_.state().download(strategy_.rank_state(), mine);
   if (rank_state_count() < context_.size()) {
     context_.allreduce(mine, Reduction::sum, "own state");
     std::copy_n(mine.begin(), target.size(), target.begin());
@@ -138,7 +139,8 @@ double ReplicaState::expected_copy_seconds() const {
 
 double ReplicaState::expected_averaging_seconds() const {
   if (!strategy_.weights_differ()) return 0;
-  return seconds_per_value_ * 2 * static_cast<double>(element_count(strategy_.state().parameters));
+  return seconds_per_value_ * 2 *
+         static_cast<double>(element_count(strategy_.state().parameters()));
 }
 
 }  // namespace roundel::train

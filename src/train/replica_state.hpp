@@ -45,6 +45,10 @@ class ReplicaState {
   /// How many rank states a checkpoint holds: one for each rank, or if those would be too large,
   /// their sum or none.
   std::int64_t rank_state_count() const;
+  /// Cuts host memory at `next` into tensors of the sizes of `like`, converts those to the
+  /// parameter store's layout, and moves `next` past them.
+  Spans split_like(const Spans& like, float*& next) const;
+  void upload(const Spans& targets, const Spans& on_host) const;
   void load_rank_state(InitialValues& values);
   void copy_rank_states(std::span<float> target);
 
@@ -52,7 +56,6 @@ class ReplicaState {
   GradientExchange& exchange_;
   Strategy& strategy_;
   Context& context_ = exchange_.context();
-  nn::Kernels& kernels_ = exchange_.kernels();
   double seconds_per_value_ = 0;
 };
 

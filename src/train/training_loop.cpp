@@ -45,18 +45,18 @@ TrainingLoop::TrainingLoop(Context& context, const Flags& flags, PreparedRun run
     : context_(context),
       run_(std::move(run)),
       remedies_(remedies_for(flags, run_.settings, run_.task_data)),
-      replica_(context, *run_.kernels, run_.settings, run_.task_data,
+      replica_(context, *run_.backend, run_.settings, run_.task_data,
                std::move(run_.initial_values), run_.start),
       state_(run_.start),
       stop_request_(context, run_.deadline),
-      shown_(run_.start.totals) {
+      last_shown_(run_.start.totals) {
   if (run_.folder)
     progress_.emplace(run_.settings, run_.task_data, context.size(), terminal_columns);
   on_all_ranks(&context, [&] {
     if (!run_.folder) return;
     writer_.emplace(*run_.folder, run_.settings.graph, run_.description, replica_.state().layout(),
                     [&context](const std::string& text) { warn(context, text); });
-    if (run_.start.step < run_.settings.steps) writer_->snapshot();  // Readies its memory.
+    if (run_.start.step < run_.settings.steps) writer_->snapshot();  // Allocates its memory.
   });
   last_save_ = start_ = Clock::now();
 }
@@ -81,7 +81,7 @@ bool TrainingLoop::close() {
 void TrainingLoop::train() {
   stop_request_.listen();
   if (progress_) progress_->start(describe_job(), seconds());
-  // A resumed run may have less patience than it has used.
+  // The last job may have stopped before it validated, or this one may have a lower --patience.
   if ((at_end_of_epoch() || out_of_patience()) && !state_.epoch_is_closed()) end_epoch();
   while (replica_.steps() < run_.settings.steps && !out_of_patience()) train_step();
   finish();
@@ -99,7 +99,7 @@ void TrainingLoop::train_step() {
     const Report report = report_since(state_.recorded);
     if (run_.folder) run_.folder->metrics().append("steps", report);
   }
-  if (progress_ && progress_->due(seconds())) progress_->update(report_since(shown_));
+  if (progress_ && progress_->due(seconds())) progress_->update(report_since(last_shown_));
   if (at_end_of_epoch()) return end_epoch();
   const bool all_want_pause = result == Replica::StepResult::done_and_all_want_pause;
   if (all_want_pause) {
@@ -151,23 +151,24 @@ void TrainingLoop::end_epoch() {
   // An epoch that --steps cuts short stays open, in case the run is extended.
   if (report.step % run_.settings.batching.steps_per_epoch() == 0) {
     state_.epoch_start = end;
-    if (report.validation.targets > 0) note_validation(report.validation);
+    if (report.validation.targets > 0) track_best_loss(report.validation);
   }
   if (report.step == run_.settings.steps || out_of_patience()) {
-    note_medians();
+    record_medians();
   } else if (cause) {
     stop(*cause);
   }
   if (report.step > 0) save();
 }
 
-// No checkpoint can be taken during a validation, which may be long.
+// A validation may be long, and no checkpoint can be taken during it. So if half of
+// --checkpoint-interval has passed on any rank, the job saves first.
 void TrainingLoop::save_before_validation() {
   int is_wanted = replica_.steps() > state_.step &&
                   2 * seconds_since(last_save_) > run_.settings.checkpoint_interval;
   context_.allreduce(Tensor(&is_wanted, {1}), Reduction::max, "save before validation");
   if (is_wanted == 0) return;
-  note_medians();
+  record_medians();
   save();
 }
 
@@ -175,32 +176,28 @@ void TrainingLoop::save() {
   replica_.timer().pause();
   take_snapshot();
   if (!writer_) return;
-  // Weights that have diverged but are finite stay as they are, since every step is skipped.
+  // While the loss is not finite, the weights may have diverged, and must not replace a checkpoint.
   if (state_.optimizer.failures_in_a_row == 0) return writer_->write_in_background(state_);
   warn(context_, fmt::format("step {} was not saved: its loss is not finite", state_.step));
 }
 
 // The checkpoint comes first, because the job may be killed at any moment.
 void TrainingLoop::stop(const std::string& cause) {
-  note_medians();
+  record_medians();
   take_snapshot();
-  on_all_ranks(
-      &context_,
-      [&] {
-        if (!writer_ || !progress_ || state_.step == 0) return;
-        const std::string problem = writer_->write_now(state_);
-        if (!problem.empty())
-          throw data::SystemError(fmt::format("stopping because {}, but {}", cause, problem));
-        progress_->stop(state_.step, cause, run_.folder->path());
-        run_.folder->metrics().close();
-      },
-      "saved");
-  on_all_ranks(
-      &context_,
-      [&] {
-        for (const BatchReader* reader : replica_.readers()) reader->rethrow_error();
-      },
-      "read errors");
+  const auto write_checkpoint = [&] {
+    if (!writer_ || !progress_ || state_.step == 0) return;
+    if (const std::string problem = writer_->write_now(state_); !problem.empty()) {
+      throw data::SystemError(fmt::format("stopping because {}, but {}", cause, problem));
+    }
+    progress_->stop(state_.step, cause, run_.folder->path());
+    run_.folder->metrics().close();
+  };
+  on_all_ranks(&context_, write_checkpoint, "saved");
+  const auto report_read_errors = [&] {
+    for (const BatchReader* reader : replica_.readers()) reader->rethrow_error();
+  };
+  on_all_ranks(&context_, report_read_errors, "read errors");
   const Profile profile = replica_.timer().gather(remedies_);
   if (progress_) progress_->show(profile);
   throw JobEnded{status_stopped};
@@ -208,26 +205,25 @@ void TrainingLoop::stop(const std::string& cause) {
 
 void TrainingLoop::take_snapshot() {
   state_.step = replica_.steps();
-  state_.totals = mark_now();  // Waits for the back end, which is training until then.
+  state_.totals = totals_now();  // This waits for the GPU, which does not count as a pause.
   state_.seconds = seconds();
   state_.optimizer = replica_.optimizer_state();
   check_training();
   const auto start = last_save_ = Clock::now();
-  // An exchange that failed on another rank's GPU may have left any values here. Then this throws.
+  // An allreduce that failed on another rank's GPU may have left garbage here. The barrier throws
+  // then.
   if (context_.gpu() >= 0) context_.barrier("snapshot");
   replica_.state().copy(writer_ ? writer_->snapshot() : std::span<float>());
-  on_all_ranks(
-      &context_,
-      [&] {
-        health_.check_data_unchanged();
-        if (writer_) writer_->check_folder(state_);
-      },
-      "files are unchanged");
+  const auto check_files = [&] {
+    health_.check_data_unchanged();
+    if (writer_) writer_->check_folder(state_);
+  };
+  on_all_ranks(&context_, check_files, "files are unchanged");
   longest_pause_ = std::max(longest_pause_, seconds_since(start));
 }
 
-void TrainingLoop::note_medians() {
-  // A job that makes no step reports those of the job before.
+void TrainingLoop::record_medians() {
+  // A job that makes no step keeps the medians of the job before it.
   if (replica_.steps() == run_.start.step) return;
   state_.samples_per_second = replica_.timer().log().median_samples_per_second();
   state_.step_times = replica_.timer().log().median_times();
@@ -239,7 +235,7 @@ double TrainingLoop::mean_step_seconds() const {
 }
 
 double TrainingLoop::time_to_stop() const {
-  // Up to three steps for all ranks to vote, and three that a GPU may have queued.
+  // It takes up to three steps for all ranks to vote, and a GPU may have three more queued.
   constexpr double steps_to_stop = 6;
   const double writing = writer_ ? writer_->expected_seconds() : 0;
   const double saving = std::max(expected_pause_, longest_pause_) + writing;
@@ -250,11 +246,12 @@ double TrainingLoop::time_to_stop() const {
 
 void TrainingLoop::finish() {
   Summary summary = describe_job();
-  if (writer_)
-    summary.checkpoints = writer_->finish();  // Its snapshot makes room for the copy below.
+  // This frees the snapshot, which makes room for the copy of the weights below.
+  if (writer_) summary.checkpoints = writer_->finish();
   const Profile profile = replica_.timer().gather(remedies_);
   summary.buckets = replica_.timer().buckets();
-  // No loss has seen the last update. A sum of floats in a double is finite only if they all are.
+  // No loss has checked the last update. A sum of floats in a double is finite only if they all
+  // are.
   const std::vector<float> weights = replica_.weights();
   health_.require_finite(std::accumulate(weights.begin(), weights.end(), 0.0), "a weight",
                          replica_.steps());
@@ -276,22 +273,19 @@ void TrainingLoop::finish() {
   // This also vouches for the weights: every rank has now finished its last step on its GPU, and
   // the call throws if any of them saw an exchange fail.
   context_.allreduce(Tensor(&summary.peak_rss_mib, {1}), Reduction::max, "peak memory");
-  on_all_ranks(
-      &context_, [&] { write_results(summary, profile, weights); }, "results");
-}
-
-void TrainingLoop::write_results(const Summary& summary, const Profile& profile,
-                                 const std::vector<float>& weights) {
-  if (!writer_ || !progress_) return;
-  const std::string best =
-      writer_->write_results(weights, state_.optimizer.updates, summary, profile);
-  progress_->finish(summary, profile, run_.folder->path(), best);
+  const auto write_results = [&] {
+    if (!writer_ || !progress_) return;
+    const std::string best =
+        writer_->write_results(weights, state_.optimizer.updates, summary, profile);
+    progress_->finish(summary, profile, run_.folder->path(), best);
+  };
+  on_all_ranks(&context_, write_results, "results");
 }
 
 Summary TrainingLoop::describe_job() const {
   Summary summary;
   summary.model = run_.settings.model;
-  summary.device = run_.kernels->device();
+  summary.device = run_.backend->name();
   summary.gpu_path = name_of(context_.gpu_path());
   summary.precision = train::name_of(run_.settings.precision);
   summary.exchange = run_.settings.exchange.describe();
@@ -308,24 +302,24 @@ Summary TrainingLoop::describe_job() const {
 
 double TrainingLoop::seconds() const { return run_.start.seconds + seconds_since(start_); }
 
-Totals TrainingLoop::mark_now() {
+Totals TrainingLoop::totals_now() {
   return {replica_.score(),
           run_.start.totals.step_seconds + replica_.timer().log().total_seconds()};
 }
 
-Report TrainingLoop::report_since(Totals& mark) {
-  const Totals now = mark_now();
+Report TrainingLoop::report_since(Totals& last) {
+  const Totals now = totals_now();
   Report report;
   report.step = replica_.steps();
   report.seconds = seconds();
-  report.training = now.score.since(mark.score);
+  report.training = now.score.since(last.score);
   if (report.training.samples > 0) {
     report.epoch = run_.settings.batching.epoch_of(report.step - 1) + 1;
     report.learning_rate = run_.settings.schedule.rate(report.step - 1);
     report.samples_per_second =
-        static_cast<double>(report.training.samples) / (now.step_seconds - mark.step_seconds);
+        static_cast<double>(report.training.samples) / (now.step_seconds - last.step_seconds);
   }
-  mark = now;
+  last = now;
   return report;
 }
 
@@ -335,7 +329,7 @@ void TrainingLoop::check_training() {
   health_.check_steps(replica_.optimizer_state(), replica_.steps());
 }
 
-void TrainingLoop::note_validation(const Score& score) {
+void TrainingLoop::track_best_loss(const Score& score) {
   const bool best = state_.best_validation_loss < 0 || score.loss() < state_.best_validation_loss;
   if (best) state_.best_validation_loss = score.loss();
   state_.epochs_since_best = best ? 0 : state_.epochs_since_best + 1;

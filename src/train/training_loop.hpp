@@ -1,5 +1,5 @@
 // Takes a prepared run through its epochs: steps, validation, checkpoints, progress and the final
-// files.
+// files. Every rank runs the same loop, and only rank 0 writes. The step is in training_step.cpp.
 #pragma once
 
 #include <chrono>
@@ -17,7 +17,7 @@ namespace roundel::train {
 
 class TrainingLoop {
  public:
-  /// `terminal_columns` is 0 if progress goes elsewhere.
+  /// `terminal_columns` is 0 unless standard output is a terminal.
   TrainingLoop(Context& context, const Flags& flags, PreparedRun run, int terminal_columns);
 
   /// Every rank must call this. Throws JobEnded on all if the run goes wrong, or once a
@@ -42,19 +42,18 @@ class TrainingLoop {
   /// if the data has been overwritten, or --out is no longer this job's.
   void take_snapshot();
   bool save_is_due() const;
-  void note_medians();
+  void record_medians();
   void finish();
-  void write_results(const Summary& summary, const Profile& profile,
-                     const std::vector<float>& weights);
   double mean_step_seconds() const;
+  /// How long before a time limit the job must begin to stop.
   double time_to_stop() const;
   Summary describe_job() const;
   double seconds() const;
-  Totals mark_now();
-  /// Covers the stretch since `mark`, and moves that to the present.
-  Report report_since(Totals& mark);
+  Totals totals_now();
+  /// Covers the stretch since `last`, and moves that to the present.
+  Report report_since(Totals& last);
   void check_training();
-  void note_validation(const Score& score);
+  void track_best_loss(const Score& score);
   bool out_of_patience() const;
 
   Context& context_;
@@ -66,12 +65,12 @@ class TrainingLoop {
   StopRequest stop_request_;
   Condition wants_stop_ = [this] { return stop_request_.pending(); };
   Condition wants_pause_ = [this] { return stop_request_.pending() || save_is_due(); };
-  /// These two on rank 0.
+  // Only rank 0 has these two.
   std::optional<Progress> progress_;
   std::optional<CheckpointWriter> writer_;
   Clock::time_point start_;
   Clock::time_point last_save_;
-  Totals shown_;
+  Totals last_shown_;
   double longest_pause_ = 0;
   double expected_pause_ = replica_.state().expected_copy_seconds();
   double expected_averaging_ = replica_.state().expected_averaging_seconds();

@@ -24,7 +24,8 @@ Replica::StepResult Replica::step(const Condition& wants_pause, const Condition&
     if (batch.indices.empty()) {
       join_without_samples(micro_batch);
     } else {
-      forward_and_loss(batch);       // 2 and 3.
+      forward(batch);                // 2.
+      loss();                        // 3.
       backward(batch, micro_batch);  // 4. This starts the allreduce.
       has_gradients = true;
     }
@@ -64,21 +65,27 @@ const data::Batch& Replica::load_batch(MicroBatch micro_batch, const Condition& 
   return batch != nullptr ? *batch : no_samples;
 }
 
-// 2. Forward, and 3. the loss. The loss writes its own gradient, from which the backward pass
-// starts, and the batch's totals. That gradient is multiplied by the grad scaler's loss scale,
-// which keeps small values from vanishing in fp16. Dropout is keyed by seed, epoch and sample, so a
-// sample gets the same mask on whichever rank it lands.
-void Replica::forward_and_loss(const data::Batch& batch) {
-  nn::TrainingPass pass{
+// 2. Forward. Dropout is keyed by seed, epoch and sample, so a sample gets the same mask on
+// whichever rank it lands.
+void Replica::forward(const data::Batch& batch) {
+  nn::TrainingOptions options{
       .random_key = random_bits(nn::random_key(settings_.seed, nn::RandomUse::dropout),
                                 settings_.batching.epoch_of(steps_)),
-      .sample_weight = sample_weight(),
-      .loss_scale = optimizer_.loss_scale(),
-      .label_smoothing = settings_.label_smoothing,
+      .loss_weight = sample_weight(),
       .sum_over_ranks = sync_batch_norm_ ? &sync_batch_norm_ : nullptr};
   // The upload of the batch to a GPU counts as waiting for data.
-  if (context_.gpu() >= 0) pass.on_fed = [this] { timer_.end_phase(&PhaseTimes::data); };
-  network_.forward(task_.make_batch(batch, sample_type_), pass, totals());
+  if (context_.gpu() >= 0) options.on_fed = [this] { timer_.end_phase(&PhaseTimes::data); };
+  network_.forward(task_.make_batch(batch, sample_type_), options);
+}
+
+// 3. The loss. The task writes the batch's totals, and the gradient from which the backward pass
+// starts. That gradient is divided by the size of the global batch, and multiplied by the grad
+// scaler's loss scale, which keeps small values from vanishing in fp16.
+void Replica::loss() {
+  static const std::string span_name = "loss";
+  task_.loss(backend_, network_,
+             {sample_weight(), optimizer_.loss_scale(), settings_.label_smoothing}, totals());
+  if (records_layers_) timer_.end_layer(span_name, /*backward=*/false);
 }
 
 float Replica::sample_weight() const {
@@ -104,12 +111,12 @@ void Replica::backward(const data::Batch& batch, MicroBatch micro_batch) {
 // Only the last micro-batch communicates. The earlier ones add up their gradients on this rank.
 void Replica::on_gradient_ready(std::size_t index, MicroBatch micro_batch) {
   if (!micro_batch.is_last) {
-    if (!micro_batch.adds) kernels_.zero(accumulated_[index].span());
-    kernels_.add(accumulated_[index].span(), gradients_[index]);
+    if (!micro_batch.adds) backend_.memory().zero(accumulated_[index].span());
+    backend_.math().add(accumulated_[index].span(), gradients_[index]);
     return;
   }
   if (!all_ranks_have_read()) return;
-  if (micro_batch.adds) kernels_.add(gradients_[index], accumulated_[index].span());
+  if (micro_batch.adds) backend_.math().add(gradients_[index], accumulated_[index].span());
   if (index == gradients_.size() - 1) cast_vote();
   timer_.gradient_ready(index);
   exchange_.ready(index);
@@ -117,10 +124,10 @@ void Replica::on_gradient_ready(std::size_t index, MicroBatch micro_batch) {
 
 // The short last batch of an epoch may leave a rank without a sample. It adds zeros to every sum.
 void Replica::join_without_samples(MicroBatch micro_batch) {
-  if (sync_batch_norm_) network_.stand_in(sync_batch_norm_);
+  if (sync_batch_norm_) network_.join_batch_norm_sums(sync_batch_norm_);
   if (!micro_batch.is_last) return;
   for (std::size_t index = gradients_.size(); index-- > 0;) {
-    kernels_.zero(gradients_[index]);
+    backend_.memory().zero(gradients_[index]);
     on_gradient_ready(index, micro_batch);
   }
 }
@@ -148,15 +155,15 @@ void Replica::cast_vote() {
   static constexpr float read_failed = -1e9F;
   voted_ = (*wants_pause_)();
   if (voted_ || training_reader_.has_failed()) {
-    kernels_.upload(votes(), training_reader_.has_failed() ? &read_failed : &pause);
+    backend_.memory().upload(votes(), training_reader_.has_failed() ? &read_failed : &pause);
   } else {
-    kernels_.zero(votes());
+    backend_.memory().zero(votes());
   }
 }
 
 float Replica::count_votes() {
   float sum = 0;
-  kernels_.download(&sum, votes());
+  backend_.memory().download(&sum, votes());
   return sum;
 }
 

@@ -21,22 +21,23 @@ class GpuAlgorithms : public ::testing::Test {
   std::string log_of_a_pass(const std::function<void()>& before = [] {}) {
     std::string log;
     settings.log = [&](const std::string& line) { log += line + '\n'; };
-    const auto kernels = nn::make_cuda_kernels(settings);
+    const auto backend = nn::make_cuda_backend(settings);
     const nn::Graph graph = nn::Graph({3, 3, 3}).add(nn::Convolution{2, 3, stride, 0, false});
-    const auto gradient = kernels->allocate<float>(graph.weight_count());
-    const auto totals = kernels->allocate<float>(nn::total_count);
-    nn::Network network(*kernels, graph, 1, {gradient.span()});
+    const auto gradient = backend->memory().allocate<float>(graph.weight_count());
+    const auto totals = backend->memory().allocate<float>(nn::total_count);
+    nn::Network network(*backend, graph, 1, {gradient.span()});
     const std::vector<std::byte> pixels(graph.input().count());
     const std::int32_t label = 0;
     const std::int64_t index = 0;
     before();
-    network.forward({1, nn::SampleType::pixel, pixels.data(), &label, &index}, pass, totals.span());
+    network.forward({1, nn::SampleType::pixel, pixels.data(), &label, &index}, pass);
+    nn::cross_entropy(*backend, network.output(), {}, totals.span());
     network.backward([](std::size_t) {});
     return log;
   }
 
   nn::CudaSettings settings{.gpu = world_rank()};
-  nn::TrainingPass pass;
+  nn::TrainingOptions pass;
   int stride = 1;
 };
 
@@ -91,7 +92,7 @@ TEST_F(GpuAlgorithms, AFailedQueryIsQuoted) {
 }
 
 TEST_F(GpuAlgorithms, ALaunchThatFindsNoMemoryIsAShortage) {
-  const auto kernels = nn::make_cuda_kernels(settings);
+  const auto backend = nn::make_cuda_backend(settings);
   EXPECT_TRUE(mentions(error_from<nn::OutOfGpuMemory>(
                            [] { nn::gpu::check_cuda(cudaErrorMemoryAllocation, "a kernel"); }),
                        {"out of memory on GPU", "a kernel needs more", "are free"}));
@@ -110,12 +111,12 @@ TEST_F(GpuAlgorithms, ProductsOfFloatsFollowThePrecision) {
   settings.float_activations = true;
   const auto square_in = [&](nn::Precision precision, float factor) {
     settings.precision = precision;
-    const auto kernels = nn::make_cuda_kernels(settings);
-    const auto values = kernels->allocate<float>(2);
-    kernels->upload(values.span().slice(0, 1), &factor);
+    const auto backend = nn::make_cuda_backend(settings);
+    const auto values = backend->memory().allocate<float>(2);
+    backend->memory().upload(values.span().slice(0, 1), &factor);
     const nn::Matrix matrix{values.span().address(), 1, 1};
-    kernels->rows().multiply(matrix, matrix, {values.span().address() + 1, 1});
-    kernels->download(&factor, values.span().slice(1, 1));
+    backend->math().gemm(matrix, matrix, {values.span().address() + 1, 1});
+    backend->memory().download(&factor, values.span().slice(1, 1));
     return factor;
   };
   EXPECT_EQ(square_in(nn::Precision::bf16, 513), 512 * 512);

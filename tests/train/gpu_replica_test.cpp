@@ -39,12 +39,12 @@ class GpuReplica : public ::testing::Test {
                               "--dropout", "0.1", "--optimizer", "adam"});
     task_data = open_task_data(flags);
     settings_ = resolve_settings(flags, task_data, context.size());
-    return replica_.emplace(context, *kernels, settings_, task_data,
+    return replica_.emplace(context, *backend, settings_, task_data,
                             InitialValues{settings_.graph.initial_weights(0)});
   }
 
   Context context{MPI_COMM_WORLD, on_gpus()};
-  std::unique_ptr<nn::Kernels> kernels = nn::make_cuda_kernels({.gpu = context.gpu()});
+  std::unique_ptr<nn::Backend> backend = nn::make_cuda_backend({.gpu = context.gpu()});
   TaskData task_data;
 
  private:
@@ -89,19 +89,20 @@ TEST_F(GpuReplica, AFailedExchangeIsNeverReportedAsALoss) {
 }
 
 TEST_F(GpuReplica, ALongWaitCanBeEndedFromOutside) {
-  const auto impatient = nn::make_cuda_kernels(
+  const auto impatient = nn::make_cuda_backend(
       {.gpu = context.gpu(), .while_waiting = [] { throw std::runtime_error("enough"); }});
-  const auto value = impatient->allocate<float>(1);
+  const auto value = impatient->memory().allocate<float>(1);
   float read = 0;
   const gpu_double::Pause pause;
-  EXPECT_EQ(error_from<std::runtime_error>([&] { impatient->download(&read, value.span()); }),
-            "enough");
+  EXPECT_EQ(
+      error_from<std::runtime_error>([&] { impatient->memory().download(&read, value.span()); }),
+      "enough");
 }
 
 TEST_F(GpuReplica, ATensorTooLargeToIndexIsRefused) {
-  EXPECT_EQ(kernels->activation_bytes({1, 1024, 1024}, 2047), std::size_t{2047} << 22);
+  EXPECT_EQ(backend->tensors().bytes({1, 1024, 1024}, 2047), std::size_t{2047} << 22);
   EXPECT_TRUE(mentions(error_from<nn::OutOfGpuMemory>([&] {
-                         return kernels->activation_bytes({1, 1024, 1024}, 2048);
+                         return backend->tensors().bytes({1, 1024, 1024}, 2048);
                        }),
                        {"at most 2047 samples"}));
 }

@@ -62,13 +62,13 @@ class GpuTraining : public ::testing::Test {
   struct Run {
     Run(DeviceChoice device, const train::Settings& settings, const train::TaskData& task_data)
         : context(MPI_COMM_WORLD, options_on(device)),
-          kernels(context.gpu() < 0 ? nn::make_cpu_kernels(1)
-                                    : nn::make_cuda_kernels(
+          backend(context.gpu() < 0 ? nn::make_cpu_backend(1)
+                                    : nn::make_cuda_backend(
                                           {.gpu = context.gpu(),
                                            .tf32 = false,
                                            .precision = settings.precision,
                                            .float_activations = settings.graph.has_sequences()})),
-          replica(context, *kernels, settings, task_data, {settings.graph.initial_weights(0)}) {}
+          replica(context, *backend, settings, task_data, {settings.graph.initial_weights(0)}) {}
 
     static Options options_on(DeviceChoice device) {
       Options options = options_for(Layout::one_node);
@@ -77,7 +77,7 @@ class GpuTraining : public ::testing::Test {
     }
 
     Context context;
-    std::unique_ptr<nn::Kernels> kernels;
+    std::unique_ptr<nn::Backend> backend;
     train::Replica replica;
   };
 
@@ -140,7 +140,7 @@ class GpuTraining : public ::testing::Test {
   train::TaskData task_data;
 };
 
-TEST_F(GpuTraining, ACorruptSampleMakesABatchSizeThatWasNotRehearsed) {
+TEST_F(GpuTraining, ACorruptSampleMakesABatchSizeThatWasNotWarmedUp) {
   plan(residual_network(), nn::Precision::fp32);
   static_cast<MadeUpSamples&>(*task_data.training).corrupt_sample = 7;
   std::vector<double> losses;

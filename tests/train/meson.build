@@ -25,6 +25,9 @@ foreach name, part : {'steps': ['Steps', 'train'], 'norms': ['Norms', 'slow'],
        depends: [train, roundel_program])
 endforeach
 
+subdir('tasks')
+subdir('parallel')
+
 with_torch = ['-c', 'exec "${ROUNDEL_TEST_PYTHON:-/usr/bin/python3}" -B "$@"', 'sh']
 foreach name, script : {'train': 'pytorch_test.py', 'large models': 'models_test.py'}
   test(name + ' against pytorch', find_program('sh'), args: [with_torch, files(script)],

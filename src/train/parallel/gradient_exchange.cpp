@@ -35,19 +35,10 @@ std::size_t element_count(const Spans& tensors) {
   return count;
 }
 
-std::span<float> download(nn::Kernels& kernels, const Spans& tensors, std::span<float> target) {
-  if (target.empty()) return target;
-  for (const auto& tensor : tensors) {
-    kernels.download(target.data(), tensor);
-    target = target.subspan(tensor.size());
-  }
-  return target;
-}
-
-GradientExchange::GradientExchange(Context& context, nn::Kernels& kernels, const nn::Graph& graph,
+GradientExchange::GradientExchange(Context& context, nn::Backend& backend, const nn::Graph& graph,
                                    const ExchangeOptions& options)
     : context_(context),
-      kernels_(kernels),
+      backend_(backend),
       graph_(graph),
       declared_(declare(context, graph, options)),
       shards_(declared_.shards()) {
@@ -60,7 +51,7 @@ GradientExchange::GradientExchange(Context& context, nn::Kernels& kernels, const
     if (!stays_local(parameter, options)) continue;
     shard.count = parameter.count();
     gradients_[shard.gradient] =
-        local_gradients_.emplace_back(kernels.allocate<float>(shard.count)).span();
+        local_gradients_.emplace_back(backend.memory().allocate<float>(shard.count)).span();
   }
 }
 
@@ -76,7 +67,7 @@ nn::DeviceSpan<float> GradientExchange::compression_state() const {
 
 void GradientExchange::sum_over_ranks(nn::DeviceSpan<double> sums, const char* name) {
   if (context_.gpu() < 0) return context_.allreduce(tensor_of(sums), Reduction::sum, name);
-  context_.allreduce_async(tensor_of(sums), Reduction::sum, name).wait(kernels_.stream());
+  context_.allreduce_async(tensor_of(sums), Reduction::sum, name).wait(backend_.memory().stream());
 }
 
 Spans GradientExchange::shards_of(const Spans& tensors) const {
@@ -88,11 +79,11 @@ Spans GradientExchange::shards_of(const Spans& tensors) const {
   return parts;
 }
 
-std::vector<nn::Role> GradientExchange::roles_of_shards() const {
-  std::vector<nn::Role> roles;
-  roles.reserve(shards_.size());
-  for (const GradientShard& shard : shards_) roles.push_back(parameters()[shard.gradient].role);
-  return roles;
+std::vector<nn::ParameterGroup> GradientExchange::groups_of_shards() const {
+  std::vector<nn::ParameterGroup> groups;
+  groups.reserve(shards_.size());
+  for (const GradientShard& shard : shards_) groups.emplace_back(parameters()[shard.gradient]);
+  return groups;
 }
 
 void GradientExchange::allgather(const Spans& tensors) {
@@ -100,7 +91,7 @@ void GradientExchange::allgather(const Spans& tensors) {
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     views[index] = tensor_of(tensors[index]);
   }
-  declared_.gather(views, kernels_.stream());
+  declared_.gather(views, backend_.memory().stream());
 }
 
 }  // namespace roundel::train

@@ -3,7 +3,6 @@
 // calls.
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "nn/optim/optimizer.hpp"
@@ -29,11 +28,11 @@ struct ExchangeOptions {
 
 class GradientExchange {
  public:
-  GradientExchange(Context& context, nn::Kernels& kernels, const nn::Graph& graph,
+  GradientExchange(Context& context, nn::Backend& backend, const nn::Graph& graph,
                    const ExchangeOptions& options);
 
   Context& context() const { return context_; }
-  nn::Kernels& kernels() const { return kernels_; }
+  nn::Backend& backend() const { return backend_; }
   const std::vector<nn::Parameter>& parameters() const { return graph_.parameters(); }
   const Gradients& declared() const { return declared_; }
 
@@ -41,9 +40,9 @@ class GradientExchange {
   /// to pause, and every strategy sums that one at every step.
   const Spans& gradients() const { return gradients_; }
   /// Starts the allreduce of any bucket that this gradient completes.
-  void ready(std::size_t index) { declared_.ready(index, kernels_.stream()); }
+  void ready(std::size_t index) { declared_.ready(index, backend_.memory().stream()); }
   /// Makes the back end's later work wait for all buckets.
-  void wait() { declared_.wait(kernels_.stream()); }
+  void wait() { declared_.wait(backend_.memory().stream()); }
   /// Whether autotuning has changed the buckets since the last call.
   bool buckets_changed();
   /// PowerSGD's error feedback and factors. Empty with any other compression.
@@ -53,7 +52,7 @@ class GradientExchange {
   /// The parts that this rank updates, of tensors that are shaped like the parameters. They are the
   /// whole tensors unless the optimizer is sharded.
   Spans shards_of(const Spans& tensors) const;
-  std::vector<nn::Role> roles_of_shards() const;
+  std::vector<nn::ParameterGroup> groups_of_shards() const;
   /// Gives every rank all shards of those tensors. This overwrites the gradients.
   void allgather(const Spans& tensors);
 
@@ -61,12 +60,12 @@ class GradientExchange {
   template <class T>
   Tensor tensor_of(nn::DeviceSpan<T> span) const {
     const Tensor tensor(span.address(), {static_cast<std::int64_t>(span.size())});
-    return context_.gpu() < 0 ? tensor : tensor.on_device(kernels_.stream());
+    return context_.gpu() < 0 ? tensor : tensor.on_device(backend_.memory().stream());
   }
 
  private:
   Context& context_;
-  nn::Kernels& kernels_;
+  nn::Backend& backend_;
   const nn::Graph& graph_;
   Gradients declared_;
   std::vector<nn::Buffer<float>> local_gradients_;
@@ -74,9 +73,5 @@ class GradientExchange {
   std::vector<GradientShard> shards_;
   std::vector<BucketInfo> buckets_ = declared_.buckets();
 };
-
-/// Copies the tensors, end to end, to the start of `target`, and returns the rest of that. Does
-/// nothing if it is empty.
-std::span<float> download(nn::Kernels& kernels, const Spans& tensors, std::span<float> target);
 
 }  // namespace roundel::train

@@ -34,6 +34,11 @@ class DataParallel final : public Strategy {
     return options;
   }
 
+  // PowerSGD's factors and saved state depend on the order of a matrix's columns.
+  nn::WeightLayout weight_layout() const override {
+    return uses_powersgd() ? nn::WeightLayout::pytorch : nn::WeightLayout::backend;
+  }
+
   bool exchange_has_side_effects() const override { return uses_powersgd(); }
   Spans rank_state() const override { return {exchange().compression_state()}; }
   std::string rank_state_name() const override { return uses_powersgd() ? "ranks/powersgd" : ""; }
@@ -74,21 +79,21 @@ class Zero1 final : public Strategy {
   }
 
   bool syncs_parameters() const override { return true; }
-  void sync_parameters() override { exchange().allgather(state().parameters); }
+  void sync_parameters() override { exchange().allgather(state().parameters()); }
 
   // Between steps the gradients' memory is free, so each moment's shards are gathered there.
   void gather_state(std::span<float> target) override {
-    nn::Kernels& kernels = exchange().kernels();
+    nn::Backend& backend = exchange().backend();
     const Spans whole(exchange().gradients().begin(), exchange().gradients().end() - 1);
     const Spans mine = exchange().shards_of(whole);
-    target = download(kernels, state().parameters, target);
+    target = state().download(state().parameters(), target);
     for (const Spans& shards : state().moments) {
       for (std::size_t index = 0; index < mine.size(); ++index) {
-        kernels.zero(mine[index]);
-        kernels.add(mine[index], shards[index]);
+        backend.memory().zero(mine[index]);
+        backend.math().add(mine[index], shards[index]);
       }
       exchange().allgather(whole);
-      target = download(kernels, whole, target);
+      target = state().download(whole, target);
     }
   }
 
@@ -112,9 +117,9 @@ class PeriodicAveraging final : public Strategy {
 
   void attach(GradientExchange& exchange, ModelState state, std::int64_t steps_done) override {
     std::vector<Tensor> learned;
-    for (std::size_t index = 0; index < state.parameters.size(); ++index) {
+    for (std::size_t index = 0; index < state.parameters().size(); ++index) {
       if (!is_learned(exchange.parameters()[index])) continue;
-      learned.push_back(exchange.tensor_of(state.parameters[index]));
+      learned.push_back(exchange.tensor_of(state.parameters()[index]));
     }
     averager_.emplace(exchange.context(), std::move(learned), period_, steps_done);
     Strategy::attach(exchange, std::move(state), steps_done);
@@ -137,7 +142,7 @@ class PeriodicAveraging final : public Strategy {
   void gather_state(std::span<float> target) override {
     const Spans tensors = state().all();
     std::vector<float> mean(element_count(tensors));
-    download(exchange().kernels(), tensors, mean);
+    state().download(tensors, mean);
     exchange().context().allreduce(mean, Reduction::average, "common state");
     std::copy_n(mean.begin(), target.size(), target.begin());
   }

@@ -43,9 +43,17 @@ std::string ExchangeMethod::describe() const {
 }
 
 Spans ModelState::all() const {
-  Spans tensors = parameters;
+  Spans tensors = parameters();
   for (const Spans& shards : moments) tensors.insert(tensors.end(), shards.begin(), shards.end());
   return tensors;
+}
+
+std::span<float> ModelState::download(const Spans& tensors, std::span<float> target) const {
+  for (std::size_t index = 0; index < tensors.size() && !target.empty(); ++index) {
+    store->download(index % parameters().size(), target.data(), tensors[index]);
+    target = target.subspan(tensors[index].size());
+  }
+  return target;
 }
 
 void Strategy::attach(GradientExchange& exchange, ModelState state, std::int64_t /*steps_done*/) {
@@ -53,8 +61,6 @@ void Strategy::attach(GradientExchange& exchange, ModelState state, std::int64_t
   state_ = std::move(state);
 }
 
-void Strategy::gather_state(std::span<float> target) {
-  download(exchange_->kernels(), state_.all(), target);
-}
+void Strategy::gather_state(std::span<float> target) { state_.download(state_.all(), target); }
 
 }  // namespace roundel::train

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "nn/parameter_store.hpp"
 #include "roundel/profile.hpp"
 #include "train/parallel/gradient_exchange.hpp"
 
@@ -31,12 +32,17 @@ struct ExchangeMethod {
 
 /// What one rank trains.
 struct ModelState {
-  Spans parameters;
+  const nn::ParameterStore* store = nullptr;
   /// For each of the optimizer's one or two moments, this rank's shards of it.
   std::vector<Spans> moments;
 
+  const Spans& parameters() const { return store->tensors(); }
   /// The parameters and then the moments, which is a checkpoint's order.
   Spans all() const;
+  /// Copies one or more sets of tensors that are shaped like the parameters to the start of
+  /// `target`, in PyTorch's layout. Returns the rest of `target`, and does nothing if that is
+  /// empty.
+  std::span<float> download(const Spans& tensors, std::span<float> target) const;
 };
 
 /// The defaults are those of ranks that hold equal gradients, weights and optimizer state.
@@ -57,6 +63,7 @@ class Strategy {
   /// Names the flags that would cut communication and can be combined with this strategy.
   virtual void advise(Remedies& /*remedies*/) const {}
   virtual ExchangeOptions exchange_options() const = 0;
+  virtual nn::WeightLayout weight_layout() const { return nn::WeightLayout::backend; }
 
   // The training step. Every rank makes the same calls.
 

@@ -34,8 +34,8 @@ class Task {
 
   // Flags and data.
 
-  /// Whether the task uses a flag that only some tasks do, such as "--vocab-size".
-  virtual bool accepts_flag(std::string_view flag) const = 0;
+  /// Whether the task also takes a flag whose row names another task, such as "--image-size".
+  virtual bool accepts_flag(std::string_view /*flag*/) const { return false; }
   /// Opens the data sets, and sets the number of outputs. `stored` describes the weights that the
   /// run starts from, if there are any. Throws InputError. Callers use open_task_data().
   virtual TaskData open(const TaskOptions& options, const ModelDescription& stored) const = 0;
@@ -54,6 +54,12 @@ class Task {
 
   /// Presents loaded samples to the network, without copying them.
   virtual nn::HostBatch make_batch(const data::Batch& loaded, nn::SampleType type) const;
+  /// Follows the forward pass. It writes the batch's `totals` and, in training, the gradient of
+  /// each of the network's outputs. The default is the cross-entropy with the labels.
+  virtual void loss(nn::Backend& backend, const nn::Network& network,
+                    const nn::LossOptions& options, nn::DeviceSpan<float> totals) const {
+    nn::cross_entropy(backend, network.output(), options, totals);
+  }
 
   // Saved models.
 

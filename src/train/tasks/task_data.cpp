@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "data/formats/encoding.hpp"
 #include "data/formats/paths.hpp"
@@ -53,9 +54,7 @@ class BlankSample final : public data::Dataset {
       : Dataset({"no data", "no data", extent, type, {0}}) {}
 
   void read(std::int64_t /*index*/, std::byte* target) const override {
-    // These bytes are valid for every sample type, and as tokens they make whole sentences.
-    const std::vector<std::int32_t> values(extent().count(), nn::unknown_token);
-    std::memcpy(target, values.data(), nn::sample_bytes(extent(), type()));
+    std::memcpy(target, blank_samples(extent(), 1).data(), nn::sample_bytes(extent(), type()));
   }
 };
 
@@ -179,6 +178,12 @@ void identify(const TaskOptions& options, TaskData& task_data) {
   task_data.validation_identity = identity_of(task_data.validation.get(), corrupt["--val-data"]);
   std::erase_if(corrupt, [](const auto& entry) { return entry.second.empty(); });
   task_data.description = describe_trained(options, task_data);
+}
+
+std::vector<std::byte> blank_samples(const nn::Extent& extent, std::size_t count) {
+  const std::vector<std::int32_t> values(count * extent.count(), nn::unknown_token);
+  const auto bytes = std::as_bytes(std::span(values));
+  return {bytes.begin(), bytes.end()};
 }
 
 std::string describe_input(const ModelDescription& description) {

@@ -88,6 +88,9 @@ struct TaskData {
 TaskData open_task_data(const TaskOptions& options, const ModelDescription& stored = {},
                         const CorruptProbes& once_corrupt = {});
 
+/// Bytes that are valid for every sample type. As tokens they are sequences of full length.
+std::vector<std::byte> blank_samples(const nn::Extent& extent, std::size_t count);
+
 /// Sets the task, the identities and the description of data that a task has just opened.
 void identify(const TaskOptions& options, TaskData& task_data);
 

@@ -9,7 +9,7 @@
 #include <limits>
 
 #include "data/text/dialogues.hpp"
-#include "nn/graph/packing.hpp"
+#include "nn/batch.hpp"
 
 namespace roundel::train {
 namespace {
