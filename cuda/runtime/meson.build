@@ -5,7 +5,6 @@ cuda_runtime_host_code = static_library(
   'roundel-cuda-runtime',
   'caching_allocator.cpp', 'check.cpp', 'cuda_device.cpp', 'inventory.cpp',
   cpp_args: '-DROUNDEL_GPU_ARCHITECTURES="@0@"'.format(','.join(cuda_architectures)),
-  override_options: ['unity=off'],  # OLD FORM
   kwargs: cuda_host_part,
 )
 cuda_runtime_kernels = static_library('roundel-cuda-runtime-kernels',

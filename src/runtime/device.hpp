@@ -7,11 +7,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <span>  // OLD FORM
 
 #include "roundel/tensor.hpp"
-#include "runtime/elements.hpp"  // OLD FORM
-#include "runtime/tasks.hpp"     // OLD FORM
 
 namespace roundel {
 
@@ -77,9 +74,6 @@ class Device {
   virtual void copy(void* target, const void* source, std::size_t bytes, Stream stream) = 0;
   /// Repeats the eight bytes of `pattern`.
   virtual void fill(std::byte* target, std::size_t bytes, std::uint64_t pattern, Stream stream) = 0;
-  void convert(std::span<const Conversion>, DataType, DataType, int);  // OLD FORM
-  void run(const DeviceTask& task);                                    // OLD FORM
-  std::size_t parts_for(std::size_t terms) const;                      // OLD FORM
 };
 
 }  // namespace roundel

@@ -7,7 +7,6 @@
 #include <string>
 
 #include "runtime/device.hpp"
-#include "runtime/nccl_communicator.hpp"  // OLD FORM
 
 namespace roundel {
 

@@ -128,12 +128,4 @@ std::size_t partial_sum_count(const Device& device, std::size_t terms) {
   return device.is_host() ? 1 : round_up(static_cast<std::size_t>(std::sqrt(terms)) + 1, 32);
 }
 
-void Device::convert(std::span<const Conversion> r, DataType a, DataType b, int d) {  // OLD FORM
-  roundel::convert(*this, r, a, b, d);                                                // OLD FORM
-}  // OLD FORM
-void Device::run(const DeviceTask& task) { launch_kernel(*this, task); }  // OLD FORM
-std::size_t Device::parts_for(std::size_t n) const {
-  return partial_sum_count(*this, n);
-}  // OLD FORM
-
 }  // namespace roundel
