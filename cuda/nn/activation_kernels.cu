@@ -1,6 +1,6 @@
 // One forward and one backward kernel, instantiated for each activation.
 #include "kernel_parts.cuh"
-#include "operators.hpp"
+#include "layer_kernels.hpp"
 
 namespace roundel::nn::gpu {
 namespace {

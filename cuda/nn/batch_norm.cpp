@@ -9,7 +9,7 @@ class BatchNormOperator final : public Operator {
   BatchNormOperator(Gpu& gpu, const NormFusion& fusion) : gpu_(gpu), fusion_(fusion) {}
 
   void forward(const Operands& operands) override {
-    const ProfiledRange range("batch norm forward");
+    const NvtxRange range("batch norm forward");
     const NormPass pass{gpu_.queue(), {fusion_, operands}, Direction::forward};
     if (operands.training) {
       sum_and_prepare(pass, operands);
@@ -20,7 +20,7 @@ class BatchNormOperator final : public Operator {
   }
 
   void backward(const Operands& operands) override {
-    const ProfiledRange range("batch norm backward");
+    const NvtxRange range("batch norm backward");
     const Activations to_addend = operands.input_gradients.back();
     const NormPass pass{gpu_.queue(),
                         {fusion_, operands},

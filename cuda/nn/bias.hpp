@@ -38,8 +38,8 @@ class Bias {
   }
 
  private:
-  Grid pixels(const Operands& operands) const {
-    return grid_of(operands.samples * output_.area(), output_.channels);
+  MatrixShape pixels(const Operands& operands) const {
+    return matrix_shape(operands.samples * output_.area(), output_.channels);
   }
 
   Gpu& gpu_;

@@ -13,11 +13,12 @@ constexpr float one = 1.0F;
 constexpr float zero = 0.0F;
 
 struct Cudnn {
-  explicit Cudnn(cudaStream_t stream) {
+  explicit Cudnn(Device& device) : workspace(device), filter_gradient(device) {
     cudnnHandle_t created = nullptr;
     check_cudnn(cudnnCreate(&created), "cudnnCreate");
     handle.reset(created);
-    check_cudnn(cudnnSetStream(created, stream), "cudnnSetStream");
+    check_cudnn(cudnnSetStream(created, static_cast<cudaStream_t>(device.stream())),
+                "cudnnSetStream");
   }
 
   CudnnOwner<cudnnContext> handle{nullptr, cudnnDestroy};
@@ -38,7 +39,7 @@ class Conv2d final : public Operator {
   Conv2d(Gpu& gpu, Cudnn& cudnn, const PlanRequest& request)
       : gpu_(gpu), queue_(gpu.queue()), cudnn_(cudnn), node_(request.node()), bias_(gpu, request) {
     const Sides kernel = node_.attributes<Convolution>().kernel;
-    filter_ = grid_of(node_.input.channels, kernel.height * kernel.width);
+    filter_ = matrix_shape(node_.input.channels, kernel.height * kernel.width);
     node_.input.channels = padded_channels(request, queue_.type);
   }
 
@@ -50,7 +51,7 @@ class Conv2d final : public Operator {
   }
 
   void forward(const Operands& operands) override {
-    const ProfiledRange range("convolution forward");
+    const NvtxRange range("convolution forward");
     if (rounds()) {
       // Each tap is a matrix of one column, so this only rounds it and pads its channels.
       transpose_from_floats(queue_, {taps(), {filter_.rows, 1}, channels()},
@@ -62,17 +63,17 @@ class Conv2d final : public Operator {
                channels(), operands.input().address(), input(operands));
     }
     run("cudnnConvolutionForward", forward_, choose_forward, operands.samples,
-        [&](const auto& product) {
+        [&](const auto& plan) {
           return cudnnConvolutionForward(
-              cudnn_.handle.get(), &one, product.input.get(), input(operands), product.filter.get(),
-              filters(operands), product.convolution.get(), product.algorithm, workspace(product),
-              product.workspace_bytes, &zero, product.output.get(), operands.output().address());
+              cudnn_.handle.get(), &one, plan.input.get(), input(operands), plan.filter.get(),
+              filters(operands), plan.convolution.get(), plan.algorithm, workspace(plan),
+              plan.workspace_bytes, &zero, plan.output.get(), operands.output().address());
         });
     bias_.forward(operands);
   }
 
   void backward(const Operands& operands) override {
-    const ProfiledRange range("convolution backward");
+    const NvtxRange range("convolution backward");
     bias_.backward(operands);
     write_weight_gradient(operands);
     if (!operands.input_gradient().empty()) write_input_gradient(operands);
@@ -80,7 +81,7 @@ class Conv2d final : public Operator {
 
  private:
   template <class Algorithm>
-  using ByBatchSize = std::map<int, Product<Algorithm>>;
+  using ByBatchSize = std::map<int, ConvolutionPlan<Algorithm>>;
 
   std::size_t channels() const { return node_.input.channels; }
   bool rounds() const { return queue_.type != Precision::fp32; }
@@ -99,52 +100,53 @@ class Conv2d final : public Operator {
     // A bucket does not align the gradient as cuDNN needs, so it is written aside and copied.
     void* gradient = cudnn_.filter_gradient.take<std::byte>(filter_bytes());
     run("cudnnConvolutionBackwardFilter", filter_gradient_, choose_filter_gradient,
-        operands.samples, [&](const auto& product) {
+        operands.samples, [&](const auto& plan) {
           return cudnnConvolutionBackwardFilter(
-              cudnn_.handle.get(), &one, product.input.get(), input(operands), product.output.get(),
-              operands.output_gradient().address(), product.convolution.get(), product.algorithm,
-              workspace(product), product.workspace_bytes, &zero, product.filter.get(), gradient);
+              cudnn_.handle.get(), &one, plan.input.get(), input(operands), plan.output.get(),
+              operands.output_gradient().address(), plan.convolution.get(), plan.algorithm,
+              workspace(plan), plan.workspace_bytes, &zero, plan.filter.get(), gradient);
         });
-    transpose_to_floats(queue_,
-                        {.matrices = taps(), .grid = {1, filter_.rows}, .from_stride = channels()},
-                        gradient, operands.parameter_gradients[0].address());
+    transpose_to_floats(
+        queue_, {.matrices = taps(), .matrix = {1, filter_.rows}, .from_stride = channels()},
+        gradient, operands.parameter_gradients[0].address());
   }
 
   void write_input_gradient(const Operands& operands) {
     run("cudnnConvolutionBackwardData", input_gradient_, choose_input_gradient, operands.samples,
-        [&](const auto& product) {
+        [&](const auto& plan) {
           return cudnnConvolutionBackwardData(
-              cudnn_.handle.get(), &one, product.filter.get(), filters(operands),
-              product.output.get(), operands.output_gradient().address(), product.convolution.get(),
-              product.algorithm, workspace(product), product.workspace_bytes, &zero,
-              product.input.get(), operands.input_gradient().address());
+              cudnn_.handle.get(), &one, plan.filter.get(), filters(operands), plan.output.get(),
+              operands.output_gradient().address(), plan.convolution.get(), plan.algorithm,
+              workspace(plan), plan.workspace_bytes, &zero, plan.input.get(),
+              operands.input_gradient().address());
         });
   }
 
-  /// Calls `launch` with the product for this batch size. cuDNN may refuse to run an algorithm that
+  /// Calls `launch` with the plan for this batch size. cuDNN may refuse to run an algorithm that
   /// it has sized, and then the next on its list is chosen.
   template <class Algorithm, class Launch>
   void run(const char* call, ByBatchSize<Algorithm>& known,
-           Product<Algorithm> (*choose)(const ProductRequest&), int samples, Launch launch) {
+           ConvolutionPlan<Algorithm> (*choose)(const ConvolutionRequest&), int samples,
+           Launch launch) {
     if (const auto found = known.find(samples); found != known.end()) {
       return check_cudnn(launch(found->second), call);
     }
-    ProductRequest request{cudnn_.handle.get(), node_, samples, queue_.type, gpu_.settings, 0};
+    ConvolutionRequest request{cudnn_.handle.get(), node_, samples, queue_.type, gpu_.settings, 0};
     while (true) {
       request.workspace_bytes = cudnn_.workspace.bytes();
-      Product<Algorithm> product = choose(request);
-      if (const cudnnStatus_t status = launch(product); !is_unsupported(status)) {
+      ConvolutionPlan<Algorithm> plan = choose(request);
+      if (const cudnnStatus_t status = launch(plan); !is_unsupported(status)) {
         check_cudnn(status, call);
-        known.emplace(samples, std::move(product));
+        known.emplace(samples, std::move(plan));
         return;
       }
-      request.refused.push_back({static_cast<int>(product.algorithm), product.math});
+      request.refused.push_back({static_cast<int>(plan.algorithm), plan.math});
     }
   }
 
   template <class Algorithm>
-  void* workspace(const Product<Algorithm>& product) {
-    return cudnn_.workspace.take<std::byte>(product.workspace_bytes);
+  void* workspace(const ConvolutionPlan<Algorithm>& plan) {
+    return cudnn_.workspace.take<std::byte>(plan.workspace_bytes);
   }
 
   Gpu& gpu_;
@@ -152,7 +154,7 @@ class Conv2d final : public Operator {
   Cudnn& cudnn_;
   Node node_;  ///< As cuDNN sees it, padding included.
   Bias bias_;
-  Grid filter_{};  ///< The unpadded channels and the taps of one filter.
+  MatrixShape filter_{};  ///< The unpadded channels and the taps of one filter.
   ByBatchSize<cudnnConvolutionFwdAlgo_t> forward_;
   ByBatchSize<cudnnConvolutionBwdDataAlgo_t> input_gradient_;
   ByBatchSize<cudnnConvolutionBwdFilterAlgo_t> filter_gradient_;
@@ -161,7 +163,7 @@ class Conv2d final : public Operator {
 }  // namespace
 
 std::function<Plan(const PlanRequest&)> make_convolution_planner(Gpu& gpu) {
-  return [&gpu, cudnn = std::make_shared<Cudnn>(gpu.stream)](const PlanRequest& request) {
+  return [&gpu, cudnn = std::make_shared<Cudnn>(*gpu.device)](const PlanRequest& request) {
     auto convolution = std::make_unique<Conv2d>(gpu, *cudnn, request);
     const std::size_t saved_bytes = convolution->saved_bytes(request.capacity);
     const bool saves_input = !convolution->pads();

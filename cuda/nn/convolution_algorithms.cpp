@@ -13,7 +13,14 @@
 namespace roundel::nn::gpu {
 namespace {
 
-/// An algorithm that wants more is taken only if all do. Half of the free memory is left for
+std::size_t free_device_bytes() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check_cuda(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return free;
+}
+
+/// An algorithm over this limit is taken only if all are. Half of the free memory is left for
 /// cuDNN's kernels, which are loaded at their first use, and for NCCL.
 std::size_t workspace_limit(std::size_t held) {
   return std::max(held, std::min(std::size_t{512} << 20, (held + free_device_bytes()) / 2));
@@ -24,21 +31,23 @@ const char* name_of(cudnnMathType_t math) {
   return math == CUDNN_DEFAULT_MATH ? "default" : "tensor-core";
 }
 
-template <class Rating>
-struct Family {
-  using Algorithm = decltype(Rating::algo);
+/// The algorithms for one of the three passes. Perf is cuDNN's rating of an algorithm for that
+/// pass.
+template <class Perf>
+struct PassAlgorithms {
+  using Algorithm = decltype(Perf::algo);
 
   const char* name;
   int count;
-  /// Deterministic, and plain sums of products. They come last if the heuristics leave them out.
+  /// These are deterministic direct sums. They are tried last, in case the heuristics omit them.
   std::vector<Algorithm> plain;
-  /// The same, but adding its parts in any order.
+  /// These are direct sums too, but add their parts in any order.
   std::vector<Algorithm> plain_with_atomics = {};
 };
 
-/// Best first. For floats the default allows TF32. For 16 bits it would leave a V100's tensor cores
-/// idle, so it comes second.
-std::vector<cudnnMathType_t> math_types_for(const ProductRequest& request) {
+/// Returns the math types to try, best first. For floats the default allows TF32. For 16 bits it
+/// would leave a V100's tensor cores idle, so it comes second.
+std::vector<cudnnMathType_t> math_types_for(const ConvolutionRequest& request) {
   if (request.type != Precision::fp32) {
     return {CUDNN_TENSOR_OP_MATH, CUDNN_DEFAULT_MATH, CUDNN_FMA_MATH};
   }
@@ -46,69 +55,68 @@ std::vector<cudnnMathType_t> math_types_for(const ProductRequest& request) {
   return {CUDNN_FMA_MATH};
 }
 
-/// Those of cuDNN's ratings that the settings admit, and then the plain algorithms.
-template <class Rating>
-std::vector<Rating> candidates(const ProductRequest& request, const Family<Rating>& family,
-                               cudnnMathType_t math, std::vector<Rating> ratings) {
+/// Returns those of cuDNN's ratings that the settings admit, and then the plain algorithms.
+template <class Perf>
+std::vector<Perf> candidates(const ConvolutionRequest& request, const PassAlgorithms<Perf>& pass,
+                             cudnnMathType_t math, std::vector<Perf> ratings) {
   const CudaSettings& settings = request.settings;
   const bool floats = request.type == Precision::fp32;
-  auto plain = family.plain;
+  auto plain = pass.plain;
   if (!settings.deterministic) {
-    plain.insert(plain.end(), family.plain_with_atomics.begin(), family.plain_with_atomics.end());
+    plain.insert(plain.end(), pass.plain_with_atomics.begin(), pass.plain_with_atomics.end());
   }
-  std::erase_if(ratings, [&](const Rating& rating) {
+  std::erase_if(ratings, [&](const Perf& rating) {
     return rating.status != CUDNN_STATUS_SUCCESS ||
            (settings.deterministic && rating.determinism != CUDNN_DETERMINISTIC) ||
            (floats && rating.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) ||
            (!settings.tf32 && std::count(plain.begin(), plain.end(), rating.algo) == 0);
   });
-  for (Rating& rating : ratings) {
+  for (Perf& rating : ratings) {
     if (!floats || math == CUDNN_FMA_MATH) rating.mathType = math;
   }
   for (std::size_t index = 0; index < plain.size(); ++index) {
-    Rating& rating = ratings.emplace_back();
+    Perf& rating = ratings.emplace_back();
     rating.algo = plain[index];
     rating.mathType = math;
-    rating.determinism =
-        index < family.plain.size() ? CUDNN_DETERMINISTIC : CUDNN_NON_DETERMINISTIC;
+    rating.determinism = index < pass.plain.size() ? CUDNN_DETERMINISTIC : CUDNN_NON_DETERMINISTIC;
   }
   return ratings;
 }
 
 /// `rank` fills in cuDNN's ratings, best first, and `measure` gives an algorithm's workspace.
-template <class Rating, class Rank, class Measure>
-auto choose(const ProductRequest& request, const Family<Rating>& family, Rank rank,
+template <class Perf, class Rank, class Measure>
+auto choose(const ConvolutionRequest& request, const PassAlgorithms<Perf>& pass, Rank rank,
             Measure measure) {
-  Product<decltype(Rating::algo)> product(request.node, request.samples, request.type);
+  ConvolutionPlan<decltype(Perf::algo)> plan(request.node, request.samples, request.type);
   const auto set_math = [&](cudnnMathType_t math) {
-    check_cudnn(cudnnSetConvolutionMathType(product.convolution.get(), math),
+    check_cudnn(cudnnSetConvolutionMathType(plan.convolution.get(), math),
                 "cudnnSetConvolutionMathType");
   };
   const auto ratings_with = [&](cudnnMathType_t math) {
     set_math(math);
-    std::vector<Rating> ratings(family.count);
+    std::vector<Perf> ratings(pass.count);
     int returned = 0;
-    const cudnnStatus_t status = rank(product, family.count, &returned, ratings.data());
-    if (is_unsupported(status)) return std::vector<Rating>();
+    const cudnnStatus_t status = rank(plan, pass.count, &returned, ratings.data());
+    if (is_unsupported(status)) return std::vector<Perf>();
     check_cudnn(status, "ranking cuDNN's algorithms");
     ratings.resize(returned);
     return ratings;
   };
 
   const std::string subject = fmt::format(
-      "the {} of layer {}, a convolution of {} x {} to {}", family.name, request.node.index,
+      "the {} of layer {}, a convolution of {} x {} to {}", pass.name, request.node.index,
       request.samples, describe(request.node.input), describe(request.node.output));
   const std::size_t limit = workspace_limit(request.workspace_bytes);
-  std::optional<Rating> best;
+  std::optional<Perf> best;
   std::string refusal;
   std::string failure;
   for (const cudnnMathType_t math : math_types_for(request)) {
-    for (Rating rating : candidates(request, family, math, ratings_with(math))) {
-      const Choice choice{static_cast<int>(rating.algo), rating.mathType};
+    for (Perf rating : candidates(request, pass, math, ratings_with(math))) {
+      const AlgorithmChoice choice{static_cast<int>(rating.algo), rating.mathType};
       set_math(choice.math);
       const cudnnStatus_t status = std::ranges::count(request.refused, choice) > 0
                                        ? CUDNN_STATUS_NOT_SUPPORTED
-                                       : measure(product, rating.algo, &rating.memory);
+                                       : measure(plan, rating.algo, &rating.memory);
       if (status != CUDNN_STATUS_SUCCESS) {
         const std::string reason = explain(status);
         (is_unsupported(status) ? refusal : failure) = reason;
@@ -126,26 +134,26 @@ auto choose(const ProductRequest& request, const Family<Rating>& family, Rank ra
     throw std::runtime_error(fmt::format("sizing a workspace for {} failed: {}", subject, failure));
   }
   if (!best) {
-    const bool restricted = request.settings.deterministic && !family.plain_with_atomics.empty();
+    const bool restricted = request.settings.deterministic && !pass.plain_with_atomics.empty();
     throw std::runtime_error(fmt::format("cuDNN has no {}algorithm for {}: {}{}",
                                          restricted ? "deterministic " : "", subject, refusal,
                                          restricted ? ". --nondeterministic admits more" : ""));
   }
   set_math(best->mathType);
-  product.algorithm = best->algo;
-  product.math = best->mathType;
-  product.workspace_bytes = best->memory;
-  request.settings.log(
-      fmt::format("{}: cuDNN's algorithm {}, {}, {} math, a workspace of {} (limit {})", subject,
-                  static_cast<int>(best->algo),
-                  best->determinism == CUDNN_DETERMINISTIC ? "deterministic" : "not deterministic",
-                  name_of(best->mathType), in_mebibytes(best->memory), in_mebibytes(limit)));
-  return product;
+  plan.algorithm = best->algo;
+  plan.math = best->mathType;
+  plan.workspace_bytes = best->memory;
+  request.settings.log(fmt::format(
+      "{}: cuDNN's algorithm {}, {}, {} math, a workspace of {} (limit {})", subject,
+      static_cast<int>(best->algo),
+      best->determinism == CUDNN_DETERMINISTIC ? "deterministic" : "not deterministic",
+      name_of(best->mathType), cuda::in_mebibytes(best->memory), cuda::in_mebibytes(limit)));
+  return plan;
 }
 
 }  // namespace
 
-Product<cudnnConvolutionFwdAlgo_t> choose_forward(const ProductRequest& request) {
+ConvolutionPlan<cudnnConvolutionFwdAlgo_t> choose_forward(const ConvolutionRequest& request) {
   return choose<cudnnConvolutionFwdAlgoPerf_t>(
       request,
       {"output",
@@ -164,7 +172,8 @@ Product<cudnnConvolutionFwdAlgo_t> choose_forward(const ProductRequest& request)
       });
 }
 
-Product<cudnnConvolutionBwdDataAlgo_t> choose_input_gradient(const ProductRequest& request) {
+ConvolutionPlan<cudnnConvolutionBwdDataAlgo_t> choose_input_gradient(
+    const ConvolutionRequest& request) {
   return choose<cudnnConvolutionBwdDataAlgoPerf_t>(
       request,
       {"input gradient",
@@ -183,7 +192,8 @@ Product<cudnnConvolutionBwdDataAlgo_t> choose_input_gradient(const ProductReques
       });
 }
 
-Product<cudnnConvolutionBwdFilterAlgo_t> choose_filter_gradient(const ProductRequest& request) {
+ConvolutionPlan<cudnnConvolutionBwdFilterAlgo_t> choose_filter_gradient(
+    const ConvolutionRequest& request) {
   return choose<cudnnConvolutionBwdFilterAlgoPerf_t>(
       request,
       {"weight gradient",

@@ -1,4 +1,4 @@
-// Chooses cuDNN's algorithm for each of a convolution's three products. The choice comes from its
+// Chooses cuDNN's algorithm for each of a convolution's three passes. The choice comes from its
 // heuristics and never from timing, so that it is the same in every run that has the memory for it.
 #pragma once
 
@@ -10,16 +10,16 @@
 
 namespace roundel::nn::gpu {
 
-struct Choice {
+struct AlgorithmChoice {
   int algorithm;
   cudnnMathType_t math;
 
-  bool operator==(const Choice&) const = default;
+  bool operator==(const AlgorithmChoice&) const = default;
 };
 
 /// The descriptors carry the math type, which is part of the choice.
 template <class Algorithm>
-struct Product : ConvolutionDescriptors {
+struct ConvolutionPlan : ConvolutionDescriptors {
   using ConvolutionDescriptors::ConvolutionDescriptors;
 
   Algorithm algorithm{};
@@ -27,7 +27,7 @@ struct Product : ConvolutionDescriptors {
   std::size_t workspace_bytes = 0;
 };
 
-struct ProductRequest {
+struct ConvolutionRequest {
   cudnnHandle_t handle;
   const Node& node;
   int samples;
@@ -35,13 +35,15 @@ struct ProductRequest {
   /// Without TF32, Winograd and FFT are ruled out as well, since they lose digits too.
   const CudaSettings& settings;
   std::size_t workspace_bytes;  ///< How large the workspace is already.
-  /// Earlier choices for this product that cuDNN sized, but then refused to run.
-  std::vector<Choice> refused = {};
+  /// Earlier choices for this pass that cuDNN sized, but then refused to run.
+  std::vector<AlgorithmChoice> refused = {};
 };
 
-/// Each logs its choice.
-Product<cudnnConvolutionFwdAlgo_t> choose_forward(const ProductRequest& request);
-Product<cudnnConvolutionBwdDataAlgo_t> choose_input_gradient(const ProductRequest& request);
-Product<cudnnConvolutionBwdFilterAlgo_t> choose_filter_gradient(const ProductRequest& request);
+/// Each of these logs its choice.
+ConvolutionPlan<cudnnConvolutionFwdAlgo_t> choose_forward(const ConvolutionRequest& request);
+ConvolutionPlan<cudnnConvolutionBwdDataAlgo_t> choose_input_gradient(
+    const ConvolutionRequest& request);
+ConvolutionPlan<cudnnConvolutionBwdFilterAlgo_t> choose_filter_gradient(
+    const ConvolutionRequest& request);
 
 }  // namespace roundel::nn::gpu

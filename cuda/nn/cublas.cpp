@@ -10,7 +10,8 @@ namespace {
 
 void check_cublas(cublasStatus_t status, const char* call) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  if (status == CUBLAS_STATUS_ALLOC_FAILED) report_shortage(std::string(call) + " needs more");
+  if (status == CUBLAS_STATUS_ALLOC_FAILED)
+    cuda::throw_out_of_memory(std::string(call) + " needs more");
   throw std::runtime_error(std::string(call) + " failed: " + cublasGetStatusString(status));
 }
 
@@ -32,13 +33,13 @@ cublasOperation_t operation_on(const TypedMatrix& matrix) {
 }  // namespace
 
 Cublas::Cublas(const Gpu& gpu) : on_floats_(compute_type_for_floats(gpu)) {
-  // NVIDIA's figures: 32 MiB from Hopper on, and 4 before.
+  // NVIDIA recommends 32 MiB from Hopper on, and 4 MiB before.
   const std::size_t workspace_bytes = std::size_t{gpu.generation > ampere ? 32U : 4U} << 20;
-  workspace_ = allocate_device(workspace_bytes);
+  workspace_ = gpu.device->allocate(workspace_bytes);
   cublasHandle_t handle = nullptr;
   check_cublas(cublasCreate(&handle), "cublasCreate");
   handle_.reset(handle);
-  // In this order: setting the stream discards the workspace.
+  // The stream comes first, because setting it discards the workspace.
   check_cublas(cublasSetStream(handle, gpu.stream), "cublasSetStream");
   check_cublas(cublasSetWorkspace(handle, workspace_.get(), workspace_bytes), "cublasSetWorkspace");
   // Otherwise the parts of a split sum may be added up in the type of the product.

@@ -27,7 +27,7 @@ struct TypedMatrix {
 
 struct TypedOutput {
   void* values;
-  Precision type;  ///< That of the operands, or fp32.
+  Precision type;  ///< Either the operands' type or fp32.
   std::int64_t stride;
   bool accumulate = false;
 };
@@ -41,7 +41,7 @@ class Cublas {
 
  private:
   cublasComputeType_t on_floats_;
-  Allocation workspace_{nullptr, nullptr};  ///< Without one, cuBLAS may allocate during a step.
+  Allocation workspace_;  ///< Without one, cuBLAS may allocate during a step.
   std::unique_ptr<cublasContext, decltype(&cublasDestroy)> handle_{nullptr, cublasDestroy};
 };
 

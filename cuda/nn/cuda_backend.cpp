@@ -1,8 +1,6 @@
 // The back end for NVIDIA GPUs, and the table of its tuned kernels.
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <cstring>
 #include <limits>
 #include <stdexcept>
 
@@ -25,63 +23,17 @@ int generation_of(int ordinal) {
   return generation;
 }
 
-class GpuMemory final : public Memory {
- public:
-  explicit GpuMemory(Gpu& gpu) : gpu_(gpu) {}
-
-  void* stream() const override { return static_cast<cudaStream_t>(gpu_.stream); }
-
-  Allocation allocate_bytes(std::size_t bytes) override {
-    Allocation memory = allocate_device(bytes);
-    check_cuda(cudaMemsetAsync(memory.get(), 0, bytes, gpu_.stream), "cudaMemsetAsync");
-    return memory;
-  }
-
-  // CUDA has taken the bytes of pageable memory by the time that it returns.
-  void upload_bytes(void* device, const void* host, std::size_t bytes) override {
-    check_cuda(cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, gpu_.stream),
-               "cudaMemcpyAsync");
-  }
-
-  // A copy straight to pageable memory would block inside CUDA, where no failure could end it.
-  void download_bytes(void* host, const void* device, std::size_t bytes) override {
-    for (std::size_t done = 0; done < bytes; done += landing_bytes) {
-      const std::size_t part = std::min(bytes - done, landing_bytes);
-      check_cuda(cudaMemcpyAsync(landing_.get(), static_cast<const std::byte*>(device) + done, part,
-                                 cudaMemcpyDeviceToHost, gpu_.stream),
-                 "cudaMemcpyAsync");
-      landed_.record(gpu_.stream);
-      landed_.await(gpu_.settings.while_waiting);
-      std::memcpy(static_cast<std::byte*>(host) + done, landing_.get(), part);
-    }
-  }
-
-  void zero_bytes(void* device, std::size_t bytes) override {
-    check_cuda(cudaMemsetAsync(device, 0, bytes, gpu_.stream), "cudaMemsetAsync");
-  }
-
- private:
-  static constexpr std::size_t landing_bytes = std::size_t{1} << 20;
-
-  Gpu& gpu_;
-  Allocation landing_ = allocate_pinned(landing_bytes);
-  Event landed_;
-};
-
 /// Each of these interfaces only forwards to kernels, so one class implements them all.
 class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerKernels {
  public:
-  CudaBackend(const CudaSettings& settings, int generation) : gpu_{settings, generation} {}
+  CudaBackend(const CudaSettings& settings, std::unique_ptr<Device> device, int generation)
+      : gpu_{settings, generation, std::move(device)} {}
 
   std::string name() const override { return "cuda"; }
   Memory& memory() override { return memory_; }
   MathKernels& math() override { return *this; }
   TensorKernels& tensors() override { return *this; }
   OptimizerKernels& optimizer() override { return *this; }
-  std::unique_ptr<Feeder> make_feeder(std::size_t size) override {
-    return gpu::make_feeder(gpu_, size);
-  }
-  std::unique_ptr<Stopwatch> make_stopwatch() override { return gpu::make_stopwatch(gpu_); }
 
   std::vector<TunedKernel> tuned_kernels() override {
     const auto by = [this](auto* plan) { return std::bind_front(plan, std::ref(gpu_)); };
@@ -111,11 +63,11 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
                  {output.values, Precision::fp32, output.stride, output.accumulate});
   }
   void sum_rows(const Matrix& values, float* sums) override {
-    sum_columns(gpu_.stream, grid_of(values.rows, values.columns), values.values, sums,
+    sum_columns(gpu_.stream, matrix_shape(values.rows, values.columns), values.values, sums,
                 gpu_.partial_sums);
   }
   void run(std::int64_t rows, std::int64_t columns, const RowTask& task) override {
-    run_row_task(gpu_.stream, grid_of(rows, columns), task);
+    run_row_task(gpu_.stream, matrix_shape(rows, columns), task);
   }
   void add(DeviceSpan<float> sums, DeviceSpan<const float> values) override {
     accumulate(gpu_.stream, sums, values.address());
@@ -143,41 +95,41 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
   }
   void activate(const Activation& function, std::int64_t count, Activations input,
                 Activations output) override {
-    const ProfiledRange range("activation forward");
+    const NvtxRange range("activation forward");
     gpu::activate(gpu_.queue(), function, count, input.address(), output.address());
   }
   void activate_backward(const Activation& function, std::int64_t count, Activations saved,
                          Activations output_gradient, Activations input_gradient) override {
-    const ProfiledRange range("activation backward");
+    const NvtxRange range("activation backward");
     gpu::activate_backward(gpu_.queue(), function, count, saved.address(),
                            output_gradient.address(), input_gradient.address());
   }
   void cross_entropy(const LossOperands& operands) override {
-    const ProfiledRange range("loss");
-    const Grid grid = grid_of(operands.rows, total_count);
-    auto* rows = gpu_.terms.take<float>(grid.count());
+    const NvtxRange range("loss");
+    const MatrixShape matrix = matrix_shape(operands.rows, total_count);
+    auto* rows = gpu_.terms.take<float>(matrix.count());
     row_losses(gpu_.queue(), operands, rows);
-    sum_columns(gpu_.stream, grid, rows, operands.totals.address(), gpu_.partial_sums);
+    sum_columns(gpu_.stream, matrix, rows, operands.totals.address(), gpu_.partial_sums);
   }
 
   void unscale_and_clip(const std::vector<UpdateOperands>& tensors, const StepRule& rule,
                         DeviceSpan<const float> totals, DeviceSpan<StepState> state,
                         const SumOverRanks* sum_over_ranks) override {
-    const ProfiledRange range("unscale and clip");
-    judge_gradients(gpu_.stream, tensors, rule, totals.address(), state.address(), sum_over_ranks,
-                    gpu_.terms);
+    const NvtxRange range("unscale and clip");
+    gpu::unscale_and_clip(gpu_.stream, tensors, rule, totals.address(), state.address(),
+                          sum_over_ranks, gpu_.terms);
   }
 
   void update(const std::vector<UpdateOperands>& tensors, const UpdateRule& rule,
               DeviceSpan<const StepState> state) override {
-    const ProfiledRange range("update");
+    const NvtxRange range("update");
     update_weights(gpu_.stream, tensors, rule, state.address());
   }
 
   Gpu gpu_;
   std::function<Plan(const PlanRequest&)> plan_convolution_ = make_convolution_planner(gpu_);
   Cublas cublas_{gpu_};
-  GpuMemory memory_{gpu_};
+  Memory memory_{*gpu_.device, gpu_.settings.while_waiting};
 };
 
 }  // namespace
@@ -195,7 +147,7 @@ std::size_t tensor_bytes(const Extent& extent, int samples, Precision type) {
 }  // namespace gpu
 
 std::unique_ptr<Backend> make_cuda_backend(const CudaSettings& settings) {
-  gpu::check_cuda(cudaSetDevice(settings.gpu), "cudaSetDevice");
+  std::unique_ptr<Device> device = open_gpu(settings.gpu, GpuRole::compute);
   const int generation = gpu::generation_of(settings.gpu);
   if (settings.precision == Precision::bf16 && generation < gpu::ampere) {
     throw PrecisionMissing(
@@ -203,7 +155,7 @@ std::unique_ptr<Backend> make_cuda_backend(const CudaSettings& settings) {
                     "fp16",
                     settings.gpu, generation));
   }
-  return std::make_unique<gpu::CudaBackend>(settings, generation);
+  return std::make_unique<gpu::CudaBackend>(settings, std::move(device), generation);
 }
 
 }  // namespace roundel::nn

@@ -56,7 +56,7 @@ void check_cudnn(cudnnStatus_t status, const char* call) {
 #else
   const bool no_memory = status == CUDNN_STATUS_ALLOC_FAILED;
 #endif
-  if (no_memory) report_shortage(std::string(call) + " needs more");
+  if (no_memory) cuda::throw_out_of_memory(std::string(call) + " needs more");
   throw std::runtime_error(std::string(call) + " failed: " + explain(status));
 }
 

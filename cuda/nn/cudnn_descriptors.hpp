@@ -10,7 +10,7 @@
 
 namespace roundel::nn::gpu {
 
-/// The name of a status that a call has just returned, and what cuDNN says about it.
+/// Returns the name of a status that a call has just returned, and cuDNN's detail on it.
 std::string explain(cudnnStatus_t status);
 bool is_unsupported(cudnnStatus_t status);
 void check_cudnn(cudnnStatus_t status, const char* call);

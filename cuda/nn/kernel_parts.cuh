@@ -114,8 +114,8 @@ void with_packs(Precision type, std::size_t columns, Visit visit) {
 /// Calls `use(index, fetch(index))` in order for every `stride`th index from `first` up to `count`.
 /// The fetches are issued in batches, so that their latencies overlap.
 template <int Batch, class Fetch, class Use>
-ROUNDEL_HOST_DEVICE void for_each_place(std::size_t first, std::size_t stride, std::size_t count,
-                                        Fetch fetch, Use use) {
+ROUNDEL_HOST_DEVICE void for_each_strided(std::size_t first, std::size_t stride, std::size_t count,
+                                          Fetch fetch, Use use) {
   for (; first < count; first += Batch * stride) {
     decltype(fetch(first)) fetched[Batch]{};
     ROUNDEL_UNROLL

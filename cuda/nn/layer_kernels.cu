@@ -2,7 +2,7 @@
 // and no two write the same.
 #include "kernel_parts.cuh"
 #include "layer_kernels.hpp"
-#include "nn/ops/layer_maths.hpp"
+#include "nn/maths/elements.hpp"
 
 namespace roundel::nn::gpu {
 namespace {
@@ -11,7 +11,7 @@ template <class Pack>
 struct AddBias {
   Index packs;
   const float* bias;
-  bool rectified;
+  bool fuses_relu;
   void* values;
 
   ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
@@ -19,7 +19,7 @@ struct AddBias {
     auto sums = Pack::load(values, index);
     Pack::for_lanes([&](int lane) {
       sums[lane] += own[lane];
-      if (rectified) sums[lane] = relu(sums[lane]);
+      if (fuses_relu) sums[lane] = relu(sums[lane]);
     });
     Pack::store(values, index, sums);
   }
@@ -34,31 +34,6 @@ struct AddValues {
     const auto left = Pack::load(sums, index);
     const auto right = Pack::load(terms, index);
     Pack::store(sums, index, Pack::each([&](int lane) { return left[lane] + right[lane]; }));
-  }
-};
-
-template <class Pack>
-struct Rectify {
-  const void* input;
-  void* output;
-
-  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
-    const auto values = Pack::load(input, index);
-    Pack::store(output, index, Pack::each([&](int lane) { return relu(values[lane]); }));
-  }
-};
-
-template <class Pack>
-struct RectifyBackward {
-  const void* output;
-  const void* output_gradient;
-  void* input_gradient;
-
-  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
-    const auto values = Pack::load(output, index);
-    const auto gradient = Pack::load(output_gradient, index);
-    Pack::store(input_gradient, index,
-                Pack::each([&](int lane) { return relu_gradient(values[lane], gradient[lane]); }));
   }
 };
 
@@ -177,10 +152,10 @@ struct ApplyDropout {
 
 }  // namespace
 
-void add_bias(Queue queue, Grid grid, const float* bias, bool rectified, void* values) {
-  with_packs(queue.type, grid.columns, [&](auto pack) {
-    run(queue.stream, "the bias kernel", grid.count() / pack.width,
-        AddBias<decltype(pack)>{static_cast<Index>(grid.columns / pack.width), bias, rectified,
+void add_bias(Queue queue, MatrixShape matrix, const float* bias, bool fuses_relu, void* values) {
+  with_packs(queue.type, matrix.columns, [&](auto pack) {
+    run(queue.stream, "the bias kernel", matrix.count() / pack.width,
+        AddBias<decltype(pack)>{static_cast<Index>(matrix.columns / pack.width), bias, fuses_relu,
                                 values});
   });
 }
@@ -188,21 +163,6 @@ void add_bias(Queue queue, Grid grid, const float* bias, bool rectified, void* v
 void add_values(Queue queue, std::size_t count, const void* terms, void* sums) {
   with_packs(queue.type, count, [&](auto pack) {
     run(queue.stream, "the add kernel", count / pack.width, AddValues<decltype(pack)>{terms, sums});
-  });
-}
-
-void rectify(Queue queue, std::size_t count, const void* input, void* output) {
-  with_packs(queue.type, count, [&](auto pack) {
-    run(queue.stream, "the ReLU kernel", count / pack.width,
-        Rectify<decltype(pack)>{input, output});
-  });
-}
-
-void rectify_backward(Queue queue, std::size_t count, const void* output,
-                      const void* output_gradient, void* input_gradient) {
-  with_packs(queue.type, count, [&](auto pack) {
-    run(queue.stream, "the ReLU gradient kernel", count / pack.width,
-        RectifyBackward<decltype(pack)>{output, output_gradient, input_gradient});
   });
 }
 
@@ -223,11 +183,11 @@ void pool_backward(Queue queue, const Pooling& pooling, const void* output_gradi
   });
 }
 
-void run_row_task(cudaStream_t stream, Grid grid, const RowTask& task) {
+void run_row_task(cudaStream_t stream, MatrixShape matrix, const RowTask& task) {
   std::visit(
       [&](auto chosen) {
-        run(stream, "a kernel on rows", grid.count(),
-            OnRows<decltype(chosen)>{static_cast<Index>(grid.columns), chosen});
+        run(stream, "a kernel on rows", matrix.count(),
+            OnRows<decltype(chosen)>{static_cast<Index>(matrix.columns), chosen});
       },
       task);
 }

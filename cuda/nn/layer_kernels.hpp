@@ -1,20 +1,21 @@
 // The kernels of the layers that need neither a library nor a sum.
 #pragma once
 
-#include "nn/backend/row_kernels.hpp"
-#include "nn/ops/windows.hpp"
+#include "nn/backend/backend.hpp"
+#include "nn/ops/pooling.hpp"
 #include "queue.hpp"
 
 namespace roundel::nn::gpu {
 
-/// Adds `bias` to each row, and then applies ReLU if `rectified`.
-void add_bias(Queue queue, Grid grid, const float* bias, bool rectified, void* values);
+/// Adds `bias` to each row, and then applies ReLU if `fuses_relu`.
+void add_bias(Queue queue, MatrixShape matrix, const float* bias, bool fuses_relu, void* values);
 void add_values(Queue queue, std::size_t count, const void* terms, void* sums);
 
-void rectify(Queue queue, std::size_t count, const void* input, void* output);
+void activate(Queue queue, const Activation& function, std::size_t count, const void* input,
+              void* output);
 /// The two gradients may be the same memory.
-void rectify_backward(Queue queue, std::size_t count, const void* output,
-                      const void* output_gradient, void* input_gradient);
+void activate_backward(Queue queue, const Activation& function, std::size_t count,
+                       const void* saved, const void* output_gradient, void* input_gradient);
 
 struct Pooling {
   Windows windows;
@@ -28,7 +29,7 @@ void pool(Queue queue, const Pooling& pooling, const void* input, void* output);
 void pool_backward(Queue queue, const Pooling& pooling, const void* output_gradient,
                    void* input_gradient);
 
-void run_row_task(cudaStream_t stream, Grid grid, const RowTask& task);
+void run_row_task(cudaStream_t stream, MatrixShape matrix, const RowTask& task);
 
 struct DropoutMask {
   float rate;

@@ -2,7 +2,7 @@
 // addresses and no two write the same.
 #include "kernel_parts.cuh"
 #include "layout_kernels.hpp"
-#include "nn/ops/layer_maths.hpp"
+#include "nn/maths/elements.hpp"
 
 namespace roundel::nn::gpu {
 namespace {
@@ -47,8 +47,8 @@ template <class From, class To>
 void run_transpose(cudaStream_t stream, const Transposition& shape, const void* input,
                    void* output) {
   const auto narrow = [](std::size_t size) { return static_cast<Index>(size); };
-  run(stream, "the transpose kernel", shape.matrices * shape.grid.columns * shape.to_stride,
-      Transpose<From, To>{narrow(shape.grid.rows), narrow(shape.grid.columns),
+  run(stream, "the transpose kernel", shape.matrices * shape.matrix.columns * shape.to_stride,
+      Transpose<From, To>{narrow(shape.matrix.rows), narrow(shape.matrix.columns),
                           narrow(shape.from_stride), narrow(shape.to_stride),
                           static_cast<const From*>(input), static_cast<To*>(output)});
 }
@@ -121,8 +121,8 @@ struct CopyColumns {
 
 /// Returns whether the transpose leaves every value in its place, as it does for 1x1 filters.
 bool moves_nothing(const Transposition& shape) {
-  return (shape.grid.rows == 1 || shape.grid.columns == 1) && shape.to_stride == shape.grid.rows &&
-         shape.from_stride == shape.grid.columns;
+  return (shape.matrix.rows == 1 || shape.matrix.columns == 1) &&
+         shape.to_stride == shape.matrix.rows && shape.from_stride == shape.matrix.columns;
 }
 
 }  // namespace
@@ -145,7 +145,7 @@ void transpose(Queue queue, const Transposition& shape, const void* input, void*
 void transpose_from_floats(Queue queue, const Transposition& shape, const float* input,
                            void* output) {
   if (moves_nothing(shape)) {
-    return from_floats(queue, shape.matrices * shape.grid.count(), input, output);
+    return from_floats(queue, shape.matrices * shape.matrix.count(), input, output);
   }
   with_element(queue.type, [&](auto element) {
     run_transpose<float, decltype(element)>(queue.stream, shape, input, output);
@@ -155,7 +155,7 @@ void transpose_from_floats(Queue queue, const Transposition& shape, const float*
 void transpose_to_floats(Queue queue, const Transposition& shape, const void* input,
                          float* output) {
   if (moves_nothing(shape)) {
-    return to_floats(queue, shape.matrices * shape.grid.count(), input, output);
+    return to_floats(queue, shape.matrices * shape.matrix.count(), input, output);
   }
   with_element(queue.type, [&](auto element) {
     run_transpose<decltype(element), float>(queue.stream, shape, input, output);
@@ -177,10 +177,10 @@ void to_floats(Queue queue, std::size_t count, const void* input, float* output)
   });
 }
 
-void pad_rows(cudaStream_t stream, Grid grid, std::size_t columns, const void* input,
+void pad_rows(cudaStream_t stream, MatrixShape matrix, std::size_t columns, const void* input,
               void* output) {
-  run(stream, "the padding kernel", grid.rows * columns / 4,
-      PadRows{static_cast<Index>(grid.columns), static_cast<Index>(columns / 4),
+  run(stream, "the padding kernel", matrix.rows * columns / 4,
+      PadRows{static_cast<Index>(matrix.columns), static_cast<Index>(columns / 4),
               static_cast<const std::uint16_t*>(input), static_cast<std::uint64_t*>(output)});
 }
 

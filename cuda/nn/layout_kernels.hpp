@@ -1,8 +1,7 @@
 // The kernels that only move values, or change their type.
 #pragma once
 
-#include "nn/backend/kernels.hpp"
-#include "nn/ops/joins.hpp"
+#include "nn/backend/backend.hpp"
 #include "queue.hpp"
 
 namespace roundel::nn::gpu {
@@ -12,9 +11,9 @@ void import_samples(Queue queue, const RawSamples& raw, const Extent& kept, void
 /// Transposing each of a batch of matrices turns channels-first into channels-last, and back.
 struct Transposition {
   std::size_t matrices;
-  Grid grid;                               ///< The shape of each input matrix.
-  std::size_t to_stride = grid.rows;       ///< Longer rows of the output end in zeros.
-  std::size_t from_stride = grid.columns;  ///< The ends of longer rows of the input are ignored.
+  MatrixShape matrix;                        ///< The shape of each input matrix.
+  std::size_t to_stride = matrix.rows;       ///< Longer rows of the output end in zeros.
+  std::size_t from_stride = matrix.columns;  ///< The ends of longer rows of the input are ignored.
 };
 
 void transpose(Queue queue, const Transposition& shape, const void* input, void* output);
@@ -26,7 +25,8 @@ void from_floats(Queue queue, std::size_t count, const float* input, void* outpu
 void to_floats(Queue queue, std::size_t count, const void* input, float* output);
 
 /// Lengthens rows of 16-bit values with zeros, to a multiple of 4 `columns`.
-void pad_rows(cudaStream_t stream, Grid grid, std::size_t columns, const void* input, void* output);
+void pad_rows(cudaStream_t stream, MatrixShape matrix, std::size_t columns, const void* input,
+              void* output);
 
 /// The copy's columns and strides count bytes, which must be even.
 void copy_columns(cudaStream_t stream, const ColumnCopyOf<std::byte>& copy);

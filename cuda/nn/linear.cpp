@@ -22,7 +22,7 @@ class LinearOperator final : public Operator {
   }
 
   void forward(const Operands& operands) override {
-    const ProfiledRange range("dense forward");
+    const NvtxRange range("dense forward");
     if (rounds()) {
       from_floats(queue_, inputs_ * outputs_, operands.parameters[0].address(),
                   operands.saved.address());
@@ -33,7 +33,7 @@ class LinearOperator final : public Operator {
   }
 
   void backward(const Operands& operands) override {
-    const ProfiledRange range("dense backward");
+    const NvtxRange range("dense backward");
     bias_.backward(operands);
     const TypedMatrix gradient{operands.output_gradient().address(), queue_.type,
                                operands.samples * rows_per_sample_, outputs_};

@@ -1,10 +1,10 @@
 // One block handles each row of logits. Its threads take every blockDim.x-th class, so that they
-// read neighbouring addresses. The formulas are in nn/ops/layer_maths.hpp.
+// read neighbouring addresses. The formulas are in nn/maths/cross_entropy.hpp.
 #include <algorithm>
 
 #include "kernel_parts.cuh"
 #include "loss_kernels.hpp"
-#include "nn/ops/layer_maths.hpp"
+#include "nn/maths/cross_entropy.hpp"
 #include "runtime/block_reduce.cuh"
 
 namespace roundel::nn::gpu {
@@ -25,7 +25,7 @@ struct SoftmaxCrossEntropy {
     const Index start = blockIdx.x * classes;
     const auto logit_at = [&](std::size_t at) { return static_cast<float>(logits[start + at]); };
     const auto for_each_logit = [&](auto use) {
-      for_each_place<8>(threadIdx.x, blockDim.x, classes, logit_at, use);
+      for_each_strided<8>(threadIdx.x, blockDim.x, classes, logit_at, use);
     };
     const auto larger = [](float one, float other) { return other > one ? other : one; };
     const Target target{labels[blockIdx.x], smoothing};

@@ -1,46 +1,39 @@
-// Device and pinned memory. Taking or freeing it may wait for the whole GPU, so a steady step does
-// neither. The GPU must have been selected.
+// Scratch memory on the GPU, and the checks that report running out of it.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstddef>
-#include <string>
 
 #include "nn/backend/memory.hpp"
+#include "runtime/check.hpp"
 
 namespace roundel::nn::gpu {
 
-/// Neither is cleared. The first throws OutOfGpuMemory.
-Allocation allocate_device(std::size_t bytes);
-Allocation allocate_pinned(std::size_t bytes);
-
-std::size_t free_device_bytes();
-std::string in_mebibytes(std::size_t bytes);
-
-/// Any call may run out of memory, as the first launch of a kernel loads it. That is
-/// OutOfGpuMemory.
-void check_cuda(cudaError_t status, const char* call);
-
-/// Throws OutOfGpuMemory. `need` says what did not fit.
-[[noreturn]] void report_shortage(const std::string& need);
+inline void check_cuda(cudaError_t status, const char* call) {
+  cuda::check(status, call, GpuRole::compute);
+}
 
 /// Device memory that operators share, and that holds nothing from one use to the next.
 class Scratch {
  public:
-  /// Moves the memory if it has to grow. CUDA lets queued work finish before it frees the old.
+  explicit Scratch(Device& device) : device_(device) {}
+
+  /// Moves the memory if it has to grow. That waits for the GPU, so a steady step never does it.
   template <class T>
   T* take(std::size_t count) {
-    if (count * sizeof(T) > bytes_) grow(count * sizeof(T));
-    return static_cast<T*>(memory_.get());
+    if (count * sizeof(T) > bytes_) {
+      memory_.reset();
+      bytes_ = 0;  // The allocation may throw.
+      memory_ = device_.allocate(count * sizeof(T));
+      bytes_ = count * sizeof(T);
+    }
+    return reinterpret_cast<T*>(memory_.get());
   }
 
   std::size_t bytes() const { return bytes_; }
 
  private:
-  void grow(std::size_t bytes);
-
-  Allocation memory_{nullptr, nullptr};
+  Device& device_;
+  Allocation memory_;
   std::size_t bytes_ = 0;
 };
 

@@ -1,6 +1,7 @@
 # The trainer's GPU back end. It is a module, so that a run on the CPU never loads cuDNN or cuBLAS.
 may_include += {'cuda/nn': [
-  'cuda/runtime', 'include/roundel/train', 'src/base', 'src/nn/backend', 'src/nn/ops',
+  'cuda/runtime', 'include/roundel/train', 'src/base', 'src/nn/backend', 'src/nn/maths',
+  'src/nn/ops', 'src/runtime',
 ]}
 cudnn = cpp.find_library('cudnn', dirs: cuda_library_folders, required: get_option('cudnn'))
 cublas = cpp.find_library('cublas', dirs: cuda_library_folders, required: get_option('cudnn'))
@@ -23,12 +24,8 @@ gpu_trainer_host_code = static_library(
   'cublas.cpp',
   'cuda_backend.cpp',
   'cudnn_descriptors.cpp',
-  'feeder.cpp',
   'linear.cpp',
-  'memory.cpp',
   'simple_layers.cpp',
-  'stopwatch.cpp',
-  'streams.cpp',
   include_directories: [public_include, source_include],
   dependencies: [cuda_headers, fmt, dl],
   gnu_symbol_visibility: 'inlineshidden', pic: true,
@@ -37,7 +34,9 @@ gpu_trainer_host_code = static_library(
 # It shares C++ types with the program, so its name ties it to this version.
 gpu_trainer_module = shared_module(
   'roundel-train-cuda-' + meson.project_version(),
-  compile_kernels.process('all_kernels.cu', 'activation_kernels.cu'),
+  compile_kernels.process('all_kernels.cu'), '../../src/nn/backend/memory.cpp',
+  include_directories: project_includes,
+  gnu_symbol_visibility: 'inlineshidden',
   link_whole: gpu_trainer_host_code,
   link_with: [cuda_runtime_host_code, cuda_runtime_kernels],
   dependencies: [cudart, cudnn, cublas, fmt, dl],

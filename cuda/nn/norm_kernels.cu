@@ -1,4 +1,4 @@
-// Batch norm. Its formulas are in nn/normalisation.hpp. These kernels stand in for cuDNN's, which
+// Batch norm. Its formulas are in nn/ops/batch_norm.hpp. These kernels stand in for cuDNN's, which
 // cannot stop halfway for the sums of other ranks.
 //
 // They are bound by memory bandwidth. So each thread stays with one pack of channels, keeps its
@@ -22,7 +22,7 @@ struct RowGroups {
   }
   template <class Fetch, class Use>
   ROUNDEL_HOST_DEVICE void for_each_row(std::size_t thread, Fetch fetch, Use use) const {
-    for_each_place<4>(thread, threads, count, fetch, use);
+    for_each_strided<4>(thread, threads, count, fetch, use);
   }
 
   Index packs;
@@ -139,7 +139,7 @@ struct FinishChannel {
   ROUNDEL_HOST_DEVICE void add_partial_sums(int channel) const {
     const std::size_t stride = 2 * norm.channels;
     Terms sums{0, 0};
-    for_each_place<16>(
+    for_each_strided<16>(
         channel, stride, partial_rows * stride,
         [&](std::size_t at) {
           return Pair{partial[at], partial[at + norm.channels]};
@@ -235,14 +235,14 @@ constexpr std::size_t applied_rows_per_thread = 8;
 void sum_norm_terms(const NormPass& pass, bool prepares, Scratch& terms, Scratch& partial_sums) {
   const Normalisation& norm = pass.norm;
   const cudaStream_t stream = pass.queue.stream;
-  Grid grid = grid_of(norm.rows, 2 * norm.channels);
+  MatrixShape matrix = matrix_shape(norm.rows, 2 * norm.channels);
   float* partial = nullptr;
   with_packs(pass.queue.type, norm.channels, [&](auto pack) {
     using Pack = decltype(pack);
-    grid.rows = std::min(divide_up(grid.rows, min_rows_per_thread),
-                         divide_up(max_summing_threads, norm.channels / pack.width));
-    partial = terms.take<float>(grid.count());
-    const RowGroups groups(norm, pack.width, grid.rows);
+    matrix.rows = std::min(divide_up(matrix.rows, min_rows_per_thread),
+                           divide_up(max_summing_threads, norm.channels / pack.width));
+    partial = terms.take<float>(matrix.count());
+    const RowGroups groups(norm, pack.width, matrix.rows);
     const char* name = "the batch norm sum kernel";
     if (pass.direction == Direction::forward) {
       run(stream, name, groups.threads, SumDistances<Pack>{norm, groups, partial});
@@ -251,15 +251,16 @@ void sum_norm_terms(const NormPass& pass, bool prepares, Scratch& terms, Scratch
           SumGradients<Pack>{norm, groups, partial, pass.sum_gradient});
     }
   });
-  if (const std::size_t rows = std::min(divide_up(grid.rows, min_rows_per_thread), max_final_rows);
+  if (const std::size_t rows =
+          std::min(divide_up(matrix.rows, min_rows_per_thread), max_final_rows);
       rows > 1) {
-    auto* folded = partial_sums.take<float>(rows * grid.columns);
-    fold_rows(stream, grid, partial, rows, folded);
+    auto* folded = partial_sums.take<float>(rows * matrix.columns);
+    fold_rows(stream, matrix, partial, rows, folded);
     partial = folded;
-    grid.rows = rows;
+    matrix.rows = rows;
   }
   run(stream, "the batch norm channel kernel", norm.channels,
-      FinishChannel{norm, pass.direction, prepares, partial, grid.rows});
+      FinishChannel{norm, pass.direction, prepares, partial, matrix.rows});
 }
 
 void prepare_norm(const NormPass& pass) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "memory.hpp"
-#include "nn/ops/normalisation.hpp"
+#include "nn/ops/batch_norm.hpp"
 #include "queue.hpp"
 
 namespace roundel::nn::gpu {

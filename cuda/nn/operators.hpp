@@ -2,12 +2,13 @@
 // order, which tensor cores read without a transpose.
 #pragma once
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <memory>
 
 #include "memory.hpp"
 #include "nn/backend/cuda_back_end.hpp"
 #include "queue.hpp"
-#include "streams.hpp"
 
 namespace roundel::nn::gpu {
 
@@ -17,17 +18,27 @@ class Cublas;
 constexpr int ampere = 8;
 
 struct Gpu {
-  /// For kernels on activations.
+  /// Returns the stream and the type for a kernel on activations.
   Queue queue() const {
     return {stream, settings.float_activations ? Precision::fp32 : settings.precision};
   }
 
   CudaSettings settings;
   int generation;  ///< The major part of its compute capability.
+  std::unique_ptr<Device> device;
   /// Everything runs on this, in order, except the copies of input.
-  OwnedStream stream{};
-  Scratch terms{};  ///< Of the sum that is under way.
-  Scratch partial_sums{};
+  cudaStream_t stream = static_cast<cudaStream_t>(device->stream());
+  Scratch terms{*device};  ///< Holds the terms of the sum that is under way.
+  Scratch partial_sums{*device};
+};
+
+/// Names the work that is queued in its scope. It costs next to nothing without a profiler.
+class NvtxRange {
+ public:
+  explicit NvtxRange(const char* name) { nvtxRangePushA(name); }
+  NvtxRange(const NvtxRange&) = delete;
+  NvtxRange& operator=(const NvtxRange&) = delete;
+  ~NvtxRange() { nvtxRangePop(); }
 };
 
 /// Throws OutOfGpuMemory if there are too many values to index.
@@ -40,14 +51,5 @@ Plan plan_batch_norm(Gpu& gpu, const PlanRequest& request);
 Plan plan_pool(Gpu& gpu, const PlanRequest& request);
 Plan plan_flatten(Gpu& gpu, const PlanRequest& request);
 Plan plan_dropout(Gpu& gpu, const PlanRequest& request);
-
-void activate(Queue queue, const Activation& function, std::size_t count, const void* input,
-              void* output);
-/// The two gradients may be the same memory.
-void activate_backward(Queue queue, const Activation& function, std::size_t count,
-                       const void* saved, const void* output_gradient, void* input_gradient);
-
-std::unique_ptr<Feeder> make_feeder(Gpu& gpu, std::size_t bytes);
-std::unique_ptr<Stopwatch> make_stopwatch(Gpu& gpu);
 
 }  // namespace roundel::nn::gpu

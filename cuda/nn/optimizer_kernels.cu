@@ -63,7 +63,7 @@ struct SumSquares {
     const std::size_t begin = (blockIdx.x - tensor.begin) * squares_per_block;
     const std::size_t end = begin + squares_per_block;
     double sum = 0;
-    for_each_place<8>(
+    for_each_strided<8>(
         begin + threadIdx.x, blockDim.x, end < tensor.size ? end : tensor.size,
         [&](std::size_t from) { return tensor.gradient[from]; },
         [&](std::size_t, double value) { sum += value * value; });
@@ -79,7 +79,7 @@ struct AddBlockSums {
 
   __device__ void operator()() const {
     double sum = 0;
-    for_each_place<16>(
+    for_each_strided<16>(
         threadIdx.x, blockDim.x, count, [&](std::size_t from) { return sums[from]; },
         [&](std::size_t, double term) { sum += term; });
     sum = cuda::block_sum(sum);
@@ -87,14 +87,14 @@ struct AddBlockSums {
   }
 };
 
-struct DecideStep {
+struct StepGradScaler {
   StepRule rule;
   const float* totals;
   const double* sum_of_squares;
   StepState* state;
 
   ROUNDEL_HOST_DEVICE void operator()(std::size_t) const {
-    judge_step(rule, totals, sum_of_squares != nullptr ? *sum_of_squares : 0, *state);
+    step_grad_scaler(rule, totals, sum_of_squares != nullptr ? *sum_of_squares : 0, *state);
   }
 };
 
@@ -123,9 +123,9 @@ struct Update {
 
 }  // namespace
 
-void judge_gradients(cudaStream_t stream, const std::vector<UpdateOperands>& tensors,
-                     const StepRule& rule, const float* totals, StepState* state,
-                     const SumOverRanks* sum_over_ranks, Scratch& squares) {
+void unscale_and_clip(cudaStream_t stream, const std::vector<UpdateOperands>& tensors,
+                      const StepRule& rule, const float* totals, StepState* state,
+                      const SumOverRanks* sum_over_ranks, Scratch& squares) {
   double* next = nullptr;
   if (rule.needs_norm()) {
     const auto blocks_for = [](std::size_t size) { return divide_up(size, squares_per_block); };
@@ -139,7 +139,7 @@ void judge_gradients(cudaStream_t stream, const std::vector<UpdateOperands>& ten
     run_blocks(stream, "the sum kernel", 1, norm_threads, AddBlockSums{sums, count});
     if (sum_over_ranks != nullptr) (*sum_over_ranks)({next, 1});
   }
-  run(stream, "the verdict kernel", 1, DecideStep{rule, totals, next, state});
+  run(stream, "the verdict kernel", 1, StepGradScaler{rule, totals, next, state});
 }
 
 void update_weights(cudaStream_t stream, const std::vector<UpdateOperands>& tensors,

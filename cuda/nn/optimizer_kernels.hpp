@@ -6,20 +6,15 @@
 #include <vector>
 
 #include "memory.hpp"
-#include "nn/backend/kernels.hpp"
+#include "nn/backend/backend.hpp"
 
 namespace roundel::nn::gpu {
 
 /// Sums the squares of the gradients if the rule needs their norm, and then decides in `state`
 /// whether to apply the step, how to clip it and what the next loss scale is.
-void judge_gradients(cudaStream_t stream, const std::vector<UpdateOperands>& tensors,
-                     const StepRule& rule, const float* totals, StepState* state,
-                     const SumOverRanks* sum_over_ranks, Scratch& squares);
-inline void judge_gradients(cudaStream_t s, const std::vector<UpdateOperands>& t,  // OLD FORM
-                            const StepRule& r, const float* o, StepState* e,       // OLD FORM
-                            const SumOverRanks* u, Scratch& q, Scratch&) {         // OLD FORM
-  judge_gradients(s, t, r, o, e, u, q);                                            // OLD FORM
-}  // OLD FORM
+void unscale_and_clip(cudaStream_t stream, const std::vector<UpdateOperands>& tensors,
+                      const StepRule& rule, const float* totals, StepState* state,
+                      const SumOverRanks* sum_over_ranks, Scratch& squares);
 
 void update_weights(cudaStream_t stream, const std::vector<UpdateOperands>& tensors,
                     const UpdateRule& rule, const StepState* state);

@@ -1,5 +1,6 @@
-// What every call of one of our own kernels takes. Each such call only queues its work. No tensor
-// may have 2^31 elements, which lets kernels divide their indices in 32 bits.
+// The arguments that the trainer's own kernels have in common. Calling a kernel only queues its
+// work. Every tensor has fewer than 2^31 elements, which lets kernels divide their indices in 32
+// bits.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -14,21 +15,21 @@ namespace roundel::nn::gpu {
 
 struct Queue {
   cudaStream_t stream;
-  Precision type;  ///< Of what the call's untyped addresses hold.
+  Precision type;  ///< The element type behind the call's untyped addresses.
 };
 
 constexpr std::size_t size_of(Precision type) { return type == Precision::fp32 ? 4 : 2; }
 
 /// The shape of a dense row-major matrix.
-struct Grid {
+struct MatrixShape {
   std::size_t rows;
   std::size_t columns;
 
   std::size_t count() const { return rows * columns; }
-  Grid transposed() const { return {columns, rows}; }
+  MatrixShape transposed() const { return {columns, rows}; }
 };
 
-inline Grid grid_of(std::int64_t rows, std::int64_t columns) {
+inline MatrixShape matrix_shape(std::int64_t rows, std::int64_t columns) {
   return {static_cast<std::size_t>(rows), static_cast<std::size_t>(columns)};
 }
 

@@ -20,12 +20,12 @@ class PoolingOperator final : public SimpleLayer {
   using SimpleLayer::SimpleLayer;
 
   void forward(const Operands& operands) override {
-    const ProfiledRange range("pooling forward");
+    const NvtxRange range("pooling forward");
     pool(queue, pooling(operands), operands.input().address(), operands.output().address());
   }
 
   void backward(const Operands& operands) override {
-    const ProfiledRange range("pooling backward");
+    const NvtxRange range("pooling backward");
     pool_backward(queue, pooling(operands), operands.output_gradient().address(),
                   operands.input_gradient().address());
   }
@@ -43,19 +43,19 @@ class FlattenOperator final : public SimpleLayer {
   using SimpleLayer::SimpleLayer;
 
   void forward(const Operands& operands) override {
-    const ProfiledRange range("flatten forward");
+    const NvtxRange range("flatten forward");
     transpose(queue, {static_cast<std::size_t>(operands.samples), image()},
               operands.input().address(), operands.output().address());
   }
 
   void backward(const Operands& operands) override {
-    const ProfiledRange range("flatten backward");
+    const NvtxRange range("flatten backward");
     transpose(queue, {static_cast<std::size_t>(operands.samples), image().transposed()},
               operands.output_gradient().address(), operands.input_gradient().address());
   }
 
  private:
-  Grid image() const { return grid_of(node.input.area(), node.input.channels); }
+  MatrixShape image() const { return matrix_shape(node.input.area(), node.input.channels); }
 };
 
 /// Draws the mask again for the backward pass, which costs less than keeping it.
@@ -64,12 +64,12 @@ class DropoutOperator final : public SimpleLayer {
   using SimpleLayer::SimpleLayer;
 
   void forward(const Operands& operands) override {
-    const ProfiledRange range("dropout forward");
+    const NvtxRange range("dropout forward");
     apply_dropout(queue, mask(operands), operands.input().address(), operands.output().address());
   }
 
   void backward(const Operands& operands) override {
-    const ProfiledRange range("dropout backward");
+    const NvtxRange range("dropout backward");
     apply_dropout(queue, mask(operands), operands.output_gradient().address(),
                   operands.input_gradient().address());
   }

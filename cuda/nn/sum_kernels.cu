@@ -17,7 +17,7 @@ struct FoldRows {
 
   ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
     float sum = 0;
-    for_each_place<16>(
+    for_each_strided<16>(
         index, stride, count, [&](std::size_t from) { return values[from]; },
         [&](std::size_t, float term) { sum += term; });
     sums[index] = sum;
@@ -33,7 +33,7 @@ struct FoldPacks {
 
   ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
     typename Pack::Floats sum{};
-    for_each_place<4>(
+    for_each_strided<4>(
         index, stride, count, [&](std::size_t from) { return Pack::fetch(values, from); },
         [&](std::size_t, typename Pack::Stored stored) {
           const auto terms = Pack::widen(stored);
@@ -53,35 +53,35 @@ struct Accumulate {
 
 }  // namespace
 
-void fold_rows(cudaStream_t stream, Grid grid, const float* values, std::size_t kept_rows,
+void fold_rows(cudaStream_t stream, MatrixShape matrix, const float* values, std::size_t kept_rows,
                float* sums) {
-  const std::size_t threads = kept_rows * grid.columns;
-  run(stream, "the sum kernel", threads, FoldRows{values, grid.count(), threads, sums});
+  const std::size_t threads = kept_rows * matrix.columns;
+  run(stream, "the sum kernel", threads, FoldRows{values, matrix.count(), threads, sums});
 }
 
-void sum_columns(cudaStream_t stream, Grid grid, const float* values, float* sums,
+void sum_columns(cudaStream_t stream, MatrixShape matrix, const float* values, float* sums,
                  Scratch& partial_sums) {
   std::size_t partial_rows = 0;
-  for (std::size_t rows = rows_after_stage(grid.rows); rows > 1; rows = rows_after_stage(rows)) {
+  for (std::size_t rows = rows_after_stage(matrix.rows); rows > 1; rows = rows_after_stage(rows)) {
     partial_rows += rows;
   }
-  auto* spare = partial_sums.take<float>(partial_rows * grid.columns);
-  for (std::size_t rows; (rows = rows_after_stage(grid.rows)) > 1; grid.rows = rows) {
-    fold_rows(stream, grid, values, rows, spare);
+  auto* spare = partial_sums.take<float>(partial_rows * matrix.columns);
+  for (std::size_t rows; (rows = rows_after_stage(matrix.rows)) > 1; matrix.rows = rows) {
+    fold_rows(stream, matrix, values, rows, spare);
     values = spare;
-    spare += rows * grid.columns;
+    spare += rows * matrix.columns;
   }
-  fold_rows(stream, grid, values, 1, sums);
+  fold_rows(stream, matrix, values, 1, sums);
 }
 
-void sum_channels(Queue queue, Grid grid, const void* values, float* sums, Scratch& first_stage,
-                  Scratch& partial_sums) {
-  const Grid folded{rows_after_stage(grid.rows), grid.columns};
+void sum_channels(Queue queue, MatrixShape matrix, const void* values, float* sums,
+                  Scratch& first_stage, Scratch& partial_sums) {
+  const MatrixShape folded{rows_after_stage(matrix.rows), matrix.columns};
   auto* folded_values = first_stage.take<float>(folded.count());
-  with_packs(queue.type, grid.columns, [&](auto pack) {
+  with_packs(queue.type, matrix.columns, [&](auto pack) {
     const std::size_t threads = folded.count() / pack.width;
     run(queue.stream, "the sum kernel", threads,
-        FoldPacks<decltype(pack)>{values, grid.count() / pack.width, threads, folded_values});
+        FoldPacks<decltype(pack)>{values, matrix.count() / pack.width, threads, folded_values});
   });
   sum_columns(queue.stream, folded, folded_values, sums, partial_sums);
 }

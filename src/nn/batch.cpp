@@ -87,7 +87,7 @@ DeviceBatch::DeviceBatch(Backend& backend, const Graph& graph, int capacity)
     unpacked_.resize(std::max(unpacked_.size(), count * capacity));
     tokens_[index].first_rows.reserve(count + 1);
   }
-  feeder_ = backend.make_feeder(bytes);
+  feeder_ = std::make_unique<Feeder>(backend.memory(), bytes);
 }
 
 int DeviceBatch::rows_of(const TensorType& type) const {

@@ -46,6 +46,7 @@ void HostDevice::copy(void* target, const void* source, std::size_t bytes, Strea
 }
 
 void HostDevice::fill(std::byte* target, std::size_t bytes, std::uint64_t pattern, Stream) {
+  if (pattern == 0 && bytes > 0) return static_cast<void>(std::memset(target, 0, bytes));
   constexpr std::size_t width = sizeof pattern;
   std::size_t done = 0;
   for (; done + width <= bytes; done += width) std::memcpy(target + done, &pattern, width);

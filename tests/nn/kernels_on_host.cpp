@@ -1,3 +1,2 @@
 // The trainer's kernels as the host's compiler builds them, with the double's launch().
-#include "nn/activation_kernels.cu"
 #include "nn/all_kernels.cu"

@@ -51,7 +51,7 @@ gpu_kernel_tests = executable(
 
 test('train with the real cudnn',
      executable('cudnn_descriptors_test', 'cudnn_descriptors_test.cpp',
-                '../../cuda/nn/cudnn_descriptors.cpp', '../../cuda/nn/memory.cpp',
+                '../../cuda/nn/cudnn_descriptors.cpp',
                 link_with: [cuda_runtime_host_code, cuda_runtime_kernels],
                 dependencies: [train_support_dep, roundel_train_dep, cuda_headers, cudart, cudnn,
                                gtest_main],

@@ -204,11 +204,11 @@ TEST(Backend, LapsCanBeReadLate) {
   const auto values = backend->memory().allocate<float>(10'000);
   const auto stopwatch = backend->make_stopwatch();
   for (int round = 0; round < 3; ++round) {
-    for (std::size_t lap = 0; lap < Stopwatch::most_unread_laps; ++lap) {
+    for (std::size_t lap = 0; lap < Stopwatch::max_unread_laps; ++lap) {
       backend->memory().zero(values.span());
       stopwatch->end_lap();
     }
-    for (std::size_t lap = 0; lap < Stopwatch::most_unread_laps; ++lap) {
+    for (std::size_t lap = 0; lap < Stopwatch::max_unread_laps; ++lap) {
       EXPECT_GE(stopwatch->read_lap(), 0);
     }
   }

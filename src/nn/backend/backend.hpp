@@ -119,18 +119,6 @@ class OptimizerKernels {
                       DeviceSpan<const StepState> state) = 0;
 };
 
-/// Times the back end's work, rather than the calls that queue it.
-class Stopwatch {
- public:
-  static constexpr std::size_t most_unread_laps = 16;
-
-  virtual ~Stopwatch() = default;
-  /// The lap ends, and the next begins, when the back end has done all that it has been given.
-  virtual void end_lap() = 0;
-  /// The seconds of the oldest lap that has not been read. Waits for its end.
-  virtual double read_lap() = 0;
-};
-
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -143,8 +131,7 @@ class Backend {
   virtual OptimizerKernels& optimizer() = 0;
   /// The first that matches and suits is used, so longer chains come first.
   virtual std::vector<TunedKernel> tuned_kernels() = 0;
-  virtual std::unique_ptr<Feeder> make_feeder(std::size_t bytes) = 0;
-  virtual std::unique_ptr<Stopwatch> make_stopwatch() = 0;
+  std::unique_ptr<Stopwatch> make_stopwatch() { return memory().make_stopwatch(); }
 
   // SHIM
   std::string device() const { return name(); }

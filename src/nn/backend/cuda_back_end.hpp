@@ -8,6 +8,7 @@
 #include <string>
 
 #include "nn/backend/backend.hpp"
+#include "runtime/gpu.hpp"
 
 namespace roundel::nn {
 
@@ -40,11 +41,7 @@ class PrecisionMissing : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Says how much was needed and how much there is.
-class OutOfGpuMemory : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
+using roundel::OutOfGpuMemory;
 
 /// Selects the GPU on the calling thread, which is the one that may use the result.
 std::unique_ptr<Backend> make_cuda_backend(const CudaSettings& settings);

@@ -1,10 +1,14 @@
 // A back end's memory, which the host may be unable to read, and the ways to and from it.
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <type_traits>
 #include <utility>
+
+#include "runtime/device.hpp"
 
 namespace roundel::nn {
 
@@ -35,33 +39,50 @@ constexpr std::size_t align_up(std::size_t size, std::size_t multiple = device_a
   return (size + multiple - 1) / multiple * multiple;
 }
 
-using Allocation = std::unique_ptr<void, void (*)(void*)>;
-
 template <class T>
 class Buffer {
  public:
   Buffer() = default;
   Buffer(Allocation memory, std::size_t size) : memory_(std::move(memory)), size_(size) {}
 
-  DeviceSpan<T> span() const { return {static_cast<T*>(memory_.get()), size_}; }
+  DeviceSpan<T> span() const { return {reinterpret_cast<T*>(memory_.get()), size_}; }
 
  private:
-  Allocation memory_{nullptr, nullptr};
+  Allocation memory_;
   std::size_t size_ = 0;
 };
 
+/// Times the back end's work, rather than the calls that queue it.
+class Stopwatch {
+ public:
+  static constexpr std::size_t max_unread_laps = 16;
+
+  virtual ~Stopwatch() = default;
+  /// The lap ends, and the next begins, when the back end has done all that it has been given.
+  virtual void end_lap() = 0;
+  /// The seconds of the oldest lap that has not been read. Waits for its end.
+  virtual double read_lap() = 0;
+};
+
+/// Allocates and copies on a Device's own stream, in the same way for every back end.
 class Memory {
  public:
-  virtual ~Memory() = default;
+  /// A long wait for the device calls `while_waiting` repeatedly, which can end it by throwing.
+  Memory(Device& device, std::function<void()> while_waiting);
 
+  Device& device() const { return device_; }
   /// The cudaStream_t on which all work is queued, or null if the memory is the host's.
-  virtual void* stream() const = 0;
+  Stream stream() const { return device_.stream(); }
+  const std::function<void()>& while_waiting() const { return while_waiting_; }
+  std::unique_ptr<Stopwatch> make_stopwatch() const;
+
   /// The memory starts as zeros.
-  virtual Allocation allocate_bytes(std::size_t bytes) = 0;
-  /// The host's memory may be reused as soon as these two return.
-  virtual void upload_bytes(void* device, const void* host, std::size_t bytes) = 0;
-  virtual void download_bytes(void* host, const void* device, std::size_t bytes) = 0;
-  virtual void zero_bytes(void* device, std::size_t bytes) = 0;
+  Allocation allocate_bytes(std::size_t bytes);
+  /// The host's memory may be reused as soon as an upload or a download returns.
+  void upload_bytes(void* device, const void* host, std::size_t bytes) {
+    device_.copy(device, host, bytes, stream());
+  }
+  void download_bytes(void* host, const void* device, std::size_t bytes);
 
   template <class T>
   Buffer<T> allocate(std::size_t count) {
@@ -77,18 +98,39 @@ class Memory {
   }
   template <class T>
   void zero(DeviceSpan<T> values) {
-    zero_bytes(values.address(), values.bytes());
+    device_.fill(reinterpret_cast<std::byte*>(values.address()), values.bytes(), 0, stream());
   }
+
+ private:
+  Device& device_;
+  std::function<void()> while_waiting_;
+  Allocation pinned_;  ///< Downloads from a GPU pass through this.
+  EventPointer downloaded_;
 };
 
-/// Brings batches into the back end's memory through a staging buffer.
+/// Brings batches to the device. It alternates between two slots and copies on a stream of its own,
+/// so that a GPU receives one batch while it computes on the one before.
 class Feeder {
  public:
-  virtual ~Feeder() = default;
+  Feeder(Memory& memory, std::size_t bytes);
+
   /// Returns host memory for the next batch. Waits if the back end is several batches behind.
-  virtual std::byte* stage() = 0;
+  std::byte* stage();
   /// Returns where the back end will find the first `bytes` of that, until the next stage().
-  virtual const std::byte* submit(std::size_t bytes) = 0;
+  const std::byte* submit(std::size_t bytes);
+
+ private:
+  struct Slot {
+    Allocation device;
+    Allocation pinned;
+    EventPointer copied;
+    EventPointer used;
+  };
+
+  Memory& memory_;
+  OwnedStream copy_stream_;
+  std::array<Slot, 2> slots_;
+  std::size_t current_ = 0;
 };
 
 }  // namespace roundel::nn

@@ -2,58 +2,34 @@
 #include <oneapi/dnnl/dnnl.h>
 #include <sys/mman.h>
 
-#include <array>
-#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <new>
 
 #include "nn/cpu/loops.hpp"
 #include "nn/cpu/operators.hpp"
+#include "runtime/host_device.hpp"
 
 namespace roundel::nn {
 namespace cpu {
 namespace {
 
-class HostMemory final : public Memory {
+/// Its memory has huge pages where they pay, and is followed by zeros for vector loads to run into.
+class CpuDevice final : public HostDevice {
  public:
-  void* stream() const override { return nullptr; }
-  Allocation allocate_bytes(std::size_t bytes) override { return allocate_host(bytes); }
-  void upload_bytes(void* device, const void* host, std::size_t bytes) override {
-    std::memcpy(device, host, bytes);
+  Allocation allocate(std::size_t bytes) override {
+    constexpr std::size_t widest_vector = 64;
+    constexpr std::size_t huge_page = 2 << 20;
+    const bool huge = bytes >= 2 * huge_page;
+    const std::size_t alignment = huge ? huge_page : device_alignment;
+    const std::size_t size = align_up(bytes + widest_vector, alignment);
+    Allocation memory(static_cast<std::byte*>(std::aligned_alloc(alignment, size)), std::free);
+    if (!memory) throw std::bad_alloc();
+    // Many systems give huge pages only on request. A refusal only costs speed.
+    if (huge) ::madvise(memory.get(), bytes / huge_page * huge_page, MADV_HUGEPAGE);
+    std::memset(memory.get() + bytes, 0, widest_vector);
+    return memory;
   }
-  void download_bytes(void* host, const void* device, std::size_t bytes) override {
-    std::memcpy(host, device, bytes);
-  }
-  void zero_bytes(void* device, std::size_t bytes) override { std::memset(device, 0, bytes); }
-};
-
-class HostFeeder final : public Feeder {
- public:
-  explicit HostFeeder(std::size_t bytes) : memory_(allocate_host(bytes)) {}
-  std::byte* stage() override { return static_cast<std::byte*>(memory_.get()); }
-  const std::byte* submit(std::size_t /*bytes*/) override { return stage(); }
-
- private:
-  Allocation memory_;
-};
-
-class HostStopwatch final : public Stopwatch {
- public:
-  void end_lap() override { moment(++ended_) = Clock::now(); }
-  double read_lap() override {
-    const Clock::time_point start = moment(read_++);
-    return std::chrono::duration<double>(moment(read_) - start).count();
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  Clock::time_point& moment(std::size_t number) { return moments_[number % moments_.size()]; }
-
-  std::array<Clock::time_point, most_unread_laps + 1> moments_{Clock::now()};
-  std::size_t ended_ = 0;
-  std::size_t read_ = 0;
 };
 
 class CpuBackend final : public Backend {
@@ -68,10 +44,6 @@ class CpuBackend final : public Backend {
   MathKernels& math() override { return *math_; }
   TensorKernels& tensors() override { return *tensors_; }
   OptimizerKernels& optimizer() override { return *optimizer_; }
-  std::unique_ptr<Feeder> make_feeder(std::size_t bytes) override {
-    return std::make_unique<HostFeeder>(bytes);
-  }
-  std::unique_ptr<Stopwatch> make_stopwatch() override { return std::make_unique<HostStopwatch>(); }
 
   std::vector<TunedKernel> tuned_kernels() override {
     const auto by = [this](auto* plan) { return std::bind_front(plan, std::ref(workspace_)); };
@@ -95,7 +67,8 @@ class CpuBackend final : public Backend {
 
  private:
   Workspace workspace_;
-  HostMemory memory_;
+  CpuDevice device_;
+  Memory memory_{device_, [] {}};
   std::unique_ptr<MathKernels> math_ = make_math_kernels();
   std::unique_ptr<TensorKernels> tensors_ = make_tensor_kernels(workspace_);
   std::unique_ptr<OptimizerKernels> optimizer_ = make_optimizer_kernels();
@@ -118,16 +91,8 @@ int vector_lanes() {
 }
 
 Allocation allocate_host(std::size_t bytes) {
-  constexpr std::size_t widest_vector = 64;
-  constexpr std::size_t huge_page = 2 << 20;
-  const bool huge = bytes >= 2 * huge_page;
-  const std::size_t alignment = huge ? huge_page : device_alignment;
-  const std::size_t size = align_up(bytes + widest_vector, alignment);
-  Allocation memory(std::aligned_alloc(alignment, size), std::free);
-  if (!memory) throw std::bad_alloc();
-  // Many systems give huge pages only on request. A refusal only costs speed.
-  if (huge) ::madvise(memory.get(), bytes / huge_page * huge_page, MADV_HUGEPAGE);
-  std::memset(memory.get(), 0, bytes + widest_vector);
+  Allocation memory = CpuDevice().allocate(bytes);
+  std::memset(memory.get(), 0, bytes);
   return memory;
 }
 

@@ -1,5 +1,7 @@
 # The CPU back end, on oneDNN.
-may_include += {'src/nn/cpu': ['src/base', 'src/nn/backend', 'src/nn/maths', 'src/nn/ops']}
+may_include += {'src/nn/cpu': [
+  'src/base', 'src/nn/backend', 'src/nn/maths', 'src/nn/ops', 'src/runtime',
+]}
 nn_parts += static_library(
   'roundel-nn-cpu',
   'batch_norm.cpp', 'convolution.cpp', 'cpu_backend.cpp', 'im2col_convolution.cpp', 'linear.cpp',

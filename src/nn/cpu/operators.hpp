@@ -23,11 +23,11 @@ class Scratch {
   }
   template <class T>
   T* as() const {
-    return static_cast<T*>(memory_.get());
+    return reinterpret_cast<T*>(memory_.get());
   }
 
  private:
-  Allocation memory_{nullptr, nullptr};
+  Allocation memory_;
   std::size_t bytes_ = 0;
 };
 

@@ -60,7 +60,7 @@ class HostOptimizerKernels final : public OptimizerKernels {
       for (const UpdateOperands& tensor : tensors) sum += sum_of_squares(tensor.gradient);
       if (sum_over_ranks != nullptr) (*sum_over_ranks)({&sum, 1});
     }
-    judge_step(rule, totals.address(), sum, *state.address());
+    step_grad_scaler(rule, totals.address(), sum, *state.address());
   }
 
   void update(const std::vector<UpdateOperands>& tensors, const UpdateRule& rule,

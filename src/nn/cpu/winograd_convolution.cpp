@@ -156,7 +156,7 @@ class WinogradConvolution final : public GemmConvolution {
     parallel_for(block.count, 36 * to.columns, [&](auto part) {
       for (std::int64_t tile = part.begin; tile < part.end; ++tile) {
         const Places from = block.tiling.square(images, block.first + tile, M[0].size(),
-                                                static_cast<float*>(zeros_.get()));
+                                                reinterpret_cast<float*>(zeros_.get()));
         transform_square<M, part.lanes>(from, to.row(tile, M.size() * M.size()), to.columns);
       }
     });

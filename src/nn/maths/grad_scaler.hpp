@@ -58,8 +58,8 @@ ROUNDEL_HOST_DEVICE inline bool is_finite(double value) { return value - value =
 
 /// `sum_of_squares` is that of all gradients, or 0 if the rule does not need it. Clipping is
 /// PyTorch's `clip_grad_norm_`, and the loss scale moves as in its `GradScaler`.
-ROUNDEL_HOST_DEVICE inline void judge_step(const StepRule& rule, const float* totals,
-                                           double sum_of_squares, StepState& state) {
+ROUNDEL_HOST_DEVICE inline void step_grad_scaler(const StepRule& rule, const float* totals,
+                                                 double sum_of_squares, StepState& state) {
   const bool finite_loss = is_finite(totals[total_loss]);
   const bool finite = finite_loss && is_finite(sum_of_squares);
   state.targets_offered += static_cast<std::int64_t>(totals[total_targets]);

@@ -1,0 +1,97 @@
+#include "nn/backend/memory.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace roundel::nn {
+namespace {
+
+constexpr std::size_t download_chunk_bytes = std::size_t{1} << 20;
+
+class EventStopwatch final : public Stopwatch {
+ public:
+  explicit EventStopwatch(const Memory& memory) : memory_(memory) {
+    for (EventPointer& event : events_) event = memory.device().create_event(Device::Timing::on);
+    boundary(0).record(memory.stream());
+  }
+
+  void end_lap() override { boundary(++ended_).record(memory_.stream()); }
+
+  double read_lap() override {
+    const Event& start = boundary(read_++);
+    boundary(read_).synchronize(memory_.while_waiting());
+    return start.elapsed_seconds(boundary(read_));
+  }
+
+ private:
+  Event& boundary(std::size_t lap) { return *events_[lap % events_.size()]; }
+
+  const Memory& memory_;
+  std::array<EventPointer, max_unread_laps + 1> events_;
+  std::size_t ended_ = 0;
+  std::size_t read_ = 0;
+};
+
+}  // namespace
+
+Memory::Memory(Device& device, std::function<void()> while_waiting)
+    : device_(device), while_waiting_(std::move(while_waiting)) {
+  if (device.is_host()) return;
+  pinned_ = device.allocate_staging(download_chunk_bytes);
+  downloaded_ = device.create_event(Device::Timing::off);
+}
+
+Allocation Memory::allocate_bytes(std::size_t bytes) {
+  Allocation memory = device_.allocate(bytes);
+  device_.fill(memory.get(), bytes, 0, stream());
+  return memory;
+}
+
+// A GPU's copy straight to pageable memory would block inside CUDA, where no failure could end it.
+void Memory::download_bytes(void* host, const void* device, std::size_t bytes) {
+  if (device_.is_host()) return device_.copy(host, device, bytes, stream());
+  for (std::size_t done = 0; done < bytes; done += download_chunk_bytes) {
+    const std::size_t part = std::min(bytes - done, download_chunk_bytes);
+    device_.copy(pinned_.get(), static_cast<const std::byte*>(device) + done, part, stream());
+    downloaded_->record(stream());
+    downloaded_->synchronize(while_waiting_);
+    std::memcpy(static_cast<std::byte*>(host) + done, pinned_.get(), part);
+  }
+}
+
+std::unique_ptr<Stopwatch> Memory::make_stopwatch() const {
+  return std::make_unique<EventStopwatch>(*this);
+}
+
+Feeder::Feeder(Memory& memory, std::size_t bytes)
+    : memory_(memory), copy_stream_(memory.device().create_stream()) {
+  Device& device = memory.device();
+  const auto event = [&] { return device.create_event(Device::Timing::off); };
+  for (Slot& slot : slots_) {
+    if (device.is_host()) {
+      // The host computes at once and in place, so both ends of both slots are one buffer.
+      const Allocation only = slots_[0].device ? slots_[0].device : memory.allocate_bytes(bytes);
+      slot = {only, only, event(), event()};
+    } else {
+      slot = {device.allocate(bytes), device.allocate_staging(bytes), event(), event()};
+    }
+  }
+}
+
+std::byte* Feeder::stage() {
+  slots_[current_].used->record(memory_.stream());  // All work on the last batch is queued by now.
+  current_ = 1 - current_;
+  slots_[current_].copied->synchronize(memory_.while_waiting());
+  return slots_[current_].pinned.get();
+}
+
+const std::byte* Feeder::submit(std::size_t bytes) {
+  const Slot& slot = slots_[current_];
+  slot.used->hold(copy_stream_.get());
+  memory_.device().copy(slot.device.get(), slot.pinned.get(), bytes, copy_stream_.get());
+  slot.copied->record(copy_stream_.get());
+  slot.copied->hold(memory_.stream());
+  return slot.device.get();
+}
+
+}  // namespace roundel::nn
