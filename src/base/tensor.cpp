@@ -12,33 +12,19 @@
 namespace roundel {
 namespace {
 
-struct TypeInfo {
-  const char* name;
-  std::size_t size;
-};
-
-const TypeInfo& info_of(DataType type) {
-  static constexpr std::array<TypeInfo, 13> table{{{"bool", 1},
-                                                   {"int8", 1},
-                                                   {"uint8", 1},
-                                                   {"int16", 2},
-                                                   {"uint16", 2},
-                                                   {"int32", 4},
-                                                   {"uint32", 4},
-                                                   {"int64", 8},
-                                                   {"uint64", 8},
-                                                   {"float16", 2},
-                                                   {"bfloat16", 2},
-                                                   {"float32", 4},
-                                                   {"float64", 8}}};
-  const auto index = static_cast<std::size_t>(type);
-  if (index >= table.size()) throw UsageError(fmt::format("{} is not a DataType", index));
+template <class Table, class Enum>
+auto look_up(const Table& table, Enum value, const char* type_name) {
+  const auto index = static_cast<std::size_t>(value);
+  if (index >= table.size()) throw UsageError(fmt::format("{} is not a {}", index, type_name));
   return table[index];
 }
 
 }  // namespace
 
-std::size_t size_of(DataType type) { return info_of(type).size; }
+std::size_t size_of(DataType type) {
+  static constexpr std::array<std::size_t, 13> sizes{1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8};
+  return look_up(sizes, type, "DataType");
+}
 
 std::size_t element_count(const Shape& shape) {
   // The limit leaves room to multiply the count by any element size.
@@ -55,21 +41,22 @@ std::size_t element_count(const Shape& shape) {
   return static_cast<std::size_t>(count);
 }
 
-std::string to_string(DataType type) { return info_of(type).name; }
+std::string to_string(DataType type) {
+  static constexpr std::array names{"bool",     "int8",    "uint8",  "int16",  "uint16",
+                                    "int32",    "uint32",  "int64",  "uint64", "float16",
+                                    "bfloat16", "float32", "float64"};
+  return look_up(names, type, "DataType");
+}
 
 std::string to_string(Reduction reduction) {
   static constexpr std::array names{"sum",     "average",          "min",   "max",
                                     "product", "weighted average", "Adasum"};
-  const auto index = static_cast<std::size_t>(reduction);
-  if (index >= names.size()) throw UsageError(fmt::format("{} is not a Reduction", index));
-  return names[index];
+  return look_up(names, reduction, "Reduction");
 }
 
 std::string to_string(Compression compression) {
   static constexpr std::array names{"none", "fp16", "bf16", "powersgd"};
-  const auto index = static_cast<std::size_t>(compression);
-  if (index >= names.size()) throw UsageError(fmt::format("{} is not a Compression", index));
-  return names[index];
+  return look_up(names, compression, "Compression");
 }
 
 std::string to_string(Memory memory) { return memory == Memory::host ? "host" : "device"; }

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <new>
 
+#include "base/map_each.hpp"
+
 namespace roundel::c_api {
 namespace {
 
@@ -62,10 +64,6 @@ void require_pointer(const void* pointer, const char* what) {
   if (pointer == nullptr) throw UsageError(std::string(what) + " is null");
 }
 
-void require_choice(std::int32_t value, std::int32_t last, const char* what) {
-  if (value < 0 || value > last) throw UsageError(std::to_string(value) + " is not a " + what);
-}
-
 std::size_t read_bytes(const void* external, void* internal, const StructLayout& layout) {
   const std::size_t size = callers_size(external, layout);
   const std::size_t known = std::min(size, layout.size);
@@ -91,11 +89,7 @@ Tensor tensor_of(const roundel_tensor* tensor, const char* what) {
 }
 
 std::vector<Tensor> tensors_of(const roundel_tensor* tensors, std::size_t count) {
-  std::vector<Tensor> converted;
-  for (const roundel_tensor& tensor : read_structs(tensors, count, "tensors")) {
-    converted.push_back(convert_tensor(tensor));
-  }
-  return converted;
+  return map_each(read_structs(tensors, count, "tensors"), convert_tensor);
 }
 
 void write_tensor(roundel_tensor* external, const Tensor& tensor, const Shape& shape) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -36,6 +35,12 @@ T& deref(T* pointer, const char* what) {
   return *pointer;
 }
 
+/// Stores a result that the caller may decline with a null pointer.
+template <class T>
+void store_if_wanted(T* out, T value) {
+  if (out != nullptr) *out = value;
+}
+
 inline Context& context_of(roundel_context* handle) { return deref(handle, "context").context; }
 inline const Context& context_of(const roundel_context* handle) {
   return deref(handle, "context").context;
@@ -59,17 +64,23 @@ void create_handle(Handle** out, const char* what, Make make) {
   *out = new Handle{make()};
 }
 
+/// The whole body of a C function that makes a handle.
+template <class Handle, class Make>
+roundel_status create(const char* function, Handle** out, const char* what, Make make) noexcept {
+  return guard(function, [&] { create_handle(out, what, make); });
+}
+
 template <class Handle>
 roundel_status destroy(const char* function, Handle* handle) noexcept {
   return guard(function, [&] { delete &deref(handle, "the handle"); });
 }
 
-void require_choice(std::int32_t value, std::int32_t last, const char* what);
-
 /// The C constants have the values of the C++ enumerators.
 template <class Enum>
 Enum choice_of(std::int32_t value, Enum last, const char* what) {
-  require_choice(value, static_cast<std::int32_t>(last), what);
+  if (value < 0 || value > static_cast<std::int32_t>(last)) {
+    throw UsageError(std::to_string(value) + " is not a " + what);
+  }
   return static_cast<Enum>(value);
 }
 

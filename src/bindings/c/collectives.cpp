@@ -1,6 +1,7 @@
 // The C API's collectives, with their handles and results.
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 #include <variant>
 
 #include "bindings/c/boundary.hpp"
@@ -31,11 +32,6 @@ ReduceOptions how_of(const roundel_reduce_options* external) {
 std::optional<Tensor> output_of(const roundel_tensor* output) {
   if (output == nullptr) return std::nullopt;
   return tensor_of(output, "output");
-}
-
-template <class Start>
-roundel_status start_work(const char* function, roundel_work** work, Start start) {
-  return guard(function, [&] { create_handle(work, "work", start); });
 }
 
 template <class Run>
@@ -135,7 +131,7 @@ roundel_status roundel_allreduce_async(roundel_context* context, const roundel_t
                                        const roundel_tensor* output,
                                        const roundel_reduce_options* how, const char* name,
                                        roundel_work** work) {
-  return start_work(__func__, work, [&] {
+  return create(__func__, work, "work", [&] {
     Context& self = context_of(context);
     const Tensor source = tensor_of(input, "input");
     return self.allreduce_async(source, output_of(output).value_or(source), how_of(how),
@@ -155,7 +151,7 @@ roundel_status roundel_allreduce_group_async(roundel_context* context,
                                              const roundel_tensor* tensors, size_t count,
                                              const roundel_reduce_options* how, const char* name,
                                              roundel_work** work) {
-  return start_work(__func__, work, [&] {
+  return create(__func__, work, "work", [&] {
     return context_of(context).allreduce_group_async(tensors_of(tensors, count), how_of(how),
                                                      name_of(name));
   });
@@ -165,12 +161,10 @@ roundel_status roundel_allreduce_sparse(roundel_context* context, const int64_t*
                                         size_t count, const roundel_tensor* input,
                                         roundel_reduction reduction, const char* name,
                                         roundel_rows** rows) {
-  return guard(__func__, [&] {
-    create_handle(rows, "rows", [&] {
-      return context_of(context).allreduce_sparse(list_of(indices, count, "indices"),
-                                                  tensor_of(input, "input"),
-                                                  reduction_of(reduction), name_of(name));
-    });
+  return create(__func__, rows, "rows", [&] {
+    return context_of(context).allreduce_sparse(list_of(indices, count, "indices"),
+                                                tensor_of(input, "input"), reduction_of(reduction),
+                                                name_of(name));
   });
 }
 
@@ -178,7 +172,7 @@ roundel_status roundel_allreduce_sparse_async(roundel_context* context, const in
                                               size_t count, const roundel_tensor* input,
                                               roundel_reduction reduction, const char* name,
                                               roundel_work** work) {
-  return start_work(__func__, work, [&] {
+  return create(__func__, work, "work", [&] {
     return context_of(context).allreduce_sparse_async(list_of(indices, count, "indices"),
                                                       tensor_of(input, "input"),
                                                       reduction_of(reduction), name_of(name));
@@ -194,7 +188,7 @@ roundel_status roundel_broadcast(roundel_context* context, const roundel_tensor*
 
 roundel_status roundel_broadcast_async(roundel_context* context, const roundel_tensor* tensor,
                                        int root, const char* name, roundel_work** work) {
-  return start_work(__func__, work, [&] {
+  return create(__func__, work, "work", [&] {
     return context_of(context).broadcast_async(tensor_of(tensor, "tensor"), root, name_of(name));
   });
 }
@@ -209,7 +203,7 @@ roundel_status roundel_broadcast_group(roundel_context* context, const roundel_t
 roundel_status roundel_broadcast_group_async(roundel_context* context,
                                              const roundel_tensor* tensors, size_t count, int root,
                                              const char* name, roundel_work** work) {
-  return start_work(__func__, work, [&] {
+  return create(__func__, work, "work", [&] {
     return context_of(context).broadcast_group_async(tensors_of(tensors, count), root,
                                                      name_of(name));
   });
@@ -245,7 +239,7 @@ roundel_status roundel_allgather(roundel_context* context, const roundel_tensor*
 roundel_status roundel_allgather_async(roundel_context* context, const roundel_tensor* input,
                                        const roundel_tensor* output, const char* name,
                                        roundel_work** work) {
-  return start_work(__func__, work, [&] {
+  return create(__func__, work, "work", [&] {
     return context_of(context).allgather_async(tensor_of(input, "input"), name_of(name),
                                                output_of(output));
   });
@@ -265,7 +259,7 @@ roundel_status roundel_reduce_scatter_async(roundel_context* context, const roun
                                             const roundel_tensor* output,
                                             const roundel_reduce_options* how, const char* name,
                                             roundel_work** work) {
-  return start_work(__func__, work, [&] {
+  return create(__func__, work, "work", [&] {
     return context_of(context).reduce_scatter_async(tensor_of(input, "input"), how_of(how),
                                                     name_of(name), output_of(output));
   });
@@ -283,7 +277,7 @@ roundel_status roundel_alltoall(roundel_context* context, const roundel_tensor* 
 roundel_status roundel_alltoall_async(roundel_context* context, const roundel_tensor* input,
                                       const roundel_tensor* output, const int64_t* splits,
                                       size_t count, const char* name, roundel_work** work) {
-  return start_work(__func__, work, [&] {
+  return create(__func__, work, "work", [&] {
     return context_of(context).alltoall_async(tensor_of(input, "input"),
                                               list_of(splits, count, "splits"), name_of(name),
                                               output_of(output));
@@ -296,13 +290,10 @@ roundel_status roundel_barrier(roundel_context* context, const char* name) {
 
 roundel_status roundel_barrier_async(roundel_context* context, const char* name,
                                      roundel_work** work) {
-  return start_work(__func__, work,
-                    [&] { return context_of(context).barrier_async(name_of(name)); });
+  return create(__func__, work, "work",
+                [&] { return context_of(context).barrier_async(name_of(name)); });
 }
 
 roundel_status roundel_join(roundel_context* context, int* last_rank) {
-  return guard(__func__, [&] {
-    const int last = context_of(context).join();
-    if (last_rank != nullptr) *last_rank = last;
-  });
+  return guard(__func__, [&] { store_if_wanted(last_rank, context_of(context).join()); });
 }

@@ -1,4 +1,5 @@
 // The C API's contexts: their options, creation, queries and end.
+#include "base/map_each.hpp"
 #include "bindings/c/boundary.hpp"
 
 namespace roundel::c_api {
@@ -13,9 +14,7 @@ struct FailureCallback {
   void* data;
 
   void operator()(const Failure& failure) const {
-    std::vector<const char*> hosts;
-    hosts.reserve(failure.lost_hosts.size());
-    for (const std::string& host : failure.lost_hosts) hosts.push_back(host.c_str());
+    const auto hosts = map_each(failure.lost_hosts, [](const auto& host) { return host.c_str(); });
     const roundel_failure external{sizeof external, failure.message.c_str(), failure.found_here,
                                    hosts.data(), hosts.size()};
     function(&external, data);
@@ -89,16 +88,12 @@ roundel_status roundel_options_init(roundel_options* options, size_t struct_size
 }
 
 roundel_status roundel_context_create(const roundel_options* options, roundel_context** context) {
-  return guard(__func__, [&] {
-    create_handle(context, "context", [&] { return Context(options_of(options)); });
-  });
+  return create(__func__, context, "context", [&] { return Context(options_of(options)); });
 }
 
 roundel_status roundel_context_create_on(MPI_Comm comm, const roundel_options* options,
                                          roundel_context** context) {
-  return guard(__func__, [&] {
-    create_handle(context, "context", [&] { return Context(comm, options_of(options)); });
-  });
+  return create(__func__, context, "context", [&] { return Context(comm, options_of(options)); });
 }
 
 roundel_status roundel_subset(roundel_context* context, const int* ranks, size_t count,

@@ -108,10 +108,8 @@ roundel_status roundel_gradients_create(roundel_context* context,
                                         const roundel_gradient_spec* specs, size_t count,
                                         const roundel_gradient_options* options,
                                         roundel_gradients** gradients) {
-  return guard(__func__, [&] {
-    create_handle(gradients, "gradients", [&] {
-      return Gradients(context_of(context), specs_of(specs, count), gradient_options_of(options));
-    });
+  return create(__func__, gradients, "gradients", [&] {
+    return Gradients(context_of(context), specs_of(specs, count), gradient_options_of(options));
   });
 }
 
@@ -159,18 +157,13 @@ roundel_status roundel_gradients_ready(roundel_gradients* gradients, size_t inde
 }
 
 roundel_status roundel_gradients_wait(roundel_gradients* gradients, bool* step_ended) {
-  return guard(__func__, [&] {
-    const bool ended = gradients_of(gradients).wait();
-    if (step_ended != nullptr) *step_ended = ended;
-  });
+  return guard(__func__, [&] { store_if_wanted(step_ended, gradients_of(gradients).wait()); });
 }
 
 roundel_status roundel_gradients_wait_on_stream(roundel_gradients* gradients, void* stream,
                                                 bool* step_ended) {
-  return guard(__func__, [&] {
-    const bool ended = gradients_of(gradients).wait(stream);
-    if (step_ended != nullptr) *step_ended = ended;
-  });
+  return guard(__func__,
+               [&] { store_if_wanted(step_ended, gradients_of(gradients).wait(stream)); });
 }
 
 roundel_status roundel_gradients_used(const roundel_gradients* gradients, size_t index,
@@ -228,10 +221,8 @@ roundel_status roundel_gradients_compression_state(const roundel_gradients* grad
 roundel_status roundel_local_sgd_create(roundel_context* context, const roundel_tensor* weights,
                                         size_t count, int period, int64_t steps_done,
                                         roundel_local_sgd** local) {
-  return guard(__func__, [&] {
-    create_handle(local, "local", [&] {
-      return LocalSgd(context_of(context), tensors_of(weights, count), period, steps_done);
-    });
+  return create(__func__, local, "local", [&] {
+    return LocalSgd(context_of(context), tensors_of(weights, count), period, steps_done);
   });
 }
 
@@ -240,10 +231,7 @@ roundel_status roundel_local_sgd_destroy(roundel_local_sgd* local) {
 }
 
 roundel_status roundel_local_sgd_step(roundel_local_sgd* local, bool* averaged) {
-  return guard(__func__, [&] {
-    const bool did = deref(local, "local").local.step();
-    if (averaged != nullptr) *averaged = did;
-  });
+  return guard(__func__, [&] { store_if_wanted(averaged, deref(local, "local").local.step()); });
 }
 
 roundel_status roundel_local_sgd_average(roundel_local_sgd* local) {
@@ -268,10 +256,8 @@ roundel_status roundel_check_replicas(roundel_context* context, const char* cons
 
 roundel_status roundel_average_metrics(roundel_context* context, const roundel_metric* mine,
                                        size_t count, roundel_metrics** metrics) {
-  return guard(__func__, [&] {
-    create_handle(metrics, "metrics",
-                  [&] { return average_metrics(context_of(context), metrics_of(mine, count)); });
-  });
+  return create(__func__, metrics, "metrics",
+                [&] { return average_metrics(context_of(context), metrics_of(mine, count)); });
 }
 
 roundel_status roundel_metrics_count(const roundel_metrics* metrics, size_t* count) {
@@ -307,12 +293,10 @@ roundel_status roundel_metrics_destroy(roundel_metrics* metrics) {
 }
 
 roundel_status roundel_sampler_create(const roundel_sampler_spec* spec, roundel_sampler** sampler) {
-  return guard(__func__, [&] {
-    create_handle(sampler, "sampler", [&] {
-      const roundel_sampler_spec given = read_struct(spec, "spec");
-      return Sampler({given.samples, given.global_batch}, given.rank, given.ranks,
-                     {given.seed, given.shuffle});
-    });
+  return create(__func__, sampler, "sampler", [&] {
+    const roundel_sampler_spec given = read_struct(spec, "spec");
+    return Sampler({given.samples, given.global_batch}, given.rank, given.ranks,
+                   {given.seed, given.shuffle});
   });
 }
 

@@ -31,10 +31,8 @@ using namespace roundel::c_api;
 
 roundel_status roundel_profiler_create(roundel_context* context, int warm_up_steps,
                                        roundel_profiler** profiler) {
-  return guard(__func__, [&] {
-    create_handle(profiler, "profiler",
-                  [&] { return StepProfiler(context_of(context), warm_up_steps); });
-  });
+  return create(__func__, profiler, "profiler",
+                [&] { return StepProfiler(context_of(context), warm_up_steps); });
 }
 
 roundel_status roundel_profiler_end_phase(roundel_profiler* profiler, roundel_step_phase phase) {

@@ -11,12 +11,12 @@ namespace {
 
 DeviceTask order_keys(const std::byte* source, std::byte* target, std::size_t bytes, DataType type,
                       KeyDirection direction) {
-  const auto task = [&]<class Key>(Key) {
+  const auto kernel = [&]<class Key>(Key) {
     return OrderKeys<Key>{reinterpret_cast<const Key*>(source), reinterpret_cast<Key*>(target),
                           bytes / sizeof(Key), direction};
   };
-  if (type == DataType::float32) return task(std::int32_t{});
-  return task(std::int64_t{});
+  if (type == DataType::float32) return kernel(std::int32_t{});
+  return kernel(std::int64_t{});
 }
 
 /// Yields if the event is pending, because a rank is often bound to one core, which NCCL's proxy
@@ -129,9 +129,9 @@ bool GpuCollectives::needs_keys(const ReduceRule& rule) {
 
 ReduceRule GpuCollectives::to_keys(const std::byte* source, std::byte* target, std::size_t bytes,
                                    const ReduceRule& rule) {
-  const bool least = rule.reduction == Reduction::min;
+  const bool is_min = rule.reduction == Reduction::min;
   launch_kernel(device_, order_keys(source, target, bytes, rule.type,
-                                    least ? KeyDirection::for_min : KeyDirection::for_max));
+                                    is_min ? KeyDirection::for_min : KeyDirection::for_max));
   ReduceRule of_keys = rule;
   of_keys.type = rule.type == DataType::float32 ? DataType::int32 : DataType::int64;
   return of_keys;

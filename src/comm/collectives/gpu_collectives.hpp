@@ -5,8 +5,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "comm/collectives/collectives.hpp"
-#include "comm/transport/hierarchy.hpp"
+#include "comm/collectives/host_collectives.hpp"
 #include "runtime/nccl_communicator.hpp"
 
 namespace roundel {
@@ -35,6 +34,7 @@ class GpuCollectives : public Collectives {
   /// Returns the size of the fusion buffer, which is also that of the largest usual transfer.
   static std::size_t bucket_bytes(std::size_t fusion_threshold);
 
+  GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> nccl, GpuClaim claim);
   /// Freeing device memory waits for the GPU, so NCCL is aborted first if it is still open.
   ~GpuCollectives() override {
     if (nccl_ && !nccl_->abort()) device_.abandon();
@@ -59,8 +59,6 @@ class GpuCollectives : public Collectives {
   bool abort() noexcept;
 
  protected:
-  GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> nccl, GpuClaim claim);
-
   /// Must follow every call to NCCL, whose non-blocking calls return before their work is enqueued.
   void finish_enqueue();
   void await_event(Event& event);
@@ -91,5 +89,14 @@ class GpuCollectives : public Collectives {
   Allocation fusion_buffer_;
   GpuClaim claim_;
 };
+
+std::unique_ptr<GpuCollectives> make_nccl_collectives(const GpuCollectives::Parts& parts,
+                                                      std::unique_ptr<DeviceGroup> nccl,
+                                                      GpuClaim claim);
+/// `local` is null on all ranks or on none. Without it, a `claim` lets MPI move device memory.
+std::unique_ptr<GpuCollectives> make_staged_collectives(const GpuCollectives::Parts& parts,
+                                                        std::unique_ptr<DeviceGroup> local,
+                                                        const GpuClaim& claim,
+                                                        HostCollectives& host);
 
 }  // namespace roundel

@@ -101,9 +101,9 @@ void HostCollectives::reduce_scatter(const std::byte* source, const std::vector<
                                      std::byte* target, const ReduceRule& rule) {
   if (hierarchy_.cross_size() > 1)
     return hierarchical_.reduce_scatter(source, shards, target, rule);
-  constexpr std::size_t bytes_a_step = std::size_t{4} << 20;
+  constexpr std::size_t bytes_per_step = std::size_t{4} << 20;
   const std::size_t longest = shards.front().size();
-  const std::size_t slot = round_up(divide_up(bytes_a_step, shards.size()), cache_line);
+  const std::size_t slot = round_up(divide_up(bytes_per_step, shards.size()), cache_line);
   const Range mine = shards[hierarchy_.global().rank()];
   for (std::size_t step = 0; step < divide_up(longest, slot); ++step) {
     const Range part = chunk_of(mine, slot, step);

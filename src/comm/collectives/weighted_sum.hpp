@@ -1,5 +1,5 @@
 // Sums the ranks' buckets where they lie, each multiplied by its rank's share of the total weight.
-// It rounds exactly as Device::convert() followed by reduce() does, so a weighted average has the
+// It rounds exactly as convert() followed by reduce() does, so a weighted average has the
 // same bits whether or not it passes through the fusion buffer.
 #pragma once
 

@@ -3,10 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "base/text.hpp"
-#include "base/wire.hpp"
 #include "comm/engine/submission.hpp"
 
 namespace roundel::detail {
@@ -16,17 +14,6 @@ using protocol::Kind;
 
 bool is_sharded(const protocol::Signature& gradient) {
   return gradient.kind == Kind::reduce_scatter;
-}
-
-/// Returns the same error on all ranks if their declarations differ, and otherwise nothing.
-std::string compare_with_other_ranks(ProcessGroup& group,
-                                     const std::vector<protocol::Request>& mine) {
-  std::vector<std::vector<protocol::Request>> of_rank;
-  for (const std::string& bytes : group.ranks().gather(wire::encode(mine))) {
-    of_rank.push_back(wire::decode<std::vector<protocol::Request>>(bytes));
-  }
-  return group.ranks().broadcast(
-      group.rank() == 0 ? describe_declaration_mismatch(of_rank, group.topology().hosts) : "");
 }
 
 }  // namespace
@@ -53,7 +40,9 @@ void GradientBuckets::declare(ProcessGroup& group) {
   std::vector<protocol::Request> compared = requests_;
   if (options_.allow_unused) compared.push_back({"(allow_unused)", {}});
   if (!hook_options_.empty()) compared.push_back({hook_options_, {}});
-  const std::string mismatch = compare_with_other_ranks(group, compared);
+  const auto of_rank = group.ranks().gather_object(compared);
+  const std::string mismatch = group.ranks().broadcast(
+      group.rank() == 0 ? describe_declaration_mismatch(of_rank, group.topology().hosts) : "");
   if (!mismatch.empty()) throw MismatchError(mismatch);
 
   number_ = group.next_gradients_number();

@@ -55,12 +55,9 @@ class __attribute__((visibility("hidden"))) Gradients::State {
 
   std::vector<BucketInfo> buckets() const {
     const Lock lock(mutex_);
-    std::vector<BucketInfo> described;
-    described.reserve(buckets_.size());
-    for (const protocol::Bucket& bucket : layout_.buckets()) {
-      described.push_back({layout_.payload_bytes(bucket), bucket.tensors});
-    }
-    return described;
+    return map_each(layout_.buckets(), [&](const protocol::Bucket& bucket) {
+      return BucketInfo{layout_.payload_bytes(bucket), bucket.tensors};
+    });
   }
 
   std::size_t index_of(std::string_view name) const {

@@ -41,8 +41,7 @@ TensorsByName sort_by_name(const std::vector<NamedTensor>& state, const char* ca
   return sorted;
 }
 
-/// Hashes in blocks, so that a device tensor needs little host memory and hashes as a host one
-/// does.
+/// Hashes in blocks, so that a device tensor needs little host memory. Host tensors hash alike.
 std::uint64_t checksum(Context& context, const Tensor& tensor) {
   constexpr std::size_t block_bytes = std::size_t{4} << 20;
   const std::size_t bytes = tensor.bytes();

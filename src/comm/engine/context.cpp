@@ -18,9 +18,8 @@ using detail::Engine;
 using detail::OperationPointer;
 using EnginePointer = std::shared_ptr<Engine>;
 
-Work start(const EnginePointer& engine, OperationPointer operation,
-           Engine::Start when = Engine::Start::now) {
-  engine->submit(operation, when);
+Work start(const EnginePointer& engine, OperationPointer operation) {
+  engine->submit(operation, Engine::Start::now);
   return {engine, std::move(operation)};
 }
 
@@ -207,9 +206,9 @@ std::optional<Context> Context::subset(const std::vector<int>& ranks) {
   }
   std::optional<Communicator> members;
   const auto split = [&](detail::ProcessGroup& group) {
-    const std::string differences =
-        describe_differences(group.ranks().allgather(to_string(Shape(ranks.begin(), ranks.end()))),
-                             group.topology().hosts);
+    const std::string differences = describe_differences(
+        group.ranks().allgather_object(to_string(Shape(ranks.begin(), ranks.end()))),
+        group.topology().hosts);
     if (!differences.empty()) throw MismatchError("ranks disagree on a subset: " + differences);
     if (distinct.contains(rank())) members.emplace(group.ranks().create_group(ranks, /*tag=*/0));
   };
@@ -224,9 +223,9 @@ std::optional<Context> Context::subset(const std::vector<int>& ranks) {
   settings.options.gpu_path = GpuPath::mpi;
   // CUDA-aware MPI must not run beside this context's NCCL.
   settings.options.cuda_aware_mpi &= gpu_path() == GpuPath::mpi;
-  Context set(Engine::start(members->handle(), std::move(settings)));
+  Context process_set(Engine::start(members->handle(), std::move(settings)));
   members->release();
-  return set;
+  return process_set;
 }
 
 void Context::copy(const ConstTensor& source, const Tensor& target) {

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "base/wire.hpp"
 #include "comm/protocol/tensor_fusion.hpp"
 
 namespace roundel::detail {
@@ -79,20 +78,10 @@ std::vector<OperationPointer> Coordinator::abandon() {
 }
 
 void Coordinator::run_slow_path() {
-  const std::vector<std::string> encoded =
-      group_.ranks().gather(wire::encode(negotiator_.announce(clock_.elapsed())));
-  std::string responses;
-  if (root_) {
-    std::vector<protocol::RequestList> requests;
-    requests.reserve(encoded.size());
-    for (const std::string& bytes : encoded) {
-      requests.push_back(wire::decode<protocol::RequestList>(bytes));
-    }
-    responses = wire::encode(root_->respond(requests, clock_.elapsed()));
-  }
-  negotiator_.apply(
-      wire::decode<protocol::ResponseList>(group_.ranks().broadcast(std::move(responses))),
-      result_);
+  const auto requests = group_.ranks().gather_object(negotiator_.announce(clock_.elapsed()));
+  protocol::ResponseList responses;
+  if (root_) responses = root_->respond(requests, clock_.elapsed());
+  negotiator_.apply(group_.ranks().broadcast_object(responses), result_);
 }
 
 void Coordinator::report_stalls() {
@@ -193,12 +182,7 @@ void Coordinator::finish_batch(const Statistics& delta) {
 
 std::vector<std::string> Coordinator::describe_work() const {
   if (batch_.empty()) return negotiator_.describe_pending();
-  std::vector<std::string> descriptions;
-  descriptions.reserve(batch_.size());
-  for (const OperationPointer& operation : batch_) {
-    descriptions.push_back(describe(operation->request.name, operation->request.signature.kind));
-  }
-  return descriptions;
+  return map_each(batch_, [](const auto& operation) { return describe(operation->request); });
 }
 
 }  // namespace roundel::detail

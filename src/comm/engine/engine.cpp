@@ -69,15 +69,13 @@ void Engine::submit(const OperationPointer& operation, Start start) {
     failure_was_seen_ = true;
     std::rethrow_exception(failure_);
   }
-  if (closing_) {
-    throw UsageError(describe(request.name, request.signature.kind) + ": the context is closed");
-  }
+  if (closing_) throw UsageError(describe(request) + ": the context is closed");
   if (joining_) {
-    throw UsageError(describe(request.name, request.signature.kind) +
+    throw UsageError(describe(request) +
                      ": this rank has joined, and can submit nothing until join() returns");
   }
   if (!request.name.empty() && !names_in_flight_.insert(request.name).second) {
-    throw UsageError(describe(request.name, request.signature.kind) +
+    throw UsageError(describe(request) +
                      ": an operation of this name is in flight already. Wait for it first, or give "
                      "each operation its own name.");
   }
@@ -139,11 +137,12 @@ void Engine::await(Event& event, Isolation isolation) {
   trim_gpu_cache();
 }
 
-void Engine::synchronize(const Operation& operation, std::optional<Stream> stream) {
+void Engine::synchronize(const Operation& operation, std::optional<Stream> stream,
+                         Isolation isolation) {
   if (operation.error) std::rethrow_exception(operation.error);
   if (!operation.finished) return;
   group_.select_gpu();
-  stream ? operation.finished->hold(*stream) : await(*operation.finished);
+  stream ? operation.finished->hold(*stream) : await(*operation.finished, isolation);
 }
 
 void Engine::check() {

@@ -53,11 +53,10 @@ class Engine {
   bool wait_for(const Operation& operation, Duration limit);
   /// Whether the operation has failed, or has ended on the GPU too.
   bool poll(Operation& operation);
-  /// Blocks until the GPU reaches the end of a transfer. Throws if the context has failed.
-  void await(Event& event, Isolation isolation = Isolation::unless_handled);
   /// Throws the error of an operation that is done. Otherwise `stream`, or the host if there is
   /// none, waits for the operation's end on the GPU.
-  void synchronize(const Operation& operation, std::optional<Stream> stream);
+  void synchronize(const Operation& operation, std::optional<Stream> stream,
+                   Isolation isolation = Isolation::unless_handled);
   /// Blocks until the GPU reaches an event that needs no other rank, even after a failure.
   void await_local(Event& event);
   /// Throws if the context has failed.
@@ -101,6 +100,8 @@ class Engine {
   void throw_if_failed(Isolation isolation);
   /// Looks for an abort notice or a NCCL error, whether or not a thread is driving.
   void probe() noexcept;
+  /// Blocks until the GPU reaches the end of a transfer. Throws if the context has failed.
+  void await(Event& event, Isolation isolation);
   void poll_for(const std::function<bool()>& done);
   void finish(std::span<const OperationPointer> operations, const Statistics& delta);
   void fail_all_operations();

@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "base/text.hpp"
-#include "comm/collectives/sparse_rows.hpp"
 #include "runtime/elements.hpp"
 
 namespace roundel::detail {
@@ -59,8 +59,8 @@ void check_outputs(ProcessGroup& group, const Operation& operation, std::int64_t
     throw MismatchError(fmt::format(
         "{}: the output on {} has {} rows, but {} arrive there. Resize it, or give no output and "
         "use the returned rows.",
-        describe(operation.request.name, operation.request.signature.kind),
-        describe_ranks({rank}, group.topology().hosts), counts[2 * rank], counts[2 * rank + 1]));
+        describe(operation.request), describe_ranks({rank}, group.topology().hosts),
+        counts[2 * rank], counts[2 * rank + 1]));
   }
 }
 
@@ -100,6 +100,37 @@ Parcels plan_alltoallv(const Operation& operation, const RowLayout& layout, std:
   std::vector<Range> incoming = ranges_of(layout.receive_counts, row_bytes);
   return {nullptr,    std::move(outgoing), nullptr, std::move(incoming), layout.longest * row_bytes,
           same_to_all};
+}
+
+struct MergedRows {
+  std::vector<std::int64_t> indices;  ///< They ascend.
+  std::vector<std::byte> values;
+};
+
+/// Adds up the rows that have the same index, in the order given.
+MergedRows merge_rows(const std::vector<std::int64_t>& indices, const std::byte* values,
+                      std::size_t row_elements, const ReduceRule& rule) {
+  const std::size_t row_bytes = row_elements * size_of(rule.type);
+  std::vector<std::size_t> order(indices.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](std::size_t a, std::size_t b) { return indices[a] < indices[b]; });
+
+  MergedRows merged;
+  merged.values.resize(indices.size() * row_bytes);
+  std::vector<const std::byte*> sources;
+  for (auto row = order.begin(); row != order.end();) {
+    const std::int64_t index = indices[*row];
+    sources.clear();
+    for (; row != order.end() && indices[*row] == index; ++row) {
+      sources.push_back(values + *row * row_bytes);
+    }
+    std::byte* target = merged.values.data() + merged.indices.size() * row_bytes;
+    reduce(rule, row_elements, sources, Form::element, {&target, 1}, Form::element);
+    merged.indices.push_back(index);
+  }
+  merged.values.resize(merged.indices.size() * row_bytes);
+  return merged;
 }
 
 std::byte* bytes_of(const Tensor& tensor) { return static_cast<std::byte*>(tensor.data()); }

@@ -9,9 +9,6 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "base/wire.hpp"
-#include "comm/collectives/nccl_collectives.hpp"
-#include "comm/collectives/staged_collectives.hpp"
 #include "comm/protocol/bucket_plan.hpp"
 #include "comm/settings/settings.hpp"
 #include "comm/transport/mpi_session.hpp"
@@ -89,11 +86,9 @@ std::string describe_shared_gpu(const std::vector<RankGpuInfo>& infos,
 
 std::string find_nccl_problem(const std::vector<RankGpuInfo>& infos,
                               const std::vector<std::string>& hosts) {
-  std::vector<std::string> versions;
-  versions.reserve(infos.size());
-  for (const RankGpuInfo& info : infos) {
-    versions.push_back(info.nccl_version.empty() ? "none" : info.nccl_version);
-  }
+  const auto versions = map_each(infos, [](const RankGpuInfo& info) {
+    return info.nccl_version.empty() ? "none" : info.nccl_version;
+  });
   if (const std::string differences = describe_differences(versions, hosts); !differences.empty()) {
     return "NCCL's version is " + differences;
   }
@@ -117,15 +112,15 @@ class NcclProbe {
  public:
   NcclProbe(const GpuCollectives::Parts& parts, Duration limit) : parts_(parts), limit_(limit) {}
 
-  /// Returns a working group on all ranks, or null on all.
+  /// Returns a working communicator on all ranks, or null on all.
   std::unique_ptr<DeviceGroup> run(const Communicator& members, int ordinal, bool deterministic) {
     Device& device = parts_.device;
     std::string id;
     const std::size_t bucket_bytes = GpuCollectives::bucket_bytes(parts_.fusion_threshold);
-    Allocation zeros;  // Its reuse waits for the stream, so the group must be aborted first.
-    std::unique_ptr<DeviceGroup> group;
+    Allocation zeros;  // Its reuse waits for the stream, so NCCL must be aborted first.
+    std::unique_ptr<DeviceGroup> nccl;
     EventPointer finished;
-    const auto settled = [&] { return group->settled(); };
+    const auto settled = [&] { return nccl->settled(); };
     const auto prepare = [&] {
       zeros = device.allocate_scratch(bucket_bytes);
       device.fill(zeros.get(), bucket_bytes, 0, device.stream());
@@ -137,19 +132,18 @@ class NcclProbe {
     // of each size show that the network works.
     const auto can_allreduce = [&](std::size_t bytes) {
       const std::size_t count = bytes / sizeof(float);
-      return step([&] { group->allreduce(zeros.get(), count, DataType::float32, Reduction::sum); },
+      return step([&] { nccl->allreduce(zeros.get(), count, DataType::float32, Reduction::sum); },
                   settled);
     };
     const bool works =
-        step(
-            [&] { group = open_device_group(id, members.rank(), members.size(), ordinal, device); },
-            settled) &&
+        step([&] { nccl = open_device_group(id, members.rank(), members.size(), ordinal, device); },
+             settled) &&
         can_allreduce(sizeof(float)) && can_allreduce(protocol::front_bucket_bytes) &&
         can_allreduce(bucket_bytes) &&
         step([&] { finished = device.mark(device.stream()); },
              [&] { return settled() && finished->reached(); });
-    if (works) return group;
-    if (group && !group->abort()) throw CommunicationError("NCCL failed and could not be aborted");
+    if (works) return nccl;
+    if (nccl && !nccl->abort()) throw CommunicationError("NCCL failed and could not be aborted");
     return nullptr;
   }
 
@@ -217,12 +211,9 @@ std::optional<GpuChoice> choose_gpu(const Communicator& ranks, const Topology& t
     return std::nullopt;
   };
 
-  std::vector<RankGpuInfo> infos;
-  std::vector<std::string> problems;
-  for (const std::string& bytes :
-       ranks.allgather(wire::encode(query_rank_gpu(options, index_on_node(ranks, topology))))) {
-    problems.push_back(infos.emplace_back(wire::decode<RankGpuInfo>(bytes)).problem);
-  }
+  const auto infos =
+      ranks.allgather_object(query_rank_gpu(options, index_on_node(ranks, topology)));
+  const auto problems = map_each(infos, [](const RankGpuInfo& info) { return info.problem; });
   if (const std::string problem = describe_first_problem(problems, topology.hosts);
       !problem.empty()) {
     const bool some_gpus_idle = std::any_of(
@@ -238,15 +229,14 @@ std::optional<GpuChoice> choose_gpu(const Communicator& ranks, const Topology& t
   choice.shared = !sharing.empty();
   choice.why_no_nccl = find_nccl_problem(infos, topology.hosts);
   choice.mpi_takes_device_pointers =
-      std::all_of(infos.begin(), infos.end(),
-                  [](const RankGpuInfo& info) { return info.mpi_takes_device_pointers; });
+      std::ranges::all_of(infos, &RankGpuInfo::mpi_takes_device_pointers);
   std::string failure;
   try {
     choice.device = open_gpu(choice.ordinal);
   } catch (const Error& error) {
     failure = error.what();
   }
-  failure = describe_first_problem(ranks.allgather(failure), topology.hosts);
+  failure = describe_first_problem(ranks.allgather_object(failure), topology.hosts);
   if (!failure.empty()) return fall_back_to_cpu(failure, LogLevel::warning);
   if (is_root && !choice.shared) hint_at_binding(infos, topology, log);
   return choice;
@@ -273,17 +263,17 @@ ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& pa
     if (ranks.rank() == 0 && !failure.empty()) {
       log.write(LogLevel::warning, fmt::format("{}. Trying {} instead.", failure, to_string(path)));
     }
-    std::unique_ptr<DeviceGroup> group;
+    std::unique_ptr<DeviceGroup> nccl;
     if (path != GpuPath::mpi) {
       std::string cause = gpu.why_no_nccl;
       if (cause.empty()) {
         NcclProbe probe(parts, limit);
-        group = probe.run(path == GpuPath::nccl ? ranks : parts.hierarchy.local().members(),
-                          gpu.ordinal, !options.nondeterministic);
-        cause = describe_first_problem(ranks.allgather(probe.failure()), topology.hosts);
+        nccl = probe.run(path == GpuPath::nccl ? ranks : parts.hierarchy.local().members(),
+                         gpu.ordinal, !options.nondeterministic);
+        cause = describe_first_problem(ranks.allgather_object(probe.failure()), topology.hosts);
       }
       failure = fmt::format("the GPU path {} does not work: {}", to_string(path), cause);
-      if (!group) continue;
+      if (!nccl) continue;
     }
 
     if (path == GpuPath::mpi) {
@@ -297,10 +287,8 @@ ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& pa
                                             gpu.shared ? "shared by ranks" : "one for each rank",
                                             to_string(path), describe(path, claim != nullptr)));
     }
-    if (path == GpuPath::nccl) {
-      return {path, std::make_unique<NcclCollectives>(parts, std::move(group), claim)};
-    }
-    return {path, std::make_unique<StagedCollectives>(parts, std::move(group), claim, host)};
+    if (path == GpuPath::nccl) return {path, make_nccl_collectives(parts, std::move(nccl), claim)};
+    return {path, make_staged_collectives(parts, std::move(nccl), claim, host)};
   }
   throw SettingError(failure + ". ROUNDEL_GPU_PATH forces it; unset that to allow another.");
 }

@@ -7,6 +7,6 @@ may_include += {'src/comm/engine': [
 library_parts += static_library(
   'roundel-comm-engine',
   'context.cpp', 'coordinator.cpp', 'engine.cpp', 'executor.cpp', 'failure.cpp', 'gpu_setup.cpp',
-  'in_flight.cpp', 'process_group.cpp', 'submission.cpp', 'work.cpp',
+  'process_group.cpp', 'submission.cpp', 'work.cpp',
   kwargs: library_part,
 )

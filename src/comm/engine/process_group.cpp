@@ -6,11 +6,9 @@
 #include <set>
 
 #include "base/text.hpp"
-#include "base/wire.hpp"
 #include "comm/health/startup.hpp"
 #include "comm/health/timeouts.hpp"
 #include "comm/transport/control_channel.hpp"
-#include "comm/transport/topology.hpp"
 
 namespace roundel::detail {
 namespace {
@@ -36,16 +34,14 @@ struct RankInfo {
 /// Returns what is wrong with the ranks' settings, or nothing. All ranks get the same text.
 std::string find_setting_error(const std::vector<RankInfo>& infos, const Options& options,
                                const std::vector<std::string>& hosts) {
-  std::vector<std::string> errors;
-  errors.reserve(infos.size());
-  for (const RankInfo& info : infos) errors.push_back(describe_list(info.errors, 8, "; "));
+  const auto errors =
+      map_each(infos, [](const RankInfo& info) { return describe_list(info.errors, 8, "; "); });
   if (std::string error = describe_first_problem(errors, hosts); !error.empty()) return error;
 
   std::size_t index = 0;
   for (const auto& setting : job_wide_settings(options)) {
-    std::vector<std::string> values;
-    values.reserve(infos.size());
-    for (const RankInfo& info : infos) values.push_back(info.job_wide_values.at(index));
+    const auto values =
+        map_each(infos, [&](const RankInfo& info) { return info.job_wide_values.at(index); });
     if (const std::string differences = describe_differences(values, hosts); !differences.empty()) {
       return fmt::format(
           "{} must be equal on all ranks, but is {}. Pass it to every host (mpirun -x).",
@@ -142,13 +138,12 @@ void ProcessGroup::handshake(const Log& startup_log) {
     my_info.job_wide_values.push_back(setting.second);
   }
 
-  std::vector<RankInfo> infos;
+  const std::vector<RankInfo> infos = ranks_->allgather_object(my_info);
   std::vector<Placement> placements;
   std::set<std::string> warnings;
   bool all_allow_threads = true;
   Duration period = std::chrono::seconds(1);
-  for (const std::string& bytes : ranks_->allgather(wire::encode(my_info))) {
-    const RankInfo& info = infos.emplace_back(wire::decode<RankInfo>(bytes));
+  for (const RankInfo& info : infos) {
     placements.push_back(info.placement);
     warnings.insert(info.warnings.begin(), info.warnings.end());
     all_allow_threads &= info.allows_threads;

@@ -51,8 +51,7 @@ class RoundTrace {
       arguments += ',';
     }
     arguments.back() = ']';
-    const protocol::Request& first = batch.front()->request;
-    timeline_->add("transfers", describe(first.name, first.signature.kind), start, end, arguments);
+    timeline_->add("transfers", describe(batch.front()->request), start, end, arguments);
   }
 
  private:

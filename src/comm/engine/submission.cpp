@@ -29,7 +29,7 @@ class OperationBuilder {
   Operation& operation() { return *operation_; }
 
   [[noreturn]] void refuse(const std::string& cause) {
-    throw UsageError(describe(operation_->request.name, signature().kind) + ": " + cause);
+    throw UsageError(describe(operation_->request) + ": " + cause);
   }
 
   void set_type_and_shape(DataType type, const Shape& shape, Memory memory) {

@@ -5,16 +5,6 @@
 #include "comm/engine/engine.hpp"
 
 namespace roundel {
-namespace {
-
-void await_operation(detail::Engine& engine, detail::Operation& operation,
-                     detail::Engine::Isolation isolation) {
-  engine.wait(operation, isolation);
-  if (operation.error) std::rethrow_exception(operation.error);
-  if (operation.finished) engine.await(*operation.finished, isolation);
-}
-
-}  // namespace
 
 Work::Work(std::shared_ptr<detail::Engine> engine, std::shared_ptr<detail::Operation> operation)
     : engine_(std::move(engine)), operation_(std::move(operation)) {}
@@ -33,34 +23,32 @@ Work::~Work() { settle(); }
 void Work::wait() {
   if (!operation_) return;
   waited_ = true;
-  await_operation(*engine_, *operation_, detail::Engine::Isolation::unless_handled);
+  engine_->wait(*operation_);
+  engine_->synchronize(*operation_, std::nullopt);
 }
 
 void Work::wait(Stream stream) {
   if (!operation_) return;
   waited_ = true;
   engine_->wait(*operation_);
-  if (operation_->error) std::rethrow_exception(operation_->error);
-  if (!operation_->finished) return;
-  engine_->group().select_gpu();
-  operation_->finished->hold(stream);
+  engine_->synchronize(*operation_, stream);
 }
 
 bool Work::done() { return !operation_ || engine_->poll(*operation_); }
 
 void Work::settle() noexcept {
   if (!operation_ || waited_) return;
-  const protocol::Request& request = operation_->request;
   const bool unwinding = std::uncaught_exceptions() > operation_->uncaught_exceptions;
   // The exception may be one that all ranks share and will recover from, such as a mismatch in a
   // sibling operation, so this one gets a moment to end by itself.
   if (unwinding && !engine_->wait_for(*operation_, std::chrono::seconds(2))) {
-    return engine_->abort("an exception was thrown while " +
-                          describe(request.name, request.signature.kind) + " was in flight");
+    return engine_->abort("an exception was thrown while " + describe(operation_->request) +
+                          " was in flight");
   }
   try {
     waited_ = true;
-    await_operation(*engine_, *operation_, detail::Engine::Isolation::always);
+    engine_->wait(*operation_, detail::Engine::Isolation::always);
+    engine_->synchronize(*operation_, std::nullopt, detail::Engine::Isolation::always);
   } catch (const std::exception& error) {
     if (unwinding) return;
     engine_->group().log().write(

@@ -3,6 +3,8 @@
 // when the engine is stuck.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <cstdint>
 #include <mutex>
 #include <string>
@@ -22,14 +24,49 @@ class FlightRecorder {
   };
 
   /// Only the launching thread may use the result, and only until its next launch.
-  const Transfer& launch(const protocol::Request& first, std::size_t operations);
-  void complete(const Transfer& transfer);
+  const Transfer& launch(const protocol::Request& first, std::size_t operations) {
+    const std::lock_guard lock(mutex_);
+    ++launched_.number;
+    launched_.name = first.name;
+    launched_.kind = first.signature.kind;
+    launched_.operations = operations;
+    return launched_;
+  }
 
-  Activity read() const;
+  void complete(const Transfer& transfer) {
+    const std::lock_guard lock(mutex_);
+    ++completions_;
+    completed_ = transfer;
+  }
+
+  Activity read() const {
+    const std::lock_guard lock(mutex_);
+    return {launched_.number, completions_, describe_transfer(launched_),
+            describe_transfer(completed_)};
+  }
+
   /// Returns a text such as `last launched #8 allreduce "b", last completed #7 allreduce "a"`.
-  std::string summary() const;
+  std::string summary() const {
+    const std::lock_guard lock(mutex_);
+    const auto numbered = [](const Transfer& transfer) -> std::string {
+      if (transfer.number == 0) return "nothing";
+      return fmt::format("#{} {}", transfer.number, describe_transfer(transfer));
+    };
+    if (launched_.number == completed_.number) {
+      return "last launched and completed " + numbered(launched_);
+    }
+    return fmt::format("last launched {}, last completed {}", numbered(launched_),
+                       numbered(completed_));
+  }
 
  private:
+  static std::string describe_transfer(const Transfer& transfer) {
+    if (transfer.number == 0) return {};
+    std::string first = describe(transfer.name, transfer.kind);
+    if (transfer.operations == 1) return first;
+    return fmt::format("{} and {} more", first, transfer.operations - 1);
+  }
+
   mutable std::mutex mutex_;
   Transfer launched_;
   Transfer completed_;

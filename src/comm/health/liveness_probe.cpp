@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -64,23 +65,16 @@ void LivenessProbe::finish(CommHierarchy& hierarchy) {
   // No rank sends any more, so the totals are equal only when everything has arrived.
   poll_until(global_.wait_policy(), [&] {
     serve();
-    std::int64_t in_flight = 0;
-    for (const std::string& part :
-         global_.allgather(wire::encode(channel_.sent() - channel_.received()))) {
-      in_flight += wire::decode<std::int64_t>(part);
-    }
-    return in_flight == 0;
+    const auto surpluses = global_.allgather_object(channel_.sent() - channel_.received());
+    return std::accumulate(surpluses.begin(), surpluses.end(), std::int64_t{0}) == 0;
   });
   poll_until(global_.wait_policy(), [&] { return channel_.has_sent_all(); });
 }
 
 std::vector<std::string> LivenessProbe::replies_to(std::uint64_t ping_number) const {
-  std::vector<std::string> texts;
-  texts.reserve(replies_.size());
-  for (const Packet& packet : replies_) {
-    texts.push_back(packet.ping_number >= ping_number ? packet.reply : "");
-  }
-  return texts;
+  return map_each(replies_, [&](const Packet& packet) {
+    return packet.ping_number >= ping_number ? packet.reply : "";
+  });
 }
 
 std::vector<int> LivenessProbe::unresponsive_since(std::uint64_t ping_number) const {
@@ -140,12 +134,10 @@ std::string describe_replies(const std::vector<std::string>& replies,
                              const std::vector<std::string>& hosts) {
   auto groups = group_ranks(replies);
   std::ranges::stable_sort(groups, {}, [](const auto& group) { return group.second.size(); });
-  std::vector<std::string> lines;
-  lines.reserve(groups.size());
-  for (const auto& [reply, ranks] : groups) {
-    lines.push_back(
-        fmt::format("{}: {}", describe_ranks(ranks, hosts), reply.empty() ? "no answer" : reply));
-  }
+  const auto lines = map_each(groups, [&](const auto& group) {
+    const auto& [reply, ranks] = group;
+    return describe_ranks(ranks, hosts) + ": " + (reply.empty() ? "no answer" : reply);
+  });
   return "  " + describe_list(lines, 8, "\n  ");
 }
 

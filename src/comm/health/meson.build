@@ -5,7 +5,6 @@ may_include += {'src/comm/health': [
 ]}
 library_parts += static_library(
   'roundel-comm-health',
-  'flight_recorder.cpp', 'liveness_probe.cpp', 'startup.cpp', 'system_info.cpp', 'wait_monitor.cpp',
-  'watchdog.cpp',
+  'liveness_probe.cpp', 'startup.cpp', 'system_info.cpp', 'wait_monitor.cpp', 'watchdog.cpp',
   kwargs: library_part,
 )

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "comm/health/liveness_probe.hpp"
 #include "comm/health/timeouts.hpp"
 #include "comm/transport/control_channel.hpp"
 

@@ -8,7 +8,6 @@
 #include "base/text.hpp"
 #include "base/thread.hpp"
 #include "comm/health/timeouts.hpp"
-#include "roundel/errors.hpp"
 
 namespace roundel {
 
@@ -117,7 +116,5 @@ void EngineWatchdog::check_engine(WatchdogTimer::Stall stall) {
   report({message, /*found_here=*/true, {}});
   reported_stuck_ = true;
 }
-
-void EngineWatchdog::throw_stuck() const { throw CommunicationError(cause_); }
 
 }  // namespace roundel

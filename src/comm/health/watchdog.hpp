@@ -13,6 +13,7 @@
 #include "base/clock.hpp"
 #include "base/log.hpp"
 #include "comm/health/flight_recorder.hpp"
+#include "roundel/errors.hpp"
 #include "roundel/options.hpp"
 
 namespace roundel {
@@ -81,7 +82,7 @@ class EngineWatchdog {
   }
   /// Once the engine has been reported as stuck, the context has failed even if the call returns.
   void throw_if_stuck() const {
-    if (stuck_) throw_stuck();
+    if (stuck_) throw CommunicationError(cause_);
   }
 
   /// The driving thread holds the operations and their host tensors whenever it may touch them.
@@ -92,7 +93,7 @@ class EngineWatchdog {
     holding_ = true;
     if (!stuck_) return;
     holding_ = false;
-    throw_stuck();
+    throw CommunicationError(cause_);
   }
   bool release_tensors() {
     const bool was_holding = holding_.load(std::memory_order_relaxed);
@@ -113,7 +114,6 @@ class EngineWatchdog {
  private:
   void check_startup(WatchdogTimer::Stall stall);
   void check_engine(WatchdogTimer::Stall stall);
-  [[noreturn]] void throw_stuck() const;
 
   const int rank_;
   const Options& options_;

@@ -4,6 +4,8 @@
 #include <bit>
 #include <stdexcept>
 
+#include "base/map_each.hpp"
+
 namespace roundel::protocol {
 namespace {
 
@@ -133,12 +135,7 @@ std::vector<std::string> Negotiator::describe_pending() const {
   for (const auto& entry : announced_) all.push_back(entry.second);
   std::stable_sort(all.begin(), all.end(),
                    [](const Pending& a, const Pending& b) { return a.since < b.since; });
-  std::vector<std::string> descriptions;
-  descriptions.reserve(all.size());
-  for (const Pending& pending : all) {
-    descriptions.push_back(describe(pending.request->name, pending.request->signature.kind));
-  }
-  return descriptions;
+  return map_each(all, [](const Pending& pending) { return describe(*pending.request); });
 }
 
 void Negotiator::enqueue(const Pending& pending) {

@@ -7,6 +7,7 @@
 #include <functional>
 #include <stdexcept>
 
+#include "base/map_each.hpp"
 #include "base/text.hpp"
 #include "comm/settings/settings.hpp"
 
@@ -93,11 +94,9 @@ std::string describe_mismatch(const std::string& name, const std::vector<const S
                               const std::vector<std::string>& hosts) {
   const Signature& first = **std::find_if(of_rank.begin(), of_rank.end(), std::identity{});
   for (const Field& field : compared_fields(first)) {
-    std::vector<std::string> values;
-    values.reserve(of_rank.size());
-    for (const Signature* signature : of_rank) {
-      values.push_back(signature != nullptr ? field.value(*signature) : "");
-    }
+    const auto values = map_each(of_rank, [&](const Signature* signature) {
+      return signature != nullptr ? field.value(*signature) : "";
+    });
     const std::string differences = describe_differences(values, hosts);
     if (!differences.empty()) {
       return fmt::format("{}: ranks disagree on its {}: {}. {}", describe(name, first.kind),

@@ -73,6 +73,9 @@ struct RequestHash {
 
 /// Names an operation in a message: `allreduce "fc1.weight"`, or `unnamed barrier`.
 std::string describe(const std::string& name, Kind kind);
+inline std::string describe(const Request& request) {
+  return describe(request.name, request.signature.kind);
+}
 
 /// The error for requests of one name that are not all equal, given each rank's signature, or null
 /// for a rank that takes no part.

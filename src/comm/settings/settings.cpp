@@ -8,7 +8,6 @@
 #include <charconv>
 #include <cmath>
 #include <functional>
-#include <map>
 #include <numeric>
 #include <stdexcept>
 
@@ -97,19 +96,17 @@ LogLevel parse_log_level(const std::string& text) {
 }
 
 std::vector<std::string> gpu_path_names() { return {"auto", "nccl", "nccl+mpi", "mpi"}; }
+std::vector<std::string> algorithm_names() { return {"direct", "mpi"}; }
 
-GpuPath parse_gpu_path(const std::string& text) {
-  return static_cast<GpuPath>(parse_choice(text, gpu_path_names()));
+/// `names` are in the order of the enumerators.
+template <class Enum>
+Setter choice_setter(Enum Options::*field, const std::vector<std::string>& names) {
+  return setter(
+      field, [=](const std::string& text) { return static_cast<Enum>(parse_choice(text, names)); });
 }
 
 /// To Horovod, DYNAMIC means no timeline until the program starts one.
 std::string parse_timeline(const std::string& text) { return text == "DYNAMIC" ? "" : text; }
-
-std::vector<std::string> algorithm_names() { return {"direct", "mpi"}; }
-
-Algorithm parse_algorithm(const std::string& text) {
-  return static_cast<Algorithm>(parse_choice(text, algorithm_names()));
-}
 
 /// Horovod takes any positive number for "on".
 bool parse_horovod_switch(const std::string& text) {
@@ -126,7 +123,7 @@ milliseconds parse_stall_check_time(const std::string& text) {
 std::vector<Variable> variables() {
   return {
       {"ROUNDEL_FUSION_THRESHOLD", setter(&Options::fusion_threshold, parse_bytes)},
-      {"ROUNDEL_ALGORITHM", setter(&Options::algorithm, parse_algorithm)},
+      {"ROUNDEL_ALGORITHM", choice_setter(&Options::algorithm, algorithm_names())},
       {"ROUNDEL_AUTOTUNE", setter(&Options::autotune, parse_switch)},
       {"ROUNDEL_NONDETERMINISTIC", setter(&Options::nondeterministic, parse_switch)},
       {"ROUNDEL_STALL_WARNING", setter(&Options::stall_warning, parse_duration)},
@@ -135,11 +132,10 @@ std::vector<Variable> variables() {
       {"ROUNDEL_HEARTBEATS", setter(&Options::heartbeats, parse_switch)},
       {"ROUNDEL_LOG_LEVEL", setter(&Options::log_level, parse_log_level)},
       {"ROUNDEL_SHARED_MEMORY", setter(&Options::shared_memory, parse_switch)},
-      {"ROUNDEL_GPU_PATH", setter(&Options::gpu_path, parse_gpu_path)},
+      {"ROUNDEL_GPU_PATH", choice_setter(&Options::gpu_path, gpu_path_names())},
       {"ROUNDEL_SHARE_GPUS", setter(&Options::share_gpus, parse_switch)},
       {"ROUNDEL_CUDA_AWARE_MPI", setter(&Options::cuda_aware_mpi, parse_switch)},
-      {"ROUNDEL_HOST_NAME",
-       setter(&Options::host_name, [](const std::string& text) { return text; })},
+      {"ROUNDEL_HOST_NAME", setter(&Options::host_name, std::identity())},
       {"ROUNDEL_TIMELINE", setter(&Options::timeline, parse_timeline)},
       {"ROUNDEL_TIMELINE_LIMIT", setter(&Options::timeline_limit, parse_bytes)},
       // The trainer and the tools read this one. It is listed so that it is not taken for a typo.
@@ -282,8 +278,7 @@ std::map<std::string, std::string> job_wide_settings(const Options& options) {
   return {{"ROUNDEL_FUSION_THRESHOLD", std::to_string(options.fusion_threshold)},
           {"ROUNDEL_ALGORITHM", to_string(options.algorithm)},
           {"ROUNDEL_AUTOTUNE", text(options.autotune)},
-          // This matters only on GPUs. A program compiled against older headers leaves it
-          // undefined.
+          // This matters only on GPUs. A program built with older headers leaves it undefined.
           {"ROUNDEL_NONDETERMINISTIC",
            text(options.device != DeviceChoice::cpu && options.nondeterministic)},
           {"ROUNDEL_HEARTBEATS", text(options.heartbeats)},

@@ -8,6 +8,7 @@
 #include <cctype>
 #include <numeric>
 
+#include "base/map_each.hpp"
 #include "base/text.hpp"
 #include "roundel/errors.hpp"
 #include "roundel/profile.hpp"
@@ -27,7 +28,7 @@ constexpr double notable_run_queue_wait = 0.3;
 /// A process that keeps this much of its cores busy is not being denied them.
 constexpr double full_use_of_cores = 0.7;
 
-struct Bottleneck {
+struct Candidate {
   double share = 0;  ///< The fraction of a step that it costs.
   Verdict verdict = {};
 };
@@ -77,8 +78,8 @@ class BottleneckAnalysis {
               step_ > 0 ? steps : 0, min_steps),
           {}};
     }
-    Bottleneck worst;
-    for (const Bottleneck& candidate :
+    Candidate worst;
+    for (const Candidate& candidate :
          {starvation(), cores(), loader(), straggler(), link(), small_batch()}) {
       if (candidate.share > worst.share) worst = candidate;
     }
@@ -93,9 +94,8 @@ class BottleneckAnalysis {
  private:
   template <class Measure>
   std::vector<double> sorted(Measure measure) const {
-    std::vector<double> values;
-    values.reserve(job_.ranks.size());
-    for (const RankFigures& rank : job_.ranks) values.push_back(static_cast<double>(measure(rank)));
+    std::vector<double> values = map_each(
+        job_.ranks, [&](const RankFigures& rank) { return static_cast<double>(measure(rank)); });
     std::sort(values.begin(), values.end());
     return values;
   }
@@ -148,7 +148,7 @@ class BottleneckAnalysis {
   }
 
   /// Finds ranks whose affinity masks give them cores, but that get little time on them.
-  Bottleneck starvation() const {
+  Candidate starvation() const {
     if (gpus_are_fed()) return {};
     std::vector<int> ranks;
     const double shared_use = use_of_cores();
@@ -164,8 +164,7 @@ class BottleneckAnalysis {
     }
     if (worst < 0) return {};
     const double lost = run_queue_wait_[worst];
-    // A rank that mostly queues for a core is slow in every phase, so this cause outranks all
-    // others.
+    // A rank that mostly queues for a core is slow in every phase, so this outranks all causes.
     return {
         lost >= 0.5 ? 1 : lost,
         {Limit::cores,
@@ -177,7 +176,7 @@ class BottleneckAnalysis {
          ranks}};
   }
 
-  Bottleneck cores() const {
+  Candidate cores() const {
     const double share = fewest_cores();
     if (share >= 1) return {};
     const double lost = (1 - share) * use_of_cores();
@@ -195,7 +194,7 @@ class BottleneckAnalysis {
              ranks}};
   }
 
-  Bottleneck loader() const {
+  Candidate loader() const {
     const double saved =
         max_of([](const RankFigures& rank) { return rank.steady.data + work_of(rank); }) -
         max_of(work_of);
@@ -218,7 +217,7 @@ class BottleneckAnalysis {
          ranks}};
   }
 
-  Bottleneck straggler() const {
+  Candidate straggler() const {
     const std::vector<double> work = sorted(work_of);
     const double median = work[(work.size() - 1) / 2];
     const double excess = work.back() - median;
@@ -239,7 +238,7 @@ class BottleneckAnalysis {
          ranks}};
   }
 
-  Bottleneck link() const {
+  Candidate link() const {
     const double exposed = mean_phase(&PhaseTimes::exchange);
     if (!link_is_suspect() || exposed < notable_share * step_) return {};
     const double bytes = mean_of_ranks([](const RankFigures& rank) { return rank.bytes; });
@@ -260,7 +259,7 @@ class BottleneckAnalysis {
          {}}};
   }
 
-  Bottleneck small_batch() const {
+  Candidate small_batch() const {
     const double exchange = link_is_suspect() ? 0 : mean_phase(&PhaseTimes::exchange);
     // A slow rank's update is not the batch's fault.
     const double update = min_of([](const RankFigures& rank) { return rank.steady.update; });

@@ -75,7 +75,10 @@ struct StepSample {
   std::array<float, max_exchanges> blocked{};
   std::size_t exchanges = 0;
 
-  void add_exchange(double seconds);
+  void add_exchange(double seconds) {
+    times.exchange += seconds;
+    blocked[exchanges++ % max_exchanges] += static_cast<float>(seconds);
+  }
 };
 
 /// An evenly spaced sample of a rank's steps, in constant memory. Ranks that make the same steps
@@ -84,8 +87,26 @@ class StepSamples {
  public:
   StepSamples() { kept_.reserve(max_kept); }
 
-  void add(const StepSample& step);
-  void clear();
+  void add(const StepSample& step) {
+    add_scaled(sums_, step.times, 1);
+    width_ = std::clamp(step.exchanges, width_, StepSample::max_exchanges);
+    const std::int64_t spacing = spacing_after(steps_ + 1);
+    if (spacing != spacing_after(steps_)) {
+      for (std::int64_t group = 0; group < max_kept / 2; ++group) {
+        kept_[group] = kept_[kept_step(group, spacing) / (spacing / 2)];
+      }
+      kept_.resize(max_kept / 2);
+    }
+    if (steps_ == kept_step(steps_ / spacing, spacing)) kept_.push_back(step);
+    ++steps_;
+  }
+
+  void clear() {
+    kept_.clear();
+    sums_ = {};
+    steps_ = 0;
+  }
+
   std::int64_t steps() const { return steps_; }
   /// Returns the largest number of exchanges that a step has recorded separately.
   std::size_t width() const { return width_; }
@@ -93,97 +114,66 @@ class StepSamples {
   /// Returns the seconds blocked in each exchange, in a row of `width` for each sampled step. It
   /// covers those of the first `steps` that every rank has kept, given that none has made more than
   /// `max_steps`.
-  std::vector<float> blocked(std::int64_t steps, std::int64_t max_steps, std::size_t width) const;
+  std::vector<float> blocked(std::int64_t steps, std::int64_t max_steps, std::size_t width) const {
+    std::vector<float> rows;
+    for (std::int64_t number = 0; number < steps / spacing_after(max_steps); ++number) {
+      const float* first = row(number, max_steps).blocked.data();
+      rows.insert(rows.end(), first, first + width);
+    }
+    return rows;
+  }
+
   /// Sets `mean` and `steady`. `min_blocked` is the minimum of blocked() over the ranks. The last
   /// rank to reach an exchange waits for no one, so any time beyond its own is a wait for a
   /// straggler.
   void summarise(std::span<const float> min_blocked, std::int64_t max_steps, std::size_t width,
-                 RankFigures& figures) const;
+                 RankFigures& figures) const {
+    figures.mean = {};
+    if (steps_ > 0) add_scaled(figures.mean, sums_, 1.0 / static_cast<double>(steps_));
+    figures.steady = figures.mean;
+    if (min_blocked.empty()) return;
+
+    std::vector<PhaseTimes> split(min_blocked.size() / width);
+    for (std::size_t number = 0; number < split.size(); ++number) {
+      const StepSample& step = row(number, max_steps);
+      PhaseTimes& times = split[number] = step.times;
+      for (std::size_t exchange = 0; exchange < width; ++exchange) {
+        times.wait += step.blocked[exchange] - min_blocked[number * width + exchange];
+      }
+      times.wait = std::min(times.wait, times.exchange);
+      times.exchange -= times.wait;
+    }
+    if (const PhaseTimes sampled = mean_of(split); sampled.wait > 0) {
+      figures.mean.wait =
+          figures.mean.exchange * (sampled.wait / (sampled.wait + sampled.exchange));
+      figures.mean.exchange -= figures.mean.wait;
+    }
+    std::sort(split.begin(), split.end(),
+              [](const PhaseTimes& a, const PhaseTimes& b) { return a.total() < b.total(); });
+    split.resize(std::max<std::size_t>(split.size() * 19 / 20, 1));
+    figures.steady = mean_of(split);
+  }
 
  private:
   static constexpr std::int64_t max_kept = 512;
 
-  static std::int64_t spacing_after(std::int64_t steps);
-  const StepSample& row(std::size_t number, std::int64_t max_steps) const;
+  static std::int64_t spacing_after(std::int64_t steps) {
+    std::int64_t spacing = 1;
+    while (steps > spacing * max_kept) spacing *= 2;
+    return spacing;
+  }
+
+  const StepSample& row(std::size_t number, std::int64_t max_steps) const {
+    const std::int64_t step =
+        kept_step(static_cast<std::int64_t>(number), spacing_after(max_steps));
+    return kept_.at(step / spacing_after(steps_));
+  }
 
   std::vector<StepSample> kept_;
   PhaseTimes sums_;
   std::int64_t steps_ = 0;
   std::size_t width_ = 1;
 };
-
-void StepSample::add_exchange(double seconds) {
-  times.exchange += seconds;
-  blocked[exchanges++ % max_exchanges] += static_cast<float>(seconds);
-}
-
-std::int64_t StepSamples::spacing_after(std::int64_t steps) {
-  std::int64_t spacing = 1;
-  while (steps > spacing * max_kept) spacing *= 2;
-  return spacing;
-}
-
-void StepSamples::add(const StepSample& step) {
-  add_scaled(sums_, step.times, 1);
-  width_ = std::clamp(step.exchanges, width_, StepSample::max_exchanges);
-  const std::int64_t spacing = spacing_after(steps_ + 1);
-  if (spacing != spacing_after(steps_)) {
-    for (std::int64_t group = 0; group < max_kept / 2; ++group) {
-      kept_[group] = kept_[kept_step(group, spacing) / (spacing / 2)];
-    }
-    kept_.resize(max_kept / 2);
-  }
-  if (steps_ == kept_step(steps_ / spacing, spacing)) kept_.push_back(step);
-  ++steps_;
-}
-
-void StepSamples::clear() {
-  kept_.clear();
-  sums_ = {};
-  steps_ = 0;
-}
-
-const StepSample& StepSamples::row(std::size_t number, std::int64_t max_steps) const {
-  const std::int64_t step = kept_step(static_cast<std::int64_t>(number), spacing_after(max_steps));
-  return kept_.at(step / spacing_after(steps_));
-}
-
-std::vector<float> StepSamples::blocked(std::int64_t steps, std::int64_t max_steps,
-                                        std::size_t width) const {
-  std::vector<float> rows;
-  for (std::int64_t number = 0; number < steps / spacing_after(max_steps); ++number) {
-    const float* first = row(number, max_steps).blocked.data();
-    rows.insert(rows.end(), first, first + width);
-  }
-  return rows;
-}
-
-void StepSamples::summarise(std::span<const float> min_blocked, std::int64_t max_steps,
-                            std::size_t width, RankFigures& figures) const {
-  figures.mean = {};
-  if (steps_ > 0) add_scaled(figures.mean, sums_, 1.0 / static_cast<double>(steps_));
-  figures.steady = figures.mean;
-  if (min_blocked.empty()) return;
-
-  std::vector<PhaseTimes> split(min_blocked.size() / width);
-  for (std::size_t number = 0; number < split.size(); ++number) {
-    const StepSample& step = row(number, max_steps);
-    PhaseTimes& times = split[number] = step.times;
-    for (std::size_t exchange = 0; exchange < width; ++exchange) {
-      times.wait += step.blocked[exchange] - min_blocked[number * width + exchange];
-    }
-    times.wait = std::min(times.wait, times.exchange);
-    times.exchange -= times.wait;
-  }
-  if (const PhaseTimes sampled = mean_of(split); sampled.wait > 0) {
-    figures.mean.wait = figures.mean.exchange * (sampled.wait / (sampled.wait + sampled.exchange));
-    figures.mean.exchange -= figures.mean.wait;
-  }
-  std::sort(split.begin(), split.end(),
-            [](const PhaseTimes& a, const PhaseTimes& b) { return a.total() < b.total(); });
-  split.resize(std::max<std::size_t>(split.size() * 19 / 20, 1));
-  figures.steady = mean_of(split);
-}
 
 class StepProfiler::State {
  public:
@@ -205,25 +195,11 @@ class StepProfiler::State {
     if (!(std::isfinite(seconds) && seconds >= 0)) {
       throw UsageError("a phase cannot take " + std::to_string(seconds) + " seconds");
     }
-    switch (phase) {
-      case StepPhase::data:
-        step_.times.data += seconds;
-        break;
-      case StepPhase::compute:
-        step_.times.compute += seconds;
-        break;
-      case StepPhase::exchange:
-        step_.add_exchange(seconds);
-        break;
-      case StepPhase::update:
-        step_.times.update += seconds;
-        break;
-      case StepPhase::other:
-        other_ += seconds;
-        break;
-      case StepPhase::pause:
-        break;
-    }
+    if (phase == StepPhase::data) step_.times.data += seconds;
+    if (phase == StepPhase::compute) step_.times.compute += seconds;
+    if (phase == StepPhase::exchange) step_.add_exchange(seconds);
+    if (phase == StepPhase::update) step_.times.update += seconds;
+    if (phase == StepPhase::other) other_ += seconds;
   }
 
   Statistics take_traffic() {

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "base/wire.hpp"
 
 namespace roundel {
 namespace {
@@ -119,8 +118,7 @@ ClockOffset measure_clock_offset(const Communicator& ranks, const Topology& topo
       send_time(ranks, 0);
     }
   }
-  return wire::decode<std::vector<ClockOffset>>(ranks.broadcast(wire::encode(of_node)))
-      .at(topology.node);
+  return ranks.broadcast_object(of_node).at(topology.node);
 }
 
 }  // namespace
@@ -133,7 +131,7 @@ std::unique_ptr<Timeline> Timeline::start(const Communicator& ranks, const Topol
     timeline->output_ = std::make_shared<Output>();
     opened = open_timeline(options, ranks.size(), log, timeline->output_->file);
   }
-  opened = wire::decode<OpenResult>(ranks.broadcast(wire::encode(opened)));
+  opened = ranks.broadcast_object(opened);
   if (!opened.error.empty()) throw SettingError(opened.error);
   if (opened.quota == 0) return nullptr;
 
@@ -210,7 +208,7 @@ void Timeline::collect(bool last) {
                              path_));
     }
   }
-  if (!last) reply = wire::decode<CollectReply>(global_.broadcast(wire::encode(reply)));
+  if (!last) reply = global_.broadcast_object(reply);
   complete_ = last || reply.complete;
   if (complete_) {
     truncated_ = true;

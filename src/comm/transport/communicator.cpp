@@ -8,8 +8,6 @@
 #include <set>
 #include <utility>
 
-#include "base/wire.hpp"
-
 namespace roundel {
 namespace {
 
@@ -33,9 +31,6 @@ void check_mpi(int status, const char* call) {
   MPI_Error_string(status, text.data(), &length);
   throw CommunicationError(std::string(call) + " failed: " + text.data());
 }
-
-Requests::Requests(WaitPolicy& wait_policy, std::shared_ptr<void> buffers)
-    : wait_policy_(wait_policy), buffers_(std::move(buffers)) {}
 
 Requests::~Requests() {
   // MPI may still use the buffers of requests that never completed, so they are leaked.
@@ -179,10 +174,6 @@ std::string Communicator::broadcast(std::string bytes) const {
   ibroadcast(std::as_writable_bytes(std::span(content)), 0, requests);
   requests.wait();
   return std::move(content);
-}
-
-std::vector<std::string> Communicator::allgather(const std::string& bytes) const {
-  return wire::decode<std::vector<std::string>>(broadcast(wire::encode(gather(bytes))));
 }
 
 void Communicator::allreduce_and(std::span<std::uint64_t> words) const {

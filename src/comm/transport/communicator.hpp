@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "base/map_each.hpp"
+#include "base/wire.hpp"
 #include "comm/transport/wait.hpp"
 #include "roundel/errors.hpp"
 
@@ -23,7 +25,8 @@ class Requests {
  public:
   /// `buffers` owns all memory that the requests touch. MPI cannot cancel a collective or a matched
   /// message, so if a wait is abandoned that memory is never freed.
-  Requests(WaitPolicy& wait_policy, std::shared_ptr<void> buffers);
+  Requests(WaitPolicy& wait_policy, std::shared_ptr<void> buffers)
+      : wait_policy_(wait_policy), buffers_(std::move(buffers)) {}
   Requests(const Requests&) = delete;
   Requests& operator=(const Requests&) = delete;
   ~Requests();
@@ -67,11 +70,24 @@ class Communicator {
   int size() const { return static_cast<int>(global_ranks_.size()); }
   const std::vector<int>& global_ranks() const { return global_ranks_; }
 
-  // These four are blocking collectives for small control messages. The root is member 0.
+  // These three are blocking collectives for small control messages. The root is member 0.
   std::vector<std::string> gather(const std::string& bytes) const;
   std::string broadcast(std::string bytes) const;
-  std::vector<std::string> allgather(const std::string& bytes) const;
   void allreduce_and(std::span<std::uint64_t> words) const;
+
+  // These carry any value that wire.hpp can encode, and block too.
+  template <class T>
+  std::vector<T> gather_object(const T& mine) const {
+    return map_each(gather(wire::encode(mine)), wire::decode<T>);
+  }
+  template <class T>
+  T broadcast_object(const T& value) const {
+    return wire::decode<T>(broadcast(wire::encode(value)));
+  }
+  template <class T>
+  std::vector<T> allgather_object(const T& mine) const {
+    return broadcast_object(gather_object(mine));
+  }
 
   /// Starts a send and a receive with one member, and skips an empty one. Each is under 2 GiB.
   void isendrecv(int peer, std::span<const std::byte> outgoing, std::span<std::byte> incoming,

@@ -1,7 +1,6 @@
 #include "comm/transport/control_channel.hpp"
 
 #include <algorithm>
-#include <tuple>
 
 #include "base/wire.hpp"
 

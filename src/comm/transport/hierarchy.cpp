@@ -21,7 +21,8 @@ enum GroupTag { node_tag = 1, single_rank_tag, cross_tag };
 CommHierarchy::CommHierarchy(const Communicator& global, const Topology& topology,
                              bool shared_memory, const Log& log)
     : global_(global), cross_rank_of_(global.size()) {
-  const std::vector<std::string> failures = global.allgather(create_local(topology, shared_memory));
+  const std::vector<std::string> failures =
+      global.allgather_object(create_local(topology, shared_memory));
 
   std::vector<std::string> warnings;
   for (const std::vector<int>& node : topology.nodes) {
@@ -70,9 +71,8 @@ void CommHierarchy::create_cross() {
     for (const int rank : local_groups_[index]) cross_rank_of_[rank] = index;
   }
   if (cross_size() == 1 || local_->rank() >= min_local_size_) return;
-  std::vector<int> members;
-  members.reserve(local_groups_.size());
-  for (const std::vector<int>& ranks : local_groups_) members.push_back(ranks[local_->rank()]);
+  const auto members =
+      map_each(local_groups_, [&](const std::vector<int>& ranks) { return ranks[local_->rank()]; });
   cross_.emplace(global_.create_group(members, cross_tag));
 }
 

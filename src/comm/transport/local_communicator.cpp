@@ -8,7 +8,6 @@
 #include <array>
 #include <atomic>
 #include <climits>
-#include <utility>
 
 #include "base/arithmetic.hpp"
 
@@ -51,10 +50,6 @@ struct LocalCommunicator::Header {
 std::size_t LocalCommunicator::part_bytes(std::size_t staging_bytes) {
   return sizeof(Header) + staging_ring * staging_bytes;
 }
-
-LocalCommunicator::LocalCommunicator(Communicator members, std::shared_ptr<SharedMemory> memory,
-                                     std::size_t staging_bytes)
-    : members_(std::move(members)), memory_(std::move(memory)), staging_bytes_(staging_bytes) {}
 
 void LocalCommunicator::barrier(const std::function<void()>& progress) {
   if (size() == 1) return;

@@ -17,15 +17,11 @@ namespace roundel {
 class LocalCommunicator {
  public:
   /// Holds one buffer for each member. Every member may read and write all of them.
-  class Staging {
-   public:
-    Staging() = default;
-    Staging(const SharedMemory* memory, std::size_t offset) : memory_(memory), offset_(offset) {}
-    std::byte* of(int member) const { return memory_->part(member) + offset_; }
+  struct Staging {
+    const SharedMemory* memory = nullptr;
+    std::size_t offset = 0;
 
-   private:
-    const SharedMemory* memory_ = nullptr;
-    std::size_t offset_ = 0;
+    std::byte* of(int member) const { return memory->part(member) + offset; }
   };
 
   static constexpr std::size_t max_words = 512;
@@ -34,7 +30,8 @@ class LocalCommunicator {
   static std::size_t part_bytes(std::size_t staging_bytes);
   /// `memory` may be null for a single member, which then has no staging.
   LocalCommunicator(Communicator members, std::shared_ptr<SharedMemory> memory,
-                    std::size_t staging_bytes);
+                    std::size_t staging_bytes)
+      : members_(std::move(members)), memory_(std::move(memory)), staging_bytes_(staging_bytes) {}
 
   Communicator& members() { return members_; }
   int rank() const { return members_.rank(); }

@@ -43,7 +43,7 @@ void close_at_exit(int status, void*) {
 // After a failure, MPI_Finalize could wait for a dead rank, so it is skipped. The launcher then
 // ends the job, as it does whenever a rank exits unfinalised. Closing comes first, since it may
 // reveal a failure.
-void finalise_at_exit(int status, void*) {
+void finalize_at_exit(int status, void*) {
   close_at_exit(status, nullptr);
   const ProcessMpi& process = process_mpi();
   if (status != 0 || getpid() != process.owner) return;
@@ -105,7 +105,7 @@ MpiSession::MpiSession(const std::function<void()>& start, std::function<void()>
     }
     start();
     process_mpi().finalize = std::move(finalize);
-    on_exit(finalise_at_exit, nullptr);
+    on_exit(finalize_at_exit, nullptr);
   }
   allows_threads_ = mpi_allows_threads();
 }

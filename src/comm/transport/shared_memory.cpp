@@ -74,7 +74,7 @@ class SharedFile {
 };
 
 std::string first_failure(const Communicator& members, const std::string& mine) {
-  for (std::string& failure : members.allgather(mine)) {
+  for (std::string& failure : members.allgather_object(mine)) {
     if (!failure.empty()) return std::move(failure);
   }
   return {};

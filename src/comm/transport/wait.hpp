@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <thread>
 #include <vector>
 
 #include "base/clock.hpp"
@@ -72,11 +73,26 @@ inline Duration backoff_after(Duration waited) {
 }
 
 /// Waits for something that makes progress, or becomes visible, only when `done` is called.
-void poll_until(WaitPolicy& wait_policy, const std::function<bool()>& done,
-                const std::function<std::vector<int>()>& late_ranks = {});
+inline void poll_until(WaitPolicy& wait_policy, const std::function<bool()>& done,
+                       const std::function<std::vector<int>()>& late_ranks = {}) {
+  const auto sleep = [](Duration waited) { std::this_thread::sleep_for(backoff_after(waited)); };
+  wait_until(wait_policy, done, sleep,
+             [&] { return late_ranks ? late_ranks() : std::vector<int>{}; });
+}
+
 /// Polls like poll_until(), but returns false before the policy would first check the wait.
-bool poll_briefly(WaitPolicy& wait_policy, const std::function<bool()>& done);
+inline bool poll_briefly(WaitPolicy& wait_policy, const std::function<bool()>& done) {
+  const Clock::time_point limit = Clock::now() + wait_check_period / 2;
+  bool finished = false;
+  poll_until(wait_policy, [&] { return (finished = done()) || Clock::now() >= limit; });
+  return finished;
+}
+
 /// Polls without a policy, for a context that has failed already.
-void poll_for_at_most(Duration limit, const std::function<bool()>& done);
+inline void poll_for_at_most(Duration limit, const std::function<bool()>& done) {
+  for (AwakeClock clock; !done() && clock.elapsed() < limit;) {
+    std::this_thread::sleep_for(std::chrono::microseconds(500));
+  }
+}
 
 }  // namespace roundel

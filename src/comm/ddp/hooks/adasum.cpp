@@ -65,8 +65,8 @@ class AdasumHook final : public CommHook {
     std::size_t bytes = 0;
     for (const Conversion& tensor : call.tensors) bytes += tensor.count * size_of(wide);
     if (bytes == 0) return;
-    const std::vector<Range> shares = shards_of(bytes, ranks);
-    const Range mine = shares[call.rank()];
+    const std::vector<Range> shards = shards_of(bytes, ranks);
+    const Range mine = shards[call.rank()];
     const Allocation packed = collectives.scratch(bytes);
     const Allocation received = collectives.scratch(ranks * mine.size());
 
@@ -89,13 +89,13 @@ class AdasumHook final : public CommHook {
     }
 
     convert(collectives.device(), packing, type, wide, 1);
-    collectives.alltoallv({packed.get(), shares, received.get(), slots, shares[0].size()});
+    collectives.alltoallv({packed.get(), shards, received.get(), slots, shards[0].size()});
     for (int gap = 1; gap < ranks; gap *= 2) {
       (wide == DataType::float32 ? combine_level<float>
                                  : combine_level<double>)(collectives, slices, ranks, gap);
     }
-    collectives.alltoallv({received.get(), std::vector(ranks, slots[0]), packed.get(), shares,
-                           shares[0].size(), true});
+    collectives.alltoallv({received.get(), std::vector(ranks, slots[0]), packed.get(), shards,
+                           shards[0].size(), true});
     convert(collectives.device(), unpacking, wide, type, 1);
   }
 };

@@ -1,5 +1,4 @@
 #include "comm/ddp/hooks/hook_registry.hpp"
-#include "runtime/elements.hpp"
 
 #include <fmt/core.h>
 
