@@ -41,7 +41,6 @@ if not has_trainer
   subdir_done()
 endif
 
-hwloc = dependency('hwloc', include_type: 'system')
 subdir('data')
 subdir('nn')
 subdir('models')

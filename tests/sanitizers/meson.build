@@ -42,14 +42,16 @@ if has_trainer
   # Their ranks compute on one thread, since ThreadSanitizer cannot see GNU OpenMP's barriers.
   test('sanitized jobs', python, args: [jobs_test, 'Jobs'], env: trainer_environment,
        suite: 'sanitizers', timeout: 600)
-  test('sanitized trainer', train_tests,
-       args: '--gtest_filter=' + (finds_races ? 'Prefetcher.*' : '-Program.*'),
+  test('sanitized data loader', data_tests,
+       args: '--gtest_filter=' + (finds_races ? '' : 'Idx.*:Safetensors.*:Order.*:') + 'Prefetcher.*',
        env: trainer_environment, suite: 'sanitizers', timeout: 600)
-  sanitized_programs += [train, train_tests]
+  sanitized_programs += [train, data_tests]
   if not finds_races
+    test('sanitized trainer', train_tests, args: '--gtest_filter=-Program.*',
+         env: trainer_environment, suite: 'sanitizers', timeout: 600)
     test('sanitized nn', nn_tests, args: '--gtest_filter=-*FiniteDifferences*:*cnn',
          env: trainer_environment, suite: 'sanitizers', timeout: 600)
-    sanitized_programs += nn_tests
+    sanitized_programs += [nn_tests, train_tests]
     planted_leak = executable('planted_leak', 'planted_leak.cpp',
                               dependencies: [mpi, dependency('libpng', include_type: 'system')])
     test('a planted leak is reported', python, args: [jobs_test, 'Leaks'],

@@ -21,7 +21,6 @@ dependencies:
   - libutf8proc
   - pcre2
   - libarchive
-  - libhwloc
   - gtest
   - rapidcheck
   - libboost-devel
