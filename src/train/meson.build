@@ -2,7 +2,8 @@
 may_include += {'src/train': [
   'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/data/loader', 'src/nn',
   'src/nn/backend', 'src/nn/graph', 'src/nn/optim', 'src/train/checkpoint', 'src/train/config',
-  'src/train/launch', 'src/train/metrics', 'src/train/parallel', 'src/train/tasks',
+  'src/train/config/table', 'src/train/launch', 'src/train/metrics', 'src/train/parallel',
+  'src/train/tasks',
 ]}
 
 train_dependencies = [nn_dependencies, roundel_data_dep, hwloc, mpi, threads]
@@ -13,7 +14,7 @@ train_part = {
   'override_options': light_optimization,
 }
 
-train_parts = []
+train_parts = [roundel_base]
 subdir('launch')
 subdir('config')
 subdir('metrics')

@@ -11,7 +11,7 @@
 #include "roundel/train/input_error.hpp"
 #include "train/checkpoint/initial_weights.hpp"
 #include "train/checkpoint/stored_model.hpp"
-#include "train/config/resumption.hpp"
+#include "train/config/resume.hpp"
 #include "train/launch/agreement.hpp"
 #include "train/launch/console.hpp"
 #include "train/launch/file_deadline.hpp"
@@ -83,7 +83,7 @@ std::unique_ptr<nn::Backend> make_backend(Context& context, const Flags& flags,
 
 /// The model and the sizes of a model of dialogues come from the file unless a flag gives them.
 void adopt_stored_model(const ModelDescription& stored, Flags& flags) {
-  if (!flags.model_given) flags.model = &offered_model(stored.name, "--init-from");
+  if (!flags.was_given("--model")) flags.model = &offered_model(stored.name, "--init-from");
   task_of(*flags.model).inherit_sizes(stored, flags);
 }
 
@@ -186,7 +186,8 @@ class Preparation {
         stored.vocabulary = run_.start.vocabulary;
       } else if (given_.init_from) {
         const FileDeadline deadline = init_from_deadline();
-        stored_ = open_stored_model(*given_.init_from, given_.model_given ? given_.model : nullptr);
+        stored_ = open_stored_model(*given_.init_from,
+                                    given_.was_given("--model") ? given_.model : nullptr);
         stored = stored_->description;
       }
       encoded = nlohmann::json(to_metadata(stored)).dump();
@@ -210,7 +211,10 @@ class Preparation {
       run_.task_data = open_data(stored);
       run_.settings = resolve_settings(flags_, run_.task_data, context_.size(), global_batch);
       run_.description = to_metadata(run_.task_data.description);
-      record_settings(run_.start, flags_, run_.settings, run_.task_data);
+      record_settings(run_.start, run_.settings, run_.task_data);
+      run_.start.corrupt_probes = run_.task_data.corrupt_probes;
+      run_.start.vocabulary = run_.task_data.vocabulary;
+      run_.start.schedule_steps = run_.settings.schedule.total_steps;
     });
   }
 
@@ -229,7 +233,7 @@ class Preparation {
     on_all_ranks(&context_, [&] {
       check_memory(
           estimate_memory(run_.settings, run_.task_data, context_.size(), context_.gpu() >= 0),
-          limits.memory, run_.settings, flags_, /*saves=*/context_.rank() == 0);
+          limits.memory, run_.settings, /*saves=*/context_.rank() == 0);
     });
   }
 
@@ -265,8 +269,7 @@ class Preparation {
   }
 
   void compare_ranks() {
-    const std::string own = fingerprint(run_.settings, run_.task_data) +
-                            "--init-from: " + flags_.init_from.value_or("not given") + "\n";
+    const std::string own = fingerprint(run_.settings, run_.task_data);
     const std::string roots = context_.broadcast_bytes(own, 0, "settings");
     on_all_ranks(&context_, [&] { check_same(own, roots); });
   }
@@ -324,7 +327,7 @@ class Preparation {
       print_line(run_.folder->path() + " holds no checkpoint, so the run starts afresh");
     }
     run_.folder->begin(run_.start, *run_.task_data.task,
-                       flags_.keep_checkpoints.value_or(default_kept_checkpoints));
+                       flags_.keep_checkpoints);
   }
 
   Context& context_;

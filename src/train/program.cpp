@@ -12,7 +12,7 @@
 #include "roundel/errors.hpp"
 #include "roundel/launch.hpp"
 #include "train/config/additions.hpp"
-#include "train/config/flags.hpp"
+#include "train/config/table/command_line.hpp"
 #include "train/launch/agreement.hpp"
 #include "train/launch/file_deadline.hpp"
 #include "train/launch/job_end.hpp"
@@ -89,15 +89,15 @@ class Job {
         "at start-up for every rank to read its flags. If the hosts cannot reach each other, name "
         "their common network in OMPI_MCA_btl_tcp_if_include",
         on_failure(end_job_after));
-    Flags flags;
+    CommandLine command_line;
     on_all_ranks(nullptr, [&] {
-      flags = parse_flags(argv[0], {argv + 1, argv + argc});
+      command_line = parse_command_line(argv[0], {argv + 1, argv + argc});
       data::check_retry_setting();
     });
-    const int replier = first_rank_where(!flags.reply.empty());
-    if (replier < 0) return flags;
+    const int replier = first_rank_where(!command_line.reply.empty());
+    if (replier < 0) return command_line.flags;
     if (replier == rank_) {
-      std::fputs(flags.reply.c_str(), stdout);
+      std::fputs(command_line.reply.c_str(), stdout);
       std::fflush(stdout);
     }
     throw JobEnded{0};
@@ -174,7 +174,7 @@ int run(int argc, char** argv, Additions additions) {
   } catch (const CommunicationError&) {
     return status_failed;  // The hosts cannot reach each other, which the library has reported.
   }
-  const SignalShelter shelter;
+  const SignalThread signal_thread;
   std::fflush(stdout);  // The trainer's own lines bypass stdio, and come after the program's.
   bool has_stalled_thread = false;
   int status = 0;

@@ -55,7 +55,7 @@ Replica::Replica(Context& context, nn::Backend& backend, const Settings& setting
       std::make_unique<data::Prefetcher>(
           *task_data.training, settings.capacity, (settings.steps - steps_) * settings.passes,
           SampleOrder(settings, task_data.lengths, context.rank(), context.size(), steps_),
-          prefetch_options(*task_data.training, settings.augment)));
+          prefetch_options(*task_data.training, !settings.flags.no_augment)));
   if (settings.sync_bn && context.size() > 1) sync_batch_norm_ = timed_sum("batch norm");
   strategy_->attach(exchange_, state_of(network_, optimizer_, settings.optimizer.kind), steps_);
   gradient_scaling_ = strategy_->gradient_scaling(timed_sum("gradient norm"));

@@ -20,7 +20,7 @@ SampleOrder::SampleOrder(const Settings& settings, std::span<const int> lengths,
 void SampleOrder::operator()(std::int64_t number, std::vector<std::int64_t>& indices) {
   const std::int64_t step = first_step_ + number / settings_.passes;
   const std::int64_t epoch = settings_.batching.epoch_of(step);
-  if (settings_.shuffle && std::exchange(ordered_epoch_, epoch) != epoch) {
+  if (!settings_.flags.no_shuffle && std::exchange(ordered_epoch_, epoch) != epoch) {
     data::shuffle_epoch(order_, settings_.seed, epoch);
     if (!lengths_.empty()) group_by_length(epoch);
   }

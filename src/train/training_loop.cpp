@@ -105,7 +105,7 @@ void TrainingLoop::train_step() {
   if (all_want_pause) {
     if (const auto cause = agree_on_stop()) stop(*cause);
   }
-  const std::int64_t every = run_.settings.checkpoint_every;
+  const std::int64_t every = run_.settings.flags.checkpoint_every.value_or(0);
   if (all_want_pause || (every > 0 && step % every == 0)) save();
 }
 
@@ -117,7 +117,7 @@ std::optional<std::string> TrainingLoop::agree_on_stop() {
 }
 
 bool TrainingLoop::save_is_due() const {
-  return seconds_since(last_save_) + mean_step_seconds() >= run_.settings.checkpoint_interval;
+  return seconds_since(last_save_) + mean_step_seconds() >= run_.settings.flags.checkpoint_interval;
 }
 
 bool TrainingLoop::at_end_of_epoch() const {
@@ -165,7 +165,7 @@ void TrainingLoop::end_epoch() {
 // --checkpoint-interval has passed on any rank, the job saves first.
 void TrainingLoop::save_before_validation() {
   int is_wanted = replica_.steps() > state_.step &&
-                  2 * seconds_since(last_save_) > run_.settings.checkpoint_interval;
+                  2 * seconds_since(last_save_) > run_.settings.flags.checkpoint_interval;
   context_.allreduce(Tensor(&is_wanted, {1}), Reduction::max, "save before validation");
   if (is_wanted == 0) return;
   record_medians();

@@ -11,6 +11,7 @@
 #include "support/gpu_double/cudnn_cublas_common.hpp"
 #include "support/mpi_world.hpp"
 #include "support/text_checks.hpp"
+#include "train/config/table/command_line.hpp"
 #include "train/replica.hpp"
 
 namespace roundel::testing {
@@ -33,10 +34,11 @@ class GpuReplica : public ::testing::Test {
       labels.back() = 2;
       return write_dataset(folder_ / name, {1, 14, 14}, labels);
     };
-    const Flags flags =
-        parse_flags("train", {"--data", data("training", 46), "--val-data", data("validation", 12),
-                              "--global-batch", "18", "--accumulate", "2", "--clip-norm", "1",
-                              "--dropout", "0.1", "--optimizer", "adam"});
+    const Flags flags = parse_command_line("train", {"--data", data("training", 46), "--val-data",
+                                                     data("validation", 12), "--global-batch", "18",
+                                                     "--accumulate", "2", "--clip-norm", "1",
+                                                     "--dropout", "0.1", "--optimizer", "adam"})
+                            .flags;
     task_data = open_task_data(flags);
     settings_ = resolve_settings(flags, task_data, context.size());
     return replica_.emplace(context, *backend, settings_, task_data,

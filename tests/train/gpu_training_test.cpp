@@ -92,7 +92,7 @@ class GpuTraining : public ::testing::Test {
     settings.batching.global_batch = 8;
     settings.capacity = 3;
     settings.steps = 6;
-    settings.shuffle = false;
+    settings.flags.no_shuffle = true;
     settings.sync_bn = true;
     settings.optimizer.kind = nn::OptimizerKind::nesterov;
     settings.optimizer.momentum = 0.9;

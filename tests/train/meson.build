@@ -1,11 +1,13 @@
 train_tests = executable(
-  'train_tests', '../data/loader_test.cpp', 'program_test.cpp', 'settings_test.cpp',
+  'train_tests', '../data/loader_test.cpp', 'program_test.cpp',
   dependencies: [train_support_dep, roundel_train_dep, launch_dep, gtest_main],
   override_options: test_options,
 )
 
 test('train units', train_tests, args: '--gtest_filter=-Program.*', env: passive,
      suite: 'train', timeout: 240)
+
+subdir('config')
 
 program_environment = {
   'ROUNDEL_TEST_MPIRUN': ' '.join(test_launcher),

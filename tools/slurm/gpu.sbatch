@@ -15,7 +15,7 @@
 set -u
 
 train=${TRAIN:-$(command -v build/train || echo roundel-train)}
-max_restarts=${MAX_RESTARTS:-3} # In a row, without a newer checkpoint.
+max_restarts=${MAX_RESTARTS:-3} # Counts restarts in a row without a newer checkpoint.
 restarts=${SLURM_RESTART_COUNT:-0}
 if [[ ! $max_restarts =~ ^(0|[1-9][0-9]*)$ ]]; then
   echo "error: MAX_RESTARTS is ${max_restarts@Q}, but must be a whole number" >&2
@@ -46,7 +46,7 @@ checkpoint_at_start=$(newest_checkpoint)
 progress_file=$out/.progress-$job # Holds the restart count that followed the last progress.
 restarts_at_progress=$(timeout 30 grep -sx '[0-9]\+' -- "$progress_file")
 
-# The trainer stops in good time before this. Slurm sets it from 23.02 on.
+# The trainer stops in good time before SLURM_JOB_END_TIME, which Slurm sets only from 23.02 on.
 end_time=$(SLURM_TIME_FORMAT=%s squeue --noheader --job="$job" --format=%e)
 if [[ $end_time =~ ^[0-9]+$ ]]; then export SLURM_JOB_END_TIME=$end_time; fi
 
@@ -55,8 +55,8 @@ srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores --gpu-bi
   --kill-on-bad-exit=1 "$train" --device cuda --out "$out" --resume "${flags[@]}" &
 launcher=$!
 
-# A signal to this script alone is passed on to the ranks, and after SIGTERM it stays while they
-# save. Either ends a wait early.
+# This script forwards SIGUSR1 to the ranks, and survives SIGTERM while they save. Either signal
+# interrupts `wait`, so the loop waits again.
 trap 'scancel --signal=USR1 "$job"; interrupted=true' USR1
 trap 'interrupted=true' TERM
 interrupted=true

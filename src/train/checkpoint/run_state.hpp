@@ -10,6 +10,7 @@
 
 #include "nn/backend/step_state.hpp"
 #include "roundel/profile.hpp"
+#include "train/config/resume.hpp"
 #include "train/metrics/reports.hpp"
 
 namespace roundel::train {
@@ -20,12 +21,7 @@ struct Totals {
   double step_seconds = 0;
 };
 
-/// By flag. A flag that takes no value has an empty one.
-using FlagValues = std::map<std::string, std::string>;
-
-struct RunState {
-  FlagValues flags;  ///< As resolved.
-  FlagValues data;   ///< The identities of --data and --val-data.
+struct RunState : SavedSettings {
   /// For --data and --val-data, the corrupt samples that the data set's identity leaves out.
   std::map<std::string, std::vector<std::int64_t>> corrupt_probes;
   std::int64_t schedule_steps = 0;

@@ -1,12 +1,8 @@
-# The table of settings.
+# The settings of a run: its flags, completed from the recipe, the data and any checkpoint.
+subdir('table')
 may_include += {'src/train/config': [
-  'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/data/loader', 'src/models',
-  'src/nn/backend', 'src/nn/optim', 'src/packaging', 'src/train/checkpoint', 'src/train/launch',
+  'include/roundel/train', 'src/data/loader', 'src/nn/optim', 'src/train/config/table',
   'src/train/parallel', 'src/train/tasks',
 ]}
-train_parts += static_library(
-  'roundel-train-config',
-  'additions.cpp', 'build_description.cpp', 'flags.cpp', 'resumption.cpp',
-  'settings.cpp',
-  kwargs: train_part,
-)
+train_parts += static_library('roundel-train-config', 'resume.cpp', 'settings.cpp',
+                              kwargs: train_part)

@@ -4,15 +4,37 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <set>
 #include <sstream>
 
 #include "roundel/train/input_error.hpp"
+#include "train/tasks/task.hpp"
 
 namespace roundel::train {
 namespace {
 
 using data::InputError;
+
+bool suits_task(const Setting& row, const models::Model& model) {
+  return row.task.empty() || row.task == model.task_name() || task_of(model).accepts_flag(row.flag);
+}
+
+/// --init-from may choose the model, so the parser cannot check this.
+void check_flags_suit_task(const Flags& flags) {
+  for (const Setting& row : setting_table()) {
+    const std::optional<std::string> value = row.argument(flags);
+    // Every task accepts a value that turns a feature off, as in --dropout 0.
+    if (!value || value == "0" || value == "-0" || suits_task(row, *flags.model)) continue;
+    throw InputError(row.flag, "does not apply to --model " + flags.model->name);
+  }
+}
+
+/// Gives a flag that is still empty its `fallback`, and returns the flag's value.
+template <class Value>
+Value resolve(std::optional<Value>& flag, std::type_identity_t<Value> fallback) {
+  return *(flag = flag.value_or(fallback));
+}
 
 nn::Graph build_graph(const Flags& flags, const TaskData& task_data, float dropout) {
   const models::Model& model = *flags.model;
@@ -27,7 +49,7 @@ nn::Graph build_graph(const Flags& flags, const TaskData& task_data, float dropo
   }
 }
 
-/// The built-in models pass. A user's may not.
+/// Checks a user's own model for mistakes that the built-in ones do not have.
 void check_graph(const Settings& settings, const TaskData& task_data) {
   const nn::Graph& graph = settings.graph;
   const auto refuse = [&](const std::string& cause) {
@@ -41,7 +63,7 @@ void check_graph(const Settings& settings, const TaskData& task_data) {
   }
 }
 
-double default_rate(const models::Recipe& recipe, const Settings& settings, int ranks) {
+double default_learning_rate(const models::Recipe& recipe, const Settings& settings, int ranks) {
   if (nn::is_adam(settings.optimizer.kind)) return recipe.adam_rate;
   std::int64_t batch = std::min(settings.batching.global_batch, settings.batching.samples);
   batch = make_strategy(settings.exchange)->learning_rate_batch(batch, ranks);
@@ -49,10 +71,11 @@ double default_rate(const models::Recipe& recipe, const Settings& settings, int 
   return recipe.sgd_rate * static_cast<double>(batch) / static_cast<double>(recipe.global_batch);
 }
 
-// With --sync-bn the samples of a pass are normalised together, so only --accumulate may set the
-// number of passes. Otherwise it is fitted to the rank count, to bound a rank's memory.
-void choose_batches(Settings& settings, const Flags& flags, int ranks,
-                    std::optional<std::int64_t> kept_global_batch) {
+// With --sync-bn the samples of a micro-batch are normalised together, so only --accumulate may set
+// the number of micro-batches. Otherwise that is fitted to the rank count, to bound a rank's
+// memory.
+void choose_batches(Settings& settings, int ranks, std::optional<std::int64_t> kept_global_batch) {
+  Flags& flags = settings.flags;
   std::int64_t& global_batch = settings.batching.global_batch;
   settings.passes = flags.accumulate.value_or(1);
   if (!flags.batch_size) {
@@ -70,14 +93,15 @@ void choose_batches(Settings& settings, const Flags& flags, int ranks,
           std::max(settings.passes, static_cast<int>((global_batch + at_once - 1) / at_once));
     }
   }
+  flags.global_batch = global_batch;
   settings.capacity = static_cast<int>(settings.micro_batch(0, 0, 0, ranks).size);
 }
 
-/// Whether, in that step, some pass normalises a single sample.
+/// Whether that step has a micro-batch in which a single sample is normalised.
 bool normalises_one_sample(const Settings& settings, std::int64_t step, int ranks) {
   const int groups = settings.sync_bn ? 1 : ranks;
   const data::Range batch = settings.batching.batch_of(step);
-  // Micro-batches differ in size by at most one, so the smallest that is not empty tells.
+  // Micro-batches differ in size by at most one, so some hold one sample if their mean is below 2.
   return batch.size < 2 * static_cast<std::int64_t>(groups) * settings.passes;
 }
 
@@ -109,122 +133,132 @@ void check_batch_norm(Settings& settings, int ranks) {
   }
 }
 
-// Stopping early leaves the schedule alone, so a short run is the start of the full one.
-void choose_schedule(Settings& settings, const Flags& flags, int ranks, bool is_resumed) {
+// A small --steps does not shorten the schedule, so a short run is the start of the full one.
+void choose_schedule(Settings& settings, std::int64_t planned_epochs, int ranks, bool is_resumed) {
   constexpr double max_share_of_warmup = 0.2;
+  Flags& flags = settings.flags;
   const models::Recipe& recipe = flags.model->recipe;
   const std::int64_t steps_per_epoch = settings.batching.steps_per_epoch();
-  const std::int64_t total_steps =
-      std::max(settings.planned_epochs * steps_per_epoch, settings.steps);
+  const std::int64_t total_steps = std::max(planned_epochs * steps_per_epoch, settings.steps);
   const double epochs = static_cast<double>(total_steps) / static_cast<double>(steps_per_epoch);
-  const nn::ScheduleKind kind = flags.schedule.value_or(recipe.schedule);
-  settings.warmup_epochs = flags.warmup_epochs.value_or(
-      kind == nn::ScheduleKind::constant
-          ? 0
-          : std::min(recipe.warmup_epochs, max_share_of_warmup * epochs));
+  const nn::ScheduleKind kind = resolve(flags.schedule, recipe.schedule);
+  const bool warmup_was_given = flags.warmup_epochs.has_value();
+  const double warmup_epochs = resolve(
+      flags.warmup_epochs, kind == nn::ScheduleKind::constant
+                               ? 0
+                               : std::min(recipe.warmup_epochs, max_share_of_warmup * epochs));
   const std::int64_t warmup_steps =
-      std::llround(std::min(settings.warmup_epochs * static_cast<double>(steps_per_epoch), 1e18));
-  settings.schedule = {kind, flags.lr.value_or(default_rate(recipe, settings, ranks)), warmup_steps,
-                       total_steps};
+      std::llround(std::min(warmup_epochs * static_cast<double>(steps_per_epoch), 1e18));
+  settings.schedule = {kind, resolve(flags.lr, default_learning_rate(recipe, settings, ranks)),
+                       warmup_steps, total_steps};
   // A resumed run inherits its warm-up as if it were given, and --steps may only pause it.
   const std::int64_t length = is_resumed ? total_steps : settings.steps;
-  if (flags.warmup_epochs && settings.steps > 0 && warmup_steps > length) {
+  if (warmup_was_given && settings.steps > 0 && warmup_steps > length) {
     settings.notes.push_back(fmt::format(
         "--warmup-epochs {:g} is {} steps, but the run has only {}, so the rate never reaches {:g}",
-        settings.warmup_epochs, warmup_steps, length, settings.schedule.peak_rate));
+        warmup_epochs, warmup_steps, length, settings.schedule.peak_rate));
   }
+}
+
+/// Fills in the sizes that the data has chosen, and clears what has no effect, so that two jobs of
+/// one run record equal flags however their command lines spell them.
+void complete_for_checkpoint(Settings& settings, const TaskData& task_data) {
+  Flags& flags = settings.flags;
+  flags.given.insert({"--model", "--seed", "--dtype"});  // Checkpoints record even their defaults.
+  flags.data = absolute_data_path(flags.data);
+  flags.val_data = absolute_data_path(flags.val_data);
+  flags.num_classes = task_data.classes;
+  if (suits_task(find_setting(setting_table(), "--vocab-size"), *flags.model)) {
+    resolve(flags.hidden_size, flags.model->usual.hidden_size);
+    flags.vocab_size = task_data.classes;
+    flags.max_tokens = settings.graph.input().width;
+  }
+  if (flags.compression == Compression::none) flags.compression.reset();
+  if (flags.compression != Compression::powersgd) flags.powersgd_rank.reset();
+  if (flags.local_steps == 0) flags.local_steps.reset();
 }
 
 }  // namespace
 
-// With --sync-bn the step is cut into passes first, so that the samples which are normalised
+// With --sync-bn the step is cut into micro-batches first, so that the samples which are normalised
 // together do not depend on the rank count.
-data::Range Settings::micro_batch(std::int64_t step, int pass, int rank, int ranks) const {
+data::Range Settings::micro_batch(std::int64_t step, int index, int rank, int ranks) const {
   const data::Range batch = batching.batch_of(step);
-  return sync_bn ? batch.part(pass, passes).part(rank, ranks)
-                 : batch.part(rank, ranks).part(pass, passes);
+  return sync_bn ? batch.part(index, passes).part(rank, ranks)
+                 : batch.part(rank, ranks).part(index, passes);
 }
 
 Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ranks,
                           std::optional<std::int64_t> kept_global_batch) {
-  check_flags_suit_model(flags);
+  check_flags_suit_task(flags);
   const models::Recipe& recipe = flags.model->recipe;
   Settings settings;
+  Flags& resolved = settings.flags = flags;
   settings.model = flags.model->name;
-  settings.dropout = static_cast<float>(flags.dropout.value_or(recipe.dropout));
-  settings.label_smoothing = static_cast<float>(flags.label_smoothing.value_or(0));
+  settings.dropout = resolve(resolved.dropout, static_cast<float>(recipe.dropout));
+  settings.label_smoothing = static_cast<float>(flags.label_smoothing);
   settings.sync_bn = flags.sync_bn;
   settings.precision = flags.precision;
+  settings.seed = flags.seed;
   settings.exchange = {flags.compression.value_or(Compression::none),
-                       flags.powersgd_rank.value_or(settings.exchange.powersgd_rank), flags.adasum,
-                       flags.shard_optimizer, flags.local_steps.value_or(0)};
+                       resolve(resolved.powersgd_rank, settings.exchange.powersgd_rank),
+                       flags.adasum, flags.shard_optimizer, flags.local_steps.value_or(0)};
   settings.exchange.check();
-  settings.augment = !flags.no_augment;
   settings.patience = flags.patience.value_or(0);
   if (flags.patience && !task_data.validation) {
     throw InputError("--patience", "needs validation data; pass --val-data");
   }
   settings.graph = build_graph(flags, task_data, settings.dropout);
   check_graph(settings, task_data);
-  settings.seed = flags.seed.value_or(0);
-  settings.shuffle = !flags.no_shuffle;
-  settings.checkpoint_every = flags.checkpoint_every.value_or(0);
 
-  settings.checkpoint_interval = flags.checkpoint_interval.value_or(settings.checkpoint_interval);
   settings.batching.samples = task_data.training->size();
-  choose_batches(settings, flags, ranks, kept_global_batch);
-
-  settings.planned_epochs = flags.epochs.value_or(recipe.epochs);
-  settings.steps =
-      flags.steps.value_or(settings.planned_epochs * settings.batching.steps_per_epoch());
+  choose_batches(settings, ranks, kept_global_batch);
+  const std::int64_t planned_epochs = resolve(resolved.epochs, recipe.epochs);
+  settings.steps = flags.steps.value_or(planned_epochs * settings.batching.steps_per_epoch());
   check_batch_norm(settings, ranks);
-  settings.optimizer = {flags.optimizer.value_or(recipe.optimizer),
-                        flags.momentum.value_or(recipe.momentum),
-                        flags.weight_decay.value_or(recipe.weight_decay),
-                        flags.clip_norm ? flags.clip_norm : recipe.clip_norm,
+
+  if (!flags.clip_norm) resolved.clip_norm = recipe.clip_norm;
+  settings.optimizer = {resolve(resolved.optimizer, recipe.optimizer),
+                        resolve(resolved.momentum, recipe.momentum),
+                        resolve(resolved.weight_decay, recipe.weight_decay),
+                        resolved.clip_norm,
                         flags.clip_value,
                         flags.precision == nn::Precision::fp16};
-
-  choose_schedule(settings, flags, ranks, kept_global_batch.has_value());
+  choose_schedule(settings, planned_epochs, ranks, kept_global_batch.has_value());
+  complete_for_checkpoint(settings, task_data);
   return settings;
 }
 
+std::optional<std::string> absolute_data_path(const std::optional<std::string>& path) {
+  if (!path || *path == synthetic) return path;
+  // The path is not normalised, because ".." after a symbolic link does not lead back.
+  return std::filesystem::absolute(*path);
+}
+
+// The lines outside the loop are the effects of the rows with Ranks::same_effect. The first line
+// that differs is reported, so each line comes before those whose defaults depend on it.
 std::string fingerprint(const Settings& settings, const TaskData& task_data) {
-  const nn::OptimizerSettings& optimizer = settings.optimizer;
   std::string text;
-  const auto line = [&](const char* flag, const auto& value) {
+  const auto line = [&](const std::string& flag, const std::string& value) {
     text += fmt::format("{}: {}\n", flag, value);
   };
   line("--model", settings.model);
   line("--data", task_data.training_identity);
   line("--val-data", task_data.validation_identity);
-  line("--num-classes", task_data.classes);
-  line("--dropout", settings.dropout);
   line("--global-batch or --batch-size", fmt::format("{} a step", settings.batching.global_batch));
   line("--steps or --epochs",
        fmt::format("{} of {} steps", settings.steps, settings.schedule.total_steps));
-  line("--optimizer", name_of(optimizer.kind));
-  line("--lr", settings.schedule.peak_rate);
-  line("--momentum", optimizer.momentum);
-  line("--weight-decay", optimizer.weight_decay);
-  line("--clip-norm", optimizer.clip_norm.value_or(INFINITY));
-  line("--clip-value", optimizer.clip_value.value_or(INFINITY));
-  line("--schedule", name_of(settings.schedule.kind));
+  for (const Setting& row : setting_table()) {
+    if (row.ranks != Ranks::same) continue;
+    const std::optional<std::string> value = row.format(settings.flags);
+    line(row.flag, value ? *value + row.unit : row.when_unset);
+  }
   line("--warmup-epochs", fmt::format("{} steps", settings.schedule.warmup_steps));
-  line("--label-smoothing", settings.label_smoothing);
-  line("--sync-bn", settings.sync_bn);
   line("--accumulate",
        fmt::format("{} passes with --sync-bn", settings.sync_bn ? settings.passes : 0));
-  line("--dtype", name_of(settings.precision));
   line("--compress, --adasum, --shard-optimizer or --local-steps",
        "'" + settings.exchange.describe() + "'");
   line("--hidden-size", fmt::format("{} weights", settings.graph.weight_count()));
-  line("--no-augment", !settings.augment);
-  line("--patience", settings.patience);
-  line("--seed", settings.seed);
-  line("--no-shuffle", !settings.shuffle);
-  line("--checkpoint-every", settings.checkpoint_every);
-  line("--checkpoint-interval", fmt::format("{} s", settings.checkpoint_interval));
   return text;
 }
 

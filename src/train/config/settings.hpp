@@ -9,13 +9,16 @@
 #include "nn/optim/optimizer.hpp"
 #include "nn/optim/schedule.hpp"
 #include "roundel/train/graph.hpp"
-#include "train/config/flags.hpp"
+#include "train/config/table/flags.hpp"
 #include "train/parallel/strategy.hpp"
 #include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
 
 struct Settings {
+  /// The flags, with the values that the recipe and the data have chosen filled in.
+  Flags flags;
+
   std::string model;
   nn::Graph graph{{}};
   float dropout = 0.0F;
@@ -24,35 +27,32 @@ struct Settings {
   nn::Precision precision = nn::Precision::fp32;
   ExchangeMethod exchange;
   data::Batching batching{1, 1};
-  int passes = 1;    ///< Forward and backward passes that a rank splits its share of a step into.
-  int capacity = 1;  ///< The largest micro-batch: the most samples in one pass.
+  int passes = 1;    ///< The micro-batches that a rank splits its share of a step into.
+  int capacity = 1;  ///< The samples in the largest micro-batch.
   std::int64_t steps = 0;
-  std::int64_t planned_epochs = 0;  ///< What the schedule spans, unless `steps` is more.
-  double warmup_epochs = 0;
   nn::OptimizerSettings optimizer;
   nn::Schedule schedule;
   std::uint64_t seed = 0;
-  bool shuffle = true;
-  bool augment = true;
-  int patience = 0;                   ///< Epochs; 0 never stops early.
-  std::int64_t checkpoint_every = 0;  ///< Steps; 0 for the ends of epochs only.
+  int patience = 0;                ///< In epochs. With 0 the run never stops early.
+  std::vector<std::string> notes;  ///< Warnings for rank 0 to print.
 
-  double checkpoint_interval = 600;  ///< Seconds.
-  std::vector<std::string> notes;    ///< Warnings for one rank to print.
+  /// The positions, in the epoch's order, of the samples in one of a rank's micro-batches.
+  data::Range micro_batch(std::int64_t step, int index, int rank, int ranks) const;
 
-  /// The positions in the epoch's order that a rank trains on in one pass of a step.
-  data::Range micro_batch(std::int64_t step, int pass, int rank, int ranks) const;
-
-  /// The last may be cut short.
+  /// Counts the epochs of the run, including a last one that --steps cuts short.
   std::int64_t epochs() const { return steps == 0 ? 0 : batching.epoch_of(steps - 1) + 1; }
 };
 
-/// A resumed run passes its `kept_global_batch`, which --batch-size then only cuts into passes.
+/// A resumed run passes its `kept_global_batch`, and then --batch-size only limits a micro-batch.
 /// Throws InputError.
 Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ranks,
                           std::optional<std::int64_t> kept_global_batch = {});
 
-/// What must be equal on all ranks, as lines of "flag: value".
+/// The form in which resolved flags hold --data and --val-data, since the next job may start in
+/// another folder.
+std::optional<std::string> absolute_data_path(const std::optional<std::string>& path);
+
+/// Lists what must be equal on all ranks, as lines of "flag: value".
 std::string fingerprint(const Settings& settings, const TaskData& task_data);
 
 /// Throws InputError, naming the first flag on which this rank differs from rank 0.

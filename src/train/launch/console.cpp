@@ -1,17 +1,17 @@
 #include "train/launch/console.hpp"
 
-#include <fmt/core.h>
-#include <poll.h>
+#include <fcntl.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <cerrno>
-#include <condition_variable>
-#include <mutex>
-#include <thread>
-#include <utility>
+#include <cstdlib>
+#include <filesystem>
 
+#include "base/output_queue.hpp"
+#include "data/formats/files.hpp"
 #include "data/formats/printable.hpp"
+#include "roundel/launch.hpp"
 
 namespace roundel::train {
 namespace {
@@ -20,95 +20,41 @@ using namespace std::chrono_literals;
 
 constexpr const char* erase_line = "\r\x1b[K";
 
-/// A queue of text for one descriptor. It is never destroyed, as its thread may be blocked at exit.
-class OutputQueue {
- public:
-  explicit OutputQueue(int descriptor) : descriptor_(descriptor) {
-    std::thread([this] { run(); }).detach();
-  }
-
-  /// Waits briefly for the write, which keeps the lines of both outputs in order on a terminal.
-  void push(const std::string& text, std::chrono::milliseconds limit) {
-    constexpr std::size_t max_queued_bytes = 1 << 20;
-    std::unique_lock lock(mutex_);
-    if (queued_.size() > max_queued_bytes) {
-      ++dropped_lines_;
-      return;
-    }
-    queued_ += text;
-    changed_.notify_all();
-    if (!blocked_) blocked_ = !changed_.wait_for(lock, limit, [&] { return is_idle(); });
-  }
-
-  bool push_if_idle(const std::string& text) {
-    const std::lock_guard lock(mutex_);
-    if (!is_idle()) return false;
-    queued_ = text;
-    changed_.notify_all();
-    return true;
-  }
-
-  bool flush(std::chrono::milliseconds limit) {
-    std::unique_lock lock(mutex_);
-    return changed_.wait_for(lock, limit, [&] { return is_idle(); });
-  }
-
- private:
-  bool is_idle() const { return !writing_ && queued_.empty(); }
-
-  [[noreturn]] void run() {
-    std::unique_lock lock(mutex_);
-    for (;;) {
-      changed_.wait(lock, [&] { return !queued_.empty(); });
-      std::string text = std::exchange(queued_, {});
-      if (const int dropped = std::exchange(dropped_lines_, 0); dropped > 0) {
-        text += fmt::format("({} lines were dropped while this output was blocked)\n", dropped);
-      }
-      writing_ = true;
-      lock.unlock();
-      write(text);
-      lock.lock();
-      writing_ = false;
-      if (is_idle()) blocked_ = false;
-      changed_.notify_all();
-    }
-  }
-
-  // This does not use stdio, whose lock a blocked write would keep from exit().
-  void write(std::string_view text) const {
-    while (!text.empty()) {
-      const ssize_t written = ::write(descriptor_, text.data(), text.size());
-      if (written >= 0) {
-        text.remove_prefix(written);
-      } else if (errno == EAGAIN) {
-        pollfd output{descriptor_, POLLOUT, 0};
-        ::poll(&output, 1, -1);
-      } else if (errno != EINTR) {
-        return;  // Nobody can read it. A closed pipe also raises SIGPIPE, which stops the run.
-      }
-    }
-  }
-
-  const int descriptor_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::string queued_;
-  int dropped_lines_ = 0;
-  bool writing_ = false;
-  bool blocked_ = false;  ///< A caller has waited in vain, so later ones do not wait.
-};
-
+/// The queue is never destroyed, because its thread may be blocked at exit.
 template <int Descriptor>
 OutputQueue& output_queue() {
-  static auto* const queue = new OutputQueue(Descriptor);
+  static auto* const queue =
+      new OutputQueue(Descriptor, OutputQueue::Writer::resident, 1 << 20,
+                      "({} lines were dropped while this output was blocked)\n");
   return *queue;
 }
 
+/// Waiting briefly for each write keeps the lines of both outputs in order on a terminal.
 constexpr std::chrono::milliseconds line_wait = 250ms;
 std::atomic<bool> progress_is_drawn{false};
 
 void erase_progress() {
   if (progress_is_drawn.exchange(false)) output_queue<STDOUT_FILENO>().push(erase_line, line_wait);
+}
+
+int columns_of(int descriptor) {
+  if (::isatty(descriptor) == 0) return 0;
+  winsize size{};
+  return ::ioctl(descriptor, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+bool has_launcher() {
+  for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}) {
+    if (std::getenv(name) != nullptr) return true;
+  }
+  return false;
+}
+
+/// Where mpirun's own output goes, if mpirun is an ancestor of this process.
+std::string launcher_output() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/" + std::to_string(mpirun_process()) + "/fd/1",
+                                       ignored);
 }
 
 }  // namespace
@@ -136,12 +82,24 @@ void print_error(const std::string& message) { print_error_report(data::printabl
 
 void print_error_report(const std::string& report) {
   erase_progress();
-  // The process may be ended straight after this, so the text gets longer to go out.
+  // The process may be ended straight after this, so the write is given more time.
   output_queue<STDERR_FILENO>().push("error: " + report + "\n", 5s);
 }
 
 bool flush_output(std::chrono::milliseconds limit) {
   return output_queue<STDOUT_FILENO>().flush(limit);
+}
+
+int terminal_columns() {
+  const char* kind = std::getenv("TERM");
+  if (kind == nullptr || std::string(kind) == "dumb" || ::isatty(STDOUT_FILENO) == 0) return 0;
+  if (!has_launcher()) return columns_of(STDOUT_FILENO);
+  // mpirun gives each rank a pseudo-terminal even when its own output is a file or a pipe.
+  const std::string output = launcher_output();
+  if (!output.starts_with("/dev/pts/") && !output.starts_with("/dev/tty")) return 0;
+  const data::Descriptor terminal(
+      ::open(output.c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));
+  return columns_of(terminal.number());
 }
 
 }  // namespace roundel::train

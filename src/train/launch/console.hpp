@@ -1,6 +1,6 @@
-// What the trainer prints. Threads of their own do the writing, so an output that nobody reads
-// never holds up training. Every line is made printable, since it may hold users' text.
-// Any thread may call these.
+// What the trainer prints. Background threads do the writing, so an output that nobody reads never
+// holds up training. Control characters are escaped, since a line may hold users' text. Any thread
+// may call these functions.
 #pragma once
 
 #include <chrono>
@@ -13,22 +13,27 @@ namespace roundel::train {
 /// Prints one line on standard output. While that is blocked, up to 1 MiB of lines wait in memory.
 void print_line(const std::string& text);
 
-/// Prints a line that the next one outdates, and drops it if standard output is blocked. With
+/// Prints a progress line, or drops it if standard output is blocked. With
 /// `in_place`, whatever is printed next replaces it on the terminal.
 void print_progress(const std::string& text, bool in_place);
 
+/// Writes a warning to the context's log.
 void warn(const Context& context, const std::string& message);
 
-/// For the time when there is no context.
+/// Prints a warning when there is no context.
 void print_warning(const std::string& message);
 
 /// Prints "error: " and the message on standard error.
 void print_error(const std::string& message);
 
-/// The same for a report of several lines, in which users' text is printable already.
+/// Prints an error of several lines. The caller must have escaped any users' text in it.
 void print_error_report(const std::string& report);
 
 /// Waits until the lines so far are written. Returns false if that takes longer than `limit`.
 bool flush_output(std::chrono::milliseconds limit);
+
+/// The width of the terminal that shows standard output, or 0 unless there certainly is one. Call
+/// this before MPI_Init, which makes a lone process's environment look like a launcher's.
+int terminal_columns();
 
 }  // namespace roundel::train

@@ -1,4 +1,4 @@
-// What a rank may use of its host: the least of the hardware, its cgroups and its resource limits.
+// Finds the limits on what a rank may use of its host: the hardware, its cgroups and its ulimits.
 #pragma once
 
 #include <cstdint>
@@ -11,11 +11,11 @@
 namespace roundel::train {
 
 struct HostLimit {
-  std::string name;  ///< For messages, such as "its cgroup allows".
+  std::string name;  ///< Names the limit in messages, such as "ulimit -v allows".
   double amount;     ///< Bytes or cores.
   /// Tells apart the limits of one host. Ranks whose limits have one identity share the amount.
   std::uint64_t identity = 0;
-  int ranks = 1;  ///< That share it.
+  int ranks = 1;  ///< The number of ranks that share it.
 };
 
 struct HostLimits {
@@ -23,10 +23,10 @@ struct HostLimits {
   std::vector<HostLimit> cores;  ///< Quotas of processor time.
 };
 
-/// Of this process alone. `root` is where /proc and /sys are.
+/// Reads the limits of this process. `root` is where /proc and /sys are.
 HostLimits read_host_limits(const std::filesystem::path& root = "/");
 
-/// The same, with the number of ranks that share each limit. Every rank must call this.
+/// Reads the limits, and counts the ranks that share each. Every rank must call this.
 HostLimits share_host_limits(Context& context);
 
 }  // namespace roundel::train

@@ -5,26 +5,32 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <csignal>
 #include <cstdlib>
+#include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
+#include <vector>
 
+#include "data/formats/printable.hpp"
 #include "roundel/launch.hpp"
-#include "train/launch/agreement.hpp"
+#include "roundel/train/input_error.hpp"
 
 namespace roundel::train {
 namespace {
 
-/// Long enough for the rank that found a fault to collect what the others were doing.
-constexpr std::chrono::milliseconds finders_time{3000};
+/// The rank that detects a failure gets this long to collect what the others were doing.
+constexpr std::chrono::milliseconds report_grace_period{3000};
 /// mpirun takes two seconds to kill ranks that do not end by themselves.
-constexpr int launchers_time_ms = 2500;
+constexpr int mpirun_grace_period_ms = 2500;
 
-/// Returns on the first thread only.
-void take_charge() {
+/// Returns only on the first thread that calls it, so that one thread ends the job.
+void claim_shutdown() {
   static std::atomic_flag taken;
   if (!taken.test_and_set()) return;
   for (;;) ::pause();
@@ -40,7 +46,7 @@ void take_charge() {
     }).detach();
     MPI_Abort(MPI_COMM_WORLD, status_failed);
   } catch (const std::system_error&) {
-    // Without a thread to fall back on, leave at once.
+    // No thread could be started to limit MPI_Abort, so exit at once.
   }
   std::_Exit(status_failed);
 }
@@ -58,7 +64,7 @@ void keep_mpirun_from_waiting() {
   constexpr int step_ms = 20;
   const timespec step{0, step_ms * 1'000'000L};
   for (int waited = 0; ::kill(mpirun, 0) == 0; waited += step_ms) {
-    if (waited >= launchers_time_ms) {
+    if (waited >= mpirun_grace_period_ms) {
       ::kill(mpirun, SIGKILL);
       break;
     }
@@ -83,32 +89,158 @@ bool is_first_on_host() {
       fmt::format("ending the job without {}. If the launcher does not return, it is "
                   "waiting for a lost host; kill it.",
                   fmt::join(failure.lost_hosts, ", ")));
-  std::this_thread::sleep_for(std::chrono::milliseconds(200));  // For the alarm to be heard.
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));  // Let the abort notice arrive.
   abort_through_mpi();
+}
+
+struct World {
+  World() {
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+  }
+  int rank = 0;
+  int size = 0;
+};
+
+int allreduce_min(Context* context, int own, const char* name) {
+  int minimum = own;
+  if (context != nullptr) {
+    context->allreduce(Tensor(&minimum, {1}), Reduction::min, name);
+    return minimum;
+  }
+  // A blocking call would spin on a core that a slower rank may need.
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Iallreduce(MPI_IN_PLACE, &minimum, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &request);
+  for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;) {
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  return minimum;
+}
+
+double seconds_just_under(std::chrono::duration<double> limit) {
+  return limit.count() - std::min(limit.count() / 3, 5.0);
 }
 
 }  // namespace
 
+void on_all_ranks(Context* context, const std::function<void()>& work, const char* name) {
+  std::string problem;
+  int status = 0;
+  try {
+    work();
+  } catch (const data::InputError& error) {
+    problem = error.what();
+    status = status_bad_input;
+  } catch (const data::SystemError& error) {
+    problem = error.what();
+    status = status_failed;
+  }
+  const World world;
+  // One minimum finds both the first rank that failed and its status, which is the last digit.
+  constexpr int statuses = 3;
+  const int first =
+      allreduce_min(context, (status != 0 ? world.rank : world.size) * statuses + status, name);
+  const int first_failed = first / statuses;
+  if (first_failed == world.size) return;
+  if (first_failed == world.rank) {
+    if (first_failed > 0) {
+      problem += context != nullptr
+                     ? fmt::format(" (on rank {}, {})", world.rank, context->host_name(world.rank))
+                     : fmt::format(" (on rank {})", world.rank);
+    }
+    print_error(problem);
+  }
+  throw JobEnded{first % statuses};
+}
+
+int first_rank_where(bool condition) {
+  const World world;
+  const int first = allreduce_min(nullptr, condition ? world.rank : world.size, "");
+  return first == world.size ? -1 : first;
+}
+
 void end_job(const std::string& message) {
-  take_charge();
+  claim_shutdown();
   print_error_report(message);
   abort_through_mpi();
 }
 
 void end_job_after(const Failure& failure) {
-  take_charge();
+  claim_shutdown();
   if (!failure.lost_hosts.empty()) end_job_without_lost_hosts(failure);
   if (!failure.found_here) {
-    // The finder ends the job when it has had its say. This is for when it does not.
-    std::this_thread::sleep_for(finders_time);
+    // The rank that detected the failure reports it and ends the job. If it does not, this one
+    // does.
+    std::this_thread::sleep_for(report_grace_period);
     print_error_report(failure.message);
   }
   abort_through_mpi();
 }
 
 void end_process_after(const Failure&) {
-  take_charge();
+  claim_shutdown();
   std::_Exit(status_failed);
+}
+
+FileWaitLimits::FileWaitLimits(const Options& options)
+    : warning(std::max(seconds_just_under(options.stall_warning), 10.0)),
+      timeout(seconds_just_under(options.timeout)) {}
+
+struct FileDeadline::Watchdog {
+  /// It is never destroyed, since a stalled thread may still hold a deadline at exit.
+  static Watchdog& instance() {
+    static auto* const watchdog = new Watchdog;
+    return *watchdog;
+  }
+
+  // Time is counted in ticks, so none passes while the process is suspended.
+  void run(const Context& context) {
+    const FileWaitLimits limits(context.options());
+    const std::chrono::duration<double> tick(std::clamp(limits.timeout / 20, 0.01, 1.0));
+    std::unique_lock lock(mutex);
+    while (!wake.wait_for(lock, tick, [&] { return stopping; })) {
+      for (FileDeadline* deadline : deadlines) {
+        const double before = std::exchange(deadline->waited_, deadline->waited_ + tick.count());
+        const auto wait = [&] { return describe_wait(deadline->waited_, deadline->purpose_); };
+        if (deadline->waited_ >= limits.timeout) {
+          end_job("gave up (ROUNDEL_TIMEOUT): " + data::printable(wait()));
+        }
+        if (before < limits.warning && limits.warning <= deadline->waited_) warn(context, wait());
+      }
+    }
+  }
+
+  std::mutex mutex;
+  std::condition_variable wake;
+  std::vector<FileDeadline*> deadlines;  ///< Oldest first.
+  bool stopping = false;
+  std::thread thread;
+};
+
+FileDeadline::FileDeadline(std::string purpose) : purpose_(std::move(purpose)) {
+  Watchdog& watchdog = Watchdog::instance();
+  const std::lock_guard lock(watchdog.mutex);
+  watchdog.deadlines.push_back(this);
+}
+
+FileDeadline::~FileDeadline() {
+  Watchdog& watchdog = Watchdog::instance();
+  const std::lock_guard lock(watchdog.mutex);
+  std::erase(watchdog.deadlines, this);
+}
+
+void FileDeadline::start_watching(const Context& context) {
+  Watchdog::instance().thread = std::thread([&context] { Watchdog::instance().run(context); });
+}
+
+void FileDeadline::stop_watching() {
+  Watchdog& watchdog = Watchdog::instance();
+  {
+    const std::lock_guard lock(watchdog.mutex);
+    watchdog.stopping = true;
+  }
+  watchdog.wake.notify_one();
+  if (watchdog.thread.joinable()) watchdog.thread.join();
 }
 
 }  // namespace roundel::train

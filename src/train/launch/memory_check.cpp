@@ -62,7 +62,7 @@ MemoryNeed estimate_memory(const Settings& settings, const TaskData& task_data, 
 }
 
 void check_memory(const MemoryNeed& need, std::span<const HostLimit> limits,
-                  const Settings& settings, const Flags& flags, bool saves) {
+                  const Settings& settings, bool saves) {
   for (const HostLimit& limit : limits) {
     const double fixed = need.model * limit.ranks + (saves ? need.checkpoint : 0);
     const double total = fixed + need.batches * limit.ranks;
@@ -81,7 +81,7 @@ void check_memory(const MemoryNeed& need, std::span<const HostLimit> limits,
                                  figures, fewer_ranks));
     }
     throw data::InputError(
-        flags.batch_size ? "--batch-size" : "--global-batch",
+        settings.flags.batch_size ? "--batch-size" : "--global-batch",
         fmt::format("a micro-batch of {} needs {}. Take a smaller batch, {}--accumulate{}",
                     counted(settings.capacity, "sample"), figures, limit.ranks > 1 ? "" : "or ",
                     fewer_ranks));

@@ -9,7 +9,7 @@
 
 namespace roundel::train {
 
-/// Bytes of host memory. They are estimates from below.
+/// Lower bounds on the bytes of host memory that a run needs.
 struct MemoryNeed {
   double model;       ///< Weights, gradients and the optimizer's moments, on each rank.
   double batches;     ///< Activations and prefetched samples, on each rank.
@@ -19,8 +19,8 @@ struct MemoryNeed {
 MemoryNeed estimate_memory(const Settings& settings, const TaskData& task_data, int ranks,
                            bool on_gpu);
 
-/// Throws InputError. `saves` says whether this is rank 0.
+/// Throws InputError. `saves` says whether this rank writes the checkpoints.
 void check_memory(const MemoryNeed& need, std::span<const HostLimit> limits,
-                  const Settings& settings, const Flags& flags, bool saves);
+                  const Settings& settings, bool saves);
 
 }  // namespace roundel::train

@@ -1,12 +1,11 @@
-# Starting and stopping a job: signals, limits and the console.
+# Starting and ending a job: signals, stop requests, the host's limits and the console.
 may_include += {'src/train/launch': [
-  'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/train/config',
-  'src/base',
+  'include/roundel', 'include/roundel/train', 'src/base', 'src/data/formats', 'src/train/config',
+  'src/train/config/table',
 ]}
 train_parts += static_library(
   'roundel-train-launch',
-  'agreement.cpp', 'console.cpp', 'file_deadline.cpp', 'host_limits.cpp', 'job_end.cpp',
-  'memory_check.cpp', 'stop_request.cpp', 'stop_signals.cpp', 'terminal.cpp', 'thread_count.cpp',
-  'time_limit.cpp',
+  'console.cpp', 'cpu_allocation.cpp', 'host_limits.cpp', 'job_end.cpp', 'memory_check.cpp',
+  'signals.cpp', 'stop_request.cpp',
   kwargs: train_part,
 )

@@ -2,10 +2,15 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdlib>
 
+#include "data/formats/text_file.hpp"
 #include "roundel/launch.hpp"
+#include "roundel/train/input_error.hpp"
+#include "train/config/table/setting.hpp"
 #include "train/launch/console.hpp"
 #include "train/launch/job_end.hpp"
 
@@ -14,8 +19,8 @@ namespace {
 
 constexpr int stop_notice_tag = 75;
 
-/// A probe gives the core away when ranks outnumber cores, so fast steps do not make one each.
-constexpr std::chrono::milliseconds time_between_looks{20};
+/// MPI_Iprobe yields the core when ranks outnumber cores, so fast steps must not each call it.
+constexpr std::chrono::milliseconds probe_interval{20};
 
 void send_notice(int rank) {
   MPI_Request request = MPI_REQUEST_NULL;
@@ -37,7 +42,50 @@ bool notice_has_arrived() {
   return found != 0;
 }
 
+using Seconds = std::chrono::duration<double>;
+
+const auto process_start = std::chrono::steady_clock::now();
+
+/// The seconds until the allocation ends. Slurm sets the variable from 23.02 on, and the templates
+/// in tools/slurm set it for earlier versions.
+std::optional<double> slurm_time_left() {
+  const char* variable = "SLURM_JOB_END_TIME";
+  const char* value = std::getenv(variable);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  const std::optional<std::int64_t> end = data::to_number<std::int64_t>(value);
+  if (!end) {
+    throw data::InputError(variable, fmt::format("'{}' is not a Unix time in seconds", value));
+  }
+  const Seconds now = std::chrono::system_clock::now().time_since_epoch();
+  return std::min(static_cast<double>(*end) - now.count(), takes::Time::max_seconds);
+}
+
+Deadline deadline_after(std::chrono::steady_clock::time_point start, double seconds,
+                        bool from_slurm) {
+  const Seconds usable(seconds - std::clamp(seconds / 20, 1.0, 30.0));
+  return {start + std::chrono::duration_cast<std::chrono::nanoseconds>(usable), from_slurm};
+}
+
 }  // namespace
+
+bool Deadline::is_within(double seconds) const {
+  return Seconds(time - std::chrono::steady_clock::now()).count() <= seconds;
+}
+
+std::optional<Deadline> find_deadline(std::optional<double> time_limit,
+                                      const std::function<void(const std::string&)>& warn) {
+  std::optional<Deadline> deadline;
+  if (time_limit) deadline = deadline_after(process_start, *time_limit, false);
+  const std::optional<double> left = slurm_time_left();
+  if (!left) return deadline;
+  if (*left <= 0) {
+    // The variable is not renewed when a running job is given more time.
+    warn("SLURM_JOB_END_TIME has passed and the job still runs, so it is ignored");
+    return deadline;
+  }
+  const Deadline of_slurm = deadline_after(std::chrono::steady_clock::now(), *left, true);
+  return deadline && deadline->time < of_slurm.time ? *deadline : of_slurm;
+}
 
 // Each rank watches the deadline, because rank 0 may be waiting for one whose read has stalled.
 StopRequest::StopRequest(Context& context, std::optional<Deadline> deadline) : context_(context) {
@@ -56,12 +104,12 @@ void StopRequest::listen() {
 }
 
 bool StopRequest::pending() {
-  const bool told = receive_notices();
+  const bool was_notified = receive_notices();
   if (cause_ != none) return true;
-  cause_ = own_cause();
-  if (cause_ == none && told) cause_ = another_rank;
+  cause_ = local_cause();
+  if (cause_ == none && was_notified) cause_ = another_rank;
   if (cause_ == none) return false;
-  if (context_.rank() == 0 || !told) send_notices();
+  if (context_.rank() == 0 || !was_notified) send_notices();
   announce(cause_);
   return true;
 }
@@ -78,7 +126,7 @@ std::optional<std::string> StopRequest::agree() {
 void StopRequest::close() {
   watcher_.reset();
   const bool is_root = context_.rank() == 0;
-  std::array<int, 2> senders{};  // Rank 0, and the others.
+  std::array<int, 2> senders{};  // Whether rank 0 has sent notices, and how many others have.
   senders[is_root ? 0 : 1] = has_sent_ ? 1 : 0;
   context_.allreduce(senders, Reduction::sum, "stop notices");
   const int expected = senders[is_root ? 1 : 0];
@@ -116,10 +164,10 @@ std::string StopRequest::describe(Cause cause) {
   return reasons.at(cause);
 }
 
-StopRequest::Cause StopRequest::own_cause() const {
+StopRequest::Cause StopRequest::local_cause() const {
   if (data_is_unreadable_) return unreadable_data;
   if (const int number = received_stop_signal()) return cause_of_signal(number);
-  if (!deadline_ || !deadline_->is_within(lead_)) return none;
+  if (!deadline_ || !deadline_->is_within(time_to_stop_)) return none;
   return deadline_->from_slurm ? slurm_end : time_limit;
 }
 
@@ -127,7 +175,7 @@ void StopRequest::announce(Cause cause) {
   if (context_.rank() != 0 || announced_.exchange(true)) return;
   std::string line = "Saving, because " + describe(cause);
   if (cause == time_limit || cause == slurm_end) {
-    line += fmt::format(" ({:.1f} s were kept for that)", lead_);
+    line += fmt::format(" ({:.1f} s were kept for that)", time_to_stop_);
   } else if (cause == interrupt) {
     line += ". Another Ctrl-C quits without saving";
   } else if (cause == termination && std::getenv("OMPI_COMM_WORLD_RANK") != nullptr) {
@@ -140,8 +188,8 @@ void StopRequest::announce(Cause cause) {
 
 bool StopRequest::receive_notices() {
   const auto now = std::chrono::steady_clock::now();
-  if (context_.size() == 1 || now < next_look_) return false;
-  next_look_ = now + time_between_looks;
+  if (context_.size() == 1 || now < next_probe_) return false;
+  next_probe_ = now + probe_interval;
   const int before = notices_received_;
   for (; notice_has_arrived(); ++notices_received_) receive_notice();
   return notices_received_ > before;

@@ -1,24 +1,37 @@
-// Spreads one rank's wish to save and stop to all the others.
+// Requests to save and stop, which come from a signal or from the job's time limit.
 //
-// The wish goes to rank 0, and from there to everyone, in messages that nobody waits for. So a step
-// without one costs a look at the clock. Ranks learn of it at different steps; Replica::step()
-// finds the first step at which all know. Only the thread that trains may use this.
+// A rank sends its request to rank 0, which forwards it to all others, in messages that no rank
+// waits for. So a step without a request only reads the clock. Ranks may hear of a request at
+// different steps, and they vote in each step to find the first at which all have heard.
 #pragma once
 
 #include <atomic>
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <string>
 
+#include "base/exit_status.hpp"
 #include "roundel/context.hpp"
-#include "train/launch/stop_signals.hpp"
-#include "train/launch/time_limit.hpp"
+#include "train/launch/signals.hpp"
 
 namespace roundel::train {
 
-/// The exit status of a run that stopped on request, with a checkpoint: sysexits.h's EX_TEMPFAIL.
-constexpr int status_stopped = 75;
+/// When a job must have ended, because of --time-limit or the end of its Slurm allocation.
+struct Deadline {
+  /// This is somewhat before the limit, which leaves the launcher time to start and to end the job.
+  std::chrono::steady_clock::time_point time;
+  bool from_slurm = false;
 
+  bool is_within(double seconds) const;
+};
+
+/// The earlier of `time_limit`, which counts from the start of the process, and the end of the
+/// Slurm allocation. Throws InputError.
+std::optional<Deadline> find_deadline(std::optional<double> time_limit,
+                                      const std::function<void(const std::string&)>& warn);
+
+/// Only the thread that trains may use this.
 class StopRequest {
  public:
   /// The context must span MPI_COMM_WORLD. Every rank must call this, and rank 0's deadline counts.
@@ -27,16 +40,17 @@ class StopRequest {
   /// From now on, signals ask for a stop instead of ending the process, and rank 0 says so at once.
   void listen();
 
-  /// How long before the deadline to begin stopping.
-  void set_lead(double seconds) { lead_ = seconds; }
+  /// Sets how long before the deadline to begin stopping.
+  void set_lead(double seconds) { time_to_stop_ = seconds; }
 
   /// Asks for a stop because this rank cannot read its data.
   void report_unreadable_data() { data_is_unreadable_ = true; }
 
-  /// Whether this rank knows of a wish to stop. Never blocks. Call it often: it passes the word on.
+  /// Whether this rank knows of a request. It never blocks. Call it often, as it forwards requests.
   bool pending();
 
-  /// Why any rank wants to stop, if one does. Every rank must call this, and all get one answer.
+  /// Returns the cause if any rank has a request. Every rank must call this, and all get one
+  /// answer.
   std::optional<std::string> agree();
 
   /// Receives the notices that are still on their way, as MPI_Finalize requires. Every rank must
@@ -44,7 +58,7 @@ class StopRequest {
   void close();
 
  private:
-  /// Of several causes, the later one is reported.
+  /// If the ranks have different causes, the one that is later in this list is reported.
   enum Cause {
     none,
     another_rank,
@@ -60,21 +74,21 @@ class StopRequest {
 
   static Cause cause_of_signal(int number);
   static std::string describe(Cause cause);
-  Cause own_cause() const;
+  Cause local_cause() const;
   void announce(Cause cause);
   bool receive_notices();
   void send_notices();
 
   Context& context_;
   std::optional<Deadline> deadline_;
-  double lead_ = 0;
+  double time_to_stop_ = 0;
   bool data_is_unreadable_ = false;
   Cause cause_ = none;
-  std::chrono::steady_clock::time_point next_look_;
+  std::chrono::steady_clock::time_point next_probe_;
   bool has_sent_ = false;
   int notices_received_ = 0;
   std::atomic<bool> announced_{false};
-  std::optional<StopSignalWatcher> watcher_;  ///< Last, because its thread uses the rest.
+  std::optional<StopSignalWatcher> watcher_;  ///< Declared last, as its thread uses the others.
 };
 
 }  // namespace roundel::train

@@ -11,25 +11,13 @@
 
 #include "data/loader/dataset.hpp"
 #include "data/vision/framing.hpp"
-#include "train/config/additions.hpp"
+#include "train/config/table/flags.hpp"
 
 namespace roundel::train {
 
 class Task;
 
-inline constexpr const char* default_data = "/usr/share/datasets/fashion-mnist";
-/// The value of --data that names no file.
-inline constexpr std::string_view synthetic = "synthetic";
-inline constexpr int max_hidden_size = 1 << 14;
-inline constexpr int max_sequence_length = 1024;
-
-/// The flags that tasks read. A flag that was not given is empty.
-struct TaskOptions {
-  const models::Model* model = &default_model();
-  std::optional<std::string> data, val_data, init_from, encoding;
-  std::optional<std::int64_t> steps, max_conversations;
-  std::optional<int> num_classes, image_size, hidden_size, vocab_size, max_tokens;
-};
+using TaskOptions = Flags;
 
 /// Whether the run scores and saves the weights of --init-from as they are.
 inline bool only_evaluates(const TaskOptions& options) {

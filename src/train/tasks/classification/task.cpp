@@ -33,10 +33,6 @@ Chance chance_on(const data::Dataset& dataset) {
 
 class Classification final : public Task {
  public:
-  bool accepts_flag(std::string_view flag) const override {
-    return flag == "--num-classes" || flag == "--image-size" || flag == "--dropout";
-  }
-
   TaskData open(const TaskOptions& options, const ModelDescription& stored) const override {
     return open_labelled_data(options, stored);
   }

@@ -106,11 +106,6 @@ TaskData open_dialogues(const TaskOptions& options, const ModelDescription& stor
 
 class Seq2Seq final : public Task {
  public:
-  bool accepts_flag(std::string_view flag) const override {
-    return flag == "--hidden-size" || flag == "--vocab-size" || flag == "--max-tokens" ||
-           flag == "--max-conversations";
-  }
-
   TaskData open(const TaskOptions& options, const ModelDescription& stored) const override {
     return open_dialogues(options, stored);
   }

@@ -1,4 +1,4 @@
-#include "train/config/additions.hpp"
+#include "train/config/table/additions.hpp"
 
 #include <fmt/core.h>
 
@@ -9,14 +9,14 @@
 namespace roundel::train {
 namespace {
 
-struct Offer {
+struct Registry {
   Additions own;
   std::vector<models::Model> models = models::all_models();
 };
 
-Offer& offer() {
-  static Offer one;
-  return one;
+Registry& registry() {
+  static Registry instance;
+  return instance;
 }
 
 }  // namespace
@@ -27,17 +27,17 @@ void set_additions(Additions additions) {
     if (std::ranges::count(offered, model.name, &models::Model::name) == 0)
       offered.push_back(model);
   }
-  offer() = {std::move(additions), std::move(offered)};
+  registry() = {std::move(additions), std::move(offered)};
 }
 
-const std::vector<models::Model>& offered_models() { return offer().models; }
+const std::vector<models::Model>& offered_models() { return registry().models; }
 
 const models::Model& default_model() {
-  return offer().own.models.empty() ? *models::find_model("cnn") : offer().models.front();
+  return registry().own.models.empty() ? *models::find_model("cnn") : registry().models.front();
 }
 
 std::unique_ptr<data::Dataset> open_own_data(const std::string& path, data::Split split) {
-  auto dataset = offer().own.open_data ? offer().own.open_data(path, split) : nullptr;
+  auto dataset = registry().own.open_data ? registry().own.open_data(path, split) : nullptr;
   if (!dataset) return nullptr;
   const nn::Extent extent = dataset->extent();
   if (dataset->size() == 0 || std::min({extent.channels, extent.height, extent.width}) < 1) {

@@ -1,13 +1,14 @@
-#include "train/launch/stop_signals.hpp"
+#include "train/launch/signals.hpp"
 
+#include <omp.h>
 #include <poll.h>
+#include <pthread.h>
 #include <semaphore.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
 #include <chrono>
-#include <csignal>
 
 namespace roundel::train {
 namespace {
@@ -22,7 +23,7 @@ void record_signal(int number) {
   }
 }
 
-/// `timeout` and other wrappers signal both the process and its group, which is one Ctrl-C.
+/// `timeout` and other wrappers signal both the process and its group, which counts as one Ctrl-C.
 bool is_second_interrupt() {
   constexpr std::chrono::milliseconds same_interrupt{50};
   const auto now = std::chrono::steady_clock::now();
@@ -30,7 +31,7 @@ bool is_second_interrupt() {
   return !first_interrupt.compare_exchange_strong(first, now) && now - first > same_interrupt;
 }
 
-/// A SIGPIPE may also come from one of MPI's sockets, which is MPI's to report.
+/// A SIGPIPE may also come from one of MPI's sockets, and MPI reports that itself.
 bool output_is_closed() {
   std::array<pollfd, 2> outputs{{{STDOUT_FILENO, 0, 0}, {STDERR_FILENO, 0, 0}}};
   return ::poll(outputs.data(), outputs.size(), 0) > 0;
@@ -77,7 +78,7 @@ void defer_termination() {
 }
 
 int received_stop_signal() {
-  // One that a sheltered thread has raised on itself is never delivered.
+  // A thread that SignalThread has masked may raise a signal on itself, which then stays pending.
   sigset_t pending;
   ::sigpending(&pending);
   for (const int number : {SIGUSR1, SIGTERM}) {
@@ -95,6 +96,24 @@ StopSignalWatcher::StopSignalWatcher(std::function<void(int)> on_signal)
 StopSignalWatcher::~StopSignalWatcher() {
   ending_ = true;
   ::sem_post(&signal_posted);
+  thread_.join();
+}
+
+SignalThread::SignalThread() : thread_([ended = end_.get_future()] { ended.wait(); }) {
+  sigset_t asynchronous;
+  sigfillset(&asynchronous);
+  // These are caused by the thread that receives them, so no other thread can take them.
+  for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT, SIGPIPE,
+                           SIGXFSZ, SIGTTIN, SIGTTOU}) {
+    sigdelset(&asynchronous, number);
+  }
+  pthread_sigmask(SIG_BLOCK, &asynchronous, &previous_mask_);
+  omp_pause_resource_all(omp_pause_soft);  // End OpenMP's workers, which have the previous mask.
+}
+
+SignalThread::~SignalThread() {
+  pthread_sigmask(SIG_SETMASK, &previous_mask_, nullptr);
+  end_.set_value();
   thread_.join();
 }
 

@@ -1,4 +1,4 @@
-#include "train/config/build_description.hpp"
+#include "train/config/table/build_description.hpp"
 
 #include <fmt/core.h>
 #include <oneapi/dnnl/dnnl.h>

@@ -3,18 +3,14 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
-#include <iterator>
-#include <map>
 #include <numeric>
-#include <sstream>
 
 #include "data/formats/printable.hpp"
-#include "roundel/train/input_error.hpp"
 #include "support/fixtures.hpp"
-#include "train/checkpoint/weights_file.hpp"
+#include "train/config/fixtures.hpp"
 #include "train/launch/memory_check.hpp"
-#include "train/metrics/run_folder.hpp"
 #include "train/sample_order.hpp"
 #include "train/tasks/task.hpp"
 
@@ -23,29 +19,13 @@ namespace {
 
 using namespace train;
 
-Flags parse(const std::string& line) {
-  std::istringstream words(line);
-  return parse_flags("train", {std::istream_iterator<std::string>(words), {}});
-}
-
 Settings resolve(const std::string& line, int ranks = 1) {
   const Flags flags = parse("--data synthetic " + line);
   const TaskData task_data = open_task_data(flags);
   Settings settings = resolve_settings(flags, task_data, ranks);
   check_memory(estimate_memory(settings, task_data, ranks, /*on_gpu=*/false),
-               read_host_limits().memory, settings, flags, /*saves=*/true);
+               read_host_limits().memory, settings, /*saves=*/true);
   return settings;
-}
-
-template <class Action>
-void expect_error(const Action& action, const std::string& wanted) {
-  try {
-    action();
-    ADD_FAILURE() << "no error; wanted: " << wanted;
-  } catch (const data::InputError& error) {
-    EXPECT_NE(std::string(error.what()).find(wanted), std::string::npos)
-        << "wanted: " << wanted << "\ngot: " << error.what();
-  }
 }
 
 TEST(Settings, TheRecipeDoesNotDependOnTheRankCount) {
@@ -57,6 +37,61 @@ TEST(Settings, TheRecipeDoesNotDependOnTheRankCount) {
                    fingerprint(resolve(""), task_data));
       },
       "--seed: must be the same on all ranks, but is 10 here and 0 on rank 0");
+}
+
+TEST(Settings, RanksCompareTheFlagsThatChangeTheResult) {
+  const auto compare = [](const std::string& line) {
+    const auto fingerprint_of = [](const std::string& flags) {
+      return fingerprint(resolve(flags), open_task_data(parse("--data synthetic " + flags)));
+    };
+    check_same(fingerprint_of(line), fingerprint_of(""));
+  };
+  EXPECT_NO_THROW(compare("--threads 3 --out a --keep-checkpoints 9 --momentum 0.9 --seed 0"));
+  const std::string differs = ": must be the same on all ranks, but is ";
+  const std::pair<std::string, std::string> cases[] = {
+      {"--model mlp", "--model" + differs + "mlp here and cnn"},
+      {"--image-size 32", "--data" + differs},
+      {"--batch-size 8", "--global-batch or --batch-size" + differs + "8 a step here and 256"},
+      {"--epochs 1", "--steps or --epochs" + differs},
+      {"--optimizer adam", "--optimizer" + differs + "adam here and nesterov"},
+      {"--sync-bn", "--sync-bn" + differs + "true here and false"},
+      {"--clip-norm 2", "--clip-norm" + differs + "2 here and inf"},
+      {"--warmup-epochs 1", "--warmup-epochs" + differs + "256 steps"},
+      {"--shard-optimizer", "or --local-steps" + differs + "'--shard-optimizer' here and ''"},
+      {"--checkpoint-every 5", "--checkpoint-every" + differs + "5 here and 0"},
+      {"--checkpoint-interval 1m", "--checkpoint-interval" + differs + "60 s here and 600 s"},
+  };
+  for (const auto& tested : cases) expect_error([&] { compare(tested.first); }, tested.second);
+}
+
+TEST(Settings, FieldsStartWithTheDefaultsOfTheirRows) {
+  const Flags flags;
+  EXPECT_EQ(flags.model->name, "cnn");
+  EXPECT_EQ(flags.device, DeviceChoice::automatic);
+  EXPECT_EQ(flags.precision, nn::Precision::fp32);
+  EXPECT_EQ(flags.keep_checkpoints, 3);
+  EXPECT_EQ(flags.checkpoint_interval, 600);
+  for (const Setting& row : setting_table()) EXPECT_FALSE(row.argument(flags)) << row.flag;
+}
+
+// A row that was copied, and still names the other row's field, would leave its own flag unused.
+TEST(Settings, EachRowSetsAFieldOfItsOwnAndNamesOnlyFlagsAndTasksThatExist) {
+  const std::vector<Setting> table = setting_table();
+  for (const Setting& row : table) {
+    Flags flags;
+    const std::string last_choice = row.range.substr(row.range.rfind(' ') + 1);
+    const char* number = row.placeholder == "X" ? "0.5" : "7";
+    row.parse(flags, row.is_switch() ? "" : row.is_choice ? last_choice : number);
+    for (const Setting& other : table) {
+      static const Flags defaults;
+      EXPECT_EQ(other.format(flags) != other.format(defaults), &other == &row)
+          << row.flag << " and " << other.flag;
+    }
+    EXPECT_NO_THROW({
+      if (!row.overridden_by.empty()) find_setting(table, row.overridden_by);
+      if (!row.task.empty()) find_task(row.task);
+    }) << row.flag;
+  }
 }
 
 TEST(Settings, AccumulationSplitsAGlobalBatchAndMultipliesABatchSize) {
@@ -131,53 +166,6 @@ TEST(Settings, ABatchNormOverOneValueIsRefusedOrInALastBatchWarnedOf) {
   const Settings short_last = resolve(resnet + "--global-batch 5");  // Of 65,536 samples.
   ASSERT_EQ(short_last.notes.size(), 1U);
   EXPECT_NE(short_last.notes[0].find("the short last batch"), std::string::npos);
-}
-
-TEST(MemoryCheck, CountsTheRanksOfTheNodeAndTheOptimizer) {
-  const auto check = [](const std::string& line, int ranks, double gibibytes, bool on_gpu = false) {
-    const Flags flags = parse("--data synthetic " + line);
-    const TaskData task_data = open_task_data(flags);
-    const Settings settings = resolve_settings(flags, task_data, ranks);
-    const std::vector<HostLimit> limits{{"the cgroup allows", gibibytes * (1 << 30), 1, ranks}};
-    check_memory(estimate_memory(settings, task_data, ranks, on_gpu), limits, settings, flags,
-                 true);
-  };
-  const std::string large_batch = "--model resnet50 --batch-size 240";
-  EXPECT_NO_THROW(check(large_batch, 1, 24));
-  EXPECT_NO_THROW(check(large_batch, 4, 24, /*on_gpu=*/true));
-  expect_error([&] { check(large_batch, 4, 24); }, "for 4 ranks here");
-  const std::string large_model = "--model vgg16 --batch-size 1";
-  EXPECT_NO_THROW(check(large_model, 4, 8.5));
-  EXPECT_NO_THROW(check(large_model + " --optimizer adam --shard-optimizer", 4, 8.5));
-  expect_error([&] { check(large_model + " --optimizer adam", 4, 8.5); },
-               "the cgroup allows 8.5 GiB");
-}
-
-TEST(HostLimits, ComeFromEitherVersionOfCgroupsAndFromTheirParents) {
-  using Files = std::map<std::string, std::string>;
-  const Files version_2{{"proc/self/cgroup", "0::/job/step\n"},
-                        {"sys/fs/cgroup/job/memory.max", "4096\n"},
-                        {"sys/fs/cgroup/job/cpu.max", "max 100000\n"},
-                        {"sys/fs/cgroup/job/step/memory.max", "max\n"},
-                        {"sys/fs/cgroup/job/step/cpu.max", "150000 100000\n"}};
-  // A container sees its own cgroup at the top, and not at the path that it is told.
-  const Files version_1{{"proc/self/cgroup", "4:memory:/docker/a\n2:cpu,cpuacct:/job\n"},
-                        {"sys/fs/cgroup/memory/memory.limit_in_bytes", "4096\n"},
-                        {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "-1\n"},
-                        {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"},
-                        {"sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us", "75000\n"},
-                        {"sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us", "50000\n"}};
-  for (const Files& files : {version_2, version_1}) {
-    const TemporaryFolder root;
-    for (const auto& [name, text] : files) {
-      std::filesystem::create_directories(std::filesystem::path(root / name).parent_path());
-      write_file(root / name, text);
-    }
-    const HostLimits limits = read_host_limits(root / "");
-    EXPECT_EQ(std::ranges::min(limits.memory, {}, &HostLimit::amount).amount, 4096);
-    ASSERT_EQ(limits.cores.size(), 1U);
-    EXPECT_EQ(limits.cores[0].amount, 1.5);
-  }
 }
 
 TEST(LearningCheck, FlagsAModelThatDoesNoBetterThanTheLabelsFrequencies) {
@@ -273,6 +261,7 @@ TEST(Settings, BadFlagsAreNamed) {
       {"--time-limit 5w", "--time-limit: '5w'"},
       {"--checkpoint-interval soon", "--checkpoint-interval: 'soon'"},
       {"--hidden-size 8", "--hidden-size: does not apply to --model cnn"},
+      {"--model seq2seq --dropout 0.1", "--dropout: does not apply to --model seq2seq"},
       {"--checkpoint-every 0", "--checkpoint-every: '0'"},
       {"--device tpu", "--device: 'tpu' is not available"},
       {"--image-size 8", "samples of 1x8x8 do not suit --model cnn"},
@@ -298,33 +287,6 @@ TEST(Settings, DataMustFitTheModelAndItself) {
         resolve(data + " --val-data " + write_dataset(folder / "b", {1, 2, 2}, {5}));
       },
       "/b: sample 0 has the label 5");
-}
-
-TEST(WeightsFile, MustHoldExactlyTheModelsFiniteParameters) {
-  const TemporaryFolder folder;
-  const std::string path = folder / "weights";
-  const auto layer = [](int outputs, const char* name) {
-    return nn::Graph({2}).add(nn::Linear{outputs}, name);
-  };
-  save_weights(path, layer(1, "a"), {1, 2, 3});
-  EXPECT_EQ(load_weights(path, layer(1, "a")), (std::vector<float>{1, 2, 3}));
-  expect_error([&] { load_weights(path, layer(1, "b")); }, "has no tensor \"b.weight\"");
-  expect_error([&] { load_weights(path, layer(3, "a")); }, "a.weight has the shape [1, 2]");
-  save_weights(path, layer(1, "a"), {1, 2, NAN});
-  expect_error([&] { load_weights(path, layer(1, "a")); }, "a.bias holds NaN");
-  save_weights(path, layer(1, "a").add(nn::Linear{1}, "b"), {1, 2, 3, 4, 5});
-  expect_error([&] { load_weights(path, layer(1, "a")); }, "holds b.bias");
-}
-
-TEST(RunFolder, BelongsToOneRun) {
-  const TemporaryFolder folder;
-  const auto create = [](const std::string& path) { return RunFolder::create(path, "cnn"); };
-  {
-    const RunFolder first = create(folder / "a/b");
-    expect_error([&] { create(folder / "a/b"); }, "is in use by another job");
-  }
-  expect_error([&] { create(folder / "a/b"); }, "already holds metrics.jsonl");
-  expect_error([&] { create(write_file(folder / "file", "") + "/c"); }, "cannot create the folder");
 }
 
 }  // namespace

@@ -1,0 +1,112 @@
+#include "train/config/resume.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+
+#include "roundel/train/input_error.hpp"
+
+namespace roundel::train {
+namespace {
+
+std::string shown_value(const FlagValues& values, const std::string& flag) {
+  const auto found = values.find(flag);
+  if (found == values.end()) return "not given";
+  return found->second.empty() ? "given" : found->second;
+}
+
+std::int64_t saved_count(const SavedSettings& saved, const std::string& flag) {
+  const std::int64_t count = std::atoll(shown_value(saved.flags, flag).c_str());
+  if (count < 1) throw data::InputError("--resume", "the checkpoint does not say its " + flag);
+  return count;
+}
+
+}  // namespace
+
+void record_settings(SavedSettings& saved, const Settings& settings, const TaskData& task_data) {
+  saved.data = {{"--data", task_data.training_identity},
+                {"--val-data", task_data.validation_identity}};
+  saved.flags.clear();
+  for (const Setting& row : setting_table()) {
+    const std::optional<std::string> value = row.argument(settings.flags);
+    if (value && row.resume != OnResume::not_saved) saved.flags[row.flag] = *value;
+  }
+}
+
+Flags inherit_flags(const Flags& given, const SavedSettings& saved) {
+  const std::vector<Setting> table = setting_table();
+  Flags flags = given;
+  try {
+    for (const auto& [flag, value] : saved.flags) {
+      const Setting& row = find_setting(table, flag);
+      if (row.resume == OnResume::compare_only || row.resume == OnResume::not_saved) continue;
+      if (given.was_given(flag) || given.was_given(row.overridden_by)) continue;
+      row.parse(flags, value);
+    }
+  } catch (const data::InputError& error) {
+    throw data::InputError("--resume", std::string("the checkpoint's ") + error.what());
+  }
+  if (flags.adasum != saved.flags.contains("--adasum") && !given.lr) {
+    throw data::InputError(
+        "--adasum", fmt::format("changes the length of a step, so a run that turns it on or off "
+                                "needs --lr too. That was {}",
+                                shown_value(saved.flags, "--lr")));
+  }
+  return flags;
+}
+
+int saved_classes(const SavedSettings& saved) {
+  return static_cast<int>(saved_count(saved, "--num-classes"));
+}
+
+std::int64_t saved_global_batch(const SavedSettings& saved) {
+  return saved_count(saved, "--global-batch");
+}
+
+std::vector<std::string> unchanged_data_paths(const Flags& flags, const SavedSettings& saved) {
+  std::vector<std::string> paths;
+  for (const auto& [flag, path] :
+       {std::pair{"--data", flags.data}, {"--val-data", flags.val_data}}) {
+    if (path && *path != synthetic && absolute_data_path(path) == shown_value(saved.flags, flag)) {
+      paths.push_back(*path);
+    }
+  }
+  return paths;
+}
+
+std::vector<std::string> check_same_run(const SavedSettings& saved, const SavedSettings& now,
+                                        const std::string& subject) {
+  const std::vector<Setting> table = setting_table();
+  std::string differences;
+  std::vector<std::string> warnings;
+  for (const auto part : {&SavedSettings::flags, &SavedSettings::data}) {
+    FlagValues both = saved.*part;
+    both.insert((now.*part).begin(), (now.*part).end());
+    for (const auto& entry : both) {
+      const std::string& flag = entry.first;
+      const std::string before = shown_value(saved.*part, flag);
+      const std::string after = shown_value(now.*part, flag);
+      if (before == after) continue;
+      const std::string change = fmt::format("{} was {} and is now {}", flag, before, after);
+      if (flag == "--accumulate" && now.flags.contains("--sync-bn")) {
+        warnings.push_back(change + ", so --sync-bn normalises other groups of samples");
+      }
+      const OnResume rule =
+          part == &SavedSettings::data ? OnResume::must_match : find_setting(table, flag).resume;
+      if (rule == OnResume::warn) {
+        warnings.push_back(change);
+      } else if (rule != OnResume::may_change) {
+        differences += (differences.empty() ? "" : "; ") + change;
+      }
+    }
+  }
+  if (differences.empty()) return warnings;
+  const char* advice = saved.data == now.data
+                           ? "To start"
+                           : "Put back any file that was removed, even a corrupt one. Or, to start";
+  throw data::InputError(subject, fmt::format("belongs to another run: {}. {} a new run from its "
+                                              "weights, use --init-from and another --out",
+                                              differences, advice));
+}
+
+}  // namespace roundel::train

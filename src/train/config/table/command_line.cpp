@@ -1,0 +1,147 @@
+#include "train/config/table/command_line.hpp"
+
+#include <fmt/core.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "roundel/train/input_error.hpp"
+#include "train/config/table/build_description.hpp"
+
+namespace roundel::train {
+namespace {
+
+using data::InputError;
+
+/// Joins the choices, the help and the default of a row as sentences.
+std::string describe(const Setting& row) {
+  std::string text = row.is_choice ? row.range : "";
+  for (const std::string& part :
+       {row.help, row.default_value.empty() ? "" : "Default: " + row.default_value}) {
+    if (!part.empty()) text += (text.empty() || text.ends_with('\n') ? "" : ". ") + part;
+  }
+  return text;
+}
+
+std::string negation_of(const Setting& row) { return "--no-" + row.flag.substr(2); }
+
+std::string describe_recipes() {
+  std::string text = "Default recipes:\n";
+  for (const models::Model& model : offered_models()) {
+    const models::Recipe& recipe = model.recipe;
+    text += fmt::format(
+        "  {}: --global-batch {} --epochs {} --optimizer {} --lr {} ({} with adam or adamw)\n"
+        "       --momentum {} --weight-decay {} --schedule {} --warmup-epochs {}{}{}\n",
+        model.name, recipe.global_batch, recipe.epochs, name_of(recipe.optimizer), recipe.sgd_rate,
+        recipe.adam_rate, recipe.momentum, recipe.weight_decay, name_of(recipe.schedule),
+        recipe.warmup_epochs,
+        recipe.dropout > 0 ? fmt::format(" --dropout {}", recipe.dropout) : "",
+        recipe.clip_norm ? fmt::format(" --clip-norm {}", *recipe.clip_norm) : "");
+  }
+  return text +
+         "  The default rate of sgd and nesterov follows the global batch, but that of mlp, cnn "
+         "and\n"
+         "  seq2seq never grows. Without --sync-bn, ImageNet models take at most 32 samples in a "
+         "pass.\n\n"
+         "Exit status: 0 finished; 2 bad flags or input; 75 stopped on request, with a "
+         "checkpoint;\n1 anything else.";
+}
+
+/// Keeps recent versions of CLI11 from indenting the flags further and wrapping the lines again.
+void lay_out_help(auto& formatter) {
+  constexpr int flag_column = 28;
+  formatter.column_width(flag_column);
+  if constexpr (requires { formatter.long_option_alignment_ratio(0.0F); }) {
+    formatter.long_option_alignment_ratio(2.5F / flag_column);  // Rounded down to two spaces.
+    formatter.right_column_width(100);
+    formatter.enable_description_formatting(false);
+    formatter.enable_footer_formatting(false);
+  }
+}
+
+}  // namespace
+
+CommandLine parse_command_line(const std::string& program, std::vector<std::string> arguments) {
+  CLI::App app("Trains a model on all the ranks of an MPI job, for example: mpirun -np 8 " +
+                   program + "\nWith no flags it trains " + default_model().name +
+                   " on Fashion-MNIST.\n",
+               program);
+  app.option_defaults()->take_last();
+  app.allow_extras();
+  lay_out_help(*app.get_formatter());
+  app.set_help_flag("-h,--help", "Print this help and exit");
+  app.set_version_flag("--version", describe_build("roundel-train"),
+                       "Print the version and what was built in, and exit");
+  app.footer(describe_recipes());
+
+  Flags flags;
+  const std::vector<Setting> table = setting_table();
+  std::map<const Setting*, bool> switches;
+  for (const Setting& row : table) {
+    app.option_defaults()->group(row.group);
+    if (row.is_switch()) {
+      app.add_flag(row.is_negatable ? row.flag + ",!" + negation_of(row) : row.flag, switches[&row],
+                   describe(row));
+      continue;
+    }
+    const auto store = [&](const std::string& text) {
+      if (text.starts_with("--")) throw InputError(row.flag, "needs a value before " + text);
+      row.parse(flags, text);
+    };
+    app.add_option_function<std::string>(row.flag, store, describe(row))
+        ->type_name(row.placeholder);
+  }
+
+  std::reverse(arguments.begin(), arguments.end());
+  try {
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    return {flags, app.help()};
+  } catch (const CLI::CallForVersion& version) {
+    return {flags, std::string(version.what()) + "\n"};
+  } catch (const CLI::ParseError& error) {
+    throw InputError("command line", error.what());
+  }
+  if (const auto extra = app.remaining(); !extra.empty()) refuse_unknown_flag(extra.front());
+  for (const auto& [row, is_on] : switches) {
+    if (app.count(row->flag) > 0) row->parse(flags, is_on ? "true" : "false");
+  }
+
+  if (flags.batch_size && flags.global_batch) {
+    throw InputError("--batch-size", "cannot be combined with --global-batch; give one of them");
+  }
+  if (flags.resume && !flags.out) {
+    throw InputError("--resume", "needs --out, the folder of the run to continue");
+  }
+  return {flags, ""};
+}
+
+std::string settings_as_markdown() {
+  // These are in the order of OnResume.
+  constexpr std::array on_resume{"must match", "must match", "warns", "may change", "not saved"};
+  std::string text;
+  std::string group;
+  for (const Setting& row : setting_table()) {
+    if (std::exchange(group, row.group) != row.group) {
+      text += fmt::format(
+          "{}### {}\n\n| Flag | Meaning | Values | On resume | Ranks |\n|---|---|---|---|---|\n",
+          text.empty() ? "" : "\n", group);
+    }
+    std::string meaning = describe(row);
+    std::ranges::replace(meaning, '\n', ' ');
+    if (!row.task.empty()) meaning += ". Only for " + row.task;
+    text += fmt::format("| `{}`{} | {} | {} | {} | {} |\n",
+                        row.flag + (row.is_switch() ? "" : " ") + row.placeholder,
+                        row.is_negatable ? ", `" + negation_of(row) + "`" : "", meaning,
+                        row.is_choice ? "" : row.range,
+                        on_resume.at(static_cast<std::size_t>(row.resume)),
+                        row.ranks == Ranks::any ? "" : "same");
+  }
+  return text;
+}
+
+}  // namespace roundel::train
