@@ -10,6 +10,7 @@ import re
 import shlex
 import subprocess
 import tempfile
+import textwrap
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,8 +27,8 @@ TORCH_HEADERS = Path("/usr/include/torch/csrc/api/include")
 
 # Commands that leave what a page takes as given.
 GIVEN = {
-    "report.md": ["train --out runs/a", "train --out runs/b --lr 0.01"],
-    "predict.md": ["train --data photos --out resnet18"],
+    "scaling.md": ["train --out runs/a", "train --out runs/b --lr 0.01"],
+    "models.md": ["train --data photos --out resnet18"],
 }
 
 
@@ -66,14 +67,42 @@ class Pages(unittest.TestCase):
 
     def test_the_files_that_it_names_exist(self):
         for page in manual.PAGES:
-            pattern = r"(?<![\w/.-])(?:cuda|docs|include|src|tests|tools)/[\w./-]*\w"
-            for path in re.findall(pattern, page.read_text()):
+            for path in re.findall(rf"(?<![\w/.-]){manual.SOURCE_PATH}", page.read_text()):
                 with self.subTest(page=page.name, path=path):
                     self.assertTrue((SOURCE / path).exists())
 
+    def test_a_name_is_in_the_file_where_the_text_puts_it(self):
+        claim = re.compile(rf"`(?:\w+::)*(\w+)`\s+in\s+`({manual.SOURCE_PATH}\.\w+)`")
+        claims = [found for page in manual.PAGES for found in claim.findall(manual.prose(page))]
+        self.assertGreater(len(claims), 15)
+        for name, path in claims:
+            with self.subTest(name=name, path=path):
+                self.assertTrue(name in re.findall(r"\w+", (SOURCE / path).read_text()))
+
+    def test_the_architecture_names_every_folder(self):
+        named = set(manual.inline_code(SOURCE / "docs/architecture.md"))
+        sources = [path for top in ("src", "cuda") for path in (SOURCE / top).rglob("*.[ch][pu]*")]
+        self.assertEqual({str(path.parent.relative_to(SOURCE)) for path in sources} - named, set())
+
+    def test_the_pages_that_the_sources_cite_exist(self):
+        for top in ("cuda", "include", "src", "tools"):
+            for path in filter(Path.is_file, (SOURCE / top).rglob("*")):
+                for page in re.findall(rb"docs/[\w-]+\.md", path.read_bytes()):
+                    with self.subTest(path=str(path.relative_to(SOURCE)), page=page):
+                        self.assertTrue((SOURCE / page.decode()).exists())
+
+    def test_quoted_code_equals_its_file(self):
+        quotations = [block for block in manual.blocks() if block.quoted_file]
+        self.assertGreater(len(quotations), 5)
+        for block in quotations:
+            with self.subTest(block.place):
+                code = "\n" + (SOURCE / block.quoted_file).read_text()
+                indented = (textwrap.indent(block.text, " " * depth) for depth in range(9))
+                self.assertTrue(any(f"\n{text}" in code for text in indented), block.quoted_file)
+
     def test_every_block_is_run_or_listed(self):
         for block in manual.blocks():
-            if block.language not in ("sh", "c", "cpp"):
+            if block.language not in ("sh", "c", "cpp") and not block.quoted_file:
                 with self.subTest(block.place):
                     self.assertIn((block.page.name, block.language), list(not_run.BLOCKS))
         for line in manual.command_lines():
@@ -107,12 +136,13 @@ class Code(unittest.TestCase):
         source = '#include "prelude.hpp"\n'
         for block in manual.blocks("cpp"):
             page = block.page.stem.lower().replace("-", "_")
-            if page != "libtorch" or TORCH_HEADERS.exists():
+            # The build compiles the files that are quoted, and the prelude cannot stand in for them.
+            if not block.quoted_file and ("torch::" not in block.text or TORCH_HEADERS.exists()):
                 includes, body = self.split(block)
                 source += f"{includes}namespace {page}::line_{block.line} {{{body}}}\n"
         self.compile(["c++", "-std=c++17"], "c++", source)
         if not TORCH_HEADERS.exists():
-            self.skipTest("there is no libtorch, so its page was left out")
+            self.skipTest("there is no libtorch, so the code that uses it was left out")
 
     def test_c_compiles(self):
         for block in manual.blocks("c"):
@@ -152,6 +182,13 @@ def our_flags(words):
 
 
 class Flags(unittest.TestCase):
+    def test_the_list_is_what_the_table_of_settings_prints(self):
+        printed = run([os.environ["ROUNDEL_TEST_SETTINGS_MARKDOWN"]]).stdout
+        page = (SOURCE / "docs/settings.md").read_text()
+        listed = page[page.index("\n### ") : page.index("\n## Environment variables")]
+        self.maxDiff = None
+        self.assertEqual(listed.strip(), printed.strip())
+
     def test_those_of_commands_that_are_not_run_are_in_the_help(self):
         lines = [line for line in manual.command_lines() if not is_run(line.text)]
         commands = [(line.place, c) for line in lines for c in manual.commands_in(line.text)]

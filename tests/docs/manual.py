@@ -9,6 +9,8 @@ from typing import NamedTuple
 SOURCE = Path(__file__).resolve().parents[2]
 PAGES = [SOURCE / "README.md", *sorted((SOURCE / "docs").glob("*.md"))]
 FENCE = re.compile(r"^ *(```+|~~~+) *(.*)\n((?s:.*?))^ *\1 *$", re.M)
+QUOTATION_MARK = re.compile(r"<!-- from (\S+) -->\n\Z")
+SOURCE_PATH = r"(?:cuda|docs|include|src|tests|tools)/[\w./-]*\w"
 
 
 class Excerpt(NamedTuple):
@@ -16,6 +18,7 @@ class Excerpt(NamedTuple):
     line: int
     language: str
     text: str
+    quoted_file: str | None = None
 
     @property
     def place(self):
@@ -28,7 +31,9 @@ def blocks(*languages):
         text = page.read_text()
         for found in FENCE.finditer(text):
             if found[2] in languages or not languages:
-                yield Excerpt(page, text.count("\n", 0, found.start(3)) + 1, found[2], found[3])
+                line = text.count("\n", 0, found.start(3)) + 1
+                mark = QUOTATION_MARK.search(text, 0, found.start())
+                yield Excerpt(page, line, found[2], found[3], mark and mark[1])
 
 
 def command_lines():

@@ -29,9 +29,9 @@ COMMANDS = {
 # Blocks that are neither shell nor C++, by page and language.
 BLOCKS = {
     ("architecture.md", "text"): "a diagram",
-    ("diagnosis.md", "text"): "output",
+    ("scaling.md", "text"): "output",
     ("troubleshooting.md", "text"): "output",
-    ("embedding.md", "ini"): "outside_test.py builds with such a wrap file",
+    ("library.md", "ini"): "outside_test.py builds with such a wrap file",
     ("data.md", "python"): "CI lacks the safetensors package, so only its syntax is checked",
 }
 

@@ -22,43 +22,32 @@ namespace readme {
 extern std::vector<float> weights, gradient;
 }
 
-namespace api {
-extern roundel::Options options;
-}
-
-namespace embedding {
+namespace library {
 using ::update;
+extern roundel::Gradients gradients;
+extern std::vector<roundel::GradientSpec> specs;
 extern std::vector<float> w, b;
+extern std::vector<roundel::Tensor> weights;
+extern std::vector<roundel::NamedTensor> weights_and_optimizer_state;
 extern std::int64_t samples, global_batch, epochs;
 extern std::uint64_t seed;
-extern std::vector<roundel::NamedTensor> weights_and_optimizer_state;
+using ::backward;
+void backward(const Batch& batch, roundel::Gradients& gradients);
 void backward_w(const decltype(roundel::Shard::indices)& indices, roundel::Span<float> gradient);
 void backward_b(const decltype(roundel::Shard::indices)& indices, roundel::Span<float> gradient);
-void update(std::vector<float>& w, std::vector<float>& b, roundel::Gradients& gradients);
-}  // namespace embedding
-
-namespace diagnosis {
-extern roundel::Gradients gradients;
-extern std::vector<float> weights;
-void backward(const Batch& batch, roundel::Gradients& gradients);
-void update(std::vector<float>& weights, roundel::Gradients& gradients);
-}  // namespace diagnosis
-
-namespace scaling {
-extern roundel::GradientOptions options;
-extern std::vector<roundel::GradientSpec> specs;
-extern std::vector<roundel::Tensor> weights;
 void backward_and_update(const Batch& batch);
+void update(std::vector<float>& w, std::vector<float>& b, roundel::Gradients& gradients);
+void update(std::vector<roundel::Tensor>& weights, roundel::Gradients& gradients);
 void update(std::size_t gradient, std::size_t begin, std::size_t count);
-}  // namespace scaling
+}  // namespace library
 
 #if __has_include(<torch/torch.h>)
 #include <torch/optim/adam.h>
 
 #include <roundel/libtorch.hpp>
 
-namespace libtorch {
+namespace library {
 extern std::shared_ptr<torch::nn::Module> model;
 torch::Tensor mean_loss(const std::shared_ptr<torch::nn::Module>& model, const Batch& batch);
-}  // namespace libtorch
+}  // namespace library
 #endif
