@@ -1,7 +1,7 @@
 // The `train` program, installed as `roundel-train`.
 #include "roundel/train.hpp"
 
-#include "train/launch/openmp_spin.hpp"
+#include "train/launch/cpu_allocation.hpp"
 
 int main(int argc, char** argv) {
   roundel::train::shorten_openmp_spin();

@@ -205,7 +205,7 @@ class NonBlockingCommunicator final : public DeviceGroup {
               [&] { return ncclAllGather(source, target, bytes, ncclUint8, comm_, stream_); });
   }
 
-  void exchange(const Parcels& args) override {
+  void exchange(const AlltoallvArgs& args) override {
     call_in_group("ncclSend and ncclRecv", 2 * args.incoming.size(), [&](std::size_t index) {
       const auto peer = static_cast<int>(index / 2);
       const bool sends = index % 2 == 0;

@@ -43,7 +43,7 @@ class Bias {
   }
 
   Gpu& gpu_;
-  Extent output_;
+  SampleShape output_;
   bool biased_;
   bool fuses_relu_;
 };

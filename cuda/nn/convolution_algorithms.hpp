@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cudnn_descriptors.hpp"
-#include "nn/backend/cuda_back_end.hpp"
+#include "nn/backend/cuda_backend.hpp"
 
 namespace roundel::nn::gpu {
 

@@ -30,7 +30,7 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
       : gpu_{settings, generation, std::move(device)} {}
 
   std::string name() const override { return "cuda"; }
-  Memory& memory() override { return memory_; }
+  DeviceMemory& memory() override { return memory_; }
   MathKernels& math() override { return *this; }
   TensorKernels& tensors() override { return *this; }
   OptimizerKernels& optimizer() override { return *this; }
@@ -76,10 +76,10 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
     accumulate(gpu_.stream, sums, values.address());
   }
 
-  std::size_t bytes(const Extent& extent, int samples) const override {
+  std::size_t bytes(const SampleShape& extent, int samples) const override {
     return tensor_bytes(extent, samples, gpu_.queue().type);
   }
-  void import_samples(const RawSamples& raw, const Extent& kept, Activations output) override {
+  void import_samples(const RawSamples& raw, const SampleShape& kept, Activations output) override {
     gpu::import_samples(gpu_.queue(), raw, kept, output.address());
   }
   void add(Activations sums, Activations terms, std::int64_t count) override {
@@ -129,12 +129,12 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
   Gpu gpu_;
   std::function<Plan(const PlanRequest&)> plan_convolution_ = make_convolution_planner(gpu_);
   Cublas cublas_{gpu_};
-  Memory memory_{*gpu_.device, gpu_.settings.while_waiting};
+  DeviceMemory memory_{*gpu_.device, gpu_.settings.while_waiting};
 };
 
 }  // namespace
 
-std::size_t tensor_bytes(const Extent& extent, int samples, Precision type) {
+std::size_t tensor_bytes(const SampleShape& extent, int samples, Precision type) {
   const std::int64_t limit = std::numeric_limits<std::int32_t>::max() / extent.count();
   if (samples > limit) {
     throw OutOfGpuMemory(fmt::format(

@@ -21,7 +21,8 @@ cudnnDataType_t cudnn_type(Precision type) {
   return type == Precision::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_HALF;
 }
 
-CudnnOwner<cudnnTensorStruct> describe_batch(const Extent& extent, int samples, Precision type) {
+CudnnOwner<cudnnTensorStruct> describe_batch(const SampleShape& extent, int samples,
+                                             Precision type) {
   auto tensor = make(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
   check_cudnn(cudnnSetTensor4dDescriptor(tensor.get(), CUDNN_TENSOR_NHWC, cudnn_type(type), samples,
                                          extent.channels, extent.height, extent.width),
@@ -75,7 +76,7 @@ ConvolutionDescriptors::ConvolutionDescriptors(const Node& node, int samples, Pr
                                               CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
               "cudnnSetConvolution2dDescriptor");
   int found_samples = 0;
-  Extent found;
+  SampleShape found;
   check_cudnn(cudnnGetConvolution2dForwardOutputDim(convolution.get(), input.get(), filter.get(),
                                                     &found_samples, &found.channels, &found.height,
                                                     &found.width),

@@ -136,7 +136,7 @@ struct Place {
 
 /// A batch of channels-last images. It counts channels in packs of `pack_width`.
 struct Images {
-  explicit Images(const Extent& extent, int pack_width = 1)
+  explicit Images(const SampleShape& extent, int pack_width = 1)
       : channels(extent.channels / pack_width), height(extent.height), width(extent.width) {}
 
   std::size_t count(int samples) const { return std::size_t{channels} * height * width * samples; }

@@ -19,8 +19,8 @@ void activate_backward(Queue queue, const Activation& function, std::size_t coun
 
 struct Pooling {
   Windows windows;
-  Extent input;
-  Extent output;
+  SampleShape input;
+  SampleShape output;
   int samples;
   std::int32_t* winners;  ///< The pixel that each maximum came from, or null to average.
 };
@@ -36,7 +36,7 @@ struct DropoutMask {
   int layer;
   std::uint64_t random_key;
   const std::int64_t* sample_indices;
-  Extent extent;
+  SampleShape extent;
   int samples;
 };
 

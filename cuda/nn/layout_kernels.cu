@@ -127,7 +127,7 @@ bool moves_nothing(const Transposition& shape) {
 
 }  // namespace
 
-void import_samples(Queue queue, const RawSamples& raw, const Extent& kept, void* output) {
+void import_samples(Queue queue, const RawSamples& raw, const SampleShape& kept, void* output) {
   with_element(queue.type, [&](auto element) {
     using Element = decltype(element);
     run(queue.stream, "the input kernel", raw.samples * kept.count(),

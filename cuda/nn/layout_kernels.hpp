@@ -6,7 +6,7 @@
 
 namespace roundel::nn::gpu {
 
-void import_samples(Queue queue, const RawSamples& raw, const Extent& kept, void* output);
+void import_samples(Queue queue, const RawSamples& raw, const SampleShape& kept, void* output);
 
 /// Transposing each of a batch of matrices turns channels-first into channels-last, and back.
 struct Transposition {

@@ -1,7 +1,7 @@
 # The trainer's GPU back end. It is a module, so that a run on the CPU never loads cuDNN or cuBLAS.
 may_include += {'cuda/nn': [
   'cuda/runtime', 'include/roundel/train', 'src/base', 'src/nn/backend', 'src/nn/maths',
-  'src/nn/ops', 'src/runtime',
+  'src/nn/ops',
 ]}
 cudnn = cpp.find_library('cudnn', dirs: cuda_library_folders, required: get_option('cudnn'))
 cublas = cpp.find_library('cublas', dirs: cuda_library_folders, required: get_option('cudnn'))

@@ -103,7 +103,7 @@ struct SumGradients {
         [&](std::size_t at) {
           Fetched<Pack> fetched{
               Pack::fetch(norm.input, at), Pack::fetch(norm.output_gradient, at), {}};
-          if (norm.residual && norm.rectified) fetched.other = Pack::fetch(norm.output, at);
+          if (norm.residual && norm.with_relu) fetched.other = Pack::fetch(norm.output, at);
           return fetched;
         },
         [&](std::size_t at, const Fetched<Pack>& fetched) {
@@ -113,7 +113,7 @@ struct SumGradients {
           Pack::for_lanes([&](int lane) {
             const float sign =
                 norm.residual ? output[lane] : constants.normalised(input[lane], lane);
-            if (norm.rectified) gradient[lane] = relu_gradient(sign, gradient[lane]);
+            if (norm.with_relu) gradient[lane] = relu_gradient(sign, gradient[lane]);
             sums.first[lane] += gradient[lane];
             sums.second[lane] += gradient[lane] * (input[lane] - constants.mean[lane]);
           });
@@ -184,7 +184,7 @@ struct BatchNormForward {
           const auto addend = Pack::widen(fetched.other);
           Pack::store(norm.output, at, Pack::each([&](int lane) {
                         const float sum = constants.normalised(input[lane], lane) + addend[lane];
-                        return norm.rectified ? relu(sum) : sum;
+                        return norm.with_relu ? relu(sum) : sum;
                       }));
         });
   }
@@ -211,7 +211,7 @@ struct BatchNormBackward {
           auto gradient = Pack::widen(fetched.gradient);
           Pack::for_lanes([&](int lane) {
             float passed = gradient[lane];
-            if (norm.rectified && !norm.residual) {
+            if (norm.with_relu && !norm.residual) {
               passed = relu_gradient(constants.normalised(input[lane], lane), passed);
             }
             gradient[lane] =

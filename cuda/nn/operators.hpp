@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "memory.hpp"
-#include "nn/backend/cuda_back_end.hpp"
+#include "nn/backend/cuda_backend.hpp"
 #include "queue.hpp"
 
 namespace roundel::nn::gpu {
@@ -42,7 +42,7 @@ class NvtxRange {
 };
 
 /// Throws OutOfGpuMemory if there are too many values to index.
-std::size_t tensor_bytes(const Extent& extent, int samples, Precision type);
+std::size_t tensor_bytes(const SampleShape& extent, int samples, Precision type);
 
 /// Returns the planner of convolutions, which owns cuDNN's handle.
 std::function<Plan(const PlanRequest&)> make_convolution_planner(Gpu& gpu);

@@ -62,9 +62,9 @@ class CudaEvent final : public Event {
     check(cudaEventRecord(event_, static_cast<cudaStream_t>(stream)), "cudaEventRecord", role_);
   }
 
-  bool reached() override { return has_finished(cudaEventQuery(event_)); }
+  bool query() override { return has_finished(cudaEventQuery(event_)); }
 
-  void hold(Stream stream) override {
+  void wait(Stream stream) override {
     check(cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), event_, 0), "cudaStreamWaitEvent",
           role_);
   }
@@ -122,7 +122,7 @@ class CudaDevice final : public Device {
     return std::make_shared<CudaEvent>(timing == Timing::on ? timed_events_ : events_, role_);
   }
 
-  EventPointer mark(Stream stream) override {
+  EventPointer record_event(Stream stream) override {
     EventPointer event = create_event(Timing::off);
     event->record(stream);
     return event;

@@ -28,9 +28,9 @@ class Rings : public data::Dataset {
 };
 
 /// A ReLU that learns its slope below zero.
-class Prelu : public nn::OwnLayer {
+class Prelu : public nn::CustomOp {
  public:
-  std::vector<nn::Parameter> parameters(const nn::Extent& /*input*/) const override {
+  std::vector<nn::Parameter> parameters(const nn::SampleShape& /*input*/) const override {
     return {{"weight", {1}, {nn::Distribution::constant, 0.25F}}};
   }
 
@@ -61,7 +61,7 @@ int main(int argc, char** argv) {
     return nn::Graph(options.input)
         .add(nn::Flatten{})
         .add(nn::Linear{32}, "hidden")
-        .add(nn::Own{std::make_shared<Prelu>()}, "prelu")
+        .add(nn::Custom{std::make_shared<Prelu>()}, "prelu")
         .add(nn::Linear{options.classes}, "head");
   };
   const auto open = [](const std::string& path, data::Split split) {

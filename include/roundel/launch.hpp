@@ -40,7 +40,7 @@ ROUNDEL_API int launcher_rank();
 /// The id of the mpirun that started this process, or 0 if there is none on this host.
 ROUNDEL_API int mpirun_process();
 
-struct Surroundings {
+struct SystemInfo {
   struct Gpu {
     std::string uuid;  ///< Every process sees the same id for one GPU, unlike its ordinal.
     std::string model;
@@ -60,6 +60,10 @@ struct Surroundings {
 };
 
 /// Describes this process's host, cores, GPUs and settings, without other ranks or GPU memory.
-ROUNDEL_API Surroundings look_around(const Options& options = {});
+ROUNDEL_API SystemInfo system_info(const Options& options = {});
+
+// The names in release 0.1.0.
+using Surroundings = SystemInfo;
+ROUNDEL_API SystemInfo look_around(const Options& options = {});
 
 }  // namespace roundel

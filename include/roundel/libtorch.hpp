@@ -1,5 +1,5 @@
 // Data-parallel training for libtorch. Header-only, so libroundel does not depend on libtorch.
-// See docs/libtorch.md.
+// See docs/library.md.
 #pragma once
 
 #include <limits>

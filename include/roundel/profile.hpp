@@ -1,5 +1,5 @@
 // The step profiler measures where each rank's training steps spend their time, and names the job's
-// bottleneck. See docs/diagnosis.md.
+// bottleneck. See docs/scaling.md.
 #pragma once
 
 #include <cstdint>
@@ -76,12 +76,13 @@ struct Remedies {
   std::optional<std::string> shard_optimizer = "by sharding the optimizer";
 };
 
-/// Finds the bottleneck in the figures. Throws UsageError unless there are ranks, each with a host.
+/// Throws UsageError unless there are ranks, each with a host. `run_queue_wait` is empty, or has
+/// for each rank the share of wall time for which its training thread was ready to run but had no
+/// core. It tells a rank that is starved from one that sleeps.
+ROUNDEL_API Verdict find_bottleneck(const JobFigures& figures, const Remedies& remedies = {},
+                                    const std::vector<double>& run_queue_wait = {});
+/// The name in release 0.1.0.
 ROUNDEL_API Verdict judge(const JobFigures& figures);
-/// `run_queue_wait` is empty, or has for each rank the share of wall time for which its training
-/// thread was ready to run but had no core. It tells a rank that is starved from one that sleeps.
-ROUNDEL_API Verdict judge(const JobFigures& figures, const Remedies& remedies,
-                          const std::vector<double>& run_queue_wait = {});
 
 struct Profile {
   JobFigures figures;

@@ -1,5 +1,5 @@
 /* Roundel's C API (C99). Each function does what the C++ call of the same name does, and may be
- * called from the same threads; docs/api.md describes both.
+ * called from the same threads; docs/library.md describes both.
  *
  * - A function returns ROUNDEL_OK, or an error whose text roundel_last_error() gives.
  * - A pointer must not be null unless its comment allows it. `name` always may be: the operation

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "roundel/train/custom_op.hpp"
 #include "roundel/train/dataset.hpp"
 #include "roundel/train/model.hpp"
 #include "roundel/train/ops.hpp"
-#include "roundel/train/own_layer.hpp"
 
 namespace roundel::train {
 

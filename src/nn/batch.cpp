@@ -193,8 +193,8 @@ void DeviceBatch::load(const HostBatch& batch) {
         std::memcpy(samples + sample * bytes, batch.data + sample * stride + offset, bytes);
       }
       // An input that is already in our order is imported as an image of one channel.
-      const Extent extent = input.type.extent();
-      const Extent flat{1, 1, static_cast<int>(extent.count())};
+      const SampleShape extent = input.type.extent();
+      const SampleShape flat{1, 1, static_cast<int>(extent.count())};
       raw_[index] = {
           {samples, samples_ * bytes}, batch.type, input.channels_first ? extent : flat, samples_};
     }

@@ -54,7 +54,7 @@ void Network::run_forward(const HostBatch& batch, const TrainingOptions* trainin
     const ProgramValue& input = program_.values[index];
     const RawSamples& raw = batch_.raw()[index];
     if (raw.data.empty()) continue;
-    const Extent used = input.type.extent();
+    const SampleShape used = input.type.extent();
     backend_.tensors().import_samples(raw, used.count() < raw.extent.count() ? used : raw.extent,
                                       input.data);
   }

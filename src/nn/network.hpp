@@ -48,17 +48,6 @@ void cross_entropy(Backend& backend, const NetworkOutput& logits, const LossOpti
 
 std::vector<float> download(Backend& backend, const NetworkOutput& output);
 
-// SHIM
-struct TrainingPass {
-  std::uint64_t random_key = 0;
-  float sample_weight = 1.0F;
-  DeviceSpan<const float> loss_scale = {};
-  float label_smoothing = 0.0F;
-  const SumOverRanks* sum_over_ranks = nullptr;
-  std::function<void()> on_fed = {};
-};
-// END SHIM
-
 class Network {
  public:
   /// Called with a parameter's index once its gradient is written. Its weights may still be read.
@@ -86,27 +75,6 @@ class Network {
   /// A rank with no samples calls this in place of both passes, and adds zeros to the others' sums.
   void join_batch_norm_sums(const SumOverRanks& sum_over_ranks);
   void watch_layers(LayerDone done) { layer_done_ = std::move(done); }
-
-  // SHIM
-  void set_weights(const std::vector<float>& weights) { parameters_.set_weights(weights); }
-  std::vector<float> weights() const { return parameters_.weights(); }
-  std::vector<float> logits(const HostBatch& batch) {
-    forward(batch);
-    return download(backend_, output());
-  }
-  void evaluate(const HostBatch& batch, DeviceSpan<float> totals) {
-    forward(batch);
-    cross_entropy(backend_, output(), {}, totals);
-  }
-  void forward(const HostBatch& batch, const TrainingPass& pass, DeviceSpan<float> totals) {
-    forward(batch, {pass.random_key, pass.sample_weight, pass.sum_over_ranks, pass.on_fed});
-    cross_entropy(backend_, output(), {pass.sample_weight, pass.loss_scale, pass.label_smoothing},
-                  totals);
-    static const std::string name = "loss";
-    if (layer_done_) layer_done_(name, false);
-  }
-  void stand_in(const SumOverRanks& sum) { join_batch_norm_sums(sum); }
-  // END SHIM
 
  private:
   void run_forward(const HostBatch& batch, const TrainingOptions* training);

@@ -61,7 +61,7 @@ void ParameterStore::upload(std::size_t index, DeviceSpan<float> device, const f
 
 void ParameterStore::download(std::size_t index, float* host,
                               DeviceSpan<const float> device) const {
-  Memory& memory = backend_.memory();
+  DeviceMemory& memory = backend_.memory();
   if (!is_stored_transposed(index)) return memory.download(host, device);
   // Training waits for this during a save, so the host's own memory is read only once.
   if (memory.stream() == nullptr) return transpose_on_host(index, device.address(), host, false);

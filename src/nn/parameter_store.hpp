@@ -24,7 +24,6 @@ class ParameterStore {
                  std::vector<DeviceSpan<float>> gradients, WeightLayout layout);
 
   const std::vector<DeviceSpan<float>>& tensors() const { return tensors_; }
-  operator const std::vector<DeviceSpan<float>>&() const { return tensors_; }  // SHIM
   /// All parameters end to end, in PyTorch's layout.
   void set_weights(const std::vector<float>& weights);
   std::vector<float> weights() const;

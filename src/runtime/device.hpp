@@ -26,9 +26,9 @@ class Event {
   /// Moves the event to the end of the work that has been queued on `stream` so far.
   virtual void record(Stream stream) = 0;
   /// Returns whether the work before the event has finished.
-  virtual bool reached() = 0;
+  virtual bool query() = 0;
   /// Makes later work on `stream` wait for the event, as PyTorch's wait_event does.
-  virtual void hold(Stream stream) = 0;
+  virtual void wait(Stream stream) = 0;
   /// Blocks the host until the work has finished. That work may be behind a collective that has
   /// hung, so a long wait calls `while_waiting` repeatedly, which can end it by throwing.
   virtual void synchronize(const std::function<void()>& while_waiting) = 0;
@@ -55,7 +55,7 @@ class Device {
   /// Returns an event that can be recorded many times. Until then, it waits for no later work.
   virtual EventPointer create_event(Timing timing) = 0;
   /// Returns a new event at the end of `stream`, or null on the host, where no work is pending.
-  virtual EventPointer mark(Stream stream) = 0;
+  virtual EventPointer record_event(Stream stream) = 0;
 
   /// Returns uninitialised memory that is aligned to 256 bytes. A GPU reuses memory in the order of
   /// stream(), so other streams must wait for that one before they use it.

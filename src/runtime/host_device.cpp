@@ -17,8 +17,8 @@ namespace {
 class HostEvent final : public Event {
  public:
   void record(Stream) override { time_ = Clock::now(); }
-  bool reached() override { return true; }
-  void hold(Stream) override {}
+  bool query() override { return true; }
+  void wait(Stream) override {}
   void synchronize(const std::function<void()>&) override {}
   double elapsed_seconds(const Event& end) const override {
     return std::chrono::duration<double>(static_cast<const HostEvent&>(end).time_ - time_).count();

@@ -11,7 +11,7 @@ class HostDevice : public Device {
   Stream stream() const override { return nullptr; }
   OwnedStream create_stream() override { return nullptr; }
   EventPointer create_event(Timing timing) override;
-  EventPointer mark(Stream) override { return nullptr; }
+  EventPointer record_event(Stream) override { return nullptr; }
 
   Allocation allocate(std::size_t bytes) override;
   void copy(void* target, const void* source, std::size_t bytes, Stream) override;

@@ -6,8 +6,8 @@
 #include <span>
 #include <string>
 
+#include "runtime/alltoallv.hpp"
 #include "runtime/device.hpp"
-#include "runtime/parcels.hpp"
 
 namespace roundel {
 
@@ -42,7 +42,7 @@ class DeviceGroup {
   virtual void broadcast(std::span<const Rooted> parts) = 0;
   virtual void allgather(const std::byte* source, std::byte* target, std::size_t bytes) = 0;
   /// Does not copy the block that a rank sends to itself.
-  virtual void exchange(const Parcels& args) = 0;
+  virtual void exchange(const AlltoallvArgs& args) = 0;
 
   virtual void finalise() = 0;
   /// May be called once finalise() has been polled to its end.

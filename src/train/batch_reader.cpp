@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "train/launch/console.hpp"
-#include "train/launch/file_deadline.hpp"
+#include "train/launch/job_end.hpp"
 
 namespace roundel::train {
 namespace {

@@ -8,7 +8,7 @@
 #include <set>
 #include <string>
 
-#include "data/loader/prefetcher.hpp"
+#include "data/loader/data_loader.hpp"
 #include "roundel/context.hpp"
 
 namespace roundel::train {

@@ -6,7 +6,7 @@ may_include += {'src/train': [
   'src/train/tasks',
 ]}
 
-train_dependencies = [nn_dependencies, roundel_data_dep, hwloc, mpi, threads]
+train_dependencies = [nn_dependencies, roundel_data_dep, mpi, threads]
 train_part = {
   'include_directories': project_includes,
   'dependencies': [train_dependencies, cli11, json],

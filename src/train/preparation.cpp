@@ -7,16 +7,15 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "nn/backend/cuda_back_end.hpp"
+#include "nn/backend/cuda_backend.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/checkpoint/initial_weights.hpp"
 #include "train/checkpoint/stored_model.hpp"
 #include "train/config/resume.hpp"
-#include "train/launch/agreement.hpp"
 #include "train/launch/console.hpp"
-#include "train/launch/file_deadline.hpp"
+#include "train/launch/cpu_allocation.hpp"
+#include "train/launch/job_end.hpp"
 #include "train/launch/memory_check.hpp"
-#include "train/launch/thread_count.hpp"
 #include "train/tasks/task.hpp"
 
 namespace roundel::train {
@@ -63,7 +62,7 @@ std::unique_ptr<nn::Backend> make_backend(Context& context, const Flags& flags,
                                nn::cpu_computes_in(nn::Precision::bf16) ? "bf16" : "fp32"));
   }
   for (const nn::Node& node : run.settings.graph.nodes()) {
-    if (node.op.name == "custom" && !node.attributes<nn::Own>().layer->runs_on_gpus()) {
+    if (node.op.name == "custom" && !node.attributes<nn::Custom>().layer->runs_on_gpus()) {
       throw data::InputError("--device",
                              fmt::format("layer {} of {} does not run on GPUs; pass --device cpu",
                                          node.index, run.settings.model));
@@ -326,8 +325,7 @@ class Preparation {
     if (flags_.resume && !resuming_) {
       print_line(run_.folder->path() + " holds no checkpoint, so the run starts afresh");
     }
-    run_.folder->begin(run_.start, *run_.task_data.task,
-                       flags_.keep_checkpoints);
+    run_.folder->begin(run_.start, *run_.task_data.task, flags_.keep_checkpoints);
   }
 
   Context& context_;

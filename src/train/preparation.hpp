@@ -9,9 +9,9 @@
 #include "nn/backend/backend.hpp"
 #include "roundel/context.hpp"
 #include "train/checkpoint/run_folder.hpp"
-#include "train/config/flags.hpp"
 #include "train/config/settings.hpp"
-#include "train/launch/time_limit.hpp"
+#include "train/config/table/flags.hpp"
+#include "train/launch/stop_request.hpp"
 #include "train/replica_state.hpp"
 #include "train/tasks/task_data.hpp"
 

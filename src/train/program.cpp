@@ -7,19 +7,16 @@
 #include <optional>
 #include <thread>
 
-#include "data/formats/printable.hpp"
-#include "nn/backend/cuda_back_end.hpp"
+#include "data/formats/strings.hpp"
+#include "nn/backend/cuda_backend.hpp"
 #include "roundel/errors.hpp"
 #include "roundel/launch.hpp"
-#include "train/config/additions.hpp"
+#include "train/config/table/additions.hpp"
 #include "train/config/table/command_line.hpp"
-#include "train/launch/agreement.hpp"
-#include "train/launch/file_deadline.hpp"
+#include "train/launch/console.hpp"
+#include "train/launch/cpu_allocation.hpp"
 #include "train/launch/job_end.hpp"
-#include "train/launch/openmp_binding.hpp"
-#include "train/launch/signal_shelter.hpp"
-#include "train/launch/stop_signals.hpp"
-#include "train/launch/terminal.hpp"
+#include "train/launch/signals.hpp"
 #include "train/training_loop.hpp"
 
 namespace roundel::train {

@@ -101,7 +101,7 @@ class Replica {
   nn::Network network_;
   nn::Optimizer optimizer_;
   ReplicaState state_{settings_, exchange_, *strategy_};
-  nn::Teamwork gradient_scaling_;
+  nn::GradientScaling gradient_scaling_;
   nn::SumOverRanks sync_batch_norm_;  ///< Empty without --sync-bn.
   nn::Buffer<double> validation_totals_;
   nn::Buffer<float> batch_totals_;

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "train/launch/agreement.hpp"
+#include "train/launch/job_end.hpp"
 #include "train/tasks/task.hpp"
 
 namespace roundel::train {

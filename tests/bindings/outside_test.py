@@ -139,7 +139,7 @@ class WaysIn(Installed):
 
     def test_the_manual_shows_the_example_as_it_is(self) -> None:
         code = (EXAMPLES / "train_after.cpp").read_text().split("int main")[1]
-        manual = re.sub(r" +// (new|changed)", "", (SOURCE / "docs/embedding.md").read_text())
+        manual = re.sub(r" +// (new|changed)", "", (SOURCE / "docs/library.md").read_text())
         self.assertIn(code, manual)
 
     def test_pkg_config(self) -> None:
@@ -230,7 +230,7 @@ class OwnModels(Installed):
 
     def test_a_model_trains_and_resumes_as_the_manual_shows_it(self) -> None:
         code = (EXAMPLES / "own_model.cpp").read_text().split("#include")[1]
-        self.assertIn(code, (SOURCE / "docs/own-models.md").read_text())
+        self.assertIn(code, (SOURCE / "docs/models.md").read_text())
         self.compile("own_model")
         flags = "--device cpu --sync-bn --dropout 0.2 --global-batch 64 --epochs 1 --out tiny"
         self.assertIn("model   tiny", self.launch(2, f"./own_model {flags} --steps 100"))

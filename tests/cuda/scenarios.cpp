@@ -1,4 +1,4 @@
-// A small GPU trainer for tests of whole jobs, which set its surroundings with variables:
+// A small GPU trainer for tests of whole jobs, which set its system with variables:
 //   ROUNDEL_TEST_PAIRS          two ranks to a made-up node
 //   ROUNDEL_TEST_BIND           each rank sees one GPU, as under srun --gpus-per-task
 //   ROUNDEL_TEST_AUTO_DEVICE    the host will do if there is no GPU
@@ -123,7 +123,7 @@ void work_beside_an_abandoned_device(Context& context) {
   require(sound->allocate(4096).get() != address, "an abandoned device's memory was reused");
   {
     const gpu_double::Pause pause;
-    lost->mark(lost->stream());
+    lost->record_event(lost->stream());
     address = sound->allocate(1 << 16).get();
     require(sound->allocate(1 << 16).get() != address, "a stream waits for the abandoned one");
   }

@@ -68,8 +68,8 @@ void read_as_data_files(std::string_view bytes, const std::string& folder) {
         data::locate(is_idx ? folder : folder + "/" + first, data::Split::training);
     if (!location.holds_images()) return read_samples(*data::open_arrays(location));
     auto images = data::open_images(location);
-    data::suggest_framing(*images, 5);
-    read_samples(*data::frame_images(std::move(images), {{5, 7}}));
+    data::suggest_transform(*images, 5);
+    read_samples(*data::with_transform(std::move(images), {{5, 7}}));
   } catch (const data::InputError&) {
     return;
   }

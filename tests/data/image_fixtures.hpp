@@ -59,8 +59,8 @@ inline std::unique_ptr<data::Dataset> open_dataset(const std::string& path, data
   const data::Location location = data::locate(path, split);
   if (!location.holds_images()) return data::open_arrays(location);
   std::unique_ptr<data::ImageSet> images = data::open_images(location);
-  const data::Framing transform = data::suggest_framing(*images, 224);
-  return data::frame_images(std::move(images), transform);
+  const data::Transform transform = data::suggest_transform(*images, 224);
+  return data::with_transform(std::move(images), transform);
 }
 std::unique_ptr<data::Dataset> open_training(const std::string& path);
 /// The message with which opening `path` fails.

@@ -52,7 +52,7 @@ TEST(Idx, ReadsBothSpellingsGzippedOrNot) {
   EXPECT_TRUE(has_validation_split(folder.path()));
 
   const auto training = open_dataset(folder.path(), Split::training);
-  EXPECT_EQ(training->extent(), (nn::Extent{1, 2, 3}));
+  EXPECT_EQ(training->extent(), (nn::SampleShape{1, 2, 3}));
   EXPECT_EQ(training->labels(), (std::vector{7, 255}));
   EXPECT_EQ(sample(*training, 1), "ghijkl");
   EXPECT_EQ(sample(*open_dataset(folder.path(), Split::validation), 0), "mnopqr");
@@ -147,7 +147,7 @@ TEST(Safetensors, ServesSamplesAsTheyAre) {
   const std::string values = bytes_of<float>({1, 2, -300, 4}) + bytes_of<std::int32_t>({5, 0});
   const auto dataset =
       open_dataset(write_file(folder / "x", safetensors_bytes(header, values)), Split::training);
-  EXPECT_EQ(dataset->extent(), (nn::Extent{2, 1, 1}));
+  EXPECT_EQ(dataset->extent(), (nn::SampleShape{2, 1, 1}));
   EXPECT_EQ(dataset->labels(), (std::vector{5, 0}));
   EXPECT_EQ(sample(*dataset, 1), bytes_of<float>({-300, 4}));
 }

@@ -1,5 +1,5 @@
 #include "nn/back_end.hpp"
-#include "nn/backend/cuda_back_end.hpp"
+#include "nn/backend/cuda_backend.hpp"
 
 std::unique_ptr<roundel::nn::Backend> roundel::testing::make_tested_backend(
     int /*threads*/, nn::Precision precision, bool float_activations) {

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "models/models.hpp"
-#include "nn/backend/cuda_back_end.hpp"
+#include "nn/backend/cuda_backend.hpp"
 #include "support/text_checks.hpp"
 
 namespace roundel::testing {
@@ -15,7 +15,7 @@ namespace {
 using namespace nn;
 using Four = std::array<int, 4>;
 
-void expect_channels_last(cudnnTensorDescriptor_t tensor, int samples, const Extent& extent,
+void expect_channels_last(cudnnTensorDescriptor_t tensor, int samples, const SampleShape& extent,
                           cudnnDataType_t expected_type) {
   cudnnDataType_t type{};
   Four sizes{};

@@ -8,7 +8,7 @@
 #include <numeric>
 #include <thread>
 
-#include "nn/backend/cuda_back_end.hpp"
+#include "nn/backend/cuda_backend.hpp"
 #include "nn/rounding.hpp"
 
 namespace roundel::testing {
@@ -84,7 +84,7 @@ TEST(GpuPrecision, BatchNormKeepsASmallVarianceAroundALargeMean) {
 
 /// One of ResNet-50's convolutions with its batch norm. The layer in front learns only through its
 /// input gradient. cuDNN has other kernels for these sizes than for the small cases.
-Case resnet_layer(const char* name, nn::Extent input, const nn::Convolution& convolution) {
+Case resnet_layer(const char* name, nn::SampleShape input, const nn::Convolution& convolution) {
   nn::Graph graph(input);
   const bool is_stem = input.channels == 3;
   if (!is_stem) graph.add(nn::Convolution{input.channels, 1, 1, 0, false}, "front");

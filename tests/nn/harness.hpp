@@ -162,7 +162,7 @@ class Harness {
 };
 
 /// The layer in front learns only through the input gradient of the layers under test.
-inline nn::Graph sandwich(nn::Extent input, const std::vector<nn::Layer>& layers) {
+inline nn::Graph sandwich(nn::SampleShape input, const std::vector<nn::Layer>& layers) {
   nn::Graph graph(input);
   graph.add(nn::Convolution{input.channels, 1}, "front");
   for (const nn::Layer& layer : layers) graph.add(layer, "tested");

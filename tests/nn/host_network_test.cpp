@@ -4,14 +4,14 @@
 #include <numeric>
 
 #include "nn/rounding.hpp"
-#include "roundel/train/own_layer.hpp"
+#include "roundel/train/custom_op.hpp"
 
 namespace roundel::testing {
 namespace {
 
-class ScaledSquare final : public nn::OwnLayer {
+class ScaledSquare final : public nn::CustomOp {
  public:
-  std::vector<nn::Parameter> parameters(const nn::Extent&) const override {
+  std::vector<nn::Parameter> parameters(const nn::SampleShape&) const override {
     return {{"scale", {1}, {nn::Distribution::constant, 0.5F}}};
   }
   void forward(const nn::LayerCall& call) const override {
@@ -29,8 +29,8 @@ class ScaledSquare final : public nn::OwnLayer {
   }
 };
 
-TEST(OwnLayer, MatchesTheReferenceAtTheInputAndAfterANorm) {
-  const nn::Own square{std::make_shared<ScaledSquare>()};
+TEST(CustomOp, MatchesTheReferenceAtTheInputAndAfterANorm) {
+  const nn::Custom square{std::make_shared<ScaledSquare>()};
   nn::Graph graph({2, 3, 3});
   graph.add(square, "first").add(nn::Convolution{4, 2}, "front").add(nn::BatchNorm{}, "norm");
   graph.add(square, "second").add(nn::Flatten{}).add(nn::Linear{3}, "back");
@@ -44,18 +44,19 @@ TEST(OwnLayer, MatchesTheReferenceAtTheInputAndAfterANorm) {
   }
 }
 
-TEST(OwnLayer, GetsFloatsWhileConvolutionsRoundToBf16) {
+TEST(CustomOp, GetsFloatsWhileConvolutionsRoundToBf16) {
   if (!nn::cpu_computes_in(nn::Precision::bf16)) GTEST_SKIP() << "this processor has no bf16";
   nn::Graph graph({5, 6, 6});
-  graph.add(nn::Convolution{19, 3}, "front").add(nn::Own{std::make_shared<ScaledSquare>()}, "own");
+  graph.add(nn::Convolution{19, 3}, "front")
+      .add(nn::Custom{std::make_shared<ScaledSquare>()}, "own");
   graph.add(nn::Convolution{8, 2}, "second").add(nn::Flatten{}).add(nn::Linear{3}, "back");
   expect_close({"own", graph}, make_tested_backend(1, nn::Precision::bf16, graph.needs_floats()),
                0x1p-8, true);
 }
 
-TEST(OwnLayer, FieldsOutOfRangeAreRefused) {
+TEST(CustomOp, FieldsOutOfRangeAreRefused) {
   for (const nn::Layer& layer : std::vector<nn::Layer>{
-           nn::Own{}, nn::Dropout{1}, nn::MaxPool{2, 0}, nn::MaxPool{2, 1, 2},
+           nn::Custom{}, nn::Dropout{1}, nn::MaxPool{2, 0}, nn::MaxPool{2, 1, 2},
            nn::Convolution{0, 1}, nn::Convolution{1, 0}, nn::AdaptiveAveragePool{0}}) {
     EXPECT_THROW(nn::Graph({2, 4, 4}).add(layer), nn::ShapeError) << layer.index();
   }

@@ -36,7 +36,7 @@ Graph three_branches() {
       .add(Linear{4}, "back");
 }
 
-Graph normalised(Extent input, const std::vector<Layer>& after) {
+Graph normalised(SampleShape input, const std::vector<Layer>& after) {
   Graph graph(input);
   graph.add(Convolution{19, 1, 1, 0, false}, "front").add(BatchNorm{1e-3F}, "norm");
   for (const Layer& layer : after) graph.add(layer);
@@ -73,7 +73,7 @@ Graph wide_branches() {
 }  // namespace
 
 std::vector<Case> cases() {
-  const auto pooled = [](Extent input, int channels, int kernel) {
+  const auto pooled = [](SampleShape input, int channels, int kernel) {
     return sandwich(input, {Convolution{channels, kernel}, Relu{}, MaxPool{2, 2}});
   };
   return {

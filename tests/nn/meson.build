@@ -69,13 +69,12 @@ trainer_on_double = static_library(
   '../support/gpu_double/cublas.cpp',
   '../support/gpu_double/cudnn_convolution.cpp',
   '../support/gpu_double/cudnn_objects.cpp',
-  objects: gpu_trainer_host_code.extract_all_objects(recursive: false),
   # In this order, so that the double's launch.cuh is the one found.
   include_directories: ['../support/gpu_double', '../../cuda', public_include, source_include],
   dependencies: gpu_double_headers,
 )
 trainer_on_double_dep = declare_dependency(
-  link_whole: trainer_on_double,
+  link_whole: [trainer_on_double, gpu_trainer_host_code],
   dependencies: [train_parts_dep, roundel_on_double_dep, dl],
 )
 

@@ -80,7 +80,7 @@ std::vector<std::byte> make_batch(int step) {
 int main(int /*argc*/, char** argv) {
   const Graph graph = build_captioner();
   const auto backend = testing::make_tested_backend(1);
-  Memory& memory = backend->memory();
+  DeviceMemory& memory = backend->memory();
   std::vector<Buffer<float>> buffers;
   std::vector<DeviceSpan<float>> gradients;
   std::vector<ParameterGroup> groups;

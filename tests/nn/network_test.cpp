@@ -323,7 +323,7 @@ TEST(Graph, CnnHasPyTorchsParameters) {
   EXPECT_TRUE(models::parameter_shapes("none").empty());
   const models::Model& cnn = *models::find_model("cnn");
   EXPECT_EQ(cnn.build(cnn.usual).weight_count(), 129068U);
-  EXPECT_EQ(cnn.build(cnn.usual).without_unused_border().input(), (Extent{1, 26, 26}));
+  EXPECT_EQ(cnn.build(cnn.usual).without_unused_border().input(), (SampleShape{1, 26, 26}));
   EXPECT_THROW(cnn.build({{1, 13, 13}, 10}), ShapeError);
 }
 

@@ -142,7 +142,7 @@ class ThreeNumbers {
     return {all.span().slice(0, 1), all.span().slice(1, 1), all.span().slice(2, 1)};
   }
 
-  std::unique_ptr<Kernels> backend_ = make_tested_backend(1);
+  std::unique_ptr<Backend> backend_ = make_tested_backend(1);
   Buffer<float> weights_ = backend_->memory().allocate<float>(3);
   Buffer<float> gradients_ = backend_->memory().allocate<float>(3);
   Buffer<float> totals_ = backend_->memory().allocate<float>(total_count);

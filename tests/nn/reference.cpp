@@ -108,8 +108,8 @@ class ReferenceNetwork {
   Numbers apply(const nn::Linear&) { return dense(parameter(0), parameter(1), input().data()); }
 
   Numbers apply(const nn::Convolution& layer) {
-    const nn::Extent in = node_->input;
-    const nn::Extent out = node_->output;
+    const nn::SampleShape in = node_->input;
+    const nn::SampleShape out = node_->output;
     const auto visit = [=](const Tape::Product& product) {
       const int taps = layer.kernel.height * layer.kernel.width;
       for (int output = 0; output < out.count(); ++output) {
@@ -184,8 +184,8 @@ class ReferenceNetwork {
   /// `span(output, inputs)` gives a window's first and last place along an axis, padding included.
   template <class Span>
   Numbers pool(bool maximum, const Span& span) {
-    const nn::Extent in = node_->input;
-    const nn::Extent out = node_->output;
+    const nn::SampleShape in = node_->input;
+    const nn::SampleShape out = node_->output;
     Numbers result;
     for (int output = 0; output < out.count(); ++output) {
       const auto [top, bottom] = span(output / out.width % out.height, in.height);
@@ -221,7 +221,7 @@ class ReferenceNetwork {
   Numbers apply(const nn::Flatten&) { return input(); }
 
   /// The only one in these tests is ScaledSquare.
-  Numbers apply(const nn::Own&) {
+  Numbers apply(const nn::Custom&) {
     Numbers result = input();
     for (Number& value : result) value = value * value * parameter(0)[0];
     return result;

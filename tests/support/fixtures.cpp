@@ -54,7 +54,7 @@ std::string safetensors_bytes(const std::string& header, const std::string& valu
   return bytes_of<std::uint64_t>({header.size()}) + header + values;
 }
 
-std::string write_dataset(const std::string& path, const nn::Extent& extent,
+std::string write_dataset(const std::string& path, const nn::SampleShape& extent,
                           const std::vector<std::int64_t>& labels) {
   const auto count = static_cast<std::int64_t>(labels.size());
   std::vector<float> inputs(count * extent.count());

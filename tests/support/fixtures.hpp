@@ -37,7 +37,7 @@ std::string bytes_of(const std::vector<T>& values) {
 }
 
 /// Writes random samples with these labels, and returns the path.
-std::string write_dataset(const std::string& path, const nn::Extent& extent,
+std::string write_dataset(const std::string& path, const nn::SampleShape& extent,
                           const std::vector<std::int64_t>& labels);
 
 }  // namespace roundel::testing

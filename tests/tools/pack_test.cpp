@@ -76,7 +76,7 @@ TEST_F(Pack, ShrinksOnlyWhatIsLarger) {
     EXPECT_EQ(reader->format(), format);
     ASSERT_EQ(reader->size(), size);
     std::string planes(3 * size.area(), '\0');
-    apply_eval_transform(*reader, {size, data::Framing::Style::thumbnail},
+    apply_eval_transform(*reader, {size, data::Transform::Style::thumbnail},
                          reinterpret_cast<std::uint8_t*>(planes.data()));
     EXPECT_LT(mean_difference(planes, wavy_picture(size).planes()), 7);
   };

@@ -2,7 +2,7 @@
 #include <cudnn.h>
 #include <gtest/gtest.h>
 
-#include "nn/backend/cuda_back_end.hpp"
+#include "nn/backend/cuda_backend.hpp"
 #include "nn/memory.hpp"
 #include "nn/network.hpp"
 #include "support/gpu_double/control.hpp"

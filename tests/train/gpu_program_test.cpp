@@ -5,7 +5,7 @@
 #include <set>
 #include <sstream>
 
-#include "nn/backend/step_state.hpp"
+#include "nn/maths/grad_scaler.hpp"
 #include "train/program_fixture.hpp"
 
 namespace roundel::testing {

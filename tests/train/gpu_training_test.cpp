@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "data/loader/dataset.hpp"
-#include "nn/backend/cuda_back_end.hpp"
+#include "nn/backend/cuda_backend.hpp"
 #include "nn/graph/random.hpp"
 #include "support/gpu_double/control.hpp"
 #include "support/gpu_double/cudnn_cublas_common.hpp"

@@ -17,7 +17,7 @@
 
 namespace roundel::testing {
 
-constexpr nn::Extent extent{1, 16, 16};
+constexpr nn::SampleShape extent{1, 16, 16};
 constexpr int classes = 4;
 
 inline double number(const std::string& json, const std::string& key) {

@@ -59,6 +59,7 @@ def main(root: str, stamp: Path, rules: list[str]) -> None:
         folder, _, allowed = rule.partition("=")
         may_include[folder] = set(allowed.split(",")) - {""}
     faults = [fault for item in may_include.items() for fault in wrong_includes(*item)]
+    faults += cycles(may_include)
     if faults:
         sys.exit("\n".join(faults))
     # A folder's own time changes when a file is added to it.

@@ -12,8 +12,8 @@
 #include "roundel/run/command.hpp"
 #include "roundel/scale/command.hpp"
 #include "roundel/train/input_error.hpp"
-#include "train/config/build_description.hpp"
-#include "train/launch/openmp_binding.hpp"
+#include "train/config/table/build_description.hpp"
+#include "train/launch/cpu_allocation.hpp"
 
 namespace roundel::tool {
 namespace {

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains on CPUs, and requeues itself until the run has finished. See docs/slurm.md.
+# Trains on CPUs, and requeues itself until the run has finished. See docs/clusters.md.
 # Usage: sbatch [SBATCH OPTIONS...] tools/slurm/cpu.sbatch [TRAIN FLAGS...]
 # Give each socket one task, with all its cores. TRAIN names the program.
 #SBATCH --job-name=roundel

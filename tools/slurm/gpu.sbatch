@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains on GPUs, and requeues itself until the run has finished. See docs/slurm.md.
+# Trains on GPUs, and requeues itself until the run has finished. See docs/clusters.md.
 # Usage: sbatch [SBATCH OPTIONS...] tools/slurm/gpu.sbatch [TRAIN FLAGS...]
 # Give each GPU one task. Do not use --gpus-per-task: NCCL must see all the GPUs of the node.
 # TRAIN names the program.

@@ -14,8 +14,11 @@
 namespace roundel::data {
 
 /// Limits that keep a damaged header or label from sizing a huge allocation.
-constexpr std::int64_t most_sample_elements = std::int64_t{1} << 24;
-constexpr int most_classes = 1'000'000;
+constexpr std::int64_t max_sample_elements = std::int64_t{1} << 24;
+constexpr int max_classes = 1'000'000;
+// The names in release 0.1.0.
+constexpr std::int64_t most_sample_elements = max_sample_elements;
+constexpr int most_classes = max_classes;
 
 /// One sample cannot be read, but the others may be. Training goes on without it.
 class CorruptSample : public InputError {
@@ -32,9 +35,9 @@ class Dataset {
   const std::string& source() const { return contents_.source; }
   const std::string& label_source() const { return contents_.label_source; }
   std::int64_t size() const { return static_cast<std::int64_t>(contents_.labels.size()); }
-  nn::Extent extent() const { return contents_.extent; }
+  nn::SampleShape extent() const { return contents_.extent; }
   nn::SampleType type() const { return contents_.type; }
-  /// Each is at least 0 and less than most_classes.
+  /// Each is at least 0 and less than max_classes.
   const std::vector<std::int32_t>& labels() const { return contents_.labels; }
   /// In UTF-8, by label. Empty if the classes have no names.
   const std::vector<std::string>& class_names() const { return contents_.class_names; }
@@ -54,7 +57,7 @@ class Dataset {
   struct Contents {
     std::string source;
     std::string label_source;
-    nn::Extent extent;
+    nn::SampleShape extent;
     nn::SampleType type = nn::SampleType::pixel;
     std::vector<std::int32_t> labels;
     std::vector<std::string> class_names = {};

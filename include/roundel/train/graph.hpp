@@ -28,9 +28,9 @@ struct TensorType {
   int sequence = dense;
 
   /// An image, or a vector if it has one pixel.
-  static TensorType of(const Extent& extent);
+  static TensorType of(const SampleShape& extent);
   /// The last dimension as channels. A matrix is an image that is one pixel wide.
-  Extent extent() const;
+  SampleShape extent() const;
   bool operator==(const TensorType& other) const {
     return shape == other.shape && dtype == other.dtype && sequence == other.sequence;
   }
@@ -53,7 +53,7 @@ struct Value {
   static constexpr int graph_input = -1;
 
   int node = graph_input;
-  Extent extent;
+  SampleShape extent;
   int port = 0;  ///< Which of the node's outputs, or of the graph's inputs.
   TensorType type = {};
 };
@@ -66,10 +66,10 @@ struct Op {
 
 /// An op in its place in a graph.
 struct Node {
-  Layer layer;  ///< What add() or join() was given. After apply() it is a null Own.
+  Layer layer;  ///< What add() or join() was given. After apply() it is a null Custom.
   std::vector<Value> sources;
-  Extent input;  ///< Of the first source.
-  Extent output;
+  SampleShape input;  ///< Of the first source.
+  SampleShape output;
   int index = 0;
   int readers = 0;  ///< How often later nodes have it as a source.
   std::size_t parameter_count = 0;
@@ -123,7 +123,7 @@ class ShapeError : public std::invalid_argument {
 class Graph {
  public:
   /// A graph with one input, an image or a vector.
-  explicit Graph(Extent input);
+  explicit Graph(SampleShape input);
   static Graph with_inputs(std::vector<Input> inputs);
 
   /// Appends a layer that reads tip(). Its parameters become `name`.weight and so on.
@@ -151,9 +151,9 @@ class Graph {
   Value input_value(int index) const;
   std::vector<Value> outputs() const;
   /// The shape of a sample in a data set.
-  Extent input() const { return sample_; }
+  SampleShape input() const { return sample_; }
   /// The shape of the first output.
-  Extent output() const { return outputs().front().extent; }
+  SampleShape output() const { return outputs().front().extent; }
   bool has_sequences() const;
   /// Whether a back end must keep its activations in fp32.
   bool needs_floats() const;
@@ -173,7 +173,7 @@ class Graph {
   Value resolve(const Value& value) const;
   std::size_t find_parameter(const std::string& name) const;
 
-  Extent sample_;
+  SampleShape sample_;
   std::vector<Input> inputs_;
   Value tip_;
   Value last_output_;

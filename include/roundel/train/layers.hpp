@@ -7,7 +7,7 @@
 
 namespace roundel::nn {
 
-class OwnLayer;
+class CustomOp;
 
 /// A size along rows and along columns. One number stands for both.
 struct Sides {
@@ -57,9 +57,12 @@ struct Dropout {
 struct Add {};
 /// Puts the channels of its inputs end to end.
 struct Concatenate {};
-struct Own {
-  std::shared_ptr<const OwnLayer> layer;
+struct Custom {
+  std::shared_ptr<const CustomOp> layer;
 };
+// The names in release 0.1.0.
+using OwnLayer = CustomOp;
+using Own = Custom;
 
 // The layers of an encoder-decoder model, for a graph whose input is 1 x 2 x tokens: a question and
 // its answer. They are shorthands for the ops embedding, lstm and linear.
@@ -85,7 +88,7 @@ struct Readout {
 
 using Layer =
     std::variant<Convolution, Linear, BatchNorm, Relu, MaxPool, AveragePool, AdaptiveAveragePool,
-                 Flatten, Dropout, Add, Concatenate, Own, Embedding, Encoder, Decoder, Readout>;
+                 Flatten, Dropout, Add, Concatenate, Custom, Embedding, Encoder, Decoder, Readout>;
 
 inline bool is_on_sequences(const Layer& layer) {
   return std::holds_alternative<Embedding>(layer) || std::holds_alternative<Encoder>(layer) ||

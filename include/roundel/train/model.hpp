@@ -11,7 +11,7 @@ namespace roundel::models {
 
 /// What the data and the flags ask of a model.
 struct ModelOptions {
-  nn::Extent input;
+  nn::SampleShape input;
   int classes = 0;
   float dropout = 0.0F;
   int hidden_size = 0;  ///< Of a model of dialogues, whose classes are its words.

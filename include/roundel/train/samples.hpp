@@ -8,20 +8,22 @@
 namespace roundel::nn {
 
 /// The shape of one sample, or of one sample's activations. A vector is channels x 1 x 1.
-struct Extent {
+struct SampleShape {
   int channels = 1;
   int height = 1;
   int width = 1;
 
   std::int64_t area() const { return std::int64_t{height} * width; }
   std::int64_t count() const { return area() * channels; }
-  friend bool operator==(const Extent& left, const Extent& right) {
+  friend bool operator==(const SampleShape& left, const SampleShape& right) {
     return left.channels == right.channels && left.height == right.height &&
            left.width == right.width;
   }
 };
 
-inline std::string describe(const Extent& extent) {
+using Extent = SampleShape;  ///< The name in release 0.1.0.
+
+inline std::string describe(const SampleShape& extent) {
   return std::to_string(extent.channels) + "x" + std::to_string(extent.height) + "x" +
          std::to_string(extent.width);
 }
@@ -45,7 +47,7 @@ enum SpecialToken : std::uint8_t {
 /// The type in which convolutions and matrix products take their factors.
 enum class Precision : std::uint8_t { fp32, bf16, fp16 };
 
-inline std::size_t sample_bytes(const Extent& extent, SampleType type) {
+inline std::size_t sample_bytes(const SampleShape& extent, SampleType type) {
   const bool bytes = type == SampleType::pixel || type == SampleType::photo;
   return static_cast<std::size_t>(extent.count()) * (bytes ? 1 : sizeof(float));
 }

@@ -9,9 +9,9 @@
 #include <span>
 
 #include "comm/transport/shared_memory.hpp"
+#include "runtime/alltoallv.hpp"
 #include "runtime/device.hpp"
 #include "runtime/kernels.hpp"
-#include "runtime/parcels.hpp"
 #include "runtime/segments.hpp"
 
 namespace roundel {
@@ -47,7 +47,7 @@ class Collectives {
                               std::byte* target, const ReduceRule& rule) = 0;
   virtual void broadcast(const Segments& tensors, int root) = 0;
   /// This also serves as allgather, if every rank sends the same bytes to all.
-  virtual void alltoallv(const Parcels& args) = 0;
+  virtual void alltoallv(const AlltoallvArgs& args) = 0;
 
   /// Blocks until the device's stream is idle on every rank.
   virtual void synchronize() = 0;

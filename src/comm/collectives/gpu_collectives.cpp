@@ -22,7 +22,7 @@ DeviceTask order_keys(const std::byte* source, std::byte* target, std::size_t by
 /// Yields if the event is pending, because a rank is often bound to one core, which NCCL's proxy
 /// thread needs to move data.
 bool query_or_yield(Event& event) {
-  if (event.reached()) return true;
+  if (event.query()) return true;
   std::this_thread::yield();
   return false;
 }
@@ -71,7 +71,7 @@ bool GpuCollectives::reduces_directly(const ReduceRule& rule, std::size_t tensor
 
 // The ranks keep passing barriers while they wait, so that one with a busy GPU does not look dead.
 void GpuCollectives::synchronize() {
-  const EventPointer idle = device_.mark(device_.stream());
+  const EventPointer idle = device_.record_event(device_.stream());
   AwakeClock clock;
   while (
       !hierarchy_.on_all_ranks(poll_briefly(wait_policy_, [&] { return query_or_yield(*idle); }))) {
@@ -81,7 +81,7 @@ void GpuCollectives::synchronize() {
 
 void GpuCollectives::copy_now(void* target, const void* source, std::size_t bytes) {
   device_.copy(target, source, bytes, device_.stream());
-  await_event(*device_.mark(device_.stream()));
+  await_event(*device_.record_event(device_.stream()));
 }
 
 void GpuCollectives::check_async_error() {
@@ -101,9 +101,9 @@ bool GpuCollectives::abort() noexcept {
   bool drained = false;
   try {
     if (!nccl_ || nccl_->abort()) {
-      const EventPointer idle = device_.mark(device_.stream());
+      const EventPointer idle = device_.record_event(device_.stream());
       const Clock::time_point limit = Clock::now() + std::chrono::seconds(5);
-      while (!(drained = idle->reached()) && Clock::now() < limit) {
+      while (!(drained = idle->query()) && Clock::now() < limit) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
       }
     }

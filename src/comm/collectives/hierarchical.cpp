@@ -110,7 +110,7 @@ void HierarchicalCollectives::allgather(std::byte* data, const std::vector<Range
 
 // All-to-all has nothing to combine, so it ignores the hierarchy: every pair of ranks exchanges MPI
 // messages, in steps that bound the memory in use.
-void HierarchicalCollectives::alltoallv(const Parcels& args) {
+void HierarchicalCollectives::alltoallv(const AlltoallvArgs& args) {
   constexpr std::size_t bytes_in_flight = std::size_t{8} << 20;
   const Communicator& global = hierarchy_.global();
   const std::size_t slot = std::min(args.longest, divide_up(bytes_in_flight, global.size()));

@@ -13,7 +13,7 @@
 #include "comm/collectives/cross_node_pipeline.hpp"
 #include "comm/collectives/weighted_sum.hpp"
 #include "comm/transport/hierarchy.hpp"
-#include "runtime/parcels.hpp"
+#include "runtime/alltoallv.hpp"
 #include "runtime/segments.hpp"
 
 namespace roundel {
@@ -33,7 +33,7 @@ class HierarchicalCollectives {
   /// Each rank's shard of `data` must be in place already.
   void allgather(std::byte* data, const std::vector<Range>& shards);
   /// Leaves out what a rank sends to itself.
-  void alltoallv(const Parcels& args);
+  void alltoallv(const AlltoallvArgs& args);
 
  private:
   using Staging = LocalCommunicator::Staging;

@@ -108,7 +108,7 @@ void HostCollectives::reduce_scatter(const std::byte* source, const std::vector<
   for (std::size_t step = 0; step < divide_up(longest, slot); ++step) {
     const Range part = chunk_of(mine, slot, step);
     received_.resize(std::max(received_.size(), part.size() * shards.size()));
-    Parcels args{source, {}, received_.data(), {}, chunk_of({0, longest}, slot, step).size()};
+    AlltoallvArgs args{source, {}, received_.data(), {}, chunk_of({0, longest}, slot, step).size()};
     std::vector<const std::byte*> sources;
     for (const Range theirs : shards) {
       const std::size_t offset = sources.size() * part.size();
@@ -123,7 +123,7 @@ void HostCollectives::reduce_scatter(const std::byte* source, const std::vector<
   }
 }
 
-void HostCollectives::alltoallv(const Parcels& args) {
+void HostCollectives::alltoallv(const AlltoallvArgs& args) {
   const int me = hierarchy_.global().rank();
   host_.copy(args.target + args.incoming[me].begin, args.source + args.outgoing[me].begin,
              args.incoming[me].size(), nullptr);

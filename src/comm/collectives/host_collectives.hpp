@@ -29,7 +29,7 @@ class HostCollectives final : public Collectives {
   void reduce_scatter(const std::byte* source, const std::vector<Range>& shards, std::byte* target,
                       const ReduceRule& rule) override;
   void broadcast(const Segments& tensors, int root) override;
-  void alltoallv(const Parcels& args) override;
+  void alltoallv(const AlltoallvArgs& args) override;
 
   void synchronize() override {}
   void copy_now(void* target, const void* source, std::size_t bytes) override {

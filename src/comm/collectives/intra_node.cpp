@@ -109,7 +109,7 @@ void IntraNodeCollectives::reduce_my_shard(const Segments& tensors, Range chunk,
 // Each rank divides its staging buffer into a slot for each peer and fills the slots. After a
 // barrier, it reads its own slot in every peer's buffer. This repeats until the longest message is
 // through. An allgather needs only one slot, which all peers read.
-void IntraNodeCollectives::alltoallv(const Parcels& args) {
+void IntraNodeCollectives::alltoallv(const AlltoallvArgs& args) {
   const int me = local_.rank();
   const std::size_t slot = local_.staging_bytes() / (args.same_to_all ? 1 : local_.size());
   const std::size_t stride = args.same_to_all ? 0 : slot;

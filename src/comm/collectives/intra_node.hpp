@@ -6,8 +6,8 @@
 
 #include "comm/collectives/weighted_sum.hpp"
 #include "comm/transport/local_communicator.hpp"
+#include "runtime/alltoallv.hpp"
 #include "runtime/host_reduce.hpp"
-#include "runtime/parcels.hpp"
 #include "runtime/segments.hpp"
 
 namespace roundel {
@@ -24,7 +24,7 @@ class IntraNodeCollectives {
   /// Reduces tensors in private memory, which have to pass through the staging buffers.
   void allreduce(const Segments& tensors, const ReduceRule& rule);
   /// Leaves out what a rank sends to itself.
-  void alltoallv(const Parcels& args);
+  void alltoallv(const AlltoallvArgs& args);
 
  private:
   using Staging = LocalCommunicator::Staging;

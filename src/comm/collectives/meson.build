@@ -1,6 +1,6 @@
 # The algorithms that exchange bytes: on the host, by NCCL, and staged through the host.
 may_include += {'src/comm/collectives': [
-  'include/roundel', 'src/base', 'src/comm/backend', 'src/comm/transport', 'src/runtime',
+  'include/roundel', 'src/base', 'src/comm/transport', 'src/runtime',
 ]}
 library_parts += static_library(
   'roundel-comm-collectives',

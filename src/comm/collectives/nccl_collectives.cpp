@@ -63,7 +63,7 @@ class NcclCollectives final : public GpuCollectives {
 
   // An all-to-all is a grouped call of sends and receives. An allgather uses NCCL's own if the
   // parts are equally long, and otherwise a broadcast from each rank.
-  void alltoallv(const Parcels& args) override {
+  void alltoallv(const AlltoallvArgs& args) override {
     const int me = hierarchy_.global().rank();
     const std::byte* mine = args.source + args.outgoing[me].begin;
     if (args.longest == 0) return;

@@ -68,14 +68,14 @@ class StagedCollectives final : public GpuCollectives {
              });
   }
 
-  void alltoallv(const Parcels& args) override {
+  void alltoallv(const AlltoallvArgs& args) override {
     if (cuda_aware_) return alltoallv_cuda_aware(args);
     synchronize();
     const std::size_t sent = args.outgoing.back().end;
     const std::size_t received = args.incoming.back().end;
     const Allocation source = host_.device().allocate(sent);
     const Allocation target = host_.device().allocate(received);
-    Parcels on_host = args;
+    AlltoallvArgs on_host = args;
     on_host.source = source.get();
     on_host.target = target.get();
     copy_now(source.get(), args.source, sent);
@@ -123,7 +123,7 @@ class StagedCollectives final : public GpuCollectives {
 
   // With CUDA-aware MPI, every pair of ranks exchanges device memory directly. MPI gets copies,
   // since after a failure it may go on using what it was given.
-  void alltoallv_cuda_aware(const Parcels& args) {
+  void alltoallv_cuda_aware(const AlltoallvArgs& args) {
     const Communicator& global = hierarchy_.global();
     const int me = global.rank();
     const std::size_t sent = args.outgoing.back().end;
@@ -174,7 +174,7 @@ class StagedCollectives final : public GpuCollectives {
     for (std::size_t tick = 0; tick <= chunks; ++tick) {
       if (tick < chunks) {
         queue_copy(tick, download);
-        downloaded[tick % 2] = device_.mark(device_.stream());
+        downloaded[tick % 2] = device_.record_event(device_.stream());
       }
       if (tick == 0) continue;
       const std::size_t index = tick - 1;

@@ -246,7 +246,7 @@ class __attribute__((visibility("hidden"))) Gradients::State {
   // The event is recorded at once: on another thread the handle may mean another stream, or none.
   EventPointer record_write(Stream stream) {
     device().select();
-    return last_write_ = device().mark(stream);
+    return last_write_ = device().record_event(stream);
   }
 
   void add_write(std::size_t index, const EventPointer& written) {
@@ -286,7 +286,7 @@ class __attribute__((visibility("hidden"))) Gradients::State {
         const Tensor unused = tensor(index);
         device().select();
         // The last step's update may still be reading it, on the stream of the backward pass.
-        if (last_write_) last_write_->hold(stream);
+        if (last_write_) last_write_->wait(stream);
         device().fill(static_cast<std::byte*>(unused.data()), unused.bytes(), 0, stream);
         add_write(index, record_write(stream));
       }

@@ -249,9 +249,9 @@ void Context::copy(const ConstTensor& source, const Tensor& target) {
   }
   device->select();
   Stream stream = to_device ? target.stream() : source.stream();
-  if (from_device && source.stream() != stream) device->mark(source.stream())->hold(stream);
+  if (from_device && source.stream() != stream) device->record_event(source.stream())->wait(stream);
   device->copy(target.data(), source.data(), bytes, stream);
-  engine_->await_local(*device->mark(stream));
+  engine_->await_local(*device->record_event(stream));
 }
 
 void Context::log(LogLevel level, const std::string& message) const {

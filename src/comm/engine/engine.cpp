@@ -123,7 +123,7 @@ bool Engine::poll(Operation& operation) {
   if (!operation.finished) return true;
   group_.select_gpu();
   if (!group_.heartbeat()) check_for_failures(Isolation::unless_handled);
-  if (!failing_) return operation.finished->reached();
+  if (!failing_) return operation.finished->query();
   const Lock lock(mutex_);
   return stopped_;
 }
@@ -131,7 +131,7 @@ bool Engine::poll(Operation& operation) {
 void Engine::await(Event& event, Isolation isolation) {
   poll_for([&] {
     group_.watchdog().throw_if_stuck();
-    return failing_ || event.reached();
+    return failing_ || event.query();
   });
   throw_if_failed(isolation);
   trim_gpu_cache();
@@ -142,7 +142,7 @@ void Engine::synchronize(const Operation& operation, std::optional<Stream> strea
   if (operation.error) std::rethrow_exception(operation.error);
   if (!operation.finished) return;
   group_.select_gpu();
-  stream ? operation.finished->hold(*stream) : await(*operation.finished, isolation);
+  stream ? operation.finished->wait(*stream) : await(*operation.finished, isolation);
 }
 
 void Engine::check() {
@@ -198,7 +198,7 @@ void Engine::probe() noexcept {
 }
 
 void Engine::await_local(Event& event) {
-  poll_for([&] { return event.reached(); });
+  poll_for([&] { return event.query(); });
 }
 
 void Engine::poll_for(const std::function<bool()>& done) {

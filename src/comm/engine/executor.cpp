@@ -93,7 +93,8 @@ RowLayout exchange_row_counts(ProcessGroup& group, const Operation& operation) {
 }
 
 /// Plans the alltoallv of the rows. The caller sets its source and target.
-Parcels plan_alltoallv(const Operation& operation, const RowLayout& layout, std::size_t row_bytes) {
+AlltoallvArgs plan_alltoallv(const Operation& operation, const RowLayout& layout,
+                             std::size_t row_bytes) {
   const bool same_to_all = operation.request.signature.kind != Kind::alltoall;
   std::vector<Range> outgoing = ranges_of(operation.rows->send_counts, row_bytes);
   if (same_to_all) std::fill(outgoing.begin(), outgoing.end(), outgoing[0]);
@@ -146,7 +147,7 @@ EventPointer Executor::run(std::span<const OperationPointer> batch, int contribu
   const Signature& signature = first.request.signature;
   Device& device = group_.collectives(signature.memory).device();
   for (const OperationPointer& operation : batch) {
-    for (const EventPointer& ready : operation->inputs_ready) ready->hold(device.stream());
+    for (const EventPointer& ready : operation->inputs_ready) ready->wait(device.stream());
     operation->inputs_ready.clear();
   }
   switch (signature.kind) {
@@ -177,7 +178,7 @@ EventPointer Executor::run(std::span<const OperationPointer> batch, int contribu
       break;  // Negotiation has already synchronized the ranks.
   }
   input_copy_ = nullptr;
-  return device.mark(device.stream());
+  return device.record_event(device.stream());
 }
 
 std::size_t Executor::payload_bytes(std::span<const OperationPointer> batch) const {
@@ -190,7 +191,7 @@ std::size_t Executor::payload_bytes(std::span<const OperationPointer> batch) con
   return hooks_.select(batch.front()->request.signature)->payload_bytes(bytes, {});
 }
 
-OperationPointer Executor::stand_in_for(const protocol::Request& request) {
+OperationPointer Executor::join_zeros_for(const protocol::Request& request) {
   const Signature& signature = request.signature;
   auto operation = std::make_shared<Operation>();
   operation->request = request;
@@ -204,8 +205,8 @@ OperationPointer Executor::stand_in_for(const protocol::Request& request) {
   }
 
   Device& device = group_.collectives(signature.memory).device();
-  operation->stand_in_memory = group_.collectives(signature.memory).scratch(signature.bytes());
-  std::byte* next = operation->stand_in_memory.get();
+  operation->join_zeros = group_.collectives(signature.memory).scratch(signature.bytes());
+  std::byte* next = operation->join_zeros.get();
   device.fill(next, signature.bytes(), identity_pattern(rule_of(signature, 1)), device.stream());
   std::vector<Shape> shapes = signature.further_shapes;
   shapes.insert(shapes.begin(), signature.shape);
@@ -286,7 +287,7 @@ void Executor::exchange_rows(Operation& operation) {
   const Tensor& output =
       provide_output(operation, with_rows(layout.total, signature.shape), collectives);
 
-  Parcels args = plan_alltoallv(operation, layout, signature.bytes());
+  AlltoallvArgs args = plan_alltoallv(operation, layout, signature.bytes());
   args.target = bytes_of(output);
   const std::byte* my_rows = args.target + args.incoming[group_.rank()].begin;
   args.source =
@@ -300,7 +301,7 @@ void Executor::allreduce_sparse(Operation& operation, int contributors) {
   Collectives& collectives = group_.collectives(signature.memory);
   const RowLayout layout = exchange_row_counts(group_, operation);
   const auto gather = [&](const void* mine, void* all, std::size_t row_bytes) {
-    Parcels args = plan_alltoallv(operation, layout, row_bytes);
+    AlltoallvArgs args = plan_alltoallv(operation, layout, row_bytes);
     args.source = static_cast<const std::byte*>(mine);
     args.target = static_cast<std::byte*>(all);
     group_.host_collectives().alltoallv(args);

@@ -22,7 +22,7 @@ class Executor {
   /// The size of this rank's contribution to the transfer, after any compression.
   std::size_t payload_bytes(std::span<const OperationPointer> batch) const;
   /// Makes the neutral operation that a joined rank runs for a request that it never made.
-  OperationPointer stand_in_for(const protocol::Request& request);
+  OperationPointer join_zeros_for(const protocol::Request& request);
 
  private:
   Reducer& reducer_for(Memory memory) {

@@ -140,8 +140,8 @@ class NcclProbe {
              settled) &&
         can_allreduce(sizeof(float)) && can_allreduce(protocol::front_bucket_bytes) &&
         can_allreduce(bucket_bytes) &&
-        step([&] { finished = device.mark(device.stream()); },
-             [&] { return settled() && finished->reached(); });
+        step([&] { finished = device.record_event(device.stream()); },
+             [&] { return settled() && finished->query(); });
     if (works) return nccl;
     if (nccl && !nccl->abort()) throw CommunicationError("NCCL failed and could not be aborted");
     return nullptr;

@@ -26,7 +26,7 @@ class InFlightTransfers {
   bool poll() {
     if (transfers_.empty()) return true;
     const Duration now = clock_.elapsed();
-    while (!transfers_.empty() && transfers_.front().finished->reached()) {
+    while (!transfers_.empty() && transfers_.front().finished->query()) {
       group_.flight_recorder().complete(transfers_.front().transfer);
       transfers_.pop_front();
       last_progress_ = now;

@@ -1,8 +1,7 @@
 # The coordinator thread, process groups and Work.
 may_include += {'src/comm/engine': [
-  'include/roundel', 'src/base', 'src/comm/backend', 'src/comm/collectives', 'src/comm/ddp/hooks',
-  'src/comm/health', 'src/comm/protocol', 'src/comm/settings', 'src/comm/trace',
-  'src/comm/transport', 'src/runtime',
+  'include/roundel', 'src/base', 'src/comm/collectives', 'src/comm/ddp/hooks', 'src/comm/health',
+  'src/comm/protocol', 'src/comm/settings', 'src/comm/trace', 'src/comm/transport', 'src/runtime',
 ]}
 library_parts += static_library(
   'roundel-comm-engine',

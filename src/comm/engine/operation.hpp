@@ -41,7 +41,7 @@ struct Operation {
   /// The engine drops this before it sets `done`, so that the caller's thread frees the result.
   std::shared_ptr<RowWork> rows;
   std::unique_ptr<BucketWork> bucket;
-  Allocation stand_in_memory;
+  Allocation join_zeros;
   /// A declaration runs this on all ranks at once, in the thread that is driving the engine.
   std::function<void(ProcessGroup&)> declare;
   /// On a GPU, the tensors may be touched only after these events.

@@ -125,7 +125,8 @@ class OperationBuilder {
   /// The events are recorded last, once nothing can be refused.
   OperationPointer finish() {
     if (!streams_.empty()) group_.gpu()->select();
-    for (Stream stream : streams_) operation_->inputs_ready.push_back(group_.gpu()->mark(stream));
+    for (Stream stream : streams_)
+      operation_->inputs_ready.push_back(group_.gpu()->record_event(stream));
     return std::move(operation_);
   }
 

@@ -19,7 +19,7 @@ std::string to_hex(const std::string& bytes) {
   return digits;
 }
 
-void list_gpus(Surroundings& found) {
+void list_gpus(SystemInfo& found) {
   try {
     found.nccl_version = device_group_version();
     const GpuInventory inventory = find_gpus();
@@ -36,10 +36,10 @@ void list_gpus(Surroundings& found) {
 
 }  // namespace
 
-Surroundings look_around(const Options& options) {
+SystemInfo system_info(const Options& options) {
   const Settings settings = resolve_settings(options, process_environment());
   const Placement placement = find_placement(0, settings.options.host_name);
-  Surroundings found;
+  SystemInfo found;
   found.host = placement.host;
   found.version = ROUNDEL_VERSION;
   found.mpi_version = name_of_loaded_mpi();
@@ -60,5 +60,7 @@ Surroundings look_around(const Options& options) {
                               settings.warnings.end());
   return found;
 }
+
+SystemInfo look_around(const Options& options) { return system_info(options); }
 
 }  // namespace roundel

@@ -317,10 +317,10 @@ const char* to_string(Limit limit) {
   return names.at(static_cast<std::size_t>(limit));
 }
 
-Verdict judge(const JobFigures& figures) { return judge(figures, {}); }
+Verdict judge(const JobFigures& figures) { return find_bottleneck(figures); }
 
-Verdict judge(const JobFigures& figures, const Remedies& remedies,
-              const std::vector<double>& run_queue_wait) {
+Verdict find_bottleneck(const JobFigures& figures, const Remedies& remedies,
+                        const std::vector<double>& run_queue_wait) {
   if (figures.ranks.empty() || figures.hosts.size() != figures.ranks.size()) {
     throw UsageError(
         fmt::format("a verdict needs ranks with a host each, not {} ranks and {} hosts",

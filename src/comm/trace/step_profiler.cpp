@@ -248,8 +248,9 @@ class StepProfiler::State {
     job.nodes = context_.nodes();
     job.on_gpus = context_.gpu() >= 0;
     job.binding_hint = context_.binding_hint();
-    profile.verdict = judge(is_warming_up == 0 ? job : without_steps(job), remedies,
-                            allgather_object(context_, queued, "roundel::StepProfiler run queue"));
+    profile.verdict =
+        find_bottleneck(is_warming_up == 0 ? job : without_steps(job), remedies,
+                        allgather_object(context_, queued, "roundel::StepProfiler run queue"));
     return profile;
   }
 

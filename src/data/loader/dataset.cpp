@@ -11,7 +11,7 @@ namespace {
 
 class SyntheticDataset final : public Dataset {
  public:
-  SyntheticDataset(const nn::Extent& extent, int classes, Split split)
+  SyntheticDataset(const nn::SampleShape& extent, int classes, Split split)
       : Dataset(contents_of(extent, classes, split)),
         patterns_(key(0)),
         noise_(key(split == Split::training ? 1 : 2)) {}
@@ -40,7 +40,7 @@ class SyntheticDataset final : public Dataset {
     return random_bits(nn::random_key(0, nn::RandomUse::synthetic_data), purpose);
   }
 
-  static Contents contents_of(const nn::Extent& extent, int classes, Split split) {
+  static Contents contents_of(const nn::SampleShape& extent, int classes, Split split) {
     // Validating on many large images would take longer than a benchmark's few steps.
     const auto few = std::clamp<std::int64_t>((4 << 20) / extent.count(), 16, 1024);
     std::vector<std::int32_t> labels(split == Split::training ? 65536 : few);
@@ -56,7 +56,7 @@ class SyntheticDataset final : public Dataset {
 
 }  // namespace
 
-nn::Extent sample_extent(const std::string& source, const std::vector<std::int64_t>& shape) {
+nn::SampleShape sample_shape(const std::string& source, const std::vector<std::int64_t>& shape) {
   const std::string has = "has the shape " + describe(shape);
   if (shape.size() < 2 || shape.size() > 4) {
     throw InputError(source,
@@ -66,9 +66,9 @@ nn::Extent sample_extent(const std::string& source, const std::vector<std::int64
   std::int64_t elements = 1;
   for (std::size_t axis = 1; axis < shape.size(); ++axis) {
     if (shape[axis] == 0) throw InputError(source, has + ", so its samples are empty");
-    if (shape[axis] > most_sample_elements / elements) {
+    if (shape[axis] > max_sample_elements / elements) {
       throw InputError(source, has + ", but the limit for a sample is " +
-                                   std::to_string(most_sample_elements) + " elements");
+                                   std::to_string(max_sample_elements) + " elements");
     }
     elements *= shape[axis];
   }
@@ -78,7 +78,7 @@ nn::Extent sample_extent(const std::string& source, const std::vector<std::int64
   return {size(1), size(2), size(3)};
 }
 
-std::unique_ptr<Dataset> make_synthetic(const nn::Extent& extent, int classes, Split split) {
+std::unique_ptr<Dataset> make_synthetic(const nn::SampleShape& extent, int classes, Split split) {
   return std::make_unique<SyntheticDataset>(extent, classes, split);
 }
 

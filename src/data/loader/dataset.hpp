@@ -7,10 +7,10 @@ namespace roundel::data {
 
 /// Returns the shape of one sample of an array of N x C x H x W, N x H x W or N x features. Throws
 /// InputError for any other array, and for one that is empty or has samples over the limit.
-nn::Extent sample_extent(const std::string& source, const std::vector<std::int64_t>& shape);
+nn::SampleShape sample_shape(const std::string& source, const std::vector<std::int64_t>& shape);
 
 /// Makes deterministic images for benchmarks and trials. Each is noise over its class's pattern, so
 /// that there is something to learn.
-std::unique_ptr<Dataset> make_synthetic(const nn::Extent& extent, int classes, Split split);
+std::unique_ptr<Dataset> make_synthetic(const nn::SampleShape& extent, int classes, Split split);
 
 }  // namespace roundel::data

@@ -101,7 +101,7 @@ Blocks read_blocks(IdxFile& file, std::int64_t item_bytes) {
 class IdxDataset final : public Dataset {
  public:
   static std::unique_ptr<Dataset> load(IdxFile& images, IdxFile& labels) {
-    const nn::Extent extent = sample_extent(images.path(), images.shape());
+    const nn::SampleShape extent = sample_shape(images.path(), images.shape());
     const std::int64_t count = images.shape()[0];
     if (labels.shape().size() != 1) {
       throw InputError(labels.path(), "has the shape " + describe(labels.shape()) +

@@ -35,8 +35,8 @@ class ImageFolder final : public ImageSet {
     }
     for (const std::string& name : top.folders) {
       const auto label = static_cast<std::int32_t>(catalogue.class_names.size());
-      if (label == most_classes) {
-        throw InputError(folder, fmt::format("has over {} classes, the limit", most_classes));
+      if (label == max_classes) {
+        throw InputError(folder, fmt::format("has over {} classes, the limit", max_classes));
       }
       catalogue.class_names.push_back(to_utf8(name));
       const std::int64_t before = size();

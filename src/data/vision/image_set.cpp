@@ -14,7 +14,7 @@ namespace {
 
 class ImageDataset final : public Dataset {
  public:
-  ImageDataset(std::unique_ptr<ImageSet> images, const Framing& transform)
+  ImageDataset(std::unique_ptr<ImageSet> images, const Transform& transform)
       : Dataset(contents_of(images->catalogue, transform.size)),
         images_(std::move(images)),
         transform_(transform) {}
@@ -37,7 +37,7 @@ class ImageDataset final : public Dataset {
   static Contents contents_of(const Catalogue& catalogue, ImageSize size) {
     return {catalogue.source,
             catalogue.source,
-            sample_extent(catalogue.source, {1, 3, size.height, size.width}),
+            sample_shape(catalogue.source, {1, 3, size.height, size.width}),
             nn::SampleType::photo,
             catalogue.labels,
             catalogue.class_names};
@@ -54,7 +54,7 @@ class ImageDataset final : public Dataset {
   }
 
   std::unique_ptr<ImageSet> images_;
-  Framing transform_;
+  Transform transform_;
 };
 
 }  // namespace
@@ -73,8 +73,8 @@ std::vector<std::string> read_class_names(const std::string& path, const Encodin
   rest = rest.substr(0, rest.find_last_not_of(" \t\r\n") + 1);
   std::vector<std::string> names;
   while (!rest.empty()) {
-    if (names.size() == most_classes) {
-      throw InputError(path, fmt::format("names over {} classes, the limit", most_classes));
+    if (names.size() == max_classes) {
+      throw InputError(path, fmt::format("names over {} classes, the limit", max_classes));
     }
     // An empty line is refused, because skipping it or not would change every later label.
     if (names.emplace_back(trimmed(take_line(rest))).empty()) {
@@ -155,7 +155,7 @@ Bytes read_image_file(const std::string& path, RetryPredicate should_retry) {
   }
 }
 
-Framing suggest_framing(const ImageSet& images, int photograph_side) {
+Transform suggest_transform(const ImageSet& images, int photograph_side) {
   const std::int64_t probes = std::min<std::int64_t>(images.size(), 64);
   std::vector<ImageSize> sizes;
   std::string first_fault;
@@ -178,13 +178,14 @@ Framing suggest_framing(const ImageSet& images, int photograph_side) {
   for (const ImageSize size : sizes) {
     const auto alike = static_cast<std::size_t>(std::count(sizes.begin(), sizes.end(), size));
     if (std::max(size.height, size.width) <= max_thumbnail_side && 10 * alike >= 9 * sizes.size()) {
-      return {size, Framing::Style::thumbnail};
+      return {size, Transform::Style::thumbnail};
     }
   }
-  return {{photograph_side, photograph_side}, Framing::Style::photograph};
+  return {{photograph_side, photograph_side}, Transform::Style::photograph};
 }
 
-std::unique_ptr<Dataset> frame_images(std::unique_ptr<ImageSet> images, const Framing& transform) {
+std::unique_ptr<Dataset> with_transform(std::unique_ptr<ImageSet> images,
+                                        const Transform& transform) {
   return std::make_unique<ImageDataset>(std::move(images), transform);
 }
 

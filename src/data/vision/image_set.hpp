@@ -64,9 +64,10 @@ Bytes read_image_file(const std::string& path, RetryPredicate should_retry = is_
 
 /// Chooses a transform from a few of the images: thumbnails at their own size if they are small and
 /// of one size, or else photographs of `photograph_side`. Throws InputError if none can be read.
-Framing suggest_framing(const ImageSet& images, int photograph_side);
+Transform suggest_transform(const ImageSet& images, int photograph_side);
 
 /// The samples have the type `photo`. Throws InputError if their size is over the limit.
-std::unique_ptr<Dataset> frame_images(std::unique_ptr<ImageSet> images, const Framing& transform);
+std::unique_ptr<Dataset> with_transform(std::unique_ptr<ImageSet> images,
+                                        const Transform& transform);
 
 }  // namespace roundel::data

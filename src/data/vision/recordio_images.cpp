@@ -227,11 +227,11 @@ class RecordIoImages final : public ImageSet {
       return record.end;
     }
     float label = layout ? layout->label : 0;
-    if (!(label >= 0 && label < most_classes && label == std::floor(label))) {
+    if (!(label >= 0 && label < max_classes && label == std::floor(label))) {
       if (holds_image(read_record(file, place.offset, max_record_bytes))) {
         throw InputError(describe(place),
                          fmt::format("has the label {}, but labels are whole numbers from 0 to {}",
-                                     label, most_classes - 1));
+                                     label, max_classes - 1));
       }
       label = 0;  // The whole record is corrupt, and will be skipped.
     }

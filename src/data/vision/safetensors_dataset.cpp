@@ -26,10 +26,10 @@ std::vector<std::int32_t> read_labels(const SafetensorsFile& file, std::int64_t 
     const std::size_t count = std::min<std::size_t>(block.size(), tensor.count - labels.size());
     file.read_integers(tensor, labels.size(), count, block.data());
     for (std::size_t index = 0; index < count; ++index) {
-      if (block[index] < 0 || block[index] >= most_classes) {
+      if (block[index] < 0 || block[index] >= max_classes) {
         throw InputError(file.path(),
                          fmt::format("sample {} has the label {}; labels run from 0 to at most {}",
-                                     labels.size(), block[index], most_classes - 1));
+                                     labels.size(), block[index], max_classes - 1));
       }
       labels.push_back(static_cast<std::int32_t>(block[index]));
     }
@@ -53,7 +53,7 @@ class SafetensorsDataset final : public Dataset {
  private:
   static Contents contents_of(const SafetensorsFile& file) {
     const StoredTensor& inputs = file.tensor("inputs");
-    const nn::Extent extent = sample_extent(file.path(), inputs.shape);
+    const nn::SampleShape extent = sample_shape(file.path(), inputs.shape);
     float first = 0;
     file.read_floats(inputs, 0, 1, &first);  // Refuses a wrong type before training starts.
     return {file.path(), file.path(), extent, nn::SampleType::float32,

@@ -46,8 +46,8 @@ void shift_at_random(ImageSize size, std::uint64_t key, std::uint8_t* planes) {
 
 }  // namespace
 
-Region center_crop(ImageSize image, const Framing& transform) {
-  const double share = transform.style == Framing::Style::photograph ? 0.875 : 1.0;
+Region center_crop(ImageSize image, const Transform& transform) {
+  const double share = transform.style == Transform::Style::photograph ? 0.875 : 1.0;
   const double min_height = std::round(transform.size.height / share);
   const double min_width = std::round(transform.size.width / share);
   // This is the size of the whole image once resized, rounded as torchvision rounds it.
@@ -80,15 +80,15 @@ Region random_resized_crop(ImageSize image, std::uint64_t key) {
           width};
 }
 
-void apply_eval_transform(ImageDecoder& decoder, const Framing& transform, std::uint8_t* planes) {
+void apply_eval_transform(ImageDecoder& decoder, const Transform& transform, std::uint8_t* planes) {
   const Region region = center_crop(decoder.size(), transform);
   resize(decoder.decode(region, transform.size, Resolution::full), transform.size, planes);
 }
 
-void apply_train_transform(ImageDecoder& decoder, const Framing& transform, std::uint64_t key,
+void apply_train_transform(ImageDecoder& decoder, const Transform& transform, std::uint64_t key,
                            std::uint8_t* planes) {
   const ImageSize size = transform.size;
-  if (transform.style == Framing::Style::photograph) {
+  if (transform.style == Transform::Style::photograph) {
     const Region region = random_resized_crop(decoder.size(), random_bits(key, draw_crop));
     resize(decoder.decode(region, size, Resolution::reduced), size, planes);
   } else {

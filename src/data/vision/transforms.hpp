@@ -11,7 +11,7 @@ namespace roundel::data {
 /// Images of one size are thumbnails if neither side is longer than this.
 inline constexpr int max_thumbnail_side = 128;
 
-struct Framing {
+struct Transform {
   enum class Style : std::uint8_t {
     /// Evaluation crops the middle 87.5%. Training crops at random and flips, as for ImageNet.
     photograph,
@@ -24,12 +24,12 @@ struct Framing {
 };
 
 /// Each writes a red, a green and a blue plane of the transform's size, or throws BadImage.
-void apply_eval_transform(ImageDecoder& decoder, const Framing& transform, std::uint8_t* planes);
-void apply_train_transform(ImageDecoder& decoder, const Framing& transform, std::uint64_t key,
+void apply_eval_transform(ImageDecoder& decoder, const Transform& transform, std::uint8_t* planes);
+void apply_train_transform(ImageDecoder& decoder, const Transform& transform, std::uint64_t key,
                            std::uint8_t* planes);
 
 /// Returns what torchvision's Resize and CenterCrop keep of an image.
-Region center_crop(ImageSize image, const Framing& transform);
+Region center_crop(ImageSize image, const Transform& transform);
 /// Draws from the distribution of torchvision's RandomResizedCrop.
 Region random_resized_crop(ImageSize image, std::uint64_t key);
 

@@ -83,7 +83,7 @@ std::optional<std::int32_t> parse_class_file(const std::string& bytes) {
   std::string_view digits = trimmed(text);
   if (digits.ends_with(".0")) digits.remove_suffix(2);  // Python writes a whole float so.
   const auto label = to_number<std::int32_t>(digits);
-  if (!label || *label < 0 || *label >= most_classes) return std::nullopt;
+  if (!label || *label < 0 || *label >= max_classes) return std::nullopt;
   return label;
 }
 
@@ -187,7 +187,7 @@ class WebDataset final : public ImageSet {
     if (!label || text.size() < member.bytes) {
       throw member_error(sample, member,
                          fmt::format("holds {}, but labels are whole numbers from 0 to {}",
-                                     quoted_excerpt(text), most_classes - 1));
+                                     quoted_excerpt(text), max_classes - 1));
     }
     catalogue.labels[index] = *label;
     sample.has_label = true;

@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "models/models.hpp"
+#include "roundel/train/model.hpp"
 
 namespace roundel::models {
 

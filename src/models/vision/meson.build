@@ -1,5 +1,5 @@
 # ResNet, Inception and VGG.
-may_include += {'src/models/vision': ['src/models']}
+may_include += {'src/models/vision': ['include/roundel/train']}
 nn_parts += static_library(
   'roundel-models-vision',
   'inception.cpp', 'resnet.cpp', 'vgg.cpp',

@@ -54,7 +54,7 @@ class MathKernels {
 struct RawSamples {
   DeviceSpan<const std::byte> data;
   SampleType type;
-  Extent extent;
+  SampleShape extent;
   int samples;
 };
 
@@ -85,9 +85,10 @@ struct LossOperands {
 class TensorKernels {
  public:
   virtual ~TensorKernels() = default;
-  virtual std::size_t bytes(const Extent& extent, int samples) const = 0;
+  virtual std::size_t bytes(const SampleShape& extent, int samples) const = 0;
   /// Converts the top left `kept` part of each sample to activations.
-  virtual void import_samples(const RawSamples& raw, const Extent& kept, Activations output) = 0;
+  virtual void import_samples(const RawSamples& raw, const SampleShape& kept,
+                              Activations output) = 0;
   virtual void download(float* host, Activations values, std::int64_t count) = 0;
   virtual void add(Activations sums, Activations terms, std::int64_t count) = 0;
   virtual void copy_columns(const ColumnCopyOf<std::byte>& copy) = 0;
@@ -125,45 +126,13 @@ class Backend {
 
   /// The value of --device that selects this back end.
   virtual std::string name() const = 0;
-  virtual Memory& memory() = 0;
+  virtual DeviceMemory& memory() = 0;
   virtual MathKernels& math() = 0;
   virtual TensorKernels& tensors() = 0;
   virtual OptimizerKernels& optimizer() = 0;
   /// The first that matches and suits is used, so longer chains come first.
   virtual std::vector<TunedKernel> tuned_kernels() = 0;
   std::unique_ptr<Stopwatch> make_stopwatch() { return memory().make_stopwatch(); }
-
-  // SHIM
-  std::string device() const { return name(); }
-  void* stream() { return memory().stream(); }
-  template <class T>
-  Buffer<T> allocate(std::size_t count) {
-    return memory().allocate<T>(count);
-  }
-  template <class T>
-  void upload(DeviceSpan<T> device, const T* host) {
-    memory().upload(device, host);
-  }
-  template <class T>
-  void download(std::remove_const_t<T>* host, DeviceSpan<T> device) {
-    memory().download(host, device);
-  }
-  void zero(DeviceSpan<float> values) { memory().zero(values); }
-  template <class T>
-  void add(DeviceSpan<T> sums, DeviceSpan<const float> values) {
-    math().add(sums, values);
-  }
-  std::size_t activation_bytes(const Extent& extent, int samples) {
-    return tensors().bytes(extent, samples);
-  }
-  struct Rows {
-    MathKernels& math;
-    void multiply(const Matrix& left, const Matrix& right, const GemmOutput& output) {
-      math.gemm(left, right, output);
-    }
-  };
-  Rows rows() { return {math()}; }
-  // END SHIM
 };
 
 /// Whether oneDNN can compute in that type on this processor.
@@ -173,13 +142,5 @@ bool cpu_computes_in(Precision precision);
 /// precision is that of convolutions' operands, and of activations unless they are to stay floats.
 std::unique_ptr<Backend> make_cpu_backend(int threads, Precision precision = Precision::fp32,
                                           bool float_activations = false);
-
-// SHIM
-using Kernels = Backend;
-inline std::unique_ptr<Backend> make_cpu_kernels(int threads, Precision precision = Precision::fp32,
-                                                 bool floats = false) {
-  return make_cpu_backend(threads, precision, floats);
-}
-// END SHIM
 
 }  // namespace roundel::nn

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "nn/backend/cuda_back_end.hpp"
+#include "nn/backend/cuda_backend.hpp"
 
 namespace roundel::nn {
 

@@ -10,7 +10,7 @@ constexpr std::size_t download_chunk_bytes = std::size_t{1} << 20;
 
 class EventStopwatch final : public Stopwatch {
  public:
-  explicit EventStopwatch(const Memory& memory) : memory_(memory) {
+  explicit EventStopwatch(const DeviceMemory& memory) : memory_(memory) {
     for (EventPointer& event : events_) event = memory.device().create_event(Device::Timing::on);
     boundary(0).record(memory.stream());
   }
@@ -26,7 +26,7 @@ class EventStopwatch final : public Stopwatch {
  private:
   Event& boundary(std::size_t lap) { return *events_[lap % events_.size()]; }
 
-  const Memory& memory_;
+  const DeviceMemory& memory_;
   std::array<EventPointer, max_unread_laps + 1> events_;
   std::size_t ended_ = 0;
   std::size_t read_ = 0;
@@ -34,21 +34,21 @@ class EventStopwatch final : public Stopwatch {
 
 }  // namespace
 
-Memory::Memory(Device& device, std::function<void()> while_waiting)
+DeviceMemory::DeviceMemory(Device& device, std::function<void()> while_waiting)
     : device_(device), while_waiting_(std::move(while_waiting)) {
   if (device.is_host()) return;
   pinned_ = device.allocate_staging(download_chunk_bytes);
   downloaded_ = device.create_event(Device::Timing::off);
 }
 
-Allocation Memory::allocate_bytes(std::size_t bytes) {
+Allocation DeviceMemory::allocate_bytes(std::size_t bytes) {
   Allocation memory = device_.allocate(bytes);
   device_.fill(memory.get(), bytes, 0, stream());
   return memory;
 }
 
 // A GPU's copy straight to pageable memory would block inside CUDA, where no failure could end it.
-void Memory::download_bytes(void* host, const void* device, std::size_t bytes) {
+void DeviceMemory::download_bytes(void* host, const void* device, std::size_t bytes) {
   if (device_.is_host()) return device_.copy(host, device, bytes, stream());
   for (std::size_t done = 0; done < bytes; done += download_chunk_bytes) {
     const std::size_t part = std::min(bytes - done, download_chunk_bytes);
@@ -59,11 +59,11 @@ void Memory::download_bytes(void* host, const void* device, std::size_t bytes) {
   }
 }
 
-std::unique_ptr<Stopwatch> Memory::make_stopwatch() const {
+std::unique_ptr<Stopwatch> DeviceMemory::make_stopwatch() const {
   return std::make_unique<EventStopwatch>(*this);
 }
 
-Feeder::Feeder(Memory& memory, std::size_t bytes)
+Feeder::Feeder(DeviceMemory& memory, std::size_t bytes)
     : memory_(memory), copy_stream_(memory.device().create_stream()) {
   Device& device = memory.device();
   const auto event = [&] { return device.create_event(Device::Timing::off); };
@@ -87,10 +87,10 @@ std::byte* Feeder::stage() {
 
 const std::byte* Feeder::submit(std::size_t bytes) {
   const Slot& slot = slots_[current_];
-  slot.used->hold(copy_stream_.get());
+  slot.used->wait(copy_stream_.get());
   memory_.device().copy(slot.device.get(), slot.pinned.get(), bytes, copy_stream_.get());
   slot.copied->record(copy_stream_.get());
-  slot.copied->hold(memory_.stream());
+  slot.copied->wait(memory_.stream());
   return slot.device.get();
 }
 

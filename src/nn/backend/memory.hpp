@@ -65,10 +65,10 @@ class Stopwatch {
 };
 
 /// Allocates and copies on a Device's own stream, in the same way for every back end.
-class Memory {
+class DeviceMemory {
  public:
   /// A long wait for the device calls `while_waiting` repeatedly, which can end it by throwing.
-  Memory(Device& device, std::function<void()> while_waiting);
+  DeviceMemory(Device& device, std::function<void()> while_waiting);
 
   Device& device() const { return device_; }
   /// The cudaStream_t on which all work is queued, or null if the memory is the host's.
@@ -112,7 +112,7 @@ class Memory {
 /// so that a GPU receives one batch while it computes on the one before.
 class Feeder {
  public:
-  Feeder(Memory& memory, std::size_t bytes);
+  Feeder(DeviceMemory& memory, std::size_t bytes);
 
   /// Returns host memory for the next batch. Waits if the back end is several batches behind.
   std::byte* stage();
@@ -127,7 +127,7 @@ class Feeder {
     EventPointer used;
   };
 
-  Memory& memory_;
+  DeviceMemory& memory_;
   OwnedStream copy_stream_;
   std::array<Slot, 2> slots_;
   std::size_t current_ = 0;

@@ -1,5 +1,5 @@
 // Stands in for cuda/nn in a build without it.
-#include "nn/backend/cuda_back_end.hpp"
+#include "nn/backend/cuda_backend.hpp"
 
 namespace roundel::nn {
 

@@ -12,7 +12,7 @@ namespace {
 constexpr std::int64_t max_row_parts = 32;
 
 /// With the fused layers fixed at compile time the loops have no branch, and are vectorised.
-template <class Value, bool Residual, bool Rectified>
+template <class Value, bool Residual, bool WithRelu>
 struct NormElements : Normalisation {
   using Normalisation::Normalisation;
 
@@ -24,7 +24,7 @@ struct NormElements : Normalisation {
   void forward(std::int64_t index, int channel) const {
     float value = normalised(index, channel);
     if (Residual) value += load(addend, index);
-    store(output, index, Rectified ? relu(value) : value);
+    store(output, index, WithRelu ? relu(value) : value);
   }
 
   Terms backward_terms(std::int64_t index, int channel) const {
@@ -59,14 +59,14 @@ struct NormElements : Normalisation {
   /// output.
   float passed_gradient(std::int64_t index, int channel) const {
     const float gradient = load(output_gradient, index);
-    if (!Rectified) return gradient;
+    if (!WithRelu) return gradient;
     return relu_gradient(Residual ? load(output, index) : normalised(index, channel), gradient);
   }
 };
 
-template <class Value, bool Residual, bool Rectified>
+template <class Value, bool Residual, bool WithRelu>
 class BatchNormOperator final : public Operator {
-  using Elements = NormElements<Value, Residual, Rectified>;
+  using Elements = NormElements<Value, Residual, WithRelu>;
 
  public:
   BatchNormOperator(const NormFusion& fusion, Scratch& scratch)
@@ -158,7 +158,7 @@ class BatchNormOperator final : public Operator {
 
 template <class Value, bool Residual>
 std::unique_ptr<Operator> make_batch_norm(const NormFusion& fusion, Scratch& scratch) {
-  if (fusion.rectified)
+  if (fusion.with_relu)
     return std::make_unique<BatchNormOperator<Value, Residual, true>>(fusion, scratch);
   return std::make_unique<BatchNormOperator<Value, Residual, false>>(fusion, scratch);
 }

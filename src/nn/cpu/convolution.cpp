@@ -26,7 +26,7 @@ struct Shapes {
     const auto& layer = node.attributes<Convolution>();
     constexpr auto type = memory::data_type::f32;
     const auto operand_type = data_type_of(workspace.precision);
-    const auto activations = [&](const Extent& extent, memory::data_type of) {
+    const auto activations = [&](const SampleShape& extent, memory::data_type of) {
       return memory::desc({samples, extent.channels, extent.height, extent.width}, of, Tag::nhwc);
     };
     const memory::dims filter{layer.channels, node.input.channels, layer.kernel.height,

@@ -40,7 +40,7 @@ class CpuBackend final : public Backend {
   }
 
   std::string name() const override { return "cpu"; }
-  Memory& memory() override { return memory_; }
+  DeviceMemory& memory() override { return memory_; }
   MathKernels& math() override { return *math_; }
   TensorKernels& tensors() override { return *tensors_; }
   OptimizerKernels& optimizer() override { return *optimizer_; }
@@ -68,7 +68,7 @@ class CpuBackend final : public Backend {
  private:
   Workspace workspace_;
   CpuDevice device_;
-  Memory memory_{device_, [] {}};
+  DeviceMemory memory_{device_, [] {}};
   std::unique_ptr<MathKernels> math_ = make_math_kernels();
   std::unique_ptr<TensorKernels> tensors_ = make_tensor_kernels(workspace_);
   std::unique_ptr<OptimizerKernels> optimizer_ = make_optimizer_kernels();

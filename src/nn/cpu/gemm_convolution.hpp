@@ -36,8 +36,8 @@ class GemmConvolution : public Operator {
 
   MathKernels& math_;
   Convolution layer_;
-  Extent input_;
-  Extent output_;
+  SampleShape input_;
+  SampleShape output_;
 };
 
 bool suits_winograd(const Node& node);

@@ -114,7 +114,7 @@ class PooledConvolution final : public Operator {
     shifts_ = {0, input_.channels, image_row_, image_row_ + input_.channels, 0};
 
     const int threads = omp_get_max_threads();
-    const auto fitting = [](std::int64_t room, const Extent& extent) {
+    const auto fitting = [](std::int64_t room, const SampleShape& extent) {
       const auto samples = static_cast<unsigned>(std::max<std::int64_t>(room / extent.count(), 1));
       return static_cast<int>(std::bit_floor(samples));
     };
@@ -340,9 +340,9 @@ class PooledConvolution final : public Operator {
   }
 
   Workspace& workspace_;
-  Extent input_;
-  Extent convolved_;
-  Extent output_;
+  SampleShape input_;
+  SampleShape convolved_;
+  SampleShape output_;
   int channels_;
   int kernel_;
   int image_row_;

@@ -17,10 +17,10 @@ struct Pixel {
   int column;
   int channels;
 
-  std::int64_t offset_in(const Extent& extent) const {
+  std::int64_t offset_in(const SampleShape& extent) const {
     return sample * extent.count() + std::int64_t{pixel_in(extent)} * channels;
   }
-  std::int32_t pixel_in(const Extent& extent) const { return row * extent.width + column; }
+  std::int32_t pixel_in(const SampleShape& extent) const { return row * extent.width + column; }
   Pixel at(int other_row, int other_column) const {
     return {sample, other_row, other_column, channels};
   }
@@ -40,7 +40,7 @@ class Pooling : public Operator {
  protected:
   /// Fills `result` with what `body(spot, values)` leaves in values that start as zeros.
   template <class Body>
-  void fill(Activations result, const Extent& extent, int samples, const Body& body) const {
+  void fill(Activations result, const SampleShape& extent, int samples, const Body& body) const {
     const std::int64_t row_size = std::int64_t{extent.width} * extent.channels;
     parallel_for(std::int64_t{samples} * extent.height, row_size, [&](auto part) {
       auto* values = reinterpret_cast<float*>(pixels_.as<std::byte>() + part.thread * pixel_bytes_);
@@ -77,8 +77,8 @@ class Pooling : public Operator {
     }
   }
 
-  Extent input_;
-  Extent output_;
+  SampleShape input_;
+  SampleShape output_;
   Windows windows_;
 
  private:

@@ -43,7 +43,7 @@ class FlattenOperator final : public Operator {
     });
   }
 
-  Extent input_;
+  SampleShape input_;
 };
 
 /// The backward pass draws the mask again, so none is stored.
@@ -86,7 +86,7 @@ class DropoutOperator final : public Operator {
     });
   }
 
-  Extent extent_;
+  SampleShape extent_;
   float rate_;
   int layer_;
 };

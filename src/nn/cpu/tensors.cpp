@@ -12,7 +12,7 @@ namespace roundel::nn::cpu {
 namespace {
 
 template <class Element, class Value, class Convert>
-void import_as(const RawSamples& raw, const Extent& kept, Value* output, Convert value_of) {
+void import_as(const RawSamples& raw, const SampleShape& kept, Value* output, Convert value_of) {
   const auto* elements = reinterpret_cast<const Element*>(raw.data.address());
   parallel_for(raw.samples, kept.count(), [&](auto part) {
     const std::int64_t channels = kept.channels;
@@ -31,7 +31,7 @@ void import_as(const RawSamples& raw, const Extent& kept, Value* output, Convert
 }
 
 template <class Value>
-void import_into(const RawSamples& raw, const Extent& kept, Value* to) {
+void import_into(const RawSamples& raw, const SampleShape& kept, Value* to) {
   if (raw.type == SampleType::pixel) {
     import_as<std::uint8_t>(raw, kept, to,
                             [](std::uint8_t pixel, int) { return pixel_value(pixel); });
@@ -47,12 +47,12 @@ class HostTensorKernels final : public TensorKernels {
  public:
   explicit HostTensorKernels(Workspace& workspace) : workspace_(workspace) {}
 
-  std::size_t bytes(const Extent& extent, int samples) const override {
+  std::size_t bytes(const SampleShape& extent, int samples) const override {
     return with_value_type(workspace_.stored, [](auto value) { return sizeof value; }) * samples *
            extent.count();
   }
 
-  void import_samples(const RawSamples& raw, const Extent& kept, Activations output) override {
+  void import_samples(const RawSamples& raw, const SampleShape& kept, Activations output) override {
     with_value_type(workspace_.stored,
                     [&]<class Value>(Value) { import_into(raw, kept, values_in<Value>(output)); });
   }

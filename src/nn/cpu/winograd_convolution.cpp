@@ -40,20 +40,20 @@ struct Planes {
 
 struct ImageBatch {
   float* values;
-  Extent extent;
+  SampleShape extent;
   int padding = 0;
 };
 
 /// Tiles of `side` that cover a batch of images of `covered`.
 struct Tiling {
-  Tiling(int tile_side, const Extent& covered)
+  Tiling(int tile_side, const SampleShape& covered)
       : side(tile_side),
         across((covered.width + side - 1) / side),
         each(across * ((covered.height + side - 1) / side)) {}
 
   /// A square of `span` pixels at a tile's corner. Those outside the image are `outside`.
   Places square(const ImageBatch& images, std::int64_t tile, int span, float* outside) const {
-    const Extent& extent = images.extent;
+    const SampleShape& extent = images.extent;
     const auto inside = static_cast<int>(tile % each);
     const int top = inside / across * side - images.padding;
     const int left = inside % across * side - images.padding;

@@ -55,14 +55,14 @@ Signature infer(OpCall call) {
 
 }  // namespace
 
-TensorType TensorType::of(const Extent& extent) {
+TensorType TensorType::of(const SampleShape& extent) {
   if (extent.height == 1 && extent.width == 1) return {{extent.channels}};
   return {{extent.height, extent.width, extent.channels}};
 }
 
-Extent TensorType::extent() const {
+SampleShape TensorType::extent() const {
   const std::size_t rank = shape.size();
-  Extent result{rank > 0 ? shape.back() : 1, 1, rank > 2 ? shape[rank - 2] : 1};
+  SampleShape result{rank > 0 ? shape.back() : 1, 1, rank > 2 ? shape[rank - 2] : 1};
   for (std::size_t axis = 0; axis + (rank > 2 ? 2 : 1) < rank; ++axis) result.height *= shape[axis];
   return result;
 }
@@ -73,7 +73,7 @@ TensorType token_type(TensorType type) {
   return type;
 }
 
-Graph::Graph(Extent input)
+Graph::Graph(SampleShape input)
     : sample_(input),
       inputs_{{"input", TensorType::of(input), /*channels_first=*/true}},
       tip_(input_value(0)),
@@ -92,7 +92,7 @@ Graph Graph::with_inputs(std::vector<Input> inputs) {
     }
     elements += static_cast<int>(type.extent().count());
   }
-  Graph graph(inputs.size() == 1 ? inputs.front().type.extent() : Extent{elements});
+  Graph graph(inputs.size() == 1 ? inputs.front().type.extent() : SampleShape{elements});
   graph.inputs_ = std::move(inputs);
   graph.last_output_ = graph.tip_ = graph.input_value(0);
   return graph;
@@ -111,7 +111,7 @@ Value Graph::resolve(const Value& value) const {
 
 std::vector<Value> Graph::apply(const Op& op, const std::vector<Value>& sources,
                                 const std::string& name) {
-  Node node{.layer = Own{}, .sources = {}, .input = {}, .output = {}, .op = op};
+  Node node{.layer = Custom{}, .sources = {}, .input = {}, .output = {}, .op = op};
   node.index = static_cast<int>(nodes_.size());
   OpCall call{op, {}, "layer " + (name.empty() ? std::to_string(node.index) : name)};
   for (const Value& source : sources) {

@@ -31,12 +31,12 @@ struct NormFusion {
       : extent(request.node().input),
         epsilon(request.node().attributes<BatchNorm>().epsilon),
         residual(request.fuses("add")),
-        rectified(request.fuses("relu")) {}
+        with_relu(request.fuses("relu")) {}
 
   Plan plan(std::unique_ptr<Operator> implementation) const {
     return {.implementation = std::move(implementation),
             .saves_input = true,
-            .saves_output = residual && rectified,
+            .saves_output = residual && with_relu,
             .saved_bytes = sizeof(double) * norm_sum_count(extent.channels) +
                            sizeof(float) * saved_vectors * extent.channels,
             .synchronized_sums = norm_sum_count(extent.channels)};
@@ -44,10 +44,10 @@ struct NormFusion {
 
   static constexpr std::size_t saved_vectors = 6;  ///< Even, to align the doubles after them.
 
-  Extent extent;
+  SampleShape extent;
   float epsilon;
   bool residual;
-  bool rectified;
+  bool with_relu;
 };
 
 ROUNDEL_HOST_DEVICE inline float normalised_value(float input, float mean, float gain,
@@ -73,7 +73,7 @@ struct Normalisation {
         share(operands.share),
         training(operands.training),
         residual(fusion.residual),
-        rectified(fusion.rectified),
+        with_relu(fusion.with_relu),
         input(operands.inputs.front().address()),
         addend(operands.inputs.back().address()),
         output(operands.output().address()),
@@ -130,7 +130,7 @@ struct Normalisation {
   std::int64_t rows;
   float epsilon;
   float share;
-  bool training, residual, rectified;
+  bool training, residual, with_relu;
   const void *input, *addend;
   void* output;
   const void* output_gradient;

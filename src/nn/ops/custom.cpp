@@ -1,7 +1,7 @@
 // A user's own layer, on any back end.
 #include "nn/backend/backend.hpp"
 #include "nn/graph/op.hpp"
-#include "roundel/train/own_layer.hpp"
+#include "roundel/train/custom_op.hpp"
 
 namespace roundel::nn {
 namespace {
@@ -9,7 +9,7 @@ namespace {
 class CustomOperator final : public Operator {
  public:
   explicit CustomOperator(const PlanRequest& request)
-      : layer_(request.node().attributes<Own>().layer) {
+      : layer_(request.node().attributes<Custom>().layer) {
     const Node& node = request.node();
     call_.input_extent = node.input;
     call_.output_extent = node.output;
@@ -37,14 +37,14 @@ class CustomOperator final : public Operator {
     return call_;
   }
 
-  std::shared_ptr<const OwnLayer> layer_;
+  std::shared_ptr<const CustomOp> layer_;
   LayerCall call_;
 };
 
 Signature infer_custom(const OpCall& call) {
-  const auto& layer = call.attributes<Own>().layer;
+  const auto& layer = call.attributes<Custom>().layer;
   call.require_in_range(layer != nullptr);
-  const Extent input = call.inputs[0].extent();
+  const SampleShape input = call.inputs[0].extent();
   return {{TensorType::of(layer->output(input))}, layer->parameters(input)};
 }
 

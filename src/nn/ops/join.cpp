@@ -37,7 +37,7 @@ class Join final : public Operator {
   }
 
  private:
-  std::int64_t row_bytes(const Extent& extent) const {
+  std::int64_t row_bytes(const SampleShape& extent) const {
     return static_cast<std::int64_t>(tensors_.bytes({extent.channels}, 1));
   }
 
@@ -50,10 +50,10 @@ Signature infer_join(const OpCall& call) {
   const bool adds = call.op.name == "add";
   TensorType result = call.inputs[0];
   for (std::size_t index = 1; index < call.inputs.size(); ++index) {
-    const Extent first = call.inputs[0].extent();
-    const Extent other = call.inputs[index].extent();
+    const SampleShape first = call.inputs[0].extent();
+    const SampleShape other = call.inputs[index].extent();
     if (result.shape.empty() ||
-        Extent{adds ? other.channels : first.channels, other.height, other.width} != first) {
+        SampleShape{adds ? other.channels : first.channels, other.height, other.width} != first) {
       throw ShapeError("cannot join " + describe(first) + " and " + describe(other));
     }
     if (!adds) result.shape.back() += other.channels;

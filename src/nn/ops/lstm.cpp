@@ -34,7 +34,7 @@ class Lstm final : public Operator {
     if (has_initial_state_) {
       sort_states(operands, operands.inputs[1], saved.states);
     } else {
-      memory_.zero_bytes(saved.states, sizeof(float) * 2 * width_ * operands.samples);
+      memory_.zero(DeviceSpan<float>(saved.states, 2 * width_ * operands.samples));
     }
     math_.gemm(input(operands), input_weights(operands).transpose(), {saved.gates, 4 * width_});
     for (int step = 0; step < packed.steps(); ++step) {
@@ -129,7 +129,7 @@ class Lstm final : public Operator {
     }
   }
 
-  Memory& memory_;
+  DeviceMemory& memory_;
   MathKernels& math_;
   int sequence_;
   bool has_initial_state_;

@@ -21,7 +21,7 @@ TensorType slide_window(const OpCall& call, int channels) {
   const auto [size, stride, padding] = window_of(call.op).value_or(Window{0, 0, 0});
   call.require_in_range(stride > 0 && padding.height >= 0 && padding.height < size.height &&
                         padding.width >= 0 && padding.width < size.width);
-  const Extent input = call.inputs[0].extent();
+  const SampleShape input = call.inputs[0].extent();
   const int rows = input.height + 2 * padding.height - size.height;
   const int columns = input.width + 2 * padding.width - size.width;
   if (rows < 0 || columns < 0) {

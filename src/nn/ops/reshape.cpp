@@ -36,7 +36,7 @@ Signature infer_reshape(const OpCall& call) {
 }
 
 Signature infer_flatten(const OpCall& call) {
-  const Extent input = call.inputs[0].extent();
+  const SampleShape input = call.inputs[0].extent();
   if (input.count() > std::numeric_limits<int>::max()) {
     throw ShapeError(describe(input) + " is too large to flatten");
   }

@@ -26,12 +26,12 @@ Optimizer::Optimizer(Backend& backend, const OptimizerSettings& settings,
 }
 
 void Optimizer::step(double learning_rate, DeviceSpan<const float> totals, float sample_weight,
-                     const Teamwork& teamwork) {
+                     const GradientScaling& scaling) {
   OptimizerKernels& kernels = backend_.optimizer();
   const StepRule scaling{sample_weight, static_cast<float>(settings_.clip_norm.value_or(INFINITY)),
-                         settings_.scales_loss, teamwork.gain, teamwork.squares_share};
+                         settings_.scales_loss, scaling.gain, scaling.squares_share};
   kernels.unscale_and_clip(learned_, scaling, totals, state_.span(),
-                           teamwork.sum_over_ranks ? &teamwork.sum_over_ranks : nullptr);
+                           scaling.sum_over_ranks ? &scaling.sum_over_ranks : nullptr);
   for (const auto& [group, tensors] : groups_) {
     const UpdateRule rule{
         .kind = settings_.kind,

@@ -21,7 +21,7 @@ struct OptimizerSettings {
 };
 
 /// How to get the job's gradient and its norm from this rank's. By default they are the same.
-struct Teamwork {
+struct GradientScaling {
   SumOverRanks sum_over_ranks = {};  ///< Empty if all ranks hold the same gradients.
   float gain = 1.0F;
   float squares_share = 1.0F;
@@ -43,14 +43,6 @@ struct ParameterGroup {
 
 class Optimizer {
  public:
-  // SHIM
-  template <class R, class = std::enable_if_t<std::is_same_v<R, Role>>>
-  Optimizer(Backend& backend, const OptimizerSettings& settings,
-            const std::vector<DeviceSpan<float>>& parameters,
-            const std::vector<DeviceSpan<float>>& gradients, const std::vector<R>& roles)
-      : Optimizer(backend, settings, parameters, gradients,
-                  std::vector<ParameterGroup>(roles.begin(), roles.end())) {}
-  // END SHIM
   /// Parameters beyond the end of `groups` are plain weights.
   Optimizer(Backend& backend, const OptimizerSettings& settings,
             const std::vector<DeviceSpan<float>>& parameters,
@@ -60,7 +52,7 @@ class Optimizer {
   /// `totals` and the gradients are those of the whole step, whose loss gave each target
   /// `sample_weight`. It leaves them as they are, and reads nothing back to the host.
   void step(double learning_rate, DeviceSpan<const float> totals, float sample_weight,
-            const Teamwork& teamwork = {});
+            const GradientScaling& scaling = {});
 
   /// The grad scaler's factor for the next step's loss.
   DeviceSpan<const float> loss_scale() const {

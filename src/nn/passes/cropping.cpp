@@ -5,14 +5,15 @@ namespace roundel::nn {
 namespace {
 
 /// The part of a node's input that the `used` part of its output needs, if the rest can be cut.
-std::optional<Extent> used_input(const Node& node, const Extent& used) {
+std::optional<SampleShape> used_input(const Node& node, const SampleShape& used) {
   if (node.sources.size() > 1 || node.sources[0].node != node.index - 1) return std::nullopt;
   if (node.op.name == "relu") return used;
   // With padding, zeros would stand in for the values that were cut.
   if (const auto window = window_of(node.op);
       window && window->padding.height == 0 && window->padding.width == 0) {
-    return Extent{node.input.channels, (used.height - 1) * window->stride + window->size.height,
-                  (used.width - 1) * window->stride + window->size.width};
+    return SampleShape{node.input.channels,
+                       (used.height - 1) * window->stride + window->size.height,
+                       (used.width - 1) * window->stride + window->size.width};
   }
   if (node.op.name == "flatten" || node.input.area() == 1) return node.input;
   return std::nullopt;
@@ -21,7 +22,7 @@ std::optional<Extent> used_input(const Node& node, const Extent& used) {
 }  // namespace
 
 Graph Graph::without_unused_border() const {
-  std::optional<Extent> used = output();
+  std::optional<SampleShape> used = output();
   for (auto node = nodes_.rbegin(); used && node != nodes_.rend(); ++node) {
     used = used_input(*node, *used);
   }

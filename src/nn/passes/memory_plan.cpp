@@ -26,7 +26,7 @@ class Placement {
   }
   std::size_t bytes_of(std::size_t tensor) const { return lifetimes_[tensor].bytes; }
 
-  Buffer<std::byte> allocate(Memory& memory) const {
+  Buffer<std::byte> allocate(DeviceMemory& memory) const {
     const MemoryPlan plan = plan_memory(lifetimes_);
     Buffer<std::byte> arena = memory.allocate<std::byte>(plan.bytes);
     for (const auto& [operand, tensor] : operands_) {

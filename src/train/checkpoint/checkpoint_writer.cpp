@@ -8,9 +8,9 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "data/formats/printable.hpp"
+#include "data/formats/strings.hpp"
 #include "train/checkpoint/weights_file.hpp"
-#include "train/launch/file_deadline.hpp"
+#include "train/launch/job_end.hpp"
 
 namespace roundel::train {
 namespace {

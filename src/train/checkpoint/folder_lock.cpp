@@ -14,7 +14,7 @@
 #include <system_error>
 #include <thread>
 
-#include "data/formats/printable.hpp"
+#include "data/formats/strings.hpp"
 #include "roundel/train/input_error.hpp"
 
 namespace roundel::train {

@@ -6,7 +6,7 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
-#include "data/formats/printable.hpp"
+#include "data/formats/strings.hpp"
 
 namespace roundel::train {
 namespace {

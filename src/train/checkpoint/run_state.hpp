@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "nn/backend/step_state.hpp"
+#include "nn/maths/grad_scaler.hpp"
 #include "roundel/profile.hpp"
 #include "train/config/resume.hpp"
 #include "train/metrics/reports.hpp"

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "data/formats/paths.hpp"
+#include "data/formats/files.hpp"
 #include "data/formats/text_file.hpp"
 #include "train/checkpoint/run_folder.hpp"
-#include "train/config/additions.hpp"
+#include "train/config/table/additions.hpp"
 #include "train/tasks/classification/classification.hpp"
 #include "train/tasks/task_data.hpp"
 
@@ -44,7 +44,7 @@ void choose_file(const std::string& folder, StoredModel& stored) {
 
 std::string offered_names() {
   std::string names;
-  for (const models::Model& model : offered_models()) {
+  for (const models::Model& model : available_models()) {
     names += (names.empty() ? "" : ", ") + model.name;
   }
   return names;
@@ -55,7 +55,7 @@ const models::Model& recognise_model(const data::SafetensorsFile& file) {
   const models::Model* largest = nullptr;
   std::size_t max_parameters = 0;
   std::string example;
-  for (const models::Model& model : offered_models()) {
+  for (const models::Model& model : available_models()) {
     try {
       const nn::Graph graph = model.build(model.usual);
       if (const nn::Parameter* missing = first_missing(file, graph)) {
@@ -120,8 +120,8 @@ void derive_description(RunState run, const models::Model* asked, StoredModel& s
   // The identity reads "60000 samples of 1x28x28 (labels ...".
   std::string_view identity = run.data["--data"];
   identity = identity.substr(0, identity.find(" ("));
-  description.input = parse_extent(identity.substr(identity.rfind(' ') + 1));
-  if (!description.input || description.classes < 1 || description.classes > data::most_classes) {
+  description.input = parse_shape(identity.substr(identity.rfind(' ') + 1));
+  if (!description.input || description.classes < 1 || description.classes > data::max_classes) {
     throw InputError(stored.path, "its record of the run does not give the model's sizes");
   }
   const models::Model& model =
@@ -165,7 +165,7 @@ void complete_sizes(const data::SafetensorsFile& file, StoredModel& stored) {
   }
   if (description.classes == 0) {
     description.classes =
-        stored_size(file, model, options, &models::ModelOptions::classes, data::most_classes)
+        stored_size(file, model, options, &models::ModelOptions::classes, data::max_classes)
             .value_or(graph.output().channels);
   }
   if (model.usual.hidden_size > 0 && description.hidden_size == 0) {
@@ -182,8 +182,8 @@ void complete_sizes(const data::SafetensorsFile& file, StoredModel& stored) {
 }  // namespace
 
 const models::Model& offered_model(const std::string& name, const std::string& subject) {
-  const auto found = std::ranges::find(offered_models(), name, &models::Model::name);
-  if (found != offered_models().end()) return *found;
+  const auto found = std::ranges::find(available_models(), name, &models::Model::name);
+  if (found != available_models().end()) return *found;
   throw InputError(subject, fmt::format("holds the model {}, but this program has only {}. Use the "
                                         "program that trained it",
                                         data::quoted_excerpt(name), offered_names()));

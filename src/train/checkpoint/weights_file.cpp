@@ -9,20 +9,20 @@
 
 #include "data/formats/text_file.hpp"
 #include "data/loader/dataset.hpp"
-#include "data/text/vocabulary.hpp"
-#include "data/vision/class_names.hpp"
+#include "data/text/tokenizer.hpp"
+#include "data/vision/image_set.hpp"
 
 namespace roundel::train {
 namespace {
 
 using data::InputError;
-using Style = data::Framing::Style;
+using Style = data::Transform::Style;
 
 constexpr const char* model_key = "roundel.model";
 constexpr const char* classes_key = "roundel.classes";
 constexpr const char* input_key = "roundel.input";
 constexpr const char* samples_key = "roundel.samples";
-constexpr const char* framing_key = "roundel.framing";
+constexpr const char* transform_key = "roundel.framing";
 constexpr const char* class_names_key = "roundel.class_names";
 constexpr const char* hidden_size_key = "roundel.hidden_size";
 
@@ -74,11 +74,11 @@ class DescriptionReader {
     return value;
   }
 
-  std::optional<nn::Extent> extent(const char* key) const {
+  std::optional<nn::SampleShape> extent(const char* key) const {
     if (text(key).empty()) return std::nullopt;
-    const std::optional<nn::Extent> value = parse_extent(text(key));
+    const std::optional<nn::SampleShape> value = parse_shape(text(key));
     if (!value) refuse(key);
-    return data::sample_extent(path_, {1, value->channels, value->height, value->width});
+    return data::sample_shape(path_, {1, value->channels, value->height, value->width});
   }
 
  private:
@@ -193,7 +193,7 @@ data::Metadata to_metadata(const ModelDescription& description) {
   if (description.classes > 0) metadata[classes_key] = std::to_string(description.classes);
   if (description.input) metadata[input_key] = describe(*description.input);
   if (description.type) metadata[samples_key] = spelling_of(sample_spellings, *description.type);
-  if (description.style) metadata[framing_key] = spelling_of(style_spellings, *description.style);
+  if (description.style) metadata[transform_key] = spelling_of(style_spellings, *description.style);
   // A program's own data set may have names that are not UTF-8, which JSON cannot hold.
   std::string names = data::to_utf8(data::class_list_text(description.class_names));
   if (!names.empty() && names.size() <= max_class_name_bytes) {
@@ -208,11 +208,11 @@ data::Metadata to_metadata(const ModelDescription& description) {
 
 ModelDescription read_description(const data::Metadata& metadata, const std::string& path) {
   const DescriptionReader reader(metadata, path);
-  ModelDescription description{.classes = reader.size(classes_key, data::most_classes),
+  ModelDescription description{.classes = reader.size(classes_key, data::max_classes),
                                .name = std::string(reader.text(model_key)),
                                .input = reader.extent(input_key),
                                .type = reader.choice(samples_key, sample_spellings),
-                               .style = reader.choice(framing_key, style_spellings),
+                               .style = reader.choice(transform_key, style_spellings),
                                .hidden_size = reader.size(hidden_size_key, max_hidden_size),
                                .vocabulary = data::vocabulary_text(metadata)};
   for (std::string_view rest = reader.text(class_names_key); !rest.empty();) {
@@ -221,7 +221,7 @@ ModelDescription read_description(const data::Metadata& metadata, const std::str
   return description;
 }
 
-std::optional<nn::Extent> parse_extent(std::string_view text) {
+std::optional<nn::SampleShape> parse_shape(std::string_view text) {
   std::array<int, 3> sizes{};
   for (int& size : sizes) {
     text.remove_prefix(std::from_chars(text.begin(), text.end(), size).ptr - text.begin());
@@ -229,7 +229,7 @@ std::optional<nn::Extent> parse_extent(std::string_view text) {
     if (size < 1) return std::nullopt;
   }
   if (!text.empty()) return std::nullopt;
-  return nn::Extent{sizes[0], sizes[1], sizes[2]};
+  return nn::SampleShape{sizes[0], sizes[1], sizes[2]};
 }
 
 const nn::Parameter* first_missing(const data::SafetensorsFile& file, const nn::Graph& graph) {

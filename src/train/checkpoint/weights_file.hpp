@@ -21,7 +21,7 @@ data::Metadata to_metadata(const ModelDescription& description);
 ModelDescription read_description(const data::Metadata& metadata, const std::string& path);
 
 /// Parses the form "3x224x224". Returns nothing for any other text.
-std::optional<nn::Extent> parse_extent(std::string_view text);
+std::optional<nn::SampleShape> parse_shape(std::string_view text);
 
 /// Returns the first of the graph's parameters that the file lacks, or null.
 const nn::Parameter* first_missing(const data::SafetensorsFile& file, const nn::Graph& graph);

@@ -38,7 +38,7 @@ Value resolve(std::optional<Value>& flag, std::type_identity_t<Value> fallback) 
 
 nn::Graph build_graph(const Flags& flags, const TaskData& task_data, float dropout) {
   const models::Model& model = *flags.model;
-  const nn::Extent extent = task_data.training->extent();
+  const nn::SampleShape extent = task_data.training->extent();
   try {
     return model.build(
         {extent, task_data.classes, dropout, flags.hidden_size.value_or(model.usual.hidden_size)});

@@ -10,7 +10,7 @@
 
 #include "base/output_queue.hpp"
 #include "data/formats/files.hpp"
-#include "data/formats/printable.hpp"
+#include "data/formats/strings.hpp"
 #include "roundel/launch.hpp"
 
 namespace roundel::train {

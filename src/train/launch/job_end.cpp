@@ -17,7 +17,7 @@
 #include <utility>
 #include <vector>
 
-#include "data/formats/printable.hpp"
+#include "data/formats/strings.hpp"
 #include "roundel/launch.hpp"
 #include "roundel/train/input_error.hpp"
 

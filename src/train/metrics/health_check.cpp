@@ -8,8 +8,7 @@
 #include <utility>
 
 #include "data/formats/files.hpp"
-#include "train/launch/agreement.hpp"
-#include "train/launch/file_deadline.hpp"
+#include "train/launch/job_end.hpp"
 
 namespace roundel::train {
 

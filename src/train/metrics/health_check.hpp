@@ -6,7 +6,7 @@
 #include <string>
 
 #include "data/loader/dataset.hpp"
-#include "nn/backend/step_state.hpp"
+#include "nn/maths/grad_scaler.hpp"
 #include "roundel/context.hpp"
 #include "train/config/settings.hpp"
 #include "train/metrics/reports.hpp"

@@ -10,7 +10,7 @@
 #include <sstream>
 #include <utility>
 
-#include "train/launch/file_deadline.hpp"
+#include "train/launch/job_end.hpp"
 
 namespace roundel::train {
 namespace {

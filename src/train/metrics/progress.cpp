@@ -6,7 +6,7 @@
 #include <cmath>
 
 #include "base/counts.hpp"
-#include "data/formats/printable.hpp"
+#include "data/formats/strings.hpp"
 #include "train/launch/console.hpp"
 #include "train/tasks/class_matching.hpp"
 

@@ -104,7 +104,7 @@ class StepTimer::StopwatchChain {
   }
 
   void end_lap() {
-    const bool fills = running_.back().unread + 1 == nn::Stopwatch::most_unread_laps;
+    const bool fills = running_.back().unread + 1 == nn::Stopwatch::max_unread_laps;
     if (fills && spare_.empty()) spare_.push_back(make_());
     running_.back().stopwatch->end_lap();
     ++running_.back().unread;

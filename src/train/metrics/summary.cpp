@@ -83,7 +83,7 @@ Remedies remedies_for(const Flags& flags, const Settings& settings, const TaskDa
   Remedies remedies{std::nullopt, std::nullopt, "with a larger batch", "", std::nullopt};
   if (task_data.is_own) {
     remedies.decode_less = "";
-  } else if (task_data.framing) {
+  } else if (task_data.transform) {
     const bool is_packed = task_data.training->source().ends_with(".rec");
     remedies.decode_less = is_packed ? "with smaller images" : "roundel pack --resize";
   }

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "roundel/profile.hpp"
-#include "train/config/flags.hpp"
 #include "train/config/settings.hpp"
+#include "train/config/table/flags.hpp"
 #include "train/metrics/reports.hpp"
 #include "train/tasks/task.hpp"
 

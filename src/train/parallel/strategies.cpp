@@ -74,7 +74,7 @@ class Zero1 final : public Strategy {
     return options;
   }
 
-  nn::Teamwork gradient_scaling(const nn::SumOverRanks& sum_squares) const override {
+  nn::GradientScaling gradient_scaling(const nn::SumOverRanks& sum_squares) const override {
     return {sum_squares};
   }
 
@@ -128,7 +128,7 @@ class PeriodicAveraging final : public Strategy {
   // A rank's gradient is divided by the global batch, so the rank count turns it into the mean over
   // the rank's own samples. Clipping uses the root mean square of the ranks' norms, so that all
   // ranks clip or skip a step alike.
-  nn::Teamwork gradient_scaling(const nn::SumOverRanks& sum_squares) const override {
+  nn::GradientScaling gradient_scaling(const nn::SumOverRanks& sum_squares) const override {
     const auto ranks = static_cast<float>(exchange().context().size());
     return {sum_squares, ranks, 1 / ranks};
   }
@@ -168,7 +168,7 @@ class Adasum final : public Strategy {
   ExchangeOptions exchange_options() const override { return {Reduction::adasum}; }
 
   // Adasum combines the ranks' mean gradients, but each rank has divided by the global batch.
-  nn::Teamwork gradient_scaling(const nn::SumOverRanks& /*sum_squares*/) const override {
+  nn::GradientScaling gradient_scaling(const nn::SumOverRanks& /*sum_squares*/) const override {
     return {.gain = static_cast<float>(exchange().context().size())};
   }
 };

@@ -73,7 +73,7 @@ class Strategy {
   virtual bool exchange_has_side_effects() const { return false; }
   /// Tells the optimizer how this rank's gradients relate to the job's. It calls `sum_squares` for
   /// the gradient norm if the ranks hold different gradients.
-  virtual nn::Teamwork gradient_scaling(const nn::SumOverRanks& /*sum_squares*/) const {
+  virtual nn::GradientScaling gradient_scaling(const nn::SumOverRanks& /*sum_squares*/) const {
     return {};
   }
   /// Whether sync_parameters() must follow each update.

@@ -7,9 +7,8 @@
 #include <numeric>
 
 #include "base/counts.hpp"
-#include "data/formats/encoding.hpp"
 #include "data/formats/text_file.hpp"
-#include "data/vision/class_names.hpp"
+#include "data/vision/image_set.hpp"
 #include "roundel/train/input_error.hpp"
 
 namespace roundel::train {

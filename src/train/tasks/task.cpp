@@ -13,7 +13,7 @@ const Task& find_task(const std::string& name) {
 }
 
 void Task::check_output(const nn::Graph& graph, int outputs, const std::string& model) const {
-  const nn::Extent output = graph.output();
+  const nn::SampleShape output = graph.output();
   if (output.channels == outputs && (output.area() == 1 || graph.has_sequences())) return;
   throw data::InputError("--model " + model,
                          fmt::format("ends in {}, but must give a logit for each of {} classes",

@@ -13,8 +13,8 @@
 #include <string_view>
 #include <vector>
 
+#include "data/loader/data_loader.hpp"
 #include "data/loader/order.hpp"
-#include "data/loader/prefetcher.hpp"
 #include "nn/network.hpp"
 #include "train/tasks/score.hpp"
 #include "train/tasks/task_data.hpp"

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <span>
 
-#include "data/formats/encoding.hpp"
-#include "data/formats/paths.hpp"
+#include "data/formats/files.hpp"
+#include "data/formats/text_file.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/tasks/class_matching.hpp"
 #include "train/tasks/task.hpp"
@@ -50,7 +50,7 @@ std::string identity_of(const data::Dataset* dataset, std::vector<std::int64_t>&
 /// Stands in for the data of a run that only saves the weights of --init-from.
 class BlankSample final : public data::Dataset {
  public:
-  BlankSample(const nn::Extent& extent, nn::SampleType type)
+  BlankSample(const nn::SampleShape& extent, nn::SampleType type)
       : Dataset({"no data", "no data", extent, type, {0}}) {}
 
   void read(std::int64_t /*index*/, std::byte* target) const override {
@@ -61,13 +61,13 @@ class BlankSample final : public data::Dataset {
 /// Without --data or --val-data, a model is evaluated only if it could be one for Fashion-MNIST.
 bool only_exports(const TaskOptions& options, const ModelDescription& stored) {
   if (!only_evaluates(options) || options.data || options.val_data || !stored.input) return false;
-  return *stored.input != nn::Extent{1, 28, 28} || stored.classes < 10 ||
+  return *stored.input != nn::SampleShape{1, 28, 28} || stored.classes < 10 ||
          stored.type.value_or(nn::SampleType::pixel) != nn::SampleType::pixel ||
          !stored.class_names.empty() || !data::path_exists(default_data);
 }
 
 TaskData open_no_data(const TaskOptions& options, const ModelDescription& stored) {
-  nn::Extent extent = stored.input.value_or(nn::Extent{});
+  nn::SampleShape extent = stored.input.value_or(nn::SampleShape{});
   if (options.image_size) extent.height = extent.width = *options.image_size;
   if (options.max_tokens) extent.width = *options.max_tokens;
   TaskData task_data;
@@ -89,7 +89,7 @@ ModelDescription describe_trained(const TaskOptions& options, const TaskData& ta
       .name = options.model->name,
       .input = dataset.extent(),
       .type = dataset.type(),
-      .style = task_data.framing ? task_data.framing->style : data::Framing::Style::thumbnail,
+      .style = task_data.transform ? task_data.transform->style : data::Transform::Style::thumbnail,
       .class_names = dataset.class_names(),
       .hidden_size = options.hidden_size.value_or(options.model->usual.hidden_size),
       .vocabulary = task_data.vocabulary};
@@ -180,14 +180,14 @@ void identify(const TaskOptions& options, TaskData& task_data) {
   task_data.description = describe_trained(options, task_data);
 }
 
-std::vector<std::byte> blank_samples(const nn::Extent& extent, std::size_t count) {
+std::vector<std::byte> blank_samples(const nn::SampleShape& extent, std::size_t count) {
   const std::vector<std::int32_t> values(count * extent.count(), nn::unknown_token);
   const auto bytes = std::as_bytes(std::span(values));
   return {bytes.begin(), bytes.end()};
 }
 
 std::string describe_input(const ModelDescription& description) {
-  const nn::Extent input = description.input.value_or(nn::Extent{});
+  const nn::SampleShape input = description.input.value_or(nn::SampleShape{});
   if (description.type == nn::SampleType::token) {
     return fmt::format("sentences of up to {} tokens", input.width);
   }
@@ -196,7 +196,7 @@ std::string describe_input(const ModelDescription& description) {
   if (description.type == nn::SampleType::pixel) kind = "arrays of pixels";
   if (description.type == nn::SampleType::photo) kind = "images";
   if (description.type == nn::SampleType::photo && description.style) {
-    kind = description.style == data::Framing::Style::photograph ? "photographs" : "thumbnails";
+    kind = description.style == data::Transform::Style::photograph ? "photographs" : "thumbnails";
   }
   return describe(input) + " " + kind;
 }

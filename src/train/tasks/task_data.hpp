@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "data/loader/dataset.hpp"
-#include "data/vision/framing.hpp"
+#include "data/vision/transforms.hpp"
 #include "train/config/table/flags.hpp"
 
 namespace roundel::train {
@@ -30,9 +30,9 @@ inline bool only_evaluates(const TaskOptions& options) {
 struct ModelDescription {
   int classes = 0;        ///< The model's outputs: its classes, or its words.
   std::string name = {};  ///< The value of --model.
-  std::optional<nn::Extent> input = {};
+  std::optional<nn::SampleShape> input = {};
   std::optional<nn::SampleType> type = {};
-  std::optional<data::Framing::Style> style = {};
+  std::optional<data::Transform::Style> style = {};
   std::vector<std::string> class_names = {};  ///< There may be fewer names than classes.
   int hidden_size = 0;
   std::string vocabulary = {};
@@ -48,11 +48,11 @@ using CorruptProbes = std::map<std::string, std::vector<std::int64_t>>;
 struct TaskData {
   // Task::open() sets these.
   std::unique_ptr<data::Dataset> training;
-  std::unique_ptr<data::Dataset> validation;  ///< May be null.
-  int classes = 0;                            ///< The number of the model's outputs.
-  bool is_own = false;                        ///< The program's own reader opened `training`.
-  std::optional<data::Framing> framing = {};  ///< How training images are cropped and resized.
-  std::string vocabulary = {};                ///< Saved with the model, if the task has one.
+  std::unique_ptr<data::Dataset> validation;      ///< May be null.
+  int classes = 0;                                ///< The number of the model's outputs.
+  bool is_own = false;                            ///< The program's own reader opened `training`.
+  std::optional<data::Transform> transform = {};  ///< How training images are cropped and resized.
+  std::string vocabulary = {};                    ///< Saved with the model, if the task has one.
   /// If not empty, a length for each training sample. Batches then hold samples of similar length.
   std::vector<int> lengths = {};
   /// What a trivial model scores on the validation data, in the task's own metric, or 0.
@@ -77,7 +77,7 @@ TaskData open_task_data(const TaskOptions& options, const ModelDescription& stor
                         const CorruptProbes& once_corrupt = {});
 
 /// Bytes that are valid for every sample type. As tokens they are sequences of full length.
-std::vector<std::byte> blank_samples(const nn::Extent& extent, std::size_t count);
+std::vector<std::byte> blank_samples(const nn::SampleShape& extent, std::size_t count);
 
 /// Sets the task, the identities and the description of data that a task has just opened.
 void identify(const TaskOptions& options, TaskData& task_data);

@@ -3,7 +3,7 @@
 
 #include <csignal>
 
-#include "roundel/bench/workload.hpp"
+#include "roundel/bench/bench.hpp"
 #include "support/launch.hpp"
 #include "support/text_checks.hpp"
 

@@ -1,5 +1,5 @@
 // The doctor's reasoning, on reports of clusters that one machine cannot imitate.
-#include "roundel/doctor/diagnosis.hpp"
+#include "roundel/doctor/doctor.hpp"
 
 #include <gtest/gtest.h>
 
@@ -13,7 +13,7 @@ class Diagnosing : public ::testing::Test {
   /// Two hosts, with two ranks and two GPUs each.
   Diagnosing() {
     for (const std::string host : {"a", "a", "b", "b"}) {
-      Surroundings& around = ranks.emplace_back().surroundings;
+      SystemInfo& around = ranks.emplace_back().system;
       around.host = host;
       around.version = "1.0";
       around.mpi_version = "Open MPI v4";
@@ -33,28 +33,28 @@ TEST_F(Diagnosing, ASoundClusterHasNoFindings) {
 }
 
 TEST_F(Diagnosing, MixedVersionsAreNamedAndRoundelsOwnRuleOutATrial) {
-  ranks[2].surroundings.nccl_version = ranks[3].surroundings.nccl_version = "2.19";
-  ranks[3].surroundings.mpi_version = "Open MPI v5";
+  ranks[2].system.nccl_version = ranks[3].system.nccl_version = "2.19";
+  ranks[3].system.mpi_version = "Open MPI v5";
   EXPECT_TRUE(tool::diagnose(ranks).plan.is_possible);
-  ranks[0].surroundings.version = "0.9";
+  ranks[0].system.version = "0.9";
   EXPECT_FALSE(tool::diagnose(ranks).plan.is_possible);
   EXPECT_TRUE(mentions(report(), {"NCCL's version is 2.28 on ranks 0-1 (a), 2.19 on ranks 2-3 (b)",
                                   "Open MPI v5 on rank 3 (b)", "0.9 on rank 0 (a)", "3 faults"}));
 }
 
 TEST_F(Diagnosing, SharedAndMissingGpusAreFaults) {
-  ranks[2].surroundings.gpus.pop_back();
-  ranks[3].surroundings.gpus.pop_back();
-  ranks[0].surroundings.gpus.clear();
-  ranks[0].surroundings.why_no_gpu = "no driver";
+  ranks[2].system.gpus.pop_back();
+  ranks[3].system.gpus.pop_back();
+  ranks[0].system.gpus.clear();
+  ranks[0].system.why_no_gpu = "no driver";
   EXPECT_FALSE(tool::diagnose(ranks).plan.with_gpus);
   EXPECT_TRUE(mentions(report(), {"fault: ranks 2-3 (b) share GPUs", "ROUNDEL_SHARE_GPUS",
                                   "no GPU for rank 0 (a)", "no driver"}));
 }
 
 TEST_F(Diagnosing, OneVisibleGpuForEachTaskIsOnlyANote) {
-  ranks[0].surroundings.gpus = {{"a0", "H100"}};
-  ranks[1].surroundings.gpus = {{"a1", "H100"}};
+  ranks[0].system.gpus = {{"a0", "H100"}};
+  ranks[1].system.gpus = {{"a1", "H100"}};
   EXPECT_TRUE(mentions(report(), {"note: each rank on a", "--gpu-bind=none", "No faults"}));
 }
 

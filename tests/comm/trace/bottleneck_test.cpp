@@ -5,7 +5,7 @@
 
 #include "roundel/roundel.hpp"
 #include "support/text_checks.hpp"
-#include "train/metrics/remedies.hpp"
+#include "train/metrics/summary.hpp"
 
 namespace roundel::testing {
 namespace {
@@ -35,7 +35,7 @@ class Verdicts : public ::testing::Test {
     double longest = 0;
     for (const RankFigures& rank : job.ranks) longest = std::max(longest, rank.steady.total());
     for (RankFigures& rank : job.ranks) rank.steady.wait += longest - rank.steady.total();
-    return judge(job, train::remedies_for(flags, settings, task_data), run_queue_wait);
+    return find_bottleneck(job, train::remedies_for(flags, settings, task_data), run_queue_wait);
   }
 
   void expect(Limit limit, const std::vector<int>& ranks, const char* finding, const char* advice) {
@@ -192,7 +192,7 @@ TEST_F(Verdicts, ALibrarysUserIsToldOfNoFlagOfTrain) {
   for (const auto phase : {&PhaseTimes::data, &PhaseTimes::exchange, &PhaseTimes::update}) {
     for (RankFigures& rank : job.ranks) rank.steady = {.compute = 0.1};
     set_all(phase, 0.1);
-    const Verdict found = judge(job);
+    const Verdict found = find_bottleneck(job);
     EXPECT_NE(found.limit, Limit::none);
     EXPECT_EQ(found.text.find("--"), std::string::npos) << found.text;
   }
@@ -207,8 +207,9 @@ TEST_F(Verdicts, BindingLimitsOnlyRanksThatComputeOnTheirCores) {
 
 TEST_F(Verdicts, FiguresNeedRanksAndHosts) {
   job.hosts.pop_back();
-  EXPECT_TRUE(mentions(error_from<UsageError>([&] { judge(job); }), {"4 ranks and 3 hosts"}));
-  EXPECT_THROW(judge({}), UsageError);
+  EXPECT_TRUE(
+      mentions(error_from<UsageError>([&] { find_bottleneck(job); }), {"4 ranks and 3 hosts"}));
+  EXPECT_THROW(find_bottleneck({}), UsageError);
 }
 
 }  // namespace

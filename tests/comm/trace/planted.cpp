@@ -57,7 +57,7 @@ class Naps final : public data::Dataset {
   std::chrono::milliseconds time_ = time_of_this_rank("ROUNDEL_TEST_SAMPLE_MS");
 };
 
-class Nap final : public nn::OwnLayer {
+class Nap final : public nn::CustomOp {
  public:
   void forward(const nn::LayerCall& call) const override { pass_on(call, call.input, call.output); }
   void backward(const nn::LayerCall& call) const override {
@@ -84,7 +84,7 @@ class Nap final : public nn::OwnLayer {
 nn::Graph napping(const roundel::models::ModelOptions& options, int width, bool norm) {
   nn::Graph graph(options.input);
   graph.add(nn::Linear{width}, "first");
-  graph.add(nn::Own{std::make_shared<Nap>()}, "nap");
+  graph.add(nn::Custom{std::make_shared<Nap>()}, "nap");
   if (norm) graph.add(nn::BatchNorm{}, "norm");
   return graph.add(nn::Linear{width}, "second").add(nn::Linear{options.classes}, "head");
 }

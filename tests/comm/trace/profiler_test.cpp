@@ -114,7 +114,7 @@ class MadeUpStopwatch final : public nn::Stopwatch {
   MadeUpStopwatch(const double& now, int& reads) : now_(now), reads_(reads), moments_{now} {}
 
   void end_lap() override {
-    EXPECT_LE(moments_.size(), most_unread_laps);
+    EXPECT_LE(moments_.size(), max_unread_laps);
     moments_.push_back(now_);
   }
   double read_lap() override {

@@ -12,7 +12,7 @@ int main(int argc, char** argv) try {
   const int layers = std::stoi(argv[2]);
   Context context;
   Gradients gradients(context, {{"conv1.weight", {16}}});
-  const auto kernels = nn::make_cpu_kernels(1);
+  const auto kernels = nn::make_cpu_backend(1);
   train::StepTimer timer(context, [&] { return kernels->make_stopwatch(); });
   timer.watch_buckets(gradients);
   const std::string layer = "conv1: convolution + relu + max pool";

@@ -45,7 +45,7 @@ TEST(ImageFolder, ReadsFilesAsPeopleHaveThem) {
   EXPECT_EQ(dataset->class_names(), (Names{"Train", "bus", "café", "zèbre"}));
   EXPECT_EQ(dataset->labels(), (std::vector{0, 1, 2, 3, 3}));
   EXPECT_EQ(shades_of(*dataset), (std::vector{1, 2, 3, 4, 5}));
-  EXPECT_EQ(dataset->extent(), (nn::Extent{3, 8, 8}));
+  EXPECT_EQ(dataset->extent(), (nn::SampleShape{3, 8, 8}));
   EXPECT_EQ(dataset->type(), nn::SampleType::photo);
   EXPECT_FALSE(has_validation_split(root));
   EXPECT_EQ(notes_on(root), "");
@@ -159,9 +159,9 @@ TEST(ImageFolder, OnlySmallImagesOfOneSizeKeepIt) {
     }
     return open_training(folder.path())->extent();
   };
-  EXPECT_EQ(extent_of({{20, 30}, {20, 30}}), (nn::Extent{3, 20, 30}));
-  EXPECT_EQ(extent_of({{20, 30}, {30, 20}}), (nn::Extent{3, 224, 224}));
-  EXPECT_EQ(extent_of({{129, 129}}), (nn::Extent{3, 224, 224}));
+  EXPECT_EQ(extent_of({{20, 30}, {20, 30}}), (nn::SampleShape{3, 20, 30}));
+  EXPECT_EQ(extent_of({{20, 30}, {30, 20}}), (nn::SampleShape{3, 224, 224}));
+  EXPECT_EQ(extent_of({{129, 129}}), (nn::SampleShape{3, 224, 224}));
 }
 
 TEST(Formats, NameWhatTheyCannotRead) {
@@ -455,7 +455,7 @@ TEST(ClassNames, AreReadInAnyEncoding) {
 
 TEST(SharedData, TheWebDatasetSampleIsRead) {
   const auto dataset = open_training(from_build("ROUNDEL_TEST_SHARED_DATA") + "/webdataset");
-  EXPECT_EQ(dataset->extent(), (nn::Extent{3, 28, 28}));
+  EXPECT_EQ(dataset->extent(), (nn::SampleShape{3, 28, 28}));
   EXPECT_EQ(shades_of(*dataset).size(), 90U);
 }
 

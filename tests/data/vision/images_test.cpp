@@ -15,7 +15,7 @@ namespace roundel::testing {
 namespace {
 
 using namespace data;
-using Style = Framing::Style;
+using Style = Transform::Style;
 
 std::string resized(const std::string& file, const Region& region, ImageSize size,
                     Resolution detail = Resolution::full) {
@@ -34,7 +34,7 @@ std::string fault_of(const std::string& file) {
   return error_from<BadImage>([&] { decoded(file); });
 }
 
-std::string augmented(const std::string& file, const Framing& transform, std::uint64_t key) {
+std::string augmented(const std::string& file, const Transform& transform, std::uint64_t key) {
   std::string planes(3 * transform.size.area(), '\0');
   apply_train_transform(*open_image(view(file)), transform, key,
                         reinterpret_cast<std::uint8_t*>(planes.data()));
@@ -200,7 +200,7 @@ TEST(Resize, IsTheAntialiasedBilinearFilter) {
   }
 }
 
-TEST(Framing, CentreIsTorchvisions) {
+TEST(Transform, CentreIsTorchvisions) {
   // Resize(256) makes 375x500 into 256x341, and CenterCrop(224) starts at row 16 and column 58.
   const Region region = center_crop({375, 500}, {{224, 224}, Style::photograph});
   EXPECT_DOUBLE_EQ(region.top, 16 * 375.0 / 256);
@@ -213,7 +213,7 @@ TEST(Framing, CentreIsTorchvisions) {
             (std::vector{0.0, 0.0, 32.0, 48.0}));
 }
 
-TEST(Framing, RandomCropsSpanTheUsualAreasAndShapes) {
+TEST(Transform, RandomCropsSpanTheUsualAreasAndShapes) {
   std::vector<double> areas;
   for (std::uint64_t key = 0; key < 2000; ++key) {
     const Region region = random_resized_crop({400, 400}, key);
@@ -226,11 +226,11 @@ TEST(Framing, RandomCropsSpanTheUsualAreasAndShapes) {
   EXPECT_GT(*std::max_element(areas.begin(), areas.end()), 0.95);
 }
 
-TEST(Framing, AnyShapeOfImageCanBeFramed) {
+TEST(Transform, AnyShapeOfImageCanBeFramed) {
   for (const ImageSize size : {ImageSize{1, 1}, {1, 900}, {700, 2}, {9, 17}}) {
     const Picture grey = flat_picture(size, {90, 90, 90});
     for (const std::string& file : {jpeg_file(grey), png_file(grey)}) {
-      const Framing transform{{6, 6}, Style::photograph};
+      const Transform transform{{6, 6}, Style::photograph};
       std::string planes(108, '\0');
       apply_eval_transform(*open_image(view(file)), transform,
                            reinterpret_cast<std::uint8_t*>(planes.data()));
@@ -240,7 +240,7 @@ TEST(Framing, AnyShapeOfImageCanBeFramed) {
   }
 }
 
-TEST(Framing, ThumbnailsAreShiftedAndFlipped) {
+TEST(Transform, ThumbnailsAreShiftedAndFlipped) {
   const Picture waves = wavy_picture({16, 16});
   const std::string planes = waves.planes();
   std::set<std::string> expected;
@@ -269,7 +269,7 @@ class Batches : public ::testing::Test {
       write_file(folder / (std::string{static_cast<char>('a' + index)} + "/x.jpg"),
                  corrupt ? "junk" : jpeg_file(wavy_picture({40 + index, 50}, index)));
     }
-    dataset = frame_images(open_image_folder(folder.path()), {{8, 8}, Style::photograph});
+    dataset = with_transform(open_image_folder(folder.path()), {{8, 8}, Style::photograph});
   }
 
   std::vector<Batch> gather(int size, int threads, std::optional<std::uint64_t> key) const {

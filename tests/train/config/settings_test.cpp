@@ -7,7 +7,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "data/formats/printable.hpp"
+#include "data/formats/strings.hpp"
 #include "support/fixtures.hpp"
 #include "train/config/fixtures.hpp"
 #include "train/launch/memory_check.hpp"

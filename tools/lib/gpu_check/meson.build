@@ -10,6 +10,7 @@ list_gpus = executable(
   dependencies: [cuda_headers, cudart, fmt],
 )
 allreduce_overhead = executable('allreduce_overhead', 'allreduce_overhead.cpp',
+                                include_directories: source_include,
                                 dependencies: [roundel_dep, cuda_headers, cudart, nccl])
 write_jpegs = executable('write_jpegs', 'write_jpegs.cpp',
                          dependencies: dependency('libjpeg', include_type: 'system'))

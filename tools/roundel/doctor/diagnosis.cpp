@@ -27,16 +27,16 @@ std::string first_few(const std::vector<Item>& items) {
 
 std::string name_ranks(const std::vector<int>& ranks, const Reports& reports) {
   std::set<std::string> hosts;
-  for (const int rank : ranks) hosts.insert(reports[rank].surroundings.host);
+  for (const int rank : ranks) hosts.insert(reports[rank].system.host);
   return fmt::format("{} {} ({})", ranks.size() == 1 ? "rank" : "ranks", as_ranges(ranks),
                      first_few(std::vector(hosts.begin(), hosts.end())));
 }
 
 /// Returns "4 on ranks 0-1 (a), 5 on rank 2 (b)", or "" if all ranks have one value.
 std::string find_differences(const Reports& reports,
-                             const std::function<std::string(const Surroundings&)>& value_of) {
+                             const std::function<std::string(const SystemInfo&)>& value_of) {
   std::vector<std::string> values;
-  for (const RankReport& report : reports) values.push_back(value_of(report.surroundings));
+  for (const RankReport& report : reports) values.push_back(value_of(report.system));
   std::vector<std::string> parts;
   for (const auto& [value, ranks] : group_ranks_by(values)) {
     parts.push_back((value.empty() ? "none" : value) + " on " + name_ranks(ranks, reports));
@@ -44,7 +44,7 @@ std::string find_differences(const Reports& reports,
   return parts.size() > 1 ? first_few(parts) : "";
 }
 
-bool check_version(const Reports& reports, const char* library, std::string Surroundings::*version,
+bool check_version(const Reports& reports, const char* library, std::string SystemInfo::*version,
                    Findings& findings) {
   const std::string differences = find_differences(reports, version);
   if (differences.empty()) return true;
@@ -59,7 +59,7 @@ bool check_settings(const Reports& reports, Findings& findings) {
   std::set<std::string> names;
   std::map<std::string, std::vector<int>> ranks_with_fault;
   for (std::size_t rank = 0; rank < reports.size(); ++rank) {
-    const Surroundings& local = reports[rank].surroundings;
+    const SystemInfo& local = reports[rank].system;
     for (const auto& setting : local.settings) names.insert(setting.first);
     for (const std::string& fault : local.setting_faults) {
       ranks_with_fault[fault].push_back(static_cast<int>(rank));
@@ -71,7 +71,7 @@ bool check_settings(const Reports& reports, Findings& findings) {
   }
   bool valid = ranks_with_fault.empty();
   for (const std::string& name : names) {
-    const std::string differences = find_differences(reports, [&](const Surroundings& local) {
+    const std::string differences = find_differences(reports, [&](const SystemInfo& local) {
       return local.settings.contains(name) ? local.settings.at(name) : "unset";
     });
     if (differences.empty()) continue;
@@ -113,11 +113,11 @@ bool check_gpus(const Reports& reports, Findings& findings) {
   std::vector<std::string> hosts_with_hidden;
   for (const RankGroup& host : hosts_of(reports)) {
     for (std::size_t local_rank = 0; local_rank < host.ranks.size(); ++local_rank) {
-      const auto& gpus = reports[host.ranks[local_rank]].surroundings.gpus;
+      const auto& gpus = reports[host.ranks[local_rank]].system.gpus;
       (gpus.empty() ? without : users[gpus[local_rank % gpus.size()].uuid])
           .push_back(host.ranks[local_rank]);
     }
-    const std::size_t visible = reports[host.ranks[0]].surroundings.gpus.size();
+    const std::size_t visible = reports[host.ranks[0]].system.gpus.size();
     if (visible > host.ranks.size()) hosts_with_spare.push_back(host.name);
     if (visible == 1 && host.ranks.size() > 1) hosts_with_hidden.push_back(host.name);
   }
@@ -133,11 +133,11 @@ bool check_gpus(const Reports& reports, Findings& findings) {
     findings.push_back(
         {true,
          fmt::format("there is no GPU for {}, so the whole job would use CPUs: {}",
-                     name_ranks(without, reports), reports[without[0]].surroundings.why_no_gpu),
+                     name_ranks(without, reports), reports[without[0]].system.why_no_gpu),
          "Ask for GPUs on every node (--gpus-per-node), and check nvidia-smi and "
          "CUDA_VISIBLE_DEVICES there"});
   }
-  const auto& settings = reports[0].surroundings.settings;
+  const auto& settings = reports[0].system.settings;
   const auto share = settings.find("ROUNDEL_SHARE_GPUS");
   const bool may_share = share != settings.end() && share->second == "true";
   if (!sharing.empty()) {
@@ -230,7 +230,7 @@ std::vector<RankGroup> group_ranks_by(const std::vector<std::string>& name_of_ra
 std::vector<RankGroup> hosts_of(const std::vector<RankReport>& ranks) {
   std::vector<std::string> names;
   names.reserve(ranks.size());
-  for (const RankReport& rank : ranks) names.push_back(rank.surroundings.host);
+  for (const RankReport& rank : ranks) names.push_back(rank.system.host);
   return group_ranks_by(names);
 }
 
@@ -254,9 +254,9 @@ Finding diagnose_failed_start(const std::string& message) {
 Diagnosis diagnose(const std::vector<RankReport>& ranks) {
   Diagnosis diagnosis;
   auto& [findings, plan] = diagnosis;
-  plan.is_possible = check_version(ranks, "Roundel", &Surroundings::version, findings);
-  check_version(ranks, "MPI", &Surroundings::mpi_version, findings);
-  check_version(ranks, "NCCL", &Surroundings::nccl_version, findings);
+  plan.is_possible = check_version(ranks, "Roundel", &SystemInfo::version, findings);
+  check_version(ranks, "MPI", &SystemInfo::mpi_version, findings);
+  check_version(ranks, "NCCL", &SystemInfo::nccl_version, findings);
   plan.with_default_settings = !check_settings(ranks, findings);
   check_shared_memory(ranks, findings);
   plan.with_gpus = check_gpus(ranks, findings);

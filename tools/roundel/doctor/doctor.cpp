@@ -20,7 +20,7 @@ std::string as_rate(double bytes_per_second) {
   return bytes_per_second > 0 ? fmt::format("{:.3g} GB/s", bytes_per_second / 1e9) : "-";
 }
 
-std::string describe_gpu(const Surroundings& local, int ordinal) {
+std::string describe_gpu(const SystemInfo& local, int ordinal) {
   if (local.gpus.empty()) return "none";
   if (ordinal < 0) return fmt::format("{} visible, unused", local.gpus.size());
   return fmt::format("{} of {}: {}", ordinal, local.gpus.size(), local.gpus.at(ordinal).model);
@@ -29,7 +29,7 @@ std::string describe_gpu(const Surroundings& local, int ordinal) {
 std::string ranks_table(const DoctorReport& results) {
   TextRows rows{{"rank", "host", "cores", "share", "GPU", "Roundel", "MPI", "NCCL"}};
   for (std::size_t rank = 0; rank < results.ranks.size(); ++rank) {
-    const Surroundings& local = results.ranks[rank].surroundings;
+    const SystemInfo& local = results.ranks[rank].system;
     const Trial::Rank rank_result =
         results.measured ? results.measured->ranks[rank] : Trial::Rank{};
     rows.push_back({std::to_string(rank), local.host, as_ranges(local.cores),
@@ -85,9 +85,9 @@ std::string describe_job(const DoctorReport& results) {
   std::string text = ranks_table(results) + hosts_table(results, hosts_of(results.ranks));
   text += results.measured ? describe_measurements(*results.measured)
                            : "Nothing was measured, as these ranks cannot work together.\n";
-  const auto has_no_gpu = [](const RankReport& rank) { return rank.surroundings.gpus.empty(); };
+  const auto has_no_gpu = [](const RankReport& rank) { return rank.system.gpus.empty(); };
   if (std::ranges::all_of(results.ranks, has_no_gpu)) {
-    text += "No GPUs: " + printable(results.ranks[0].surroundings.why_no_gpu) + "\n";
+    text += "No GPUs: " + printable(results.ranks[0].system.why_no_gpu) + "\n";
   }
   return text;
 }

@@ -14,7 +14,7 @@ namespace roundel::tool {
 
 /// Holds what a rank can find out without communicating.
 struct RankReport {
-  Surroundings surroundings;  ///< Its settings include the variables of MPI and NCCL.
+  SystemInfo system;  ///< Its settings include the variables of MPI and NCCL.
   /// This is 0 if there is no /dev/shm, and nothing if its size has no limit.
   std::optional<std::uint64_t> shared_memory_free;
   std::string mpi_transports;  ///< These are the plug-ins that Open MPI has kept loaded.

@@ -54,9 +54,9 @@ void add_transport_variables(std::map<std::string, std::string>& settings) {
 }
 
 Json report_as_json(const RankReport& report) {
-  const Surroundings& local = report.surroundings;
+  const SystemInfo& local = report.system;
   Json gpus = Json::array();
-  for (const Surroundings::Gpu& gpu : local.gpus) {
+  for (const SystemInfo::Gpu& gpu : local.gpus) {
     gpus.push_back({{"uuid", gpu.uuid}, {"model", gpu.model}});
   }
   return {{"host", local.host},
@@ -75,7 +75,7 @@ Json report_as_json(const RankReport& report) {
 /// A rank that runs another version of Roundel may leave any field out.
 RankReport report_from_json(const Json& json) {
   RankReport report;
-  Surroundings& local = report.surroundings;
+  SystemInfo& local = report.system;
   const auto read = [&](const char* key, auto& field) {
     if (json.contains(key)) json.at(key).get_to(field);
   };
@@ -109,8 +109,8 @@ Json rate_as_json(double bytes_per_second) {
 }  // namespace
 
 std::vector<RankReport> gather_rank_reports() {
-  RankReport own{look_around(), free_shared_memory(), loaded_mpi_transports()};
-  add_transport_variables(own.surroundings.settings);
+  RankReport own{system_info(), free_shared_memory(), loaded_mpi_transports()};
+  add_transport_variables(own.system.settings);
   const std::string text = dump(report_as_json(own), -1);
 
   int rank = 0;

@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 class ArrayImages final : public data::ImageSet {
  public:
   explicit ArrayImages(std::unique_ptr<data::Dataset> arrays) : arrays_(std::move(arrays)) {
-    const nn::Extent extent = arrays_->extent();
+    const nn::SampleShape extent = arrays_->extent();
     if (arrays_->type() != nn::SampleType::pixel) {
       throw data::InputError(arrays_->source(),
                              "holds floating-point values, which images cannot; train reads it as "
@@ -39,7 +39,7 @@ class ArrayImages final : public data::ImageSet {
   }
 
   data::Bytes fetch(std::int64_t index) const override {
-    const nn::Extent extent = arrays_->extent();
+    const nn::SampleShape extent = arrays_->extent();
     data::Bytes planes(extent.count());
     arrays_->read(index, reinterpret_cast<std::byte*>(planes.data()));
     return data::encode_png(planes, {extent.height, extent.width});

@@ -47,16 +47,16 @@ const models::Model& image_model(const std::string& name, const std::string& sub
 void apply_default_input(const models::Model& model, train::ModelDescription& description) {
   if (!description.input) {
     description.input = model.usual.input;
-    if (description.input->channels == 3) description.style = data::Framing::Style::photograph;
+    if (description.input->channels == 3) description.style = data::Transform::Style::photograph;
   }
   const bool is_colour = description.input->channels == 3;
   if (!description.type) {
     description.type = is_colour ? nn::SampleType::photo : nn::SampleType::pixel;
   }
-  if (!description.style && !is_colour) description.style = data::Framing::Style::thumbnail;
+  if (!description.style && !is_colour) description.style = data::Transform::Style::thumbnail;
 }
 
-bool can_be_made_from_image(const nn::Extent& input, nn::SampleType type) {
+bool can_be_made_from_image(const nn::SampleShape& input, nn::SampleType type) {
   if (type == nn::SampleType::pixel) return input.channels == 1 || input.channels == 3;
   return type == nn::SampleType::photo && input.channels == 3;
 }
@@ -87,7 +87,7 @@ class Classifier {
     input_ = description_.input.value_or(input_);
     type_ = description_.type.value_or(type_);
     if (overrides.image_size) {
-      input_ = data::sample_extent(
+      input_ = data::sample_shape(
           "--image-size", {1, input_.channels, *overrides.image_size, *overrides.image_size});
     }
     if (!can_be_made_from_image(input_, type_)) {
@@ -137,8 +137,8 @@ class Classifier {
     // A checkpoint of Roundel 0.1.0 may not say its transform, which training chose by this rule.
     const bool is_small =
         std::max(image->size().height, image->size().width) <= data::max_thumbnail_side;
-    const data::Framing::Style style = description_.style.value_or(
-        is_small ? data::Framing::Style::thumbnail : data::Framing::Style::photograph);
+    const data::Transform::Style style = description_.style.value_or(
+        is_small ? data::Transform::Style::thumbnail : data::Transform::Style::photograph);
     data::apply_eval_transform(*image, {size, style}, planes.data());
     if (input_.channels == 3) return planes;
     for (std::size_t at = 0; at < area; ++at) {
@@ -168,7 +168,7 @@ class Classifier {
 
  private:
   train::ModelDescription description_;
-  nn::Extent input_;
+  nn::SampleShape input_;
   nn::SampleType type_ = nn::SampleType::photo;
   std::unique_ptr<nn::Backend> backend_;
   std::optional<nn::Network> network_;

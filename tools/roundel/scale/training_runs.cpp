@@ -20,7 +20,7 @@
 #include "roundel/launch.hpp"
 #include "roundel/scale/scale.hpp"
 #include "roundel/train/input_error.hpp"
-#include "train/launch/openmp_binding.hpp"
+#include "train/launch/cpu_allocation.hpp"
 
 namespace roundel::tool {
 namespace {
@@ -78,7 +78,7 @@ LaunchPlan plan_launches(const ScaleArguments& arguments) {
     }
   }
   train::undo_openmp_binding();
-  const Surroundings here = look_around();
+  const SystemInfo here = system_info();
   const auto cores = static_cast<int>(here.cores.size());
   const int gpus = flag_value(flags, "--device") == "cpu" ? 0 : static_cast<int>(here.gpus.size());
 

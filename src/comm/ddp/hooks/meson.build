@@ -1,6 +1,6 @@
 # The communication hooks. They use only the collectives, so the engine can call them.
 may_include += {'src/comm/ddp/hooks': [
-  'include/roundel', 'src/comm/backend', 'src/comm/collectives', 'src/comm/protocol', 'src/runtime',
+  'include/roundel', 'src/comm/collectives', 'src/comm/protocol', 'src/runtime',
 ]}
 library_parts += static_library(
   'roundel-comm-ddp-hooks',

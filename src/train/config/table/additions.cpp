@@ -30,7 +30,7 @@ void set_additions(Additions additions) {
   registry() = {std::move(additions), std::move(offered)};
 }
 
-const std::vector<models::Model>& offered_models() { return registry().models; }
+const std::vector<models::Model>& available_models() { return registry().models; }
 
 const models::Model& default_model() {
   return registry().own.models.empty() ? *models::find_model("cnn") : registry().models.front();
@@ -39,17 +39,17 @@ const models::Model& default_model() {
 std::unique_ptr<data::Dataset> open_own_data(const std::string& path, data::Split split) {
   auto dataset = registry().own.open_data ? registry().own.open_data(path, split) : nullptr;
   if (!dataset) return nullptr;
-  const nn::Extent extent = dataset->extent();
+  const nn::SampleShape extent = dataset->extent();
   if (dataset->size() == 0 || std::min({extent.channels, extent.height, extent.width}) < 1) {
     throw data::InputError(path, "the program's data set has no samples, or empty ones");
   }
   const std::vector<std::int32_t>& labels = dataset->labels();
   const auto bad = std::ranges::find_if(
-      labels, [](std::int32_t label) { return label < 0 || label >= data::most_classes; });
+      labels, [](std::int32_t label) { return label < 0 || label >= data::max_classes; });
   if (bad != labels.end()) {
     throw data::InputError(
         path, fmt::format("sample {} of the program's data set has the label {}, outside 0 to {}",
-                          bad - labels.begin(), *bad, data::most_classes - 1));
+                          bad - labels.begin(), *bad, data::max_classes - 1));
   }
   return dataset;
 }

@@ -9,7 +9,7 @@ namespace roundel::train {
 void set_additions(Additions additions);
 
 /// The program's own models, and then the built-in ones that it has not replaced.
-const std::vector<models::Model>& offered_models();
+const std::vector<models::Model>& available_models();
 /// The program's first model, or cnn if it has none.
 const models::Model& default_model();
 

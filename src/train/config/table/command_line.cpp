@@ -31,7 +31,7 @@ std::string negation_of(const Setting& row) { return "--no-" + row.flag.substr(2
 
 std::string describe_recipes() {
   std::string text = "Default recipes:\n";
-  for (const models::Model& model : offered_models()) {
+  for (const models::Model& model : available_models()) {
     const models::Recipe& recipe = model.recipe;
     text += fmt::format(
         "  {}: --global-batch {} --epochs {} --optimizer {} --lr {} ({} with adam or adamw)\n"

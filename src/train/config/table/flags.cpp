@@ -189,7 +189,7 @@ void refuse_unknown_flag(const std::string& flag) {
 
 takes::Choice<const models::Model*> model_choices() {
   takes::Choice<const models::Model*> choices;
-  for (const models::Model& model : offered_models()) choices.emplace_back(model.name, &model);
+  for (const models::Model& model : available_models()) choices.emplace_back(model.name, &model);
   return choices;
 }
 

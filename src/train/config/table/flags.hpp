@@ -13,7 +13,7 @@
 
 #include "data/loader/dataset.hpp"
 #include "models/models.hpp"
-#include "nn/backend/optimizer_maths.hpp"
+#include "nn/maths/optimizers.hpp"
 #include "roundel/gradients.hpp"
 #include "roundel/options.hpp"
 #include "train/config/table/additions.hpp"
@@ -55,7 +55,7 @@ struct Flags : private SettingRows {
   const models::Model* model = row(&Flags::model, "--model", model_choices(),
                                    {.default_value = default_model().name, .ranks = same_effect});
   std::optional<int> num_classes =
-      row(&Flags::num_classes, "--num-classes", takes::Integer{2, data::most_classes},
+      row(&Flags::num_classes, "--num-classes", takes::Integer{2, data::max_classes},
           {.help = "Outputs of the model",
            .default_value = "as many classes as the data names or needs",
            .resume = compare_only,
@@ -113,12 +113,12 @@ struct Flags : private SettingRows {
            .default_value = std::to_string(models::find_model("seq2seq")->usual.hidden_size),
            .ranks = same_effect,
            .task = "seq2seq"});
-  std::optional<int> vocab_size = row(
-      &Flags::vocab_size, "--vocab-size", takes::Integer{nn::first_word + 1, data::most_classes},
-      {.help = "Most words, with 4 special tokens",
-       .default_value = std::to_string(models::find_model("seq2seq")->usual.classes),
-       .ranks = same_effect,
-       .task = "seq2seq"});
+  std::optional<int> vocab_size =
+      row(&Flags::vocab_size, "--vocab-size", takes::Integer{nn::first_word + 1, data::max_classes},
+          {.help = "Most words, with 4 special tokens",
+           .default_value = std::to_string(models::find_model("seq2seq")->usual.classes),
+           .ranks = same_effect,
+           .task = "seq2seq"});
   std::optional<int> max_tokens =
       row(&Flags::max_tokens, "--max-tokens", takes::Integer{2, max_sequence_length},
           {.help = "Questions and answers are cut to this",

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "data/formats/paths.hpp"
+#include "data/formats/files.hpp"
 #include "data/formats/text_file.hpp"
-#include "data/vision/formats.hpp"
+#include "data/vision/dataset_formats.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/tasks/class_matching.hpp"
 
@@ -87,7 +87,7 @@ class LabelledOpener {
 
   std::unique_ptr<data::Dataset> open_training(const std::string& path, Split split) {
     if (path == synthetic) {
-      nn::Extent extent = stored_.input.value_or(options_.model->usual.input);
+      nn::SampleShape extent = stored_.input.value_or(options_.model->usual.input);
       if (options_.image_size) extent.height = extent.width = *options_.image_size;
       const int classes = options_.num_classes.value_or(
           stored_.classes > 1 ? stored_.classes : options_.model->usual.classes);
@@ -102,9 +102,9 @@ class LabelledOpener {
     const data::Location location = data::locate(path, split);
     if (!location.holds_images()) return adapt(data::open_arrays(location));
     std::unique_ptr<data::ImageSet> images = data::open_images(location, read_options());
-    const data::Framing framing = choose_framing(*images);
-    task_data_.framing = framing;
-    return frame(std::move(images), framing);
+    const data::Transform transform = choose_transform(*images);
+    task_data_.transform = transform;
+    return frame(std::move(images), transform);
   }
 
   void adopt_training(std::unique_ptr<data::Dataset> training) {
@@ -118,7 +118,7 @@ class LabelledOpener {
   void check_training() const {
     const data::Dataset& training = *task_data_.training;
     check_labels(training);
-    const nn::Extent extent = training.extent();
+    const nn::SampleShape extent = training.extent();
     if (options_.image_size &&
         (extent.height != *options_.image_size || extent.width != extent.height)) {
       throw InputError("--image-size",
@@ -143,7 +143,7 @@ class LabelledOpener {
   }
 
   void open_validation(const std::string& training_path) {
-    const nn::Extent extent = task_data_.training->extent();
+    const nn::SampleShape extent = task_data_.training->extent();
     const std::string path = options_.val_data.value_or(training_path);
     if (path == synthetic) {
       task_data_.validation =
@@ -169,44 +169,44 @@ class LabelledOpener {
     const data::Location location = data::locate(path, Split::validation);
     if (!location.holds_images()) return adapt(data::open_arrays(location));
     std::unique_ptr<data::ImageSet> images = data::open_images(location, read_options());
-    const nn::Extent extent = task_data_.training->extent();
-    data::Framing own = data::suggest_framing(*images, extent.height);
+    const nn::SampleShape extent = task_data_.training->extent();
+    data::Transform own = data::suggest_transform(*images, extent.height);
     own.size = {extent.height, extent.width};
     own.style = stored_style().value_or(own.style);
-    return frame(std::move(images), task_data_.framing.value_or(own));
+    return frame(std::move(images), task_data_.transform.value_or(own));
   }
 
   /// A model that was trained on arrays also records a style. That applies only when images are
   /// scored, and not when the model is trained on them.
-  std::optional<data::Framing::Style> stored_style() const {
+  std::optional<data::Transform::Style> stored_style() const {
     return evaluates_ || stored_.type == nn::SampleType::photo ? stored_.style : std::nullopt;
   }
 
-  data::Framing choose_framing(data::ImageSet& images) const {
-    const int usual_side = options_.model->usual.input.height;
-    data::Framing framing = data::suggest_framing(images, usual_side);
-    framing.style = stored_style().value_or(framing.style);
+  data::Transform choose_transform(data::ImageSet& images) const {
+    const int default_side = options_.model->usual.input.height;
+    data::Transform transform = data::suggest_transform(images, default_side);
+    transform.style = stored_style().value_or(transform.style);
     if (options_.image_size) {
-      framing.size = {*options_.image_size, *options_.image_size};
+      transform.size = {*options_.image_size, *options_.image_size};
     } else if (stored_.input && stored_.input->channels == 3) {
-      framing.size = {stored_.input->height, stored_.input->width};
-    } else if (!model_takes(*options_.model, framing.size) &&
-               model_takes(*options_.model, {usual_side, usual_side})) {
+      transform.size = {stored_.input->height, stored_.input->width};
+    } else if (!model_takes(*options_.model, transform.size) &&
+               model_takes(*options_.model, {default_side, default_side})) {
       images.catalogue.notes.push_back(fmt::format(
           "{}: images of {}x{} are too small for {}, so they are enlarged to {}; see --image-size",
-          images.catalogue.source, framing.size.width, framing.size.height, options_.model->name,
-          usual_side));
-      framing.size = {usual_side, usual_side};
+          images.catalogue.source, transform.size.width, transform.size.height,
+          options_.model->name, default_side));
+      transform.size = {default_side, default_side};
     }
-    return framing;
+    return transform;
   }
 
   std::unique_ptr<data::Dataset> frame(std::unique_ptr<data::ImageSet> images,
-                                       const data::Framing& framing) {
+                                       const data::Transform& transform) {
     data::Catalogue& catalogue = images->catalogue;
     number_classes(catalogue.source, catalogue.labels, catalogue.class_names);
     task_data_.notes.insert(task_data_.notes.end(), catalogue.notes.begin(), catalogue.notes.end());
-    return adapt(data::frame_images(std::move(images), framing));
+    return adapt(data::with_transform(std::move(images), transform));
   }
 
   /// Gives a data set the model's class numbers and, in an evaluation, the model's normalisation.

@@ -1,7 +1,6 @@
 # The task of classifying samples.
 may_include += {'src/train/tasks/classification': [
-  'include/roundel/train', 'src/data/formats', 'src/data/vision',
-  'src/train/tasks',
+  'include/roundel/train', 'src/data/formats', 'src/data/vision', 'src/train/tasks',
 ]}
 train_parts += static_library(
   'roundel-train-tasks-classification',

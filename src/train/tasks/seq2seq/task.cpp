@@ -115,8 +115,8 @@ class Seq2Seq final : public Task {
                      const std::string& model) const override {
     Task::check_samples(dataset, share, graph, model);
     if (!graph.has_sequences()) return;
-    const nn::Extent extent = dataset.extent();
-    if (extent != nn::Extent{1, 2, extent.width}) {
+    const nn::SampleShape extent = dataset.extent();
+    if (extent != nn::SampleShape{1, 2, extent.width}) {
       throw data::InputError(
           dataset.source(),
           fmt::format("its samples are {}, but tokens must be 1x2xN: a question and its answer",

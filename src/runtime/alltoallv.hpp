@@ -9,7 +9,7 @@
 namespace roundel {
 
 /// The source and target do not overlap, except that a rank's block for itself may be in place.
-struct Parcels {
+struct AlltoallvArgs {
   const std::byte* source;
   std::vector<Range> outgoing;  ///< The bytes of `source` that go to each rank.
   std::byte* target;

@@ -45,11 +45,6 @@ using roundel::OutOfGpuMemory;
 
 /// Selects the GPU on the calling thread, which is the one that may use the result.
 std::unique_ptr<Backend> make_cuda_backend(const CudaSettings& settings);
-// SHIM
-inline std::unique_ptr<Backend> make_cuda_kernels(const CudaSettings& settings) {
-  return make_cuda_backend(settings);
-}
-// END SHIM
 
 }  // namespace roundel::nn
 

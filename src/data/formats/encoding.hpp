@@ -1,1 +1,0 @@
-#include "data/formats/text_file.hpp"

@@ -1,1 +1,0 @@
-#include "data/formats/strings.hpp"

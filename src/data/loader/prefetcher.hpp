@@ -1,1 +1,0 @@
-#include "data/loader/data_loader.hpp"

@@ -1,1 +1,0 @@
-#include "data/vision/image_set.hpp"

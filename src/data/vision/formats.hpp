@@ -1,1 +1,0 @@
-#include "data/vision/dataset_formats.hpp"

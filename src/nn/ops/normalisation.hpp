@@ -1,2 +1,0 @@
-#pragma once
-#include "nn/ops/batch_norm.hpp"

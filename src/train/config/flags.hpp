@@ -1,2 +1,0 @@
-#pragma once
-#include "train/config/table/flags.hpp"

@@ -1,1 +1,0 @@
-#include "train/metrics/summary.hpp"

@@ -1,1 +1,0 @@
-#include "roundel/bench/bench.hpp"

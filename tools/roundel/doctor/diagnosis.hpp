@@ -1,1 +1,0 @@
-#include "roundel/doctor/doctor.hpp"
