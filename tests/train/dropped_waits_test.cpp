@@ -11,7 +11,7 @@ namespace {
 
 Finished run_kernel_tests(const std::string& variables) {
   return run_shell(variables + " " + from_build("ROUNDEL_TEST_KERNELS") +
-                   " --gtest_filter='Kernels.*:Network.KeepsQueuedBatchesApart'");
+                   " --gtest_filter='Backend.*:Network.KeepsQueuedBatchesApart'");
 }
 
 TEST(DroppedWaits, EveryWaitOfTheTrainerIsNeeded) {
