@@ -27,7 +27,7 @@ class GpuCheck(unittest.TestCase):
     ) -> tuple[int, dict[str, str]]:
         """The exit status, and each check's verdict and detail."""
         # The suites have tests of their own, so a few of their cases are enough here.
-        few = {"GTEST_FILTER": "Kernels.*:*Broadcast*", "ROUNDEL_TEST_GPUS": "2"}
+        few = {"GTEST_FILTER": "Backend.*:*Broadcast*", "ROUNDEL_TEST_GPUS": "2"}
         command = [GPU_CHECK, "--programs", programs, "--out", self.folder, *flags.split()]
         status = subprocess.run(command, env=os.environ | few | variables).returncode
         checks = json.loads((self.folder / "report.json").read_text())["checks"]
