@@ -208,6 +208,23 @@ TEST_F(Double, NcclCallsThatDoNotMatchEndTheProcess) {
       "in-place offset");
 }
 
+TEST_F(Double, KernelsOfTwoCommunicatorsOnOneGpuMustBeInAnOrder) {
+  Pair first;
+  Pair second;
+  first.sum(0);
+  EXPECT_VIOLATION(second.sum(0), "in no order");
+  cudaEvent_t queued = nullptr;
+  cudaEventCreate(&queued);
+  cudaEventRecord(queued, first.streams[0]);
+  cudaStreamWaitEvent(second.streams[0], queued, 0);
+  second.sum(0);
+  first.sum(1);
+  EXPECT_EQ(first.result(1), 3);
+  second.sum(1);
+  EXPECT_EQ(second.result(0), 3);
+  EXPECT_EQ(second.result(1), 3);
+}
+
 TEST_F(Double, NcclRefusesTwoRanksOnOneGpu) {
   EXPECT_EQ(Pair(/*second_device=*/0).start, ncclInvalidUsage);
 }

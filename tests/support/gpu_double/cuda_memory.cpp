@@ -19,7 +19,7 @@ cudaError_t release(const char* call, Arena Machine::*arena, void* data) {
     if (data == nullptr) return cudaSuccess;
     ++state.counters.host_waits;
     if (const Arena::Block* block = (state.*arena).find(data)) {
-      state.counters.frees_in_flight += state.busy_communicators.count(block->device);
+      state.counters.frees_in_flight += state.last_nccl_kernels.count(block->device);
       state.scheduler.wait(lock, state.scheduler.mark_device(block->device));
     }
     (state.*arena).release(call, data);

@@ -57,8 +57,12 @@ struct Machine {
   std::uint64_t launches_before_fault = settings.nccl_fault_after;
   bool next_nccl_poll_hangs = false;
   char** nccl_environment = nullptr;
-  /// By device, the communicator that has kernels queued there, if any.
-  std::map<int, const Service*> busy_communicators;
+  struct NcclKernel {
+    const Service* communicator;
+    StreamOpPointer op;
+  };
+  /// By device, the NCCL kernel that was queued last, if it has not ended.
+  std::map<int, NcclKernel> last_nccl_kernels;
   Scheduler scheduler{mutex, device_memory, settings.seed, settings.prompt};
   WaitSites wait_sites{settings};
   Counters counters;

@@ -35,6 +35,20 @@ bool allows_nvls() {
   return excludes ? named < 2 : named > 0;
 }
 
+/// Returns whether streams and events keep `later` from starting before `earlier` has ended. If the
+/// ranks choose different orders, the double deadlocks as real GPUs do.
+bool must_follow(const StreamOp& later, const StreamOp& earlier) {
+  std::set<const StreamOp*> seen;
+  for (std::vector<const StreamOp*> found{&later}; !found.empty();) {
+    const StreamOp* op = found.back();
+    found.pop_back();
+    if (op == &earlier) return true;
+    if (op->number < earlier.number || !seen.insert(op).second) continue;
+    for (const StreamOpPointer& before : op->after) found.push_back(before.get());
+  }
+  return earlier.done;
+}
+
 }  // namespace
 
 NcclCommunicator::NcclCommunicator(const std::string& id, int rank, int size, bool blocking)
@@ -164,9 +178,6 @@ void NcclCommunicator::start_launch_thread() {
 }
 
 void NcclCommunicator::queue_kernel() {
-  if (machine().busy_communicators.try_emplace(device_, this).first->second != this) {
-    violation("two communicators have kernels queued on one GPU, which can deadlock");
-  }
   Scheduler& scheduler = machine().scheduler;
   StreamOp op;
   // A communicator runs one kernel at a time, and a group's streams all wait for each other.
@@ -181,6 +192,11 @@ void NcclCommunicator::queue_kernel() {
     return true;
   };
   kernel.op = scheduler.submit(*kernel.streams[0], std::move(op));
+  Machine::NcclKernel& last = machine().last_nccl_kernels[device_];
+  if (last.op && last.communicator != this && !must_follow(*kernel.op, *last.op)) {
+    violation("two communicators have kernels queued on one GPU in no order, which can deadlock");
+  }
+  last = {this, kernel.op};
   for (Stream* stream : other_streams) {
     StreamOp marker;
     marker.after.push_back(kernel.op);
@@ -252,8 +268,8 @@ void NcclCommunicator::close() {
 }
 
 void NcclCommunicator::leave_device() const {
-  std::erase_if(machine().busy_communicators,
-                [&](const auto& entry) { return entry.second == this; });
+  std::erase_if(machine().last_nccl_kernels,
+                [&](const auto& entry) { return entry.second.communicator == this; });
 }
 
 bool NcclCommunicator::serve(std::vector<pollfd>& sleep_on) {
