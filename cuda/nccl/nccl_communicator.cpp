@@ -284,6 +284,8 @@ class NonBlockingCommunicator final : public DeviceGroup {
 
 namespace roundel {
 
+int built_nccl_version() { return NCCL_VERSION_CODE; }
+
 std::string device_group_version() {
   int version = 0;
   cuda::check_nccl(ncclGetVersion(&version), "ncclGetVersion", nullptr);

@@ -166,6 +166,7 @@ CachingAllocator::Block CachingAllocator::create(std::size_t bytes, bool pinned)
 }
 
 void CachingAllocator::release(Block block, Kind kind, const StreamPointer& stream) noexcept {
+  if (getpid() != process_) return;  // A forked child must not call CUDA.
   const std::vector<StreamPointer> abandoned = abandoned_streams();
   if (std::ranges::count(abandoned, stream) > 0) return;
   cudaSetDevice(ordinal_);  // Any thread may drop an allocation.

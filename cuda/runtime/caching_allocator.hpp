@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -68,6 +69,7 @@ class CachingAllocator {
   static bool becomes_idle_within(Duration limit);
 
   const int ordinal_;
+  const pid_t process_ = getpid();
   std::mutex mutex_;  ///< Guards what follows, and is never held during a call to CUDA.
   int owners_ = 0;
   std::multimap<std::size_t, Block> cache_;  ///< Keyed by size.

@@ -8,6 +8,8 @@
 
 namespace roundel {
 
+bool built_with_cuda() { return true; }
+
 GpuInventory find_gpus() {
   int count = 0;  // CUDA does not write this if it fails.
   const cudaError_t status = cudaGetDeviceCount(&count);

@@ -46,6 +46,9 @@ struct Activity {
 /// Any thread may call any method if MPI runs at MPI_THREAD_MULTIPLE. Below that level there is
 /// no coordinator thread: operations advance only while a caller waits, and only threads that may
 /// call MPI may use the context.
+///
+/// In a forked child, closing, aborting or destroying the context or its handles does nothing, and
+/// operations throw UsageError.
 class ROUNDEL_API Context {
  public:
   /// Joins MPI_COMM_WORLD. Starts MPI if the program has not, and then finalises it when the
@@ -53,6 +56,8 @@ class ROUNDEL_API Context {
   explicit Context(const Options& options = {});
   /// Works on private duplicates of `comm`. Every rank of `comm` must call this.
   explicit Context(MPI_Comm comm, const Options& options = {});
+  /// Takes a communicator by its Fortran handle, which mpi4py's Comm.py2f() gives.
+  static Context from_fortran(int comm, const Options& options = {});
   /// A context that has been moved from may only be destroyed.
   Context(Context&& other) noexcept = default;
   Context& operator=(Context&&) = delete;
@@ -65,6 +70,10 @@ class ROUNDEL_API Context {
   int local_rank() const;
   int local_size() const;
   int nodes() const;
+  /// The index of this rank's node. Nodes are numbered in the order of their lowest ranks.
+  int node() const;
+  /// Whether MPI runs at MPI_THREAD_MULTIPLE on this rank.
+  bool mpi_threads() const;
   const std::string& host_name(int rank) const;
   /// This rank's fair share of the cores in its affinity mask; below 1 if ranks outnumber them.
   double core_share() const;
@@ -146,6 +155,32 @@ class ROUNDEL_API Context {
   Rows alltoall(const ConstTensor& input, std::vector<std::int64_t> splits = {},
                 std::string name = {}, const std::optional<Tensor>& output = {});
 
+  /// Reduces over all ranks, in place on the root. The other ranks' tensors do not change.
+  [[nodiscard]] Work reduce_async(const Tensor& tensor, int root, const ReduceOptions& how,
+                                  std::string name = {});
+  void reduce(const Tensor& tensor, int root, const ReduceOptions& how, std::string name = {});
+  /// Like allgather, but only the root gets rows, and only it may give an `output`.
+  [[nodiscard]] Future<Rows> gather_async(const ConstTensor& input, int root, std::string name = {},
+                                          const std::optional<Tensor>& output = {});
+  Rows gather(const ConstTensor& input, int root, std::string name = {},
+              const std::optional<Tensor>& output = {});
+  /// The root's `input` holds size() outputs end to end, and the other ranks give none.
+  [[nodiscard]] Work scatter_async(const std::optional<ConstTensor>& input, const Tensor& output,
+                                   int root, std::string name = {});
+  void scatter(const std::optional<ConstTensor>& input, const Tensor& output, int root,
+               std::string name = {});
+
+  // Only two ranks take part in a message, whatever collectives are waiting. Messages between two
+  // ranks with one tag match in order, and must agree in type and number of elements.
+
+  static constexpr int any_rank = -1;
+  /// A send ends only once it has been matched, so two ranks must not both block in one.
+  [[nodiscard]] Work send_async(const ConstTensor& tensor, int destination, int tag = 0);
+  void send(const ConstTensor& tensor, int destination, int tag = 0);
+  /// `source` may be `any_rank`. Work::source() and the blocking form say who sent the message.
+  [[nodiscard]] Work recv_async(const Tensor& tensor, int source, int tag = 0);
+  int recv(const Tensor& tensor, int source, int tag = 0);
+
   [[nodiscard]] Work barrier_async(std::string name = {});
   void barrier(std::string name = {});
 
@@ -157,8 +192,13 @@ class ROUNDEL_API Context {
 
   /// Makes a process set (PyTorch's new_group): a context of its own for `ranks`, numbered in the
   /// order given. Every rank makes this call with the same list; those not in it get nothing. Its
-  /// device tensors travel by MPI, as NCCL cannot run two groups on a GPU independently.
+  /// device tensors take this context's GPU path.
   std::optional<Context> subset(const std::vector<int>& ranks);
+
+  /// Collective, with equal arguments. Returns zeroed memory that is aligned to 256 bytes and may
+  /// outlive the context; dropping it is not collective. An in-place allreduce of a large host
+  /// tensor at the same offset of such a buffer on all ranks makes no copy inside a node.
+  std::shared_ptr<void> allocate(std::size_t bytes, Memory memory = Memory::host);
 
   /// Copies between any two tensors of one type and size, on the host or the device, and blocks
   /// until that is done. It involves no other rank, and works after the context has failed.
@@ -168,6 +208,11 @@ class ROUNDEL_API Context {
   /// characters are escaped, and lines are dropped while standard error is blocked.
   void log(LogLevel level, const std::string& message) const;
 
+  /// Collective, and only rank 0's path counts. It first stops any timeline that is being written.
+  /// A file that cannot be written is a SettingError on all ranks, and the context still works.
+  void start_timeline(const std::string& path);
+  /// Collective. The file is whole when this returns. Without a timeline it does nothing.
+  void stop_timeline();
   static constexpr const char* default_track = "program";
   /// Whether a timeline is being written, and still has room for this rank's spans.
   bool records_timeline() const;

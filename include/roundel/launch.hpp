@@ -62,6 +62,14 @@ struct SystemInfo {
 /// Describes this process's host, cores, GPUs and settings, without other ranks or GPU memory.
 ROUNDEL_API SystemInfo system_info(const Options& options = {});
 
+struct BuildInfo {
+  bool has_cuda = false;
+  int nccl_version = 0;  ///< NCCL_VERSION_CODE, or 0 in a build without NCCL.
+};
+
+/// Says what the library was built with. It starts neither MPI nor CUDA.
+ROUNDEL_API BuildInfo build_info();
+
 // The names in release 0.1.0.
 using Surroundings = SystemInfo;
 ROUNDEL_API SystemInfo look_around(const Options& options = {});

@@ -37,6 +37,8 @@ enum {
 const char* roundel_last_error(void);
 /* The version of the library that is loaded, such as "0.2.0". */
 const char* roundel_version(void);
+/* Starts neither MPI nor CUDA. `nccl_version` is NCCL_VERSION_CODE, or 0 without NCCL. */
+roundel_status roundel_build_info(bool* has_cuda, int* nccl_version);
 
 /* Tensors */
 
@@ -192,6 +194,8 @@ typedef struct roundel_placement {
   int32_t gpu;
   roundel_gpu_path gpu_path;
   double core_share;
+  int32_t node;
+  bool mpi_threads;
 } roundel_placement;
 
 typedef struct roundel_statistics {
@@ -217,6 +221,9 @@ typedef struct roundel_context roundel_context;
 roundel_status roundel_context_create(const roundel_options* options, roundel_context** context);
 roundel_status roundel_context_create_on(MPI_Comm comm, const roundel_options* options,
                                          roundel_context** context);
+/* Takes Fortran's handle, so that the caller need not know the size of an MPI_Comm. */
+roundel_status roundel_context_create_on_fortran(int comm, const roundel_options* options,
+                                                 roundel_context** context);
 /* Makes a process set. Ranks that are not in it get a null `set`. */
 roundel_status roundel_subset(roundel_context* context, const int* ranks, size_t count,
                               roundel_context** set);
@@ -248,10 +255,21 @@ roundel_status roundel_copy(roundel_context* context, const roundel_tensor* inpu
 roundel_status roundel_log(const roundel_context* context, roundel_log_level level,
                            const char* message);
 
+/* Buffers */
+
+/* Zeroed memory for zero-copy allreduces. It is aligned to 256 bytes, and may outlive its context.
+ * Creating it is collective, with equal arguments, and destroying it is not. */
+typedef struct roundel_buffer roundel_buffer;
+
+roundel_status roundel_buffer_create(roundel_context* context, size_t bytes, roundel_memory memory,
+                                     roundel_buffer** buffer);
+roundel_status roundel_buffer_data(const roundel_buffer* buffer, void** data);
+roundel_status roundel_buffer_destroy(roundel_buffer* buffer);
+
 /* Results and asynchronous operations */
 
-/* What allgather, reduce_scatter, alltoall and allreduce_sparse return. The pointers that it gives
- * live until it is destroyed. */
+/* What gather, allgather, reduce_scatter, alltoall and allreduce_sparse return. The pointers that
+ * it gives live until it is destroyed. */
 typedef struct roundel_rows roundel_rows;
 
 roundel_status roundel_rows_tensor(const roundel_rows* rows, roundel_tensor* tensor);
@@ -267,6 +285,14 @@ roundel_status roundel_work_done(roundel_work* work, bool* done);
 /* `rows` receives the result of an operation that has one, and is null otherwise. */
 roundel_status roundel_work_wait(roundel_work* work, roundel_rows** rows);
 roundel_status roundel_work_wait_on_stream(roundel_work* work, void* stream, roundel_rows** rows);
+/* Returns after about `limit_ms`, and never with the operation's error: a later wait gives that. */
+roundel_status roundel_work_wait_for(roundel_work* work, int64_t limit_ms, bool until_queued,
+                                     bool* done);
+/* During the callback, roundel_last_error() gives the text of a `status` that is an error. */
+roundel_status roundel_work_on_done(roundel_work* work,
+                                    void (*callback)(roundel_status status, void* data),
+                                    void* data);
+roundel_status roundel_work_source(roundel_work* work, int* source);
 /* If nobody has waited for the operation, waits and returns its status. Always frees the handle. */
 roundel_status roundel_work_destroy(roundel_work* work);
 
@@ -340,12 +366,48 @@ roundel_status roundel_alltoall_async(roundel_context* context, const roundel_te
                                       const roundel_tensor* output, const int64_t* splits,
                                       size_t count, const char* name, roundel_work** work);
 
+roundel_status roundel_reduce(roundel_context* context, const roundel_tensor* tensor, int root,
+                              const roundel_reduce_options* how, const char* name);
+roundel_status roundel_reduce_async(roundel_context* context, const roundel_tensor* tensor,
+                                    int root, const roundel_reduce_options* how, const char* name,
+                                    roundel_work** work);
+
+/* As for allgather, but `output` must be null on the other ranks, and `rows` may be there too. */
+roundel_status roundel_gather(roundel_context* context, const roundel_tensor* input,
+                              const roundel_tensor* output, int root, const char* name,
+                              roundel_rows** rows);
+roundel_status roundel_gather_async(roundel_context* context, const roundel_tensor* input,
+                                    const roundel_tensor* output, int root, const char* name,
+                                    roundel_work** work);
+
+/* `input` is null on the other ranks. */
+roundel_status roundel_scatter(roundel_context* context, const roundel_tensor* input,
+                               const roundel_tensor* output, int root, const char* name);
+roundel_status roundel_scatter_async(roundel_context* context, const roundel_tensor* input,
+                                     const roundel_tensor* output, int root, const char* name,
+                                     roundel_work** work);
+
 roundel_status roundel_barrier(roundel_context* context, const char* name);
 roundel_status roundel_barrier_async(roundel_context* context, const char* name,
                                      roundel_work** work);
 
 /* `last_rank` may be null. */
 roundel_status roundel_join(roundel_context* context, int* last_rank);
+
+/* Point to point */
+
+enum { ROUNDEL_ANY_RANK = -1 };
+
+roundel_status roundel_send(roundel_context* context, const roundel_tensor* tensor, int destination,
+                            int tag);
+roundel_status roundel_send_async(roundel_context* context, const roundel_tensor* tensor,
+                                  int destination, int tag, roundel_work** work);
+
+/* `source` may be ROUNDEL_ANY_RANK. roundel_work_source() then says who sent the message. */
+roundel_status roundel_recv(roundel_context* context, const roundel_tensor* tensor, int source,
+                            int tag);
+roundel_status roundel_recv_async(roundel_context* context, const roundel_tensor* tensor,
+                                  int source, int tag, roundel_work** work);
 
 /* Gradients */
 
@@ -553,6 +615,9 @@ roundel_status roundel_profiler_destroy(roundel_profiler* profiler);
 
 /* Reads the clock that roundel_add_span() takes its times from. */
 int64_t roundel_clock_ns(void);
+/* These two are collective. Only rank 0's `path` counts, and the other ranks' may be null. */
+roundel_status roundel_start_timeline(roundel_context* context, const char* path);
+roundel_status roundel_stop_timeline(roundel_context* context);
 roundel_status roundel_records_timeline(const roundel_context* context, bool* records);
 /* `track` may be null, for the default. */
 roundel_status roundel_add_span(const roundel_context* context, const char* span_name,

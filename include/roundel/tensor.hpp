@@ -42,7 +42,8 @@ enum class Reduction : std::uint8_t {
   adasum,
 };
 
-/// Ways to send fewer bytes of a float32 sum or average. All lose precision.
+/// Ways to send fewer bytes of a float32 sum or average. All lose precision. A 16-bit float is
+/// widened to float32 for the journey, unless it is given the compression of its own type.
 enum class Compression : std::uint8_t {
   none,
   float16,   ///< Values past 65,504 overflow, and those under 3e-8 vanish.

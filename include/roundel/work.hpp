@@ -1,6 +1,9 @@
 // Work and Future are the handles of asynchronous operations, like PyTorch's Work.
 #pragma once
 
+#include <chrono>
+#include <exception>
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -37,6 +40,17 @@ class ROUNDEL_API Work {
   /// Whether wait() would return or throw at once. In a context without a coordinator thread it
   /// takes part in a round of negotiation, and so blocks until every other rank waits or polls too.
   bool done();
+  /// Like wait(), but returns false after about `limit`, and leaves the operation's error for a
+  /// later wait() to throw. With `until_queued`, a device operation need only be queued, as
+  /// wait(stream) requires. Without a coordinator thread it may overrun as done() does.
+  bool wait_for(std::chrono::milliseconds limit, bool until_queued = false);
+  /// Has `callback` called once, with the error or null, when the operation has ended or is queued
+  /// on the GPU. If it has already, this thread calls it at once. Otherwise a thread of the context
+  /// does, perhaps after wait() has returned. That thread runs one callback at a time, so one may
+  /// wait for an operation but not for another callback.
+  void on_done(std::function<void(std::exception_ptr)> callback);
+  /// The rank that a recv has received from. Call it after the recv has ended.
+  int source() const;
 
  private:
   void settle() noexcept;

@@ -8,6 +8,20 @@
 #include <vector>
 
 namespace roundel {
+namespace {
+
+std::atomic<unsigned> fork_generation{0};
+
+}  // namespace
+
+ForkDetector::ForkDetector() : generation_(fork_generation) {
+  static std::once_flag registered;
+  std::call_once(registered, [] { pthread_atfork(nullptr, nullptr, [] { ++fork_generation; }); });
+}
+
+bool ForkDetector::is_in_child() const {
+  return fork_generation.load(std::memory_order_relaxed) != generation_;
+}
 
 struct Worker::Queue {
   template <class Done>

@@ -28,6 +28,17 @@ std::thread start_thread_without_signals(const char* name, Body body) {
   return thread;
 }
 
+/// Tells an object that it is a copy in a forked child, which has none of its threads and may find
+/// its locks held. Unlike getpid(), asking makes no system call.
+class ForkDetector {
+ public:
+  ForkDetector();
+  bool is_in_child() const;
+
+ private:
+  unsigned generation_;
+};
+
 /// A thread for calls that may never return, such as one into MPI or to a frozen file system. Such
 /// a call cannot be interrupted, but another thread that waits for it can give up.
 ///

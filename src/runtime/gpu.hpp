@@ -20,6 +20,8 @@ struct GpuIdentity {
   std::string model;
 };
 
+bool built_with_cuda();
+
 /// Neither of these takes any memory on a GPU.
 GpuInventory find_gpus();
 GpuIdentity identify_gpu(int ordinal);

@@ -52,6 +52,8 @@ class DeviceGroup {
   virtual bool abort() noexcept = 0;
 };
 
+/// Returns the NCCL_VERSION_CODE that this build was compiled with, or 0.
+int built_nccl_version();
 /// Returns an empty string if this build has no NCCL.
 std::string device_group_version();
 /// One rank makes the id and passes it to the others. If `deterministic`, the communicator avoids

@@ -1,4 +1,4 @@
-// The C API's collectives, with their handles and results.
+// The C API's collectives and messages, with their handles and results.
 #include <cstdlib>
 #include <cstring>
 #include <memory>
@@ -32,6 +32,11 @@ ReduceOptions how_of(const roundel_reduce_options* external) {
 std::optional<Tensor> output_of(const roundel_tensor* output) {
   if (output == nullptr) return std::nullopt;
   return tensor_of(output, "output");
+}
+
+std::optional<ConstTensor> input_of(const roundel_tensor* input) {
+  if (input == nullptr) return std::nullopt;
+  return tensor_of(input, "input");
 }
 
 template <class Run>
@@ -108,6 +113,33 @@ roundel_status roundel_work_wait(roundel_work* work, roundel_rows** rows) {
 
 roundel_status roundel_work_wait_on_stream(roundel_work* work, void* stream, roundel_rows** rows) {
   return guard(__func__, [&] { wait_for_work(work, rows, stream); });
+}
+
+roundel_status roundel_work_wait_for(roundel_work* work, int64_t limit_ms, bool until_queued,
+                                     bool* done) {
+  return guard(__func__, [&] {
+    bool& result = deref(done, "done");
+    result = work_of(work).wait_for(std::chrono::milliseconds(limit_ms), until_queued);
+  });
+}
+
+roundel_status roundel_work_on_done(roundel_work* work,
+                                    void (*callback)(roundel_status status, void* data),
+                                    void* data) {
+  return guard(__func__, [&] {
+    Work& base = work_of(work);
+    if (callback == nullptr) throw UsageError("callback is null");
+    base.on_done([callback, data](const std::exception_ptr& error) {
+      const auto rethrow = [&] {
+        if (error) std::rethrow_exception(error);
+      };
+      callback(guard("roundel_work_on_done", rethrow), data);
+    });
+  });
+}
+
+roundel_status roundel_work_source(roundel_work* work, int* source) {
+  return guard(__func__, [&] { deref(source, "source") = work_of(work).source(); });
 }
 
 roundel_status roundel_work_destroy(roundel_work* work) {
@@ -284,6 +316,58 @@ roundel_status roundel_alltoall_async(roundel_context* context, const roundel_te
   });
 }
 
+roundel_status roundel_reduce(roundel_context* context, const roundel_tensor* tensor, int root,
+                              const roundel_reduce_options* how, const char* name) {
+  return guard(__func__, [&] {
+    context_of(context).reduce(tensor_of(tensor, "tensor"), root, how_of(how), name_of(name));
+  });
+}
+
+roundel_status roundel_reduce_async(roundel_context* context, const roundel_tensor* tensor,
+                                    int root, const roundel_reduce_options* how, const char* name,
+                                    roundel_work** work) {
+  return create(__func__, work, "work", [&] {
+    return context_of(context).reduce_async(tensor_of(tensor, "tensor"), root, how_of(how),
+                                            name_of(name));
+  });
+}
+
+roundel_status roundel_gather(roundel_context* context, const roundel_tensor* input,
+                              const roundel_tensor* output, int root, const char* name,
+                              roundel_rows** rows) {
+  const auto gather = [&] {
+    return context_of(context).gather(tensor_of(input, "input"), root, name_of(name),
+                                      output_of(output));
+  };
+  if (rows == nullptr && roundel_rank(context) != root) return guard(__func__, gather);
+  return run_for_rows(__func__, output, rows, gather);
+}
+
+roundel_status roundel_gather_async(roundel_context* context, const roundel_tensor* input,
+                                    const roundel_tensor* output, int root, const char* name,
+                                    roundel_work** work) {
+  return create(__func__, work, "work", [&] {
+    return context_of(context).gather_async(tensor_of(input, "input"), root, name_of(name),
+                                            output_of(output));
+  });
+}
+
+roundel_status roundel_scatter(roundel_context* context, const roundel_tensor* input,
+                               const roundel_tensor* output, int root, const char* name) {
+  return guard(__func__, [&] {
+    context_of(context).scatter(input_of(input), tensor_of(output, "output"), root, name_of(name));
+  });
+}
+
+roundel_status roundel_scatter_async(roundel_context* context, const roundel_tensor* input,
+                                     const roundel_tensor* output, int root, const char* name,
+                                     roundel_work** work) {
+  return create(__func__, work, "work", [&] {
+    return context_of(context).scatter_async(input_of(input), tensor_of(output, "output"), root,
+                                             name_of(name));
+  });
+}
+
 roundel_status roundel_barrier(roundel_context* context, const char* name) {
   return guard(__func__, [&] { context_of(context).barrier(name_of(name)); });
 }
@@ -296,4 +380,30 @@ roundel_status roundel_barrier_async(roundel_context* context, const char* name,
 
 roundel_status roundel_join(roundel_context* context, int* last_rank) {
   return guard(__func__, [&] { store_if_wanted(last_rank, context_of(context).join()); });
+}
+
+roundel_status roundel_send(roundel_context* context, const roundel_tensor* tensor, int destination,
+                            int tag) {
+  return guard(__func__,
+               [&] { context_of(context).send(tensor_of(tensor, "tensor"), destination, tag); });
+}
+
+roundel_status roundel_send_async(roundel_context* context, const roundel_tensor* tensor,
+                                  int destination, int tag, roundel_work** work) {
+  return create(__func__, work, "work", [&] {
+    return context_of(context).send_async(tensor_of(tensor, "tensor"), destination, tag);
+  });
+}
+
+roundel_status roundel_recv(roundel_context* context, const roundel_tensor* tensor, int source,
+                            int tag) {
+  return guard(__func__,
+               [&] { context_of(context).recv(tensor_of(tensor, "tensor"), source, tag); });
+}
+
+roundel_status roundel_recv_async(roundel_context* context, const roundel_tensor* tensor,
+                                  int source, int tag, roundel_work** work) {
+  return create(__func__, work, "work", [&] {
+    return context_of(context).recv_async(tensor_of(tensor, "tensor"), source, tag);
+  });
 }

@@ -1,6 +1,11 @@
-// The C API's contexts: their options, creation, queries and end.
+// The C API's contexts: their options, creation, queries, buffers and end.
 #include "base/map_each.hpp"
 #include "bindings/c/boundary.hpp"
+#include "roundel/launch.hpp"
+
+struct roundel_buffer {
+  std::shared_ptr<void> memory;
+};
 
 namespace roundel::c_api {
 namespace {
@@ -80,6 +85,14 @@ Options options_of(const roundel_options* external) {
 using namespace roundel;
 using namespace roundel::c_api;
 
+roundel_status roundel_build_info(bool* has_cuda, int* nccl_version) {
+  return guard(__func__, [&] {
+    const BuildInfo info = build_info();
+    deref(has_cuda, "has_cuda") = info.has_cuda;
+    deref(nccl_version, "nccl_version") = info.nccl_version;
+  });
+}
+
 roundel_status roundel_options_init(roundel_options* options, size_t struct_size) {
   return guard(__func__, [&] {
     deref(options, "options").struct_size = struct_size;
@@ -94,6 +107,12 @@ roundel_status roundel_context_create(const roundel_options* options, roundel_co
 roundel_status roundel_context_create_on(MPI_Comm comm, const roundel_options* options,
                                          roundel_context** context) {
   return create(__func__, context, "context", [&] { return Context(comm, options_of(options)); });
+}
+
+roundel_status roundel_context_create_on_fortran(int comm, const roundel_options* options,
+                                                 roundel_context** context) {
+  return create(__func__, context, "context",
+                [&] { return Context::from_fortran(comm, options_of(options)); });
 }
 
 roundel_status roundel_subset(roundel_context* context, const int* ranks, size_t count,
@@ -141,7 +160,8 @@ roundel_status roundel_context_placement(const roundel_context* context,
     const Context& self = context_of(context);
     write_struct(placement, "placement",
                  {0, self.rank(), self.size(), self.local_rank(), self.local_size(), self.nodes(),
-                  self.gpu(), static_cast<roundel_gpu_path>(self.gpu_path()), self.core_share()});
+                  self.gpu(), static_cast<roundel_gpu_path>(self.gpu_path()), self.core_share(),
+                  self.node(), self.mpi_threads()});
   });
 }
 
@@ -198,3 +218,15 @@ roundel_status roundel_log(const roundel_context* context, roundel_log_level lev
   return guard(__func__,
                [&] { context_of(context).log(log_level_of(level), text_of(message, "message")); });
 }
+
+roundel_status roundel_buffer_create(roundel_context* context, size_t bytes, roundel_memory memory,
+                                     roundel_buffer** buffer) {
+  return create(__func__, buffer, "buffer",
+                [&] { return context_of(context).allocate(bytes, memory_of(memory)); });
+}
+
+roundel_status roundel_buffer_data(const roundel_buffer* buffer, void** data) {
+  return guard(__func__, [&] { deref(data, "data") = deref(buffer, "buffer").memory.get(); });
+}
+
+roundel_status roundel_buffer_destroy(roundel_buffer* buffer) { return destroy(__func__, buffer); }

@@ -95,3 +95,11 @@ roundel_status roundel_add_span(const roundel_context* context, const char* span
                                  track != nullptr ? track : Context::default_track);
   });
 }
+
+roundel_status roundel_start_timeline(roundel_context* context, const char* path) {
+  return guard(__func__, [&] { context_of(context).start_timeline(name_of(path)); });
+}
+
+roundel_status roundel_stop_timeline(roundel_context* context) {
+  return guard(__func__, [&] { context_of(context).stop_timeline(); });
+}

@@ -5,6 +5,7 @@
 
 namespace roundel {
 
+int built_nccl_version() { return 0; }
 std::string device_group_version() { return {}; }
 std::string new_device_group_id(bool) { throw std::logic_error("this build has no NCCL"); }
 

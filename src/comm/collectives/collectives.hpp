@@ -57,6 +57,7 @@ class Collectives {
 
 /// Returns whether a reduction that goes through the fusion buffer travels in wide_type().
 inline bool needs_widening(const ReduceRule& rule) {
+  if (rule.stays_narrow) return false;
   return size_of(rule.type) == 2 || (rule.reduction == Reduction::average && !is_float(rule.type));
 }
 

@@ -84,16 +84,28 @@ void GpuCollectives::copy_now(void* target, const void* source, std::size_t byte
   await_event(*device_.record_event(device_.stream()));
 }
 
+std::shared_ptr<LaunchOrder> GpuCollectives::share_gpu() {
+  if (!nccl_) return nullptr;
+  if (!launch_order_) {
+    follow({std::make_shared<LaunchOrder>(claim_, device_.record_event(device_.stream())), device_,
+            hierarchy_, wait_policy_});
+  }
+  return launch_order_->order();
+}
+
 void GpuCollectives::check_async_error() {
   if (nccl_) nccl_->settled();
 }
 
 void GpuCollectives::close_nccl() {
   if (nccl_) {
-    nccl_->finalise();
-    finish_enqueue();
-    nccl_->destroy();
+    in_turn([this] {
+      nccl_->finalise();
+      finish_enqueue();
+      nccl_->destroy();
+    });
   }
+  launch_order_.reset();
   claim_.reset();
 }
 
@@ -110,7 +122,10 @@ bool GpuCollectives::abort() noexcept {
   } catch (const std::exception&) {
     drained = true;  // A GPU that reports an error runs nothing more.
   }
-  if (drained) claim_.reset();
+  if (drained) {
+    launch_order_.reset();
+    claim_.reset();
+  }
   return drained;
 }
 

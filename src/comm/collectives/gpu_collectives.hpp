@@ -4,8 +4,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "comm/collectives/host_collectives.hpp"
+#include "comm/collectives/launch_order.hpp"
 #include "runtime/nccl_communicator.hpp"
 
 namespace roundel {
@@ -18,7 +20,8 @@ using GpuClaim = std::shared_ptr<const GpuUser>;
 /// Returns null if the claim of another context in this process conflicts. NCCL deadlocks unless
 /// all ranks start its kernels in one order, which two contexts do not agree on, and CUDA-aware MPI
 /// must not run beside it either. So NCCL needs a GPU to itself, while users of CUDA-aware MPI may
-/// share one. Any thread may call this.
+/// share one. Process sets need no claim, since they follow a LaunchOrder. Any thread may call
+/// this.
 GpuClaim claim_gpu(int ordinal, GpuUser user);
 
 class GpuCollectives : public Collectives {
@@ -47,6 +50,16 @@ class GpuCollectives : public Collectives {
   bool reduces_directly(const ReduceRule& rule, std::size_t tensors) const final;
   void synchronize() final;
   void copy_now(void* target, const void* source, std::size_t bytes) final;
+
+  /// Collective. Returns the order that a new process set must follow, or null without NCCL. From
+  /// then on this group follows it too.
+  std::shared_ptr<LaunchOrder> share_gpu();
+  void follow(LaunchOrder::Member member) { launch_order_.emplace(std::move(member)); }
+  /// Collective. Every call that may reach NCCL must be made by such a `launch`.
+  template <class Launch>
+  void in_turn(Launch launch) {
+    launch_order_ ? launch_order_->in_turn(launch) : launch();
+  }
 
   /// Throws if NCCL has failed in the background. Any thread may call it.
   void check_async_error();
@@ -88,6 +101,7 @@ class GpuCollectives : public Collectives {
   std::size_t fusion_bytes_;
   Allocation fusion_buffer_;
   GpuClaim claim_;
+  std::optional<LaunchOrder::Member> launch_order_;
 };
 
 std::unique_ptr<GpuCollectives> make_nccl_collectives(const GpuCollectives::Parts& parts,

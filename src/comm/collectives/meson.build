@@ -4,7 +4,8 @@ may_include += {'src/comm/collectives': [
 ]}
 library_parts += static_library(
   'roundel-comm-collectives',
-  'cross_node_pipeline.cpp', 'gpu_collectives.cpp', 'hierarchical.cpp', 'host_collectives.cpp',
-  'intra_node.cpp', 'nccl_collectives.cpp', 'reducer.cpp', 'staged_collectives.cpp',
+  'buffer_registry.cpp', 'cross_node_pipeline.cpp', 'gpu_collectives.cpp', 'hierarchical.cpp',
+  'host_collectives.cpp', 'intra_node.cpp', 'launch_order.cpp', 'nccl_collectives.cpp',
+  'reducer.cpp', 'staged_collectives.cpp',
   kwargs: library_part,
 )

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "comm/engine/engine.hpp"
 #include "comm/engine/submission.hpp"
+#include "comm/health/timeouts.hpp"
 #include "runtime/host_device.hpp"
 
 namespace roundel {
@@ -45,6 +46,10 @@ Context::Context(const Options& options) : engine_(start_engine(std::nullopt, op
 Context::Context(MPI_Comm comm, const Options& options) : engine_(start_engine(comm, options)) {}
 Context::Context(EnginePointer engine) : engine_(std::move(engine)) {}
 
+Context Context::from_fortran(int comm, const Options& options) {
+  return Context(mpi_comm_from_fortran(comm), options);
+}
+
 Context::~Context() {
   if (!engine_) return;
   if (std::uncaught_exceptions() > engine_->uncaught_exceptions_at_start()) {
@@ -58,6 +63,8 @@ int Context::rank() const { return engine_->group().rank(); }
 int Context::size() const { return engine_->group().size(); }
 int Context::local_rank() const { return engine_->group().topology().local_rank; }
 int Context::nodes() const { return static_cast<int>(engine_->group().topology().nodes.size()); }
+int Context::node() const { return engine_->group().topology().node; }
+bool Context::mpi_threads() const { return engine_->group().allows_threads(); }
 double Context::core_share() const { return engine_->group().topology().core_share; }
 const Options& Context::options() const { return engine_->group().options(); }
 Statistics Context::statistics() const { return engine_->statistics(); }
@@ -182,6 +189,54 @@ Rows Context::alltoall(const ConstTensor& input, std::vector<std::int64_t> split
       .values;
 }
 
+Work Context::reduce_async(const Tensor& tensor, int root, const ReduceOptions& how,
+                           std::string name) {
+  return start(engine_, make_reduce(engine_->group(), std::move(name), tensor, root, how));
+}
+
+void Context::reduce(const Tensor& tensor, int root, const ReduceOptions& how, std::string name) {
+  run_blocking(engine_, make_reduce(engine_->group(), std::move(name), tensor, root, how));
+}
+
+Future<Rows> Context::gather_async(const ConstTensor& input, int root, std::string name,
+                                   const std::optional<Tensor>& output) {
+  return start_rows(engine_, make_gather(engine_->group(), std::move(name), input, root, output));
+}
+
+Rows Context::gather(const ConstTensor& input, int root, std::string name,
+                     const std::optional<Tensor>& output) {
+  return run_rows(engine_, make_gather(engine_->group(), std::move(name), input, root, output))
+      .values;
+}
+
+Work Context::scatter_async(const std::optional<ConstTensor>& input, const Tensor& output, int root,
+                            std::string name) {
+  return start(engine_, make_scatter(engine_->group(), std::move(name), input, output, root));
+}
+
+void Context::scatter(const std::optional<ConstTensor>& input, const Tensor& output, int root,
+                      std::string name) {
+  run_blocking(engine_, make_scatter(engine_->group(), std::move(name), input, output, root));
+}
+
+Work Context::send_async(const ConstTensor& tensor, int destination, int tag) {
+  return start(engine_, make_send(engine_->group(), tensor, destination, tag));
+}
+
+void Context::send(const ConstTensor& tensor, int destination, int tag) {
+  send_async(tensor, destination, tag).wait();
+}
+
+Work Context::recv_async(const Tensor& tensor, int source, int tag) {
+  return start(engine_, make_recv(engine_->group(), tensor, source, tag));
+}
+
+int Context::recv(const Tensor& tensor, int source, int tag) {
+  Work work = recv_async(tensor, source, tag);
+  work.wait();
+  return work.source();
+}
+
 Work Context::barrier_async(std::string name) {
   return start(engine_, make_barrier(engine_->group(), std::move(name)));
 }
@@ -205,11 +260,13 @@ std::optional<Context> Context::subset(const std::vector<int>& ranks) {
                                  size() - 1, to_string(Shape(ranks.begin(), ranks.end()))));
   }
   std::optional<Communicator> members;
+  std::shared_ptr<LaunchOrder> launch_order;
   const auto split = [&](detail::ProcessGroup& group) {
     const std::string differences = describe_differences(
         group.ranks().allgather_object(to_string(Shape(ranks.begin(), ranks.end()))),
         group.topology().hosts);
     if (!differences.empty()) throw MismatchError("ranks disagree on a subset: " + differences);
+    if (group.gpu_collectives() != nullptr) launch_order = group.gpu_collectives()->share_gpu();
     if (distinct.contains(rank())) members.emplace(group.ranks().create_group(ranks, /*tag=*/0));
   };
   run_blocking(engine_, detail::make_declaration("", split));
@@ -220,12 +277,37 @@ std::optional<Context> Context::subset(const std::vector<int>& ranks) {
   settings.options.device = gpu() >= 0 ? DeviceChoice::cuda : DeviceChoice::cpu;
   settings.options.gpu = gpu();
   settings.options.timeline.clear();  // The parent context owns the file.
-  settings.options.gpu_path = GpuPath::mpi;
+  settings.options.gpu_path = gpu_path();
   // CUDA-aware MPI must not run beside this context's NCCL.
   settings.options.cuda_aware_mpi &= gpu_path() == GpuPath::mpi;
-  Context process_set(Engine::start(members->handle(), std::move(settings)));
+  Context process_set(
+      Engine::start(members->handle(), std::move(settings), std::move(launch_order)));
   members->release();
+  if (process_set.rank() == 0 && process_set.gpu_path() != gpu_path()) {
+    log(LogLevel::warning, "NCCL did not start for a process set, so its tensors travel by MPI");
+  }
   return process_set;
+}
+
+std::shared_ptr<void> Context::allocate(std::size_t bytes, Memory memory) {
+  // No machine has this much, and the sizes that follow from it cannot overflow.
+  constexpr std::size_t max_bytes = std::size_t{1} << 46;
+  const std::string request = fmt::format("{} bytes of {} memory", bytes, to_string(memory));
+  if (bytes > max_bytes) throw UsageError("cannot allocate " + request);
+  if (memory == Memory::device && gpu() < 0) {
+    throw UsageError("cannot allocate device memory: the context has no GPU. Set Options::device.");
+  }
+  Allocation buffer;
+  const auto allocate_on_all = [&](detail::ProcessGroup& group) {
+    const std::string differences =
+        describe_differences(group.ranks().allgather_object(request), group.topology().hosts);
+    if (!differences.empty()) throw MismatchError("ranks disagree on a buffer: " + differences);
+    const BucketMemory allocated = group.collectives(memory).allocate_buckets(bytes);
+    if (memory == Memory::host) group.buffers().add(allocated, bytes);
+    buffer = allocated.mine;
+  };
+  run_blocking(engine_, detail::make_declaration("(allocate)", allocate_on_all));
+  return buffer;
 }
 
 void Context::copy(const ConstTensor& source, const Tensor& target) {
@@ -247,6 +329,7 @@ void Context::copy(const ConstTensor& source, const Tensor& target) {
   if (device == nullptr) {
     throw UsageError("cannot copy device memory: the context has no GPU. Set Options::device.");
   }
+  engine_->throw_if_forked();
   device->select();
   Stream stream = to_device ? target.stream() : source.stream();
   if (from_device && source.stream() != stream) device->record_event(source.stream())->wait(stream);
@@ -258,6 +341,32 @@ void Context::log(LogLevel level, const std::string& message) const {
   engine_->group().log().write(level, message);
 }
 
+void Context::start_timeline(const std::string& path) {
+  stop_timeline();
+  std::exception_ptr refusal;  // An exception on the driving thread would fail the context.
+  const auto start_on_all = [&](detail::ProcessGroup& group) {
+    try {
+      if (group.ranks().broadcast(path).empty())
+        throw SettingError("rank 0 gave the timeline no path");
+      group.start_timeline(path);
+    } catch (const SettingError&) {
+      refusal = std::current_exception();
+    }
+  };
+  run_blocking(engine_, detail::make_declaration("(start_timeline)", start_on_all));
+  if (refusal) std::rethrow_exception(refusal);
+}
+
+void Context::stop_timeline() {
+  Timeline* stopped = nullptr;
+  const auto stop_on_all = [&](detail::ProcessGroup& group) { stopped = group.stop_timeline(); };
+  run_blocking(engine_, detail::make_declaration("(stop_timeline)", stop_on_all));
+  if (stopped == nullptr) return;
+  // This thread waits for the file, so that a slow disk stops no heartbeat.
+  stopped->close(call_timeout(options()));
+  barrier("(stop_timeline)");
+}
+
 bool Context::records_timeline() const {
   const Timeline* timeline = engine_->group().timeline();
   return timeline != nullptr && timeline->is_recording();
@@ -267,7 +376,8 @@ void Context::add_span(std::string_view name, Clock::time_point begin, Clock::ti
                        std::string_view track) const {
   if (end < begin)
     throw UsageError(fmt::format("span \"{}\" ends before it begins", escape_controls(name)));
-  if (records_timeline()) engine_->group().timeline()->add(track, name, begin, end);
+  Timeline* timeline = engine_->group().timeline();
+  if (timeline != nullptr && !engine_->is_in_forked_child()) timeline->add(track, name, begin, end);
 }
 
 void Context::check() { engine_->check(); }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/text.hpp"
@@ -11,8 +12,12 @@ namespace roundel::detail {
 
 static_assert(protocol::Negotiator::max_words <= LocalCommunicator::max_words);
 
-Coordinator::Coordinator(ProcessGroup& group, OnFinished on_finished)
-    : group_(group), on_finished_(std::move(on_finished)), executor_(group), in_flight_(group) {
+Coordinator::Coordinator(ProcessGroup& group, PointToPoint& point_to_point, OnFinished on_finished)
+    : group_(group),
+      point_to_point_(point_to_point),
+      on_finished_(std::move(on_finished)),
+      executor_(group),
+      in_flight_(group) {
   if (group.rank() == 0) {
     root_.emplace(
         group.topology().hosts,
@@ -20,7 +25,10 @@ Coordinator::Coordinator(ProcessGroup& group, OnFinished on_finished)
                               group.settings().late_rank_timeout_name()});
   }
   group.monitor().describe_work_with([this] { return describe_work(); });
-  group.monitor().set_failure_poll([this] { in_flight_.poll(); });
+  group.monitor().set_failure_poll([this] {
+    in_flight_.poll();
+    if (point_to_point_.needs_serving()) point_to_point_.serve();
+  });
 }
 
 void Coordinator::accept(std::vector<OperationPointer>& operations) {
@@ -39,17 +47,55 @@ void Coordinator::accept(std::vector<OperationPointer>& operations) {
 }
 
 void Coordinator::run_round() {
+  if (phase_ == Phase::between_rounds) enter_round();
+  if (phase_ == Phase::entered) conclude_round();
+  finish_round();
+}
+
+void Coordinator::try_round(Clock::time_point limit) {
+  enter_round();
+  while (!group_.hierarchy().local().all_have_arrived()) {
+    if (Clock::now() >= limit) return;
+    cpu_relax();
+  }
+  conclude_round();
+  const Timeline* timeline = group_.timeline();
+  if (needs_slow_path_ || (timeline != nullptr && timeline->collects_after_round(false))) return;
+  const auto launches_briefly = [&](protocol::RequestId id) {
+    return is_brief(accepted_[id]->request.signature);
+  };
+  if (std::ranges::all_of(result_.launches, launches_briefly)) finish_round();
+}
+
+bool Coordinator::is_brief(const protocol::Signature& signature) {
+  using protocol::Kind;
+  constexpr std::size_t max_bytes = std::size_t{256} << 10;
+  return signature.memory == Memory::host && signature.bytes() <= max_bytes &&
+         (signature.kind == Kind::allreduce || signature.kind == Kind::broadcast ||
+          signature.kind == Kind::barrier);
+}
+
+void Coordinator::enter_round() {
   trace_.begin_round(free_ids_.size() < accepted_.size());
   const std::span<const std::uint64_t> mine = negotiator_.contribute();
   bits_.assign(mine.begin(), mine.end());
-  group_.hierarchy().allreduce_and(bits_);
+  group_.hierarchy().local().begin_and(bits_);
+  phase_ = Phase::entered;
+}
+
+void Coordinator::conclude_round() {
+  group_.hierarchy().finish_and(bits_);
   result_.launches.clear();
   result_.partial_launches.clear();
   result_.rejections.clear();
   result_.ended_join.reset();
-  if (negotiator_.conclude(bits_, clock_.elapsed(), result_)) {
-    group_.monitor().isolate([this] { run_slow_path(); });
-  }
+  needs_slow_path_ = negotiator_.conclude(bits_, clock_.elapsed(), result_);
+  phase_ = Phase::concluded;
+}
+
+void Coordinator::finish_round() {
+  phase_ = Phase::between_rounds;
+  if (needs_slow_path_) group_.monitor().isolate([this] { run_slow_path(); });
   trace_.end_negotiation(result_.launches.size() + result_.partial_launches.size() +
                          result_.rejections.size());
 
@@ -62,6 +108,8 @@ void Coordinator::run_round() {
   launch();
   group_.watchdog().release_tensors();
   in_flight_.poll();
+  if (point_to_point_.needs_serving())
+    group_.monitor().isolate([this] { point_to_point_.serve(); });
   if (root_) report_stalls();
   if (const Timeline* timeline = group_.timeline()) {
     const auto end_round = [this] { group_.timeline()->end_round(finished()); };
@@ -168,6 +216,7 @@ void Coordinator::take_into_batch(protocol::RequestId id) {
 }
 
 void Coordinator::finish_closing() {
+  point_to_point_.finish();
   group_.monitor().liveness_probe().finish(group_.hierarchy());
   if (group_.gpu_collectives() == nullptr) return;
   poll_until(group_.monitor().device_policy(), [&] { return in_flight_.poll(); });

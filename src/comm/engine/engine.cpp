@@ -23,13 +23,16 @@ constexpr Duration driver_check_interval = std::chrono::milliseconds(200);
 
 }  // namespace
 
-std::shared_ptr<Engine> Engine::start(std::optional<MPI_Comm> comm, Settings settings) {
-  std::shared_ptr<Engine> engine(new Engine(comm, std::move(settings)), destroy);
+std::shared_ptr<Engine> Engine::start(std::optional<MPI_Comm> comm, Settings settings,
+                                      std::shared_ptr<LaunchOrder> launch_order) {
+  std::shared_ptr<Engine> engine(new Engine(comm, std::move(settings), std::move(launch_order)),
+                                 destroy);
   engine->connect();
   return engine;
 }
 
 void Engine::destroy(Engine* engine) noexcept {
+  if (engine->is_in_forked_child()) return;
   if (engine->coordinator_) engine->abort("its context was destroyed without being closed");
   if (engine->may_be_freed_) delete engine;
 }
@@ -46,8 +49,11 @@ void Engine::connect() {
         group_.end(is_stuck ? ProcessGroup::Ending::stuck : ProcessGroup::Ending::failed);
     throw;
   }
-  coordinator_.emplace(group_,
-                       [this](auto operations, const auto& delta) { finish(operations, delta); });
+  const auto on_finished = [this](auto operations, const auto& delta) {
+    finish(operations, delta);
+  };
+  point_to_point_.emplace(group_, on_finished, std::bind_front(&Engine::fail_soon, this));
+  coordinator_.emplace(group_, *point_to_point_, on_finished);
   next_round_ = Clock::now() + group_.heartbeat().value_or(idle_interval);
   group_.mpi().before_finalize([this] { close_quietly(); });
   if (group_.allows_threads()) {
@@ -55,13 +61,19 @@ void Engine::connect() {
   }
 }
 
+void Engine::throw_if_forked() const {
+  if (is_in_forked_child()) throw UsageError("a forked child cannot use its parent's context");
+}
+
 Statistics Engine::statistics() const {
+  throw_if_forked();
   const Lock lock(mutex_);
   return statistics_;
 }
 
 void Engine::submit(const OperationPointer& operation, Start start) {
   const protocol::Request& request = operation->request;
+  throw_if_forked();
   group_.watchdog().throw_if_stuck();
   if (request.signature.memory == Memory::device) trim_gpu_cache();
   Lock lock(mutex_);
@@ -73,6 +85,12 @@ void Engine::submit(const OperationPointer& operation, Start start) {
   if (joining_) {
     throw UsageError(describe(request) +
                      ": this rank has joined, and can submit nothing until join() returns");
+  }
+  if (request.signature.is_point_to_point()) {
+    point_to_point_->submit(operation);
+    lock.unlock();
+    if (!group_.allows_threads()) point_to_point_->serve();
+    return;
   }
   if (!request.name.empty() && !names_in_flight_.insert(request.name).second) {
     throw UsageError(describe(request) +
@@ -96,13 +114,118 @@ void Engine::submit(const OperationPointer& operation, Start start) {
 }
 
 void Engine::wait(Operation& operation, Isolation isolation) {
-  if (operation.done) return;
-  Lock lock(mutex_);
-  drive_until(lock, isolation, [&] { return operation.done || driver_abandoned_; });
-  fail_if_abandoned(operation);
+  throw_if_forked();
+  if (operation.request.signature.is_point_to_point()) {
+    wait_for_message(operation, Clock::time_point::max());
+  } else if (!operation.done) {
+    Lock lock(mutex_);
+    drive_until(lock, isolation, [&] { return operation.done || driver_abandoned_; });
+    fail_if_abandoned(operation);
+  }
+  run_due_callbacks();
 }
 
-bool Engine::wait_for(const Operation& operation, Duration limit) {
+bool Engine::wait_until(Operation& operation, Clock::time_point deadline) {
+  throw_if_forked();
+  if (operation.request.signature.is_point_to_point()) {
+    wait_for_message(operation, deadline);
+  } else if (!operation.done) {
+    Lock lock(mutex_);
+    if (group_.allows_threads()) {
+      ++timed_callers_;
+      group_.monitor().set_caller_blocked(true);
+      drive_briefly(lock, operation, deadline);
+      leave_to_thread(lock, operation, deadline);
+      if (--timed_callers_ + blocked_callers_ == 0) group_.monitor().set_caller_blocked(false);
+    } else {
+      // Even a deadline that has passed allows one round, or nothing would ever advance.
+      drive_until(lock, Isolation::unless_handled, [&, before = statistics_.rounds] {
+        return operation.done || driver_abandoned_ ||
+               (statistics_.rounds > before && Clock::now() >= deadline);
+      });
+      fail_if_abandoned(operation);
+    }
+  }
+  run_due_callbacks();
+  return operation.done;
+}
+
+// Between nodes a caller would hand each round to a helper thread, so driving would save nothing.
+void Engine::drive_briefly(Lock& lock, const Operation& operation, Clock::time_point deadline) {
+  if (group_.hierarchy().cross_size() > 1 || !Coordinator::is_brief(operation.request.signature))
+    return;
+  const Clock::time_point limit = std::min(deadline, Clock::now() + group_.monitor().spin_time());
+  while (!operation.done && !driving_ && !mid_round_ && !stopped_ && round_is_due()) {
+    drive(lock, isolates(Isolation::unless_handled), limit);
+    if (Clock::now() >= limit) break;
+  }
+}
+
+void Engine::leave_to_thread(Lock& lock, Operation& operation, Clock::time_point deadline) {
+  if (!driving_ && (has_work_ || has_new_input_ || stopped_)) wake_thread_.notify_one();
+  while (!operation.done) {
+    if (driving_ && group_.watchdog().can_abandon_engine()) abandon_driver();
+    fail_if_abandoned(operation);
+    const Clock::time_point now = Clock::now();
+    if (operation.done || now >= deadline) return;
+    wake_callers_.wait_until(lock, std::min(deadline, now + driver_check_interval));
+  }
+}
+
+// This enters no round, because a round would wait for ranks that have no part in the message.
+void Engine::wait_for_message(const Operation& operation, Clock::time_point deadline) {
+  for (Clock::time_point moved = Clock::now(); !operation.done;) {
+    const Clock::time_point next_check = std::min(deadline, Clock::now() + wait_check_period);
+    if (group_.allows_threads()) {
+      Lock lock(mutex_);
+      if (wake_callers_.wait_until(lock, next_check, [&] { return operation.done.load(); })) return;
+      if (driving_ && group_.watchdog().can_abandon_engine()) abandon_driver();
+    } else {
+      do {
+        if (point_to_point_->serve()) moved = Clock::now();
+        if (operation.done) return;
+        std::this_thread::sleep_for(backoff_after(Clock::now() - moved));
+      } while (Clock::now() < next_check);
+    }
+    point_to_point_->check_thread();
+    if (!group_.heartbeat()) check_for_failures(Isolation::always);
+    if (Clock::now() >= deadline) return;
+  }
+}
+
+bool Engine::wait_for_end(Operation& operation, Clock::time_point deadline) {
+  if (!wait_until(operation, deadline)) return false;
+  bool ended = !operation.finished;
+  if (!ended) poll_for([&] { return (ended = poll(operation)) || Clock::now() >= deadline; });
+  return ended;
+}
+
+void Engine::on_done(Callbacks::Entry entry) {
+  throw_if_forked();
+  Lock lock(mutex_);
+  fail_if_abandoned(*entry.operation);
+  if (!entry.operation->done) return callbacks_.add(std::move(entry));
+  lock.unlock();
+  Callbacks::run(entry, group_.log());
+}
+
+void Engine::run_due_callbacks() {
+  if (group_.allows_threads()) return;
+  Lock lock(mutex_);
+  const std::vector<Callbacks::Entry> due = callbacks_.take_due();
+  lock.unlock();
+  for (const Callbacks::Entry& entry : due) Callbacks::run(entry, group_.log());
+}
+
+void Engine::fail_soon(std::exception_ptr cause) {
+  group_.monitor().request_failure(std::move(cause));
+  const Lock lock(mutex_);
+  has_new_input_ = true;
+  wake_callers_.notify_all();
+  wake_thread_.notify_one();
+}
+
+bool Engine::wait_passively(const Operation& operation, Duration limit) {
   Lock lock(mutex_);
   if (!group_.allows_threads()) return operation.done;
   wake_thread_.notify_one();
@@ -110,6 +233,8 @@ bool Engine::wait_for(const Operation& operation, Duration limit) {
 }
 
 bool Engine::poll(Operation& operation) {
+  throw_if_forked();
+  if (operation.request.signature.is_point_to_point()) return wait_until(operation, Clock::now());
   if (!operation.done && !group_.allows_threads()) {
     Lock lock(mutex_);
     if (!driving_ && !stopped_ && round_is_due()) drive(lock, /*isolating=*/false);
@@ -119,6 +244,7 @@ bool Engine::poll(Operation& operation) {
     if (driving_) abandon_driver();
     fail_if_abandoned(operation);
   }
+  run_due_callbacks();
   if (!operation.done) return false;
   if (!operation.finished) return true;
   group_.select_gpu();
@@ -146,6 +272,7 @@ void Engine::synchronize(const Operation& operation, std::optional<Stream> strea
 }
 
 void Engine::check() {
+  throw_if_forked();
   group_.watchdog().throw_if_stuck();
   group_.select_gpu();
   check_for_failures(Isolation::unless_handled);
@@ -225,6 +352,7 @@ void Engine::poll_for(const std::function<bool()>& done) {
 }
 
 void Engine::close() {
+  if (is_in_forked_child()) return;
   Lock lock(mutex_);
   closing_ = has_new_input_ = true;
   drive_until(lock, Isolation::always, [&] { return stopped_; });
@@ -243,6 +371,7 @@ void Engine::close_quietly() noexcept {
 }
 
 void Engine::abort(const std::string& reason) noexcept {
+  if (is_in_forked_child()) return;
   group_.monitor().request_failure(std::make_exception_ptr(AbortRequested{reason}));
   Lock lock(mutex_);
   has_new_input_ = true;
@@ -288,27 +417,37 @@ void Engine::drive_until(Lock& lock, Isolation isolation, Done done) {
     }
   }
   if (--blocked_callers_ > 0) return;
-  group_.monitor().set_caller_blocked(false);
+  if (timed_callers_ == 0) group_.monitor().set_caller_blocked(false);
   if (!driving_ && (has_work_ || has_new_input_ || stopped_)) wake_thread_.notify_one();
 }
 
-void Engine::drive(Lock& lock, bool isolating) {
-  has_new_input_ = false;
-  accepting_.swap(submitted_);
-  as_driver(lock, isolating, std::bind_front(&Engine::run_round, this, closing_));
+void Engine::drive(Lock& lock, bool isolating, std::optional<Clock::time_point> limit) {
+  if (!mid_round_) {
+    has_new_input_ = false;
+    accepting_.swap(submitted_);
+  }
+  as_driver(lock, isolating, std::bind_front(&Engine::run_round, this, closing_, limit));
   if (driver_abandoned_) return;
+  mid_round_ = coordinator_->is_mid_round();
+  if (mid_round_) {
+    has_work_ = true;
+    next_round_ = Clock::now();
+    return;
+  }
   ++statistics_.rounds;
   const std::optional<Duration> pause = coordinator_->pause();
   has_work_ = pause.has_value();
   next_round_ = Clock::now() + pause.value_or(group_.heartbeat().value_or(idle_interval));
 }
 
-void Engine::run_round(bool closing) {
-  const auto round = [this, closing] {
-    coordinator_->accept(accepting_);
-    if (closing) coordinator_->close();
+void Engine::run_round(bool closing, std::optional<Clock::time_point> limit) {
+  const auto round = [this, closing, limit] {
+    if (!coordinator_->is_mid_round()) {
+      coordinator_->accept(accepting_);
+      if (closing) coordinator_->close();
+    }
     group_.monitor().throw_if_requested();
-    coordinator_->run_round();
+    limit ? coordinator_->try_round(*limit) : coordinator_->run_round();
   };
   // Between nodes every round calls MPI. Within one, the coordinator isolates the calls that do.
   group_.hierarchy().cross_size() > 1 ? group_.monitor().isolate(round) : round();
@@ -390,6 +529,11 @@ void Engine::abandon_driver() {
     group_.gpu()->abandon();
     group_.log().write(LogLevel::error, gpu_is_still_working);
   }
+  for (const Callbacks::Entry& entry : callbacks_.waiting()) {
+    if (!entry.operation->request.signature.is_point_to_point())
+      fail_if_abandoned(*entry.operation);
+  }
+  fail_messages();
   wake_callers_.notify_all();
   wake_thread_.notify_one();
 }
@@ -420,6 +564,7 @@ void Engine::finish(std::span<const OperationPointer> operations, const Statisti
       if (operation->request.signature.kind == protocol::Kind::join) joining_ = false;
       operation->done = true;
     }
+    callbacks_.dispatch();
   }
   wake_callers_.notify_all();
 }
@@ -437,6 +582,15 @@ void Engine::fail_all_operations() {
     operation->done = true;
     failure_was_seen_ = true;
   }
+  fail_messages();
+}
+
+void Engine::fail_messages() {
+  for (const OperationPointer& operation : point_to_point_->abandon()) {
+    operation->error = failure_;
+    operation->done = failure_was_seen_ = true;
+  }
+  callbacks_.dispatch();
 }
 
 void Engine::shut_down() noexcept {
@@ -444,13 +598,16 @@ void Engine::shut_down() noexcept {
     wake_thread_.notify_one();
     if (thread_.joinable() && !driver_abandoned_) thread_.join();
     ProcessGroup::Ending ending = ProcessGroup::Ending::stuck;
-    if (!driver_abandoned_ && !(gpu_aborter_ && gpu_aborter_->is_busy()) && probes_have_ended()) {
+    if (!driver_abandoned_ && !(gpu_aborter_ && gpu_aborter_->is_busy()) && probes_have_ended() &&
+        point_to_point_->stop(call_timeout(group_.options()))) {
       ending =
           propagated_.is_user_abort ? ProcessGroup::Ending::aborted : ProcessGroup::Ending::failed;
       if (!failure_) ending = ProcessGroup::Ending::closed;
     }
     may_be_freed_ = group_.end(ending);
   });
+  run_due_callbacks();
+  callbacks_.flush(call_timeout(group_.options()));
 }
 
 bool Engine::probes_have_ended() {

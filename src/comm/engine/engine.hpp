@@ -20,7 +20,9 @@
 #include <unordered_set>
 #include <vector>
 
+#include "comm/engine/callbacks.hpp"
 #include "comm/engine/coordinator.hpp"
+#include "comm/engine/point_to_point.hpp"
 #include "comm/engine/process_group.hpp"
 
 namespace roundel::detail {
@@ -38,19 +40,29 @@ class Engine {
   };
 
   /// Collective.
-  static std::shared_ptr<Engine> start(std::optional<MPI_Comm> comm, Settings settings);
+  static std::shared_ptr<Engine> start(std::optional<MPI_Comm> comm, Settings settings,
+                                       std::shared_ptr<LaunchOrder> launch_order = nullptr);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
   const ProcessGroup& group() const { return group_; }
   int uncaught_exceptions_at_start() const { return uncaught_exceptions_at_start_; }
   Statistics statistics() const;
+  /// A forked child leaves the engine alone: ending it does nothing there, and using it throws.
+  bool is_in_forked_child() const { return fork_.is_in_child(); }
+  void throw_if_forked() const;
 
   void submit(const OperationPointer& operation, Start start);
   /// Returns when the operation has succeeded or failed. On a GPU it is then only queued.
   void wait(Operation& operation, Isolation isolation = Isolation::unless_handled);
   /// Like wait(), but gives up after `limit`, and never drives.
-  bool wait_for(const Operation& operation, Duration limit);
+  bool wait_passively(const Operation& operation, Duration limit);
+  /// Like wait(), but gives up at `deadline`. It drives only rounds that cannot keep it long,
+  /// unless there is no coordinator thread.
+  bool wait_until(Operation& operation, Clock::time_point deadline);
+  /// Waits until poll() is true, or gives up at `deadline`.
+  bool wait_for_end(Operation& operation, Clock::time_point deadline);
+  void on_done(Callbacks::Entry entry);
   /// Whether the operation has failed, or has ended on the GPU too.
   bool poll(Operation& operation);
   /// Throws the error of an operation that is done. Otherwise `stream`, or the host if there is
@@ -70,7 +82,8 @@ class Engine {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  Engine(std::optional<MPI_Comm> comm, Settings settings) : group_(comm, std::move(settings)) {}
+  Engine(std::optional<MPI_Comm> comm, Settings settings, std::shared_ptr<LaunchOrder> launch_order)
+      : group_(comm, std::move(settings), std::move(launch_order)) {}
   ~Engine() = default;
   static void destroy(Engine* engine) noexcept;
   void connect();
@@ -80,8 +93,15 @@ class Engine {
   template <class Done>
   void drive_until(Lock& lock, Isolation isolation, Done done);
   bool round_is_due() const { return has_new_input_ || Clock::now() >= next_round_; }
-  void drive(Lock& lock, bool isolating);
-  void run_round(bool closing);
+  /// With a `limit`, the round may be left open for the next driver.
+  void drive(Lock& lock, bool isolating, std::optional<Clock::time_point> limit = {});
+  void run_round(bool closing, std::optional<Clock::time_point> limit);
+  void drive_briefly(Lock& lock, const Operation& operation, Clock::time_point deadline);
+  void leave_to_thread(Lock& lock, Operation& operation, Clock::time_point deadline);
+  void wait_for_message(const Operation& operation, Clock::time_point deadline);
+  /// Runs the callbacks that are due, if there is no thread for them. It must not have the lock.
+  void run_due_callbacks();
+  void fail_soon(std::exception_ptr cause);
   /// Runs `task` as the driver, without the lock, and fails the context if it throws.
   template <class Task>
   void as_driver(Lock& lock, bool isolating, Task task);
@@ -105,11 +125,14 @@ class Engine {
   void poll_for(const std::function<bool()>& done);
   void finish(std::span<const OperationPointer> operations, const Statistics& delta);
   void fail_all_operations();
+  void fail_messages();
   void shut_down() noexcept;
   bool probes_have_ended();
 
   const int uncaught_exceptions_at_start_ = std::uncaught_exceptions();
+  const ForkDetector fork_;
   ProcessGroup group_;
+  std::optional<PointToPoint> point_to_point_;
   std::optional<Coordinator> coordinator_;  ///< Only the driver uses this and the next three.
   std::vector<OperationPointer> accepting_;
   GroupFailure propagated_;
@@ -121,10 +144,13 @@ class Engine {
   std::vector<OperationPointer> submitted_;
   std::unordered_set<std::string_view> names_in_flight_;  ///< Views into the operations.
   Statistics statistics_;
+  Callbacks callbacks_{group_};
   std::exception_ptr failure_;
   Clock::time_point next_round_;
   int blocked_callers_ = 0;
+  int timed_callers_ = 0;  ///< They wait too, but leave the driving to the coordinator thread.
   bool driving_ = false;
+  bool mid_round_ = false;      ///< The last driver left its round open.
   bool has_new_input_ = false;  ///< The coordinator has yet to see a submission, close or abort.
   bool has_work_ = false;       ///< The coordinator has unmatched operations.
   bool joining_ = false;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <stdexcept>
 #include <utility>
 
 #include "base/text.hpp"
@@ -95,7 +96,8 @@ RowLayout exchange_row_counts(ProcessGroup& group, const Operation& operation) {
 /// Plans the alltoallv of the rows. The caller sets its source and target.
 AlltoallvArgs plan_alltoallv(const Operation& operation, const RowLayout& layout,
                              std::size_t row_bytes) {
-  const bool same_to_all = operation.request.signature.kind != Kind::alltoall;
+  const Kind kind = operation.request.signature.kind;
+  const bool same_to_all = kind == Kind::allgather || kind == Kind::sparse_allreduce;
   std::vector<Range> outgoing = ranges_of(operation.rows->send_counts, row_bytes);
   if (same_to_all) std::fill(outgoing.begin(), outgoing.end(), outgoing[0]);
   std::vector<Range> incoming = ranges_of(layout.receive_counts, row_bytes);
@@ -143,15 +145,23 @@ Executor::Executor(ProcessGroup& group) : group_(group), host_reducer_(group.hos
 }
 
 EventPointer Executor::run(std::span<const OperationPointer> batch, int contributors) {
-  Operation& first = *batch.front();
-  const Signature& signature = first.request.signature;
-  Device& device = group_.collectives(signature.memory).device();
+  const Memory memory = batch.front()->request.signature.memory;
+  Device& device = group_.collectives(memory).device();
   for (const OperationPointer& operation : batch) {
     for (const EventPointer& ready : operation->inputs_ready) ready->wait(device.stream());
     operation->inputs_ready.clear();
   }
-  switch (signature.kind) {
+  const auto launch = [&] { dispatch(batch, contributors); };
+  memory == Memory::host ? launch() : group_.gpu_collectives()->in_turn(launch);
+  input_copy_ = nullptr;
+  return device.record_event(device.stream());
+}
+
+void Executor::dispatch(std::span<const OperationPointer> batch, int contributors) {
+  Operation& first = *batch.front();
+  switch (first.request.signature.kind) {
     case Kind::allreduce:
+    case Kind::reduce:
     case Kind::bucket:
     case Kind::bucket_scatter:
     case Kind::bucket_gather:
@@ -164,8 +174,12 @@ EventPointer Executor::run(std::span<const OperationPointer> batch, int contribu
       reduce_scatter(batch.front(), contributors);
       break;
     case Kind::allgather:
+    case Kind::gather:
     case Kind::alltoall:
       exchange_rows(first);
+      break;
+    case Kind::scatter:
+      scatter(first);
       break;
     case Kind::sparse_allreduce:
       allreduce_sparse(first, contributors);
@@ -176,9 +190,10 @@ EventPointer Executor::run(std::span<const OperationPointer> batch, int contribu
     case Kind::barrier:
     case Kind::join:
       break;  // Negotiation has already synchronized the ranks.
+    case Kind::send:
+    case Kind::recv:
+      throw std::logic_error("a point-to-point operation was negotiated");
   }
-  input_copy_ = nullptr;
-  return device.record_event(device.stream());
 }
 
 std::size_t Executor::payload_bytes(std::span<const OperationPointer> batch) const {
@@ -188,6 +203,7 @@ std::size_t Executor::payload_bytes(std::span<const OperationPointer> batch) con
     const std::size_t width = size_of(operation->request.signature.type);
     for (const Conversion& tensor : operation->tensors) bytes += tensor.count * width;
   }
+  if (batch.front()->request.signature.travels_in_own_16_bits()) return bytes;
   return hooks_.select(batch.front()->request.signature)->payload_bytes(bytes, {});
 }
 
@@ -199,7 +215,8 @@ OperationPointer Executor::join_zeros_for(const protocol::Request& request) {
   operation->rows = std::make_shared<RowWork>();
   operation->rows->discarded = true;
   operation->rows->send_counts.resize(group_.size());
-  if (signature.kind == Kind::allgather || signature.kind == Kind::sparse_allreduce) {
+  if (signature.kind == Kind::gather || signature.kind == Kind::allgather ||
+      signature.kind == Kind::sparse_allreduce) {
     operation->tensors.push_back({nullptr, nullptr, 0});
     return operation;
   }
@@ -236,15 +253,37 @@ ReducePlan Executor::plan_reduction(std::span<const OperationPointer> batch, int
       tensors_.push_back(tensor);
     }
   }
-  return {rule_of(signature, contributors),
-          weighted || signature.prescale != 1 || signature.postscale != 1, signature.postscale,
-          signature.compression};
+  ReducePlan plan{rule_of(signature, contributors),
+                  weighted || signature.prescale != 1 || signature.postscale != 1,
+                  signature.postscale, signature.compression};
+  if (!signature.travels_in_own_16_bits()) return plan;
+  // Such a tensor needs no packing in shared memory, where it is never widened, or for a plain sum.
+  if (signature.memory == Memory::host && group_.hierarchy().cross_size() == 1) {
+    plan.compression = Compression::none;
+  } else if (signature.reduction == Reduction::sum && !plan.scaled) {
+    plan.compression = Compression::none;
+    plan.rule.stays_narrow = true;
+  }
+  return plan;
 }
 
 void Executor::run_hook(std::span<const OperationPointer> batch, int contributors) {
   const Signature& signature = batch.front()->request.signature;
   const BucketWork* work = batch.front()->bucket.get();
   const ReducePlan plan = plan_reduction(batch, contributors);
+  // A reduce is an allreduce whose result the other ranks discard.
+  Allocation discarded;
+  if (signature.kind == Kind::reduce && signature.root != group_.rank()) {
+    discarded = group_.collectives(signature.memory).scratch(signature.bytes());
+    tensors_[0].target = discarded.get();
+  }
+  if (signature.kind == Kind::allreduce && signature.memory == Memory::host &&
+      plan.leaves_values_alone() && !signature.needs_whole_tensors() &&
+      contributors == group_.size()) {
+    group_.buffers().allreduce_in_place(tensors_, plan.rule, group_.host_collectives(),
+                                        group_.hierarchy());
+    if (tensors_.empty()) return;
+  }
   CommHook& hook = work != nullptr ? *work->hook : *hooks_.select(signature);
   hook.run({tensors_, plan, work != nullptr ? &work->bucket : nullptr, signature.memory,
             group_.collectives(signature.memory), reducer_for(signature.memory),
@@ -293,6 +332,23 @@ void Executor::exchange_rows(Operation& operation) {
   args.source =
       safe_input(operation, output, args.same_to_all && operation.tensors[0].source == my_rows);
   collectives.alltoallv(args);
+}
+
+// A scatter is an alltoall in which only the root sends. Every rank knows the sizes already.
+void Executor::scatter(const Operation& operation) {
+  const Signature& signature = operation.request.signature;
+  const Conversion& tensor = operation.tensors[0];
+  const bool is_root = group_.rank() == signature.root;
+  const std::vector<std::int64_t> sent(group_.size(), is_root ? 1 : 0);
+  std::vector<std::int64_t> received(group_.size());
+  received[signature.root] = 1;
+  AlltoallvArgs args{nullptr, ranges_of(sent, signature.bytes()), tensor.target,
+                     ranges_of(received, signature.bytes()), signature.bytes()};
+  if (is_root) {
+    const bool in_place = tensor.target == tensor.source + args.outgoing[signature.root].begin;
+    args.source = safe_input(operation, {tensor.target, signature.type, signature.shape}, in_place);
+  }
+  group_.collectives(signature.memory).alltoallv(args);
 }
 
 // Every rank gathers all rows and merges them, on the host, in rank order.

@@ -30,9 +30,11 @@ class Executor {
   }
   /// Also collects the batch's tensors in `tensors_`, each with its scale.
   ReducePlan plan_reduction(std::span<const OperationPointer> batch, int contributors);
+  void dispatch(std::span<const OperationPointer> batch, int contributors);
   void run_hook(std::span<const OperationPointer> batch, int contributors);
   void broadcast(std::span<const OperationPointer> batch);
   void reduce_scatter(const OperationPointer& operation, int contributors);
+  void scatter(const Operation& operation);
   void exchange_rows(Operation& operation);
   void allreduce_sparse(Operation& operation, int contributors);
   /// Returns the input, or a copy of it if writing `output` would overwrite it.

@@ -244,13 +244,17 @@ std::optional<GpuChoice> choose_gpu(const Communicator& ranks, const Topology& t
 
 ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& parts,
                            HostCollectives& host, const Topology& topology, const Options& options,
-                           const Log& log) {
+                           const Log& log, const std::shared_ptr<LaunchOrder>& launch_order) {
   const Communicator& ranks = parts.hierarchy.global();
   const Duration limit = std::min<Duration>(options.timeout, std::chrono::minutes(5));
   std::string failure;
   std::vector<GpuPath> paths = candidates(gpu, parts.hierarchy, options.gpu_path);
   GpuClaim claim;
-  if (paths.front() != GpuPath::mpi && gpu.why_no_nccl.empty()) {
+  std::optional<LaunchOrder::Member> member;
+  if (launch_order) {
+    member.emplace(launch_order, parts.device, parts.hierarchy, parts.wait_policy);
+    paths.push_back(GpuPath::mpi);
+  } else if (paths.front() != GpuPath::mpi && gpu.why_no_nccl.empty()) {
     claim = claim_on_all_ranks(gpu, parts.hierarchy, GpuUser::nccl);
     if (!claim) {
       paths = {GpuPath::mpi};
@@ -268,8 +272,11 @@ ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& pa
       std::string cause = gpu.why_no_nccl;
       if (cause.empty()) {
         NcclProbe probe(parts, limit);
-        nccl = probe.run(path == GpuPath::nccl ? ranks : parts.hierarchy.local().members(),
-                         gpu.ordinal, !options.nondeterministic);
+        const auto connect = [&] {
+          nccl = probe.run(path == GpuPath::nccl ? ranks : parts.hierarchy.local().members(),
+                           gpu.ordinal, !options.nondeterministic);
+        };
+        member ? member->in_turn(connect) : connect();
         cause = describe_first_problem(ranks.allgather_object(probe.failure()), topology.hosts);
       }
       failure = fmt::format("the GPU path {} does not work: {}", to_string(path), cause);
@@ -287,8 +294,11 @@ ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& pa
                                             gpu.shared ? "shared by ranks" : "one for each rank",
                                             to_string(path), describe(path, claim != nullptr)));
     }
-    if (path == GpuPath::nccl) return {path, make_nccl_collectives(parts, std::move(nccl), claim)};
-    return {path, make_staged_collectives(parts, std::move(nccl), claim, host)};
+    auto collectives = path == GpuPath::nccl
+                           ? make_nccl_collectives(parts, std::move(nccl), claim)
+                           : make_staged_collectives(parts, std::move(nccl), claim, host);
+    if (member && path != GpuPath::mpi) collectives->follow(std::move(*member));
+    return {path, std::move(collectives)};
   }
   throw SettingError(failure + ". ROUNDEL_GPU_PATH forces it; unset that to allow another.");
 }

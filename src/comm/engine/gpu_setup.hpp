@@ -35,9 +35,10 @@ struct ConnectedGpus {
 
 /// Collective. Tries each path that the options allow with real allreduces. Rank 0 logs why any
 /// was passed over and which was taken; a forced path that fails is a SettingError. While another
-/// context has NCCL on any of the GPUs, the path is mpi whatever the options say.
+/// context has NCCL on any of the GPUs, the path is mpi whatever the options say. The exception is
+/// a process set that is given its parent's `launch_order`, which tries the parent's path first.
 ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& parts,
                            HostCollectives& host, const Topology& topology, const Options& options,
-                           const Log& log);
+                           const Log& log, const std::shared_ptr<LaunchOrder>& launch_order);
 
 }  // namespace roundel::detail

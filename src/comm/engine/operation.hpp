@@ -17,7 +17,7 @@ namespace roundel::detail {
 
 class ProcessGroup;
 
-/// The extra state of an allgather, reduce-scatter, alltoall or sparse allreduce.
+/// The extra state of a gather, allgather, reduce-scatter, alltoall or sparse allreduce.
 struct RowWork {
   std::vector<std::int64_t> send_counts;  ///< The number of rows for each rank.
   std::optional<Tensor> output;
@@ -42,6 +42,9 @@ struct Operation {
   std::shared_ptr<RowWork> rows;
   std::unique_ptr<BucketWork> bucket;
   Allocation join_zeros;
+  /// The other rank of a send or recv, and its tag. A recv from any rank learns its peer.
+  int peer = 0;
+  int tag = 0;
   /// A declaration runs this on all ranks at once, in the thread that is driving the engine.
   std::function<void(ProcessGroup&)> declare;
   /// On a GPU, the tensors may be touched only after these events.

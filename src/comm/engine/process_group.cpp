@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/text.hpp"
 #include "comm/health/startup.hpp"
@@ -59,7 +60,8 @@ Options without_handler(Options options) {
 
 }  // namespace
 
-ProcessGroup::ProcessGroup(std::optional<MPI_Comm> comm, Settings settings)
+ProcessGroup::ProcessGroup(std::optional<MPI_Comm> comm, Settings settings,
+                           std::shared_ptr<LaunchOrder> launch_order)
     : mpi_(
           comm ? std::function<void()>() : [&] { start_mpi(settings.options); },
           [options = without_handler(settings.options)] { finalize_mpi_at_exit(options); }),
@@ -67,7 +69,8 @@ ProcessGroup::ProcessGroup(std::optional<MPI_Comm> comm, Settings settings)
       settings_(std::move(settings)),
       log_(mpi_rank(parent_), settings_.options.log_level),
       watchdog_(mpi_rank(parent_), settings_.options, log_, flight_recorder_),
-      monitor_(mpi_rank(parent_), settings_, log_, flight_recorder_, watchdog_) {}
+      monitor_(mpi_rank(parent_), settings_, log_, flight_recorder_, watchdog_),
+      parents_launch_order_(std::move(launch_order)) {}
 
 void ProcessGroup::start() {
   monitor_.set_isolating(allows_threads() && !options().on_failure);
@@ -110,7 +113,8 @@ void ProcessGroup::connect(const Log& startup_log) {
     watchdog_.enter_phase("for the GPUs to connect");
     gpus_ = connect_gpus(
         *gpu_, {*gpu_->device, *hierarchy_, monitor_.device_policy(), options.fusion_threshold},
-        *host_collectives_, *topology_, options, startup_log);
+        *host_collectives_, *topology_, options, startup_log,
+        std::exchange(parents_launch_order_, nullptr));
   }
   monitor_.begin({&topology_->hosts, heartbeat_.has_value(), topology_->core_share >= 1});
   watchdog_.begin({describe_ranks({rank()}, topology_->hosts), heartbeat_.has_value(), size() > 1,
@@ -163,7 +167,7 @@ void ProcessGroup::handshake(const Log& startup_log) {
     timeline_phase_ = "for rank 0 to open the timeline";
     if (!mine.timeline.empty()) timeline_phase_ += " " + escape_controls(mine.timeline);
     watchdog_.enter_phase(timeline_phase_.c_str());
-    timeline_ = Timeline::start(*ranks_, *topology_, mine, log_);
+    start_timeline(mine.timeline);
   } else if (std::ranges::any_of(infos, &RankInfo::wants_timeline)) {
     warnings.insert("no timeline is written, since rank 0 was not asked for one as others were");
   }
@@ -177,10 +181,22 @@ void ProcessGroup::handshake(const Log& startup_log) {
   }
 }
 
+void ProcessGroup::start_timeline(const std::string& path) {
+  Options with_path = options();
+  with_path.timeline = path;
+  std::unique_ptr<Timeline> started = Timeline::start(*ranks_, *topology_, with_path, log_);
+  if (started) timeline_ = timelines_.emplace_back(std::move(started)).get();
+}
+
+Timeline* ProcessGroup::stop_timeline() {
+  if (timeline() != nullptr) timeline()->stop();
+  return timeline_.exchange(nullptr);
+}
+
 bool ProcessGroup::end(Ending ending) noexcept {
   using EndState = MpiSession::EndState;
   watchdog_.stop();
-  if (ending != Ending::stuck && timeline_) timeline_->close(call_timeout(options()));
+  if (ending != Ending::stuck && timeline() != nullptr) timeline()->close(call_timeout(options()));
   if (ending == Ending::stuck || !release_mpi_objects(ending == Ending::closed)) {
     mpi_.end(EndState::mpi_is_stuck);
     return false;

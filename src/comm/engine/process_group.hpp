@@ -4,11 +4,14 @@
 
 #include <mpi.h>
 
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "base/log.hpp"
+#include "comm/collectives/buffer_registry.hpp"
 #include "comm/collectives/host_collectives.hpp"
 #include "comm/engine/gpu_setup.hpp"
 #include "comm/health/flight_recorder.hpp"
@@ -32,7 +35,9 @@ class ProcessGroup {
   };
 
   /// Takes the ranks of `comm`. Without one it takes MPI_COMM_WORLD, and starts MPI if need be.
-  ProcessGroup(std::optional<MPI_Comm> comm, Settings settings);
+  /// A process set is given its parent's `launch_order`, if that uses NCCL.
+  ProcessGroup(std::optional<MPI_Comm> comm, Settings settings,
+               std::shared_ptr<LaunchOrder> launch_order);
   /// Collective. The accessors work once it has returned. Call end() even if it throws.
   void start();
   /// Closes the timeline, frees MPI's objects after a clean close, and ends the MPI session.
@@ -51,8 +56,12 @@ class ProcessGroup {
   const std::string& binding_hint() const { return binding_hint_; }
   FlightRecorder& flight_recorder() { return flight_recorder_; }
   const FlightRecorder& flight_recorder() const { return flight_recorder_; }
-  /// Returns null unless a timeline was asked for.
-  Timeline* timeline() const { return timeline_.get(); }
+  /// Returns null unless a timeline has been started, and not stopped.
+  Timeline* timeline() const { return timeline_; }
+  /// Collective. Only rank 0's path counts, and a bad one is a SettingError on all ranks.
+  void start_timeline(const std::string& path);
+  /// Collective. Returns the timeline, which the caller must close, or null if there was none.
+  Timeline* stop_timeline();
   EngineWatchdog& watchdog() { return watchdog_; }
   /// How often an idle rank enters a round. There is no heartbeat if the options turn it off, or if
   /// some rank has no coordinator thread.
@@ -78,6 +87,7 @@ class ProcessGroup {
     return *gpus_.collectives;
   }
   HostCollectives& host_collectives() { return *host_collectives_; }
+  BufferRegistry& buffers() { return buffers_; }
   GpuCollectives* gpu_collectives() { return gpus_.collectives.get(); }
 
  private:
@@ -100,10 +110,14 @@ class ProcessGroup {
   std::optional<Duration> heartbeat_;
   std::optional<Topology> topology_;
   std::string binding_hint_;
-  std::unique_ptr<Timeline> timeline_;
+  /// Stopped timelines stay, since another thread may be about to add a span.
+  std::vector<std::unique_ptr<Timeline>> timelines_;
+  std::atomic<Timeline*> timeline_{nullptr};
   std::optional<CommHierarchy> hierarchy_;
   mutable HostDevice host_;  ///< HostDevice has no state to protect.
   std::optional<HostCollectives> host_collectives_;
+  BufferRegistry buffers_;
+  std::shared_ptr<LaunchOrder> parents_launch_order_;  ///< Only start-up uses it.
   std::optional<GpuChoice> gpu_;
   ConnectedGpus gpus_{GpuPath::automatic, nullptr};
 };

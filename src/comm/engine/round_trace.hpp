@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "comm/engine/operation.hpp"
+#include "comm/engine/process_group.hpp"
 #include "comm/trace/chrome_trace.hpp"
 #include "comm/trace/timeline.hpp"
 
@@ -16,10 +17,11 @@ namespace roundel::detail {
 
 class RoundTrace {
  public:
-  explicit RoundTrace(Timeline* timeline) : timeline_(timeline) {}
+  explicit RoundTrace(const ProcessGroup& group) : group_(group) {}
 
   /// One span covers all the rounds that a rank with work needs until something launches.
   void begin_round(bool has_work) {
+    if (!is_on()) rounds_ = 0;
     if (!is_on() || !has_work) return;
     if (rounds_++ == 0) since_ = Clock::now();
   }
@@ -27,15 +29,15 @@ class RoundTrace {
   void end_negotiation(std::size_t launches) {
     if (!is_on() || launches == 0 || rounds_ == 0) return;
     const Clock::time_point now = Clock::now();
-    timeline_->add("negotiation", "negotiate", since_, now,
-                   fmt::format(R"("rounds":{},"ready":{})", std::exchange(rounds_, 0), launches));
+    timeline()->add("negotiation", "negotiate", since_, now,
+                    fmt::format(R"("rounds":{},"ready":{})", std::exchange(rounds_, 0), launches));
     since_ = Clock::now();
   }
 
   void end_fusion(std::size_t operations, std::size_t transfers) {
     if (!is_on() || operations == 0) return;
-    timeline_->add("transfers", "fuse", since_, Clock::now(),
-                   fmt::format(R"("operations":{},"transfers":{})", operations, transfers));
+    timeline()->add("transfers", "fuse", since_, Clock::now(),
+                    fmt::format(R"("operations":{},"transfers":{})", operations, transfers));
   }
 
   /// A transfer that is `queued` on a GPU ends later than its span.
@@ -51,13 +53,14 @@ class RoundTrace {
       arguments += ',';
     }
     arguments.back() = ']';
-    timeline_->add("transfers", describe(batch.front()->request), start, end, arguments);
+    timeline()->add("transfers", describe(batch.front()->request), start, end, arguments);
   }
 
  private:
-  bool is_on() const { return timeline_ != nullptr && timeline_->is_recording(); }
+  Timeline* timeline() const { return group_.timeline(); }
+  bool is_on() const { return timeline() != nullptr && timeline()->is_recording(); }
 
-  Timeline* timeline_;
+  const ProcessGroup& group_;
   Clock::time_point since_;
   int rounds_ = 0;
 };

@@ -69,6 +69,16 @@ class OperationBuilder {
     for (Conversion& tensor : operation_->tensors) tensor.scale = how.prescale;
   }
 
+  void check_rank(int rank, const char* role) {
+    if (rank >= 0 && rank < group_.size()) return;
+    refuse(fmt::format("the {} is {}, but the ranks are 0 to {}", role, rank, group_.size() - 1));
+  }
+
+  void set_root(int root) {
+    check_rank(root, "root");
+    signature().root = root;
+  }
+
   void take_in_place(std::span<const Tensor> tensors) {
     if (tensors.empty()) return;
     set_type_and_shape(tensors[0].type(), tensors[0].shape(), tensors[0].memory());
@@ -120,6 +130,17 @@ class OperationBuilder {
     if (output.shape() == needed) return;
     refuse(fmt::format("its output has the shape {}, but must have {}", to_string(output.shape()),
                        to_string(needed)));
+  }
+
+  /// Follows take_in_place() of the output, of which the input holds one for each rank.
+  void take_input_to_scatter(const ConstTensor& input) {
+    Conversion& tensor = operation_->tensors[0];
+    const std::size_t count = check_tensor(input, "its input");
+    if (count % group_.size() != 0 || count / group_.size() != tensor.count) {
+      refuse(fmt::format("its input has the shape {}, but must hold {} outputs of the shape {}",
+                         to_string(input.shape()), group_.size(), to_string(signature().shape)));
+    }
+    tensor = {static_cast<const std::byte*>(input.data()), tensor.target, count};
   }
 
   /// The events are recorded last, once nothing can be refused.
@@ -241,11 +262,7 @@ OperationPointer make_broadcast(const ProcessGroup& group, std::string name,
                                 std::span<const Tensor> tensors, int root) {
   OperationBuilder builder(group, std::move(name), Kind::broadcast);
   builder.take_in_place(tensors);
-  if (root < 0 || root >= group.size()) {
-    builder.refuse(
-        fmt::format("the root is {}, but the ranks are 0 to {}", root, group.size() - 1));
-  }
-  builder.signature().root = root;
+  builder.set_root(root);
   return builder.finish();
 }
 
@@ -283,6 +300,58 @@ OperationPointer make_alltoall(const ProcessGroup& group, std::string name,
   if (splits.empty()) splits = even_splits(rows, group.size());
   check_splits(builder, splits, rows, group.size());
   builder.operation().rows->send_counts = std::move(splits);
+  return builder.finish();
+}
+
+OperationPointer make_reduce(const ProcessGroup& group, std::string name, const Tensor& tensor,
+                             int root, const ReduceOptions& how) {
+  OperationBuilder builder(group, std::move(name), Kind::reduce);
+  builder.take_in_place({&tensor, 1});
+  builder.set_root(root);
+  builder.set_reduction(how);
+  return builder.finish();
+}
+
+OperationPointer make_gather(const ProcessGroup& group, std::string name, const ConstTensor& input,
+                             int root, const std::optional<Tensor>& output) {
+  OperationBuilder builder(group, std::move(name), Kind::gather);
+  builder.set_root(root);
+  if (output && group.rank() != root) builder.refuse("only the root may give an output");
+  builder.signature().shape = builder.take_rows(input, output);
+  builder.operation().rows->send_counts.resize(group.size());
+  builder.operation().rows->send_counts[root] = input.shape()[0];
+  return builder.finish();
+}
+
+OperationPointer make_scatter(const ProcessGroup& group, std::string name,
+                              const std::optional<ConstTensor>& input, const Tensor& output,
+                              int root) {
+  OperationBuilder builder(group, std::move(name), Kind::scatter);
+  builder.set_root(root);
+  if (input.has_value() != (group.rank() == root)) {
+    builder.refuse(input ? "only the root may give an input" : "the root must give an input");
+  }
+  builder.take_in_place({&output, 1});
+  if (input) builder.take_input_to_scatter(*input);
+  return builder.finish();
+}
+
+OperationPointer make_send(const ProcessGroup& group, const ConstTensor& tensor, int destination,
+                           int tag) {
+  OperationBuilder builder(group, {}, Kind::send);
+  builder.check_rank(destination, "destination");
+  builder.take_input(tensor);
+  builder.operation().peer = destination;
+  builder.operation().tag = tag;
+  return builder.finish();
+}
+
+OperationPointer make_recv(const ProcessGroup& group, const Tensor& tensor, int source, int tag) {
+  OperationBuilder builder(group, {}, Kind::recv);
+  if (source != Context::any_rank) builder.check_rank(source, "source");
+  builder.take_in_place({&tensor, 1});
+  builder.operation().peer = source;
+  builder.operation().tag = tag;
   return builder.finish();
 }
 

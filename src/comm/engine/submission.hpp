@@ -34,6 +34,16 @@ OperationPointer make_reduce_scatter(const ProcessGroup& group, std::string name
 OperationPointer make_alltoall(const ProcessGroup& group, std::string name,
                                const ConstTensor& input, std::vector<std::int64_t> splits,
                                const std::optional<Tensor>& output);
+OperationPointer make_reduce(const ProcessGroup& group, std::string name, const Tensor& tensor,
+                             int root, const ReduceOptions& how);
+OperationPointer make_gather(const ProcessGroup& group, std::string name, const ConstTensor& input,
+                             int root, const std::optional<Tensor>& output);
+OperationPointer make_scatter(const ProcessGroup& group, std::string name,
+                              const std::optional<ConstTensor>& input, const Tensor& output,
+                              int root);
+OperationPointer make_send(const ProcessGroup& group, const ConstTensor& tensor, int destination,
+                           int tag);
+OperationPointer make_recv(const ProcessGroup& group, const Tensor& tensor, int source, int tag);
 OperationPointer make_barrier(const ProcessGroup& group, std::string name);
 OperationPointer make_declaration(std::string name, std::function<void(ProcessGroup&)> declare);
 

@@ -1,5 +1,6 @@
 #include "roundel/work.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "comm/engine/engine.hpp"
@@ -36,12 +37,35 @@ void Work::wait(Stream stream) {
 
 bool Work::done() { return !operation_ || engine_->poll(*operation_); }
 
+bool Work::wait_for(std::chrono::milliseconds limit, bool until_queued) {
+  if (!operation_) return true;
+  const Clock::time_point deadline =
+      Clock::now() + std::clamp(limit, std::chrono::milliseconds(0), no_limit);
+  return until_queued ? engine_->wait_until(*operation_, deadline)
+                      : engine_->wait_for_end(*operation_, deadline);
+}
+
+void Work::on_done(std::function<void(std::exception_ptr)> callback) {
+  if (!callback) throw UsageError("on_done() was given no callback");
+  if (!operation_) return callback(nullptr);
+  engine_->on_done({operation_, std::move(callback)});
+}
+
+int Work::source() const {
+  if (!operation_ || operation_->request.signature.kind != protocol::Kind::recv) {
+    throw UsageError("only a recv has a source");
+  }
+  if (!operation_->done) throw UsageError("this recv has not ended, so it has no source yet");
+  if (operation_->error) std::rethrow_exception(operation_->error);
+  return operation_->peer;
+}
+
 void Work::settle() noexcept {
-  if (!operation_ || waited_) return;
+  if (!operation_ || waited_ || engine_->is_in_forked_child()) return;
   const bool unwinding = std::uncaught_exceptions() > operation_->uncaught_exceptions;
   // The exception may be one that all ranks share and will recover from, such as a mismatch in a
   // sibling operation, so this one gets a moment to end by itself.
-  if (unwinding && !engine_->wait_for(*operation_, std::chrono::seconds(2))) {
+  if (unwinding && !engine_->wait_passively(*operation_, std::chrono::seconds(2))) {
     return engine_->abort("an exception was thrown while " + describe(operation_->request) +
                           " was in flight");
   }

@@ -61,6 +61,8 @@ SystemInfo system_info(const Options& options) {
   return found;
 }
 
+BuildInfo build_info() { return {built_with_cuda(), built_nccl_version()}; }
+
 SystemInfo look_around(const Options& options) { return system_info(options); }
 
 }  // namespace roundel

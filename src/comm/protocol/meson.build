@@ -2,6 +2,7 @@
 may_include += {'src/comm/protocol': ['include/roundel', 'src/base', 'src/comm/settings']}
 library_parts += static_library(
   'roundel-comm-protocol',
-  'bucket_plan.cpp', 'negotiator.cpp', 'request.cpp', 'root_coordinator.cpp', 'tensor_fusion.cpp',
+  'bucket_plan.cpp', 'message_matcher.cpp', 'negotiator.cpp', 'request.cpp',
+  'root_coordinator.cpp', 'tensor_fusion.cpp',
   kwargs: library_part,
 )

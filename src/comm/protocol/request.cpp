@@ -26,12 +26,18 @@ std::string to_string(Kind kind) {
                                     "gradient bucket",
                                     "declaration",
                                     "sharded gradient bucket",
-                                    "gathering of shards"};
+                                    "gathering of shards",
+                                    "reduce",
+                                    "gather",
+                                    "scatter",
+                                    "send",
+                                    "recv"};
   return names.at(static_cast<std::size_t>(kind));
 }
 
 bool has_free_row_count(Kind kind) {
-  return kind == Kind::allgather || kind == Kind::alltoall || kind == Kind::sparse_allreduce;
+  return kind == Kind::allgather || kind == Kind::gather || kind == Kind::alltoall ||
+         kind == Kind::sparse_allreduce;
 }
 
 struct Field {
@@ -85,7 +91,7 @@ std::size_t RequestHash::operator()(const Request& request) const {
 }
 
 std::string describe(const std::string& name, Kind kind) {
-  if (kind == Kind::join) return "join";
+  if (kind == Kind::join || kind == Kind::send || kind == Kind::recv) return to_string(kind);
   return name.empty() ? "unnamed " + to_string(kind)
                       : fmt::format("{} \"{}\"", to_string(kind), escape_controls(name));
 }

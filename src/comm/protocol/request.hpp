@@ -23,9 +23,14 @@ enum class Kind : std::uint8_t {
   sparse_allreduce,
   join,
   bucket,          ///< An allreduce of a bucket of declared gradients.
-  declaration,     ///< The collective set-up of a Gradients object or a process set.
+  declaration,     ///< The collective set-up of gradients, a process set, a buffer or a timeline.
   bucket_scatter,  ///< A reduce-scatter of a bucket, for ZeRO.
   bucket_gather,   ///< An allgather of tensors that are sharded like such a bucket.
+  reduce,
+  gather,
+  scatter,
+  send,  ///< This and the next involve two ranks, and are never negotiated.
+  recv,
 };
 
 struct Signature {
@@ -43,10 +48,19 @@ struct Signature {
 
   /// The size of all the operation's tensors together.
   std::size_t bytes() const;
+  bool has_root() const {
+    return kind == Kind::broadcast || kind == Kind::reduce || kind == Kind::gather ||
+           kind == Kind::scatter;
+  }
+  bool is_point_to_point() const { return kind == Kind::send || kind == Kind::recv; }
   /// Whether the operation needs data or state that a joined rank's stand-in does not have.
   bool needs_every_rank() const {
     return kind == Kind::alltoall || kind == Kind::declaration || kind == Kind::bucket_scatter ||
            kind == Kind::bucket_gather || compression == Compression::powersgd;
+  }
+  bool travels_in_own_16_bits() const {
+    return (type == DataType::float16 && compression == Compression::float16) ||
+           (type == DataType::bfloat16 && compression == Compression::bfloat16);
   }
   /// Whether the reduction works tensor by tensor, so that tensors may be neither split nor fused.
   bool needs_whole_tensors() const {

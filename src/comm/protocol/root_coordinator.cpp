@@ -97,8 +97,8 @@ Response RootCoordinator::construct_response(const std::string& name, const Entr
 
   const Signature& signature = entry.variants[0].signature;
   std::vector<int> absent = missing_from(entry);
-  const bool root_is_absent = signature.kind == Kind::broadcast &&
-                              std::binary_search(absent.begin(), absent.end(), signature.root);
+  const bool root_is_absent =
+      signature.has_root() && std::binary_search(absent.begin(), absent.end(), signature.root);
   if (root_is_absent || signature.needs_every_rank()) {
     return {name, fmt::format("{} cannot run without {}, which joined. Submit it before or after "
                               "the join.",

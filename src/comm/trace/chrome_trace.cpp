@@ -110,6 +110,9 @@ TraceFile::TraceFile(const std::string& path) : file_(open_trace(path), std::fcl
   append(trace_header);
 }
 
+// Closing alone would leave the lock with any forked child that still has the descriptor.
+TraceFile::~TraceFile() { ::flock(::fileno(file_.get()), LOCK_UN); }
+
 void TraceFile::append(std::string events) {
   const auto length = std::ssize(events);
   if (write_at_end(events.append(trace_trailer))) {

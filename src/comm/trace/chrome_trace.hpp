@@ -32,6 +32,9 @@ class TraceFile {
  public:
   /// Throws std::system_error, with EWOULDBLOCK if another TraceFile has the path.
   explicit TraceFile(const std::string& path);
+  TraceFile(const TraceFile&) = delete;
+  TraceFile& operator=(const TraceFile&) = delete;
+  ~TraceFile();
 
   /// Takes the text of events. If it throws std::system_error, the file is left as it was.
   void append(std::string events);

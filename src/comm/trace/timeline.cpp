@@ -225,6 +225,12 @@ void Timeline::collect(bool last) {
   add("negotiation", "collect the timeline", start, Clock::now());
 }
 
+void Timeline::stop() {
+  end_round(/*last=*/true);
+  const std::lock_guard lock(mutex_);
+  std::string().swap(events_);
+}
+
 void Timeline::flush_after_failure() noexcept {
   try {
     truncated_ = true;
@@ -241,7 +247,9 @@ void Timeline::close(Duration limit) noexcept {
   if (!writer_) return;
   try {
     writer_->post([output = output_] { output->file.reset(); });
-    if (writer_->wait_for(limit)) return;
+    const bool is_written = writer_->wait_for(limit);
+    writer_.reset();
+    if (is_written) return;
     log_.write(LogLevel::warning,
                fmt::format("waited {} for the timeline {} to be written, and left it incomplete",
                            describe_duration(limit), path_));

@@ -40,6 +40,8 @@ class Timeline {
   void end_round(bool last);
   /// Returns whether that call will communicate.
   bool collects_after_round(bool last) const;
+  /// Collective, on the driving thread. Collects the last events, and records no more.
+  void stop();
   /// The driving thread calls this after a failure, to write the events that rank 0 already has.
   void flush_after_failure() noexcept;
   /// Closes the file, and warns if it has not been written after `limit`.

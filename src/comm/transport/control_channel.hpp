@@ -1,5 +1,5 @@
-// Short control messages between ranks: abort notices and liveness probes. They go point to point,
-// outside the order of collectives, so they reach a rank wherever it is waiting.
+// Short control messages between ranks: abort notices, liveness probes and the handshakes of send
+// and recv. They go outside the order of collectives, so they reach a rank wherever it is waiting.
 #pragma once
 
 #include <mpi.h>
@@ -18,7 +18,7 @@ namespace roundel {
 /// No method blocks. One thread at a time may use a channel.
 class ControlChannel {
  public:
-  enum class Tag { abort_notice = 911, liveness_probe };
+  enum class Tag { abort_notice = 911, liveness_probe, point_to_point };
 
   struct Message {
     int sender;

@@ -82,7 +82,12 @@ void CommHierarchy::release() noexcept {
 }
 
 void CommHierarchy::allreduce_and(std::span<std::uint64_t> words) {
-  local_->allreduce_and(words);
+  local_->begin_and(words);
+  finish_and(words);
+}
+
+void CommHierarchy::finish_and(std::span<std::uint64_t> words) {
+  local_->finish_and(words);
   if (cross_size() == 1) return;
   if (local_->rank() == 0) cross_->allreduce_and(words);
   local_->broadcast_from_first(words);

@@ -44,6 +44,8 @@ class CommHierarchy {
 
   /// Replaces `words` with their AND over all ranks. It is also a global barrier.
   void allreduce_and(std::span<std::uint64_t> words);
+  /// Does the rest of allreduce_and(), after local().begin_and().
+  void finish_and(std::span<std::uint64_t> words);
   void barrier() { on_all_ranks(true); }
   bool on_all_ranks(bool condition) {
     std::uint64_t word = condition ? 1 : 0;

@@ -53,17 +53,28 @@ std::size_t LocalCommunicator::part_bytes(std::size_t staging_bytes) {
 
 void LocalCommunicator::barrier(const std::function<void()>& progress) {
   if (size() == 1) return;
+  arrive();
+  await_arrivals(progress);
+}
+
+void LocalCommunicator::arrive() {
   Header& shared = header(0);
-  const std::uint32_t goal = ++barriers_ * static_cast<std::uint32_t>(size());
-  header(rank()).barriers_entered.store(barriers_, std::memory_order_relaxed);
+  header(rank()).barriers_entered.store(++barriers_, std::memory_order_relaxed);
   // The counters are sequentially consistent, so either the last member to arrive sees that another
   // sleeps, or the sleeper sees the arrival.
-  if (shared.arrivals.fetch_add(1) + 1 == goal) {
-    if (shared.sleepers.load() != 0) wake_all(shared.arrivals);
-    // The slowest rank of a long transfer never waits, and would otherwise look stuck.
-    members_.wait_policy().mark_progress();
-    return;
+  if (shared.arrivals.fetch_add(1) + 1 == arrivals_needed() && shared.sleepers.load() != 0) {
+    wake_all(shared.arrivals);
   }
+}
+
+bool LocalCommunicator::all_have_arrived() const {
+  return size() == 1 || has_reached(header(0).arrivals.load(), arrivals_needed());
+}
+
+// The slowest rank of a long transfer never waits, but wait_until() marks its progress too.
+void LocalCommunicator::await_arrivals(const std::function<void()>& progress) {
+  Header& shared = header(0);
+  const std::uint32_t goal = arrivals_needed();
   const auto sleep = [&](Duration waited) {
     if (progress) progress();
     shared.sleepers.fetch_add(1);
@@ -84,10 +95,20 @@ LocalCommunicator::Staging LocalCommunicator::next_staging() {
 }
 
 void LocalCommunicator::allreduce_and(std::span<std::uint64_t> words) {
+  begin_and(words);
+  finish_and(words);
+}
+
+void LocalCommunicator::begin_and(std::span<const std::uint64_t> words) {
   if (size() == 1) return;
-  const std::size_t mailbox = barriers_ % 2;
-  std::copy(words.begin(), words.end(), header(rank()).mailboxes[mailbox].begin());
-  barrier();
+  std::copy(words.begin(), words.end(), header(rank()).mailboxes[barriers_ % 2].begin());
+  arrive();
+}
+
+void LocalCommunicator::finish_and(std::span<std::uint64_t> words) {
+  if (size() == 1) return;
+  await_arrivals({});
+  const std::size_t mailbox = (barriers_ - 1) % 2;
   for (int member = 0; member < size(); ++member) {
     const auto& theirs = header(member).mailboxes[mailbox];
     for (std::size_t index = 0; index < words.size(); ++index) words[index] &= theirs[index];

@@ -48,12 +48,20 @@ class LocalCommunicator {
 
   /// Replaces `words` with their AND over the members. It is also a barrier.
   void allreduce_and(std::span<std::uint64_t> words);
+  /// These three are allreduce_and() in steps, which different threads may take. Only the last
+  /// blocks, and not if all members have arrived.
+  void begin_and(std::span<const std::uint64_t> words);
+  bool all_have_arrived() const;
+  void finish_and(std::span<std::uint64_t> words);
   /// Replaces `words` with those of member 0. It is also a barrier.
   void broadcast_from_first(std::span<std::uint64_t> words);
 
  private:
   struct Header;
   Header& header(int member) const;
+  void arrive();
+  void await_arrivals(const std::function<void()>& progress);
+  std::uint32_t arrivals_needed() const { return barriers_ * static_cast<std::uint32_t>(size()); }
   std::vector<int> late_ranks() const;
 
   Communicator members_;

@@ -2,7 +2,7 @@
 may_include += {'src/comm/transport': ['include/roundel', 'src/base', 'src/packaging']}
 library_parts += static_library(
   'roundel-comm-transport',
-  'communicator.cpp', 'control_channel.cpp', 'hierarchy.cpp', 'launcher.cpp',
+  'chunk_stream.cpp', 'communicator.cpp', 'control_channel.cpp', 'hierarchy.cpp', 'launcher.cpp',
   'local_communicator.cpp', 'mpi_session.cpp', 'shared_memory.cpp', 'topology.cpp',
   kwargs: library_part,
 )

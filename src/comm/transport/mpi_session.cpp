@@ -17,7 +17,8 @@ namespace {
 /// MPI belongs to the whole process, so this state is global too.
 struct ProcessMpi {
   std::mutex mutex;
-  pid_t owner = 0;  ///< A forked child inherits the exit handlers, and must not run them.
+  /// A forked child inherits the exit handlers, and must not run them.
+  std::atomic<pid_t> owner{0};
   std::atomic<bool> ranks_may_be_dead{false};
   std::atomic<bool> is_stuck{false};
   std::function<void()> finalize;
@@ -80,6 +81,21 @@ int mpi_world_size() {
   return size;
 }
 
+MPI_Comm mpi_comm_from_fortran(int handle) {
+  int initialised = 0;
+  int finalised = 0;
+  MPI_Initialized(&initialised);
+  MPI_Finalized(&finalised);
+  if (initialised == 0 || finalised != 0) {
+    throw UsageError("a Context was given a communicator, but MPI is not running");
+  }
+  MPI_Comm comm = MPI_Comm_f2c(handle);
+  if (comm == MPI_Comm{}) {
+    throw UsageError(std::to_string(handle) + " is not the Fortran handle of a communicator");
+  }
+  return comm;
+}
+
 void mpi_world_barrier(WaitPolicy& wait_policy) {
   Requests requests(wait_policy, nullptr);
   check_mpi(MPI_Ibarrier(MPI_COMM_WORLD, requests.add()), "MPI_Ibarrier");
@@ -87,8 +103,10 @@ void mpi_world_barrier(WaitPolicy& wait_policy) {
 }
 
 MpiSession::MpiSession(const std::function<void()>& start, std::function<void()> finalize) {
+  if (const pid_t owner = process_mpi().owner; owner != 0 && owner != getpid()) {
+    throw UsageError("a forked child cannot make a Context, because MPI belongs to its parent");
+  }
   const std::lock_guard lock(process_mpi().mutex);
-  process_mpi().owner = getpid();
   int initialised = 0;
   int finalised = 0;
   MPI_Initialized(&initialised);
@@ -107,6 +125,7 @@ MpiSession::MpiSession(const std::function<void()>& start, std::function<void()>
     process_mpi().finalize = std::move(finalize);
     on_exit(finalize_at_exit, nullptr);
   }
+  process_mpi().owner = getpid();
   allows_threads_ = mpi_allows_threads();
 }
 

@@ -17,6 +17,8 @@ void mpi_finalize();
 bool mpi_allows_threads();
 int mpi_rank(MPI_Comm comm);
 int mpi_world_size();
+/// Throws UsageError unless MPI is running and `handle` is Fortran's number for a communicator.
+MPI_Comm mpi_comm_from_fortran(int handle);
 /// Runs a barrier over MPI_COMM_WORLD, for the time before a context has a communicator.
 void mpi_world_barrier(WaitPolicy& wait_policy);
 

@@ -29,8 +29,11 @@ void check_hook(const protocol::Signature& signature, bool declared) {
   }
   if (signature.compression == Compression::none) return;
   const std::string compression = to_string(signature.compression);  // Throws for a bad value.
-  if (signature.type != DataType::float32) {
-    throw UsageError("only float32 can be compressed, and it holds " + to_string(signature.type));
+  if (signature.type != DataType::float32 && !signature.travels_in_own_16_bits()) {
+    throw UsageError(fmt::format(
+        "only float32 can be compressed, and it holds {}. A 16-bit float takes only the "
+        "compression of its own type.",
+        to_string(signature.type)));
   }
   const bool low_rank = signature.compression == Compression::powersgd;
   if (low_rank && !declared) {
