@@ -542,6 +542,85 @@ static void test_profiler(void) {
   REFUSED(roundel_add_span(job, "span", begin, begin - 1, "track"), "ends before it begins");
 }
 
+static void test_rooted(bool async) {
+  int32_t value = rank + 1;
+  int32_t all[3] = {0};
+  roundel_work* work = NULL;
+  roundel_rows* rows = NULL;
+  const roundel_tensor* one = INTS(&value, 1);
+  const roundel_tensor* whole = rank == 1 ? INTS(all, 3) : NULL;
+  OK(async ? roundel_reduce_async(job, one, 2, SUM, "r", &work)
+           : roundel_reduce(job, one, 2, SUM, "r"));
+  if (async) finish(work, NULL);
+  OK(async ? roundel_gather_async(job, one, NULL, 0, "g", &work)
+           : roundel_gather(job, one, NULL, 0, "g", &rows));
+  if (async) finish(work, &rows);
+  EXPECT(rows_are(rows, (int32_t[]){1, 2, 6}, rank == 0 ? 3 : 0, rank == 0));
+  OK(roundel_gather(job, one, whole, 1, NULL, NULL));
+  value = 0;
+  OK(async ? roundel_scatter_async(job, whole, one, 1, "s", &work)
+           : roundel_scatter(job, whole, one, 1, "s"));
+  if (async) finish(work, NULL);
+  EXPECT(value == (rank == 2 ? 6 : rank + 1));
+  REFUSED(roundel_scatter(job, INTS(all, 2), one, rank, NULL), "must hold 3 outputs");
+}
+
+static void note_status(roundel_status status, void* data) {
+  *(bool*)data = failed_with(status, ROUNDEL_ERROR_MISMATCH, "receives int32 [2]");
+}
+
+static void test_messages(void) {
+  int32_t values[2] = {rank, -1};
+  int source = -1;
+  bool done = true;
+  roundel_work* work = NULL;
+  OK(roundel_recv_async(job, INTS(values + 1, 1), ROUNDEL_ANY_RANK, 4, &work));
+  OK(roundel_work_wait_for(work, 1, false, &done));
+  EXPECT(!done);
+  REFUSED(roundel_work_source(work, &source), "has not ended");
+  OK(roundel_barrier(job, NULL));
+  OK(roundel_send(job, INTS(values, 1), (rank + 1) % 3, 4));
+  OK(roundel_work_wait_for(work, INT64_MAX, true, &done));
+  OK(roundel_work_source(work, &source));
+  EXPECT(done && source == (rank + 2) % 3 && values[1] == source);
+  finish(work, NULL);
+
+  bool noted = false;
+  OK(roundel_send_async(job, INTS(values, 1), rank, 5, &work));
+  FAILS(roundel_recv(job, INTS(values, 2), rank, 5), ROUNDEL_ERROR_MISMATCH, "sends int32 [1]");
+  OK(roundel_work_wait_for(work, INT64_MAX, false, &done));
+  REFUSED(roundel_work_on_done(work, NULL, NULL), "callback is null");
+  OK(roundel_work_on_done(work, note_status, &noted));
+  EXPECT(noted);
+  FAILS(roundel_work_destroy(work), ROUNDEL_ERROR_MISMATCH, "tag 5");
+}
+
+static void test_buffers_and_a_fortran_handle(const roundel_options* options) {
+  roundel_context* other = NULL;
+  roundel_buffer* buffer = NULL;
+  roundel_placement place = {.struct_size = sizeof place};
+  void* data = NULL;
+  bool has_cuda = false;
+  int nccl_version = -1;
+  OK(roundel_build_info(&has_cuda, &nccl_version));
+  EXPECT(nccl_version == 0 || (has_cuda && nccl_version > 20000));
+  OK(roundel_context_create_on_fortran(MPI_Comm_c2f(MPI_COMM_WORLD), options, &other));
+  OK(roundel_context_placement(other, &place));
+  EXPECT(place.node == rank / 2 && place.mpi_threads);
+  FAILS(roundel_start_timeline(other, NULL), ROUNDEL_ERROR_SETTING, "no path");
+  OK(roundel_stop_timeline(other));
+  REFUSED(roundel_buffer_create(other, SIZE_MAX, ROUNDEL_MEMORY_HOST, &buffer), "cannot allocate");
+  REFUSED(roundel_buffer_create(other, 4, ROUNDEL_MEMORY_DEVICE, &buffer), "no GPU");
+  OK(roundel_buffer_create(other, 400000, ROUNDEL_MEMORY_HOST, &buffer));
+  OK(roundel_buffer_data(buffer, &data));
+  int32_t* values = data;
+  values[99999] = 1;
+  OK(roundel_allreduce(other, INTS(values, 100000), NULL, SUM, NULL));
+  OK(roundel_context_destroy(other));
+  EXPECT(values[0] == 0 && values[99999] == 3);
+  OK(roundel_buffer_destroy(buffer));
+}
+
 int main(void) {
   int level = 0;
   roundel_options options;
@@ -558,6 +637,10 @@ int main(void) {
   test_broadcasts();
   test_rows(false);
   test_rows(true);
+  test_rooted(false);
+  test_rooted(true);
+  test_messages();
+  test_buffers_and_a_fortran_handle(&options);
   test_sets_and_join();
   test_gradients();
   test_sharding();

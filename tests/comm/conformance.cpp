@@ -144,9 +144,11 @@ Buffer Collectives::blank(DataType type, const Shape& shape) {
 }
 
 void Collectives::finish(Work& work, const std::vector<Stream>& streams) {
-  const std::uint64_t way = own_random() % 4;
+  const std::uint64_t way = own_random() % 5;
   if (way == 0) {
     work.wait();
+  } else if (way == 4) {
+    while (!work.wait_for(std::chrono::milliseconds(1))) continue;
   } else if (way == 1) {
     while (!work.done()) std::this_thread::sleep_for(std::chrono::microseconds(50));
   } else {

@@ -66,7 +66,7 @@ class Collectives : public ::testing::TestWithParam<Variant> {
   Buffer buffer_of(const Values& values, DataType type = DataType::float32);
   /// To be overwritten.
   Buffer blank(DataType type, const Shape& shape);
-  /// Waits in one of the three ways, after which the streams may use the operation's tensors.
+  /// Waits in one of the four ways, after which the streams may use the operation's tensors.
   void finish(Work& work, const std::vector<Stream>& streams);
 
   /// One step in which this rank gives `parts[gradient][rank]`. Returns the stream that may read

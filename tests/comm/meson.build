@@ -24,7 +24,8 @@ mpi_world_dep = declare_dependency(link_with: mpi_world, dependencies: [mpi, gte
 # Compiled once, and linked with a place for its tensors: the host here, a GPU in ../cuda.
 conformance = static_library(
   'conformance',
-  'collectives/collectives_test.cpp', 'collectives/rows_test.cpp', 'conformance.cpp',
+  'collectives/collectives_test.cpp', 'collectives/rooted_test.cpp',
+  'collectives/rows_test.cpp', 'conformance.cpp', 'engine/point_to_point_test.cpp',
   'ddp/gradients_test.cpp', 'ddp/hooks/compression_test.cpp', 'ddp/hooks/serial_methods.cpp',
   'ddp/hooks/sharding_test.cpp', 'engine/membership_test.cpp', 'engine/misuse_test.cpp',
   'serial.cpp',

@@ -58,6 +58,18 @@ TEST(ZeroCopy, AWeightedAverageInOneNodeCopiesNothing) {
   EXPECT_GT(copied_in_a_step(context, options), elements);
 }
 
+TEST(ZeroCopy, TheProgramsOwnTensorInAnAllocatedBufferIsNotCopied) {
+  std::optional<Context> context(std::in_place, MPI_COMM_WORLD, options_for(Layout::one_node));
+  const std::shared_ptr<void> memory = context->allocate((elements + 5) * sizeof(float));
+  float* const values = static_cast<float*>(memory.get()) + 5;
+  values[elements - 1] = 1;
+  const std::size_t before = copied_bytes;
+  context->allreduce(Tensor(values, {elements}), Reduction::sum);
+  EXPECT_EQ(copied_bytes, before);
+  context.reset();
+  EXPECT_EQ(values[elements - 1], world_size());
+}
+
 TEST(ZeroCopy, AWeightedAverageBetweenNodesCopiesOnlyWhatASumDoes) {
   Context context(MPI_COMM_WORLD, options_for(Layout::pairs));
   const std::size_t of_a_sum = copied_in_a_step(context, Reduction::sum);

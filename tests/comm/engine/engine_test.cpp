@@ -1,5 +1,10 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <future>
 #include <thread>
 
 #include "support/mpi_world.hpp"
@@ -33,6 +38,94 @@ TEST_F(Engine, KnowsWhereItsRanksAre) {
   EXPECT_EQ(context.local_rank(), last ? 0 : rank);
   EXPECT_EQ(context.local_size(), last ? 1 : size - 1);
   EXPECT_EQ(context.host_name(size - 1), "node1");
+}
+
+TEST_F(Engine, ATimedWaitGivesUpOnALateRankAndLeavesTheErrorToWait) {
+  if (size == 1 || !has_thread()) GTEST_SKIP() << "needs a peer and a coordinator thread";
+  Context one_node(MPI_COMM_WORLD, options_for(Layout::one_node));
+  for (Context* group : {&context, &one_node}) {
+    // The second turn is cached, and the third is a mismatch.
+    for (int turn = 0; turn < 3; ++turn) {
+      std::vector values(turn == 2 && last ? 2 : 1, 1);
+      Work work;
+      if (!last) {
+        work = group->allreduce_async(values, Reduction::sum);
+        EXPECT_FALSE(work.wait_for(0ms));
+        EXPECT_FALSE(work.wait_for(5ms));
+      }
+      MPI_Barrier(MPI_COMM_WORLD);
+      if (last) work = group->allreduce_async(values, Reduction::sum);
+      EXPECT_TRUE(work.wait_for(std::chrono::milliseconds::max()));
+      EXPECT_EQ(values[0], turn == 2 ? 1 : size);
+      if (turn == 2) {
+        EXPECT_THROW(work.wait(), MismatchError);
+      }
+    }
+  }
+}
+
+TEST_F(Engine, ACallbackRunsOnceAndMayWaitForAnotherOperation) {
+  std::array values{1};
+  std::promise<void> called;
+  Work work = context.allreduce_async(values, Reduction::sum, "first");
+  work.on_done([&](const std::exception_ptr& error) {
+    EXPECT_FALSE(error);
+    EXPECT_EQ(values[0], size);
+    expect_context_works();
+    called.set_value();
+  });
+  if (!has_thread()) work.wait();
+  called.get_future().get();
+  int late_calls = 0;
+  work.on_done([&](const std::exception_ptr&) { ++late_calls; });
+  EXPECT_EQ(late_calls, 1);
+
+  std::promise<std::exception_ptr> failed;
+  Work never = context.recv_async(values, rank);
+  never.on_done([&](const std::exception_ptr& error) { failed.set_value(error); });
+  MPI_Barrier(MPI_COMM_WORLD);
+  context.abort("enough");
+  EXPECT_TRUE(failed.get_future().get());
+  EXPECT_THROW(never.wait(), CommunicationError);
+}
+
+TEST_F(Engine, AClosedRankFinishesItsMessagesAndIsNamedToThoseWhoWaitForMore) {
+  if (size == 1) GTEST_SKIP() << "needs a peer";
+  std::vector values(5000, rank);
+  if (last) {
+    const Work parting = context.send_async(values, 0, 1);
+    return context.close();
+  }
+  const std::string closed = last_rank + " closed without ";
+  EXPECT_TRUE(mentions(error_from<MismatchError>([&] { context.send(values, size - 1); }),
+                       {closed + "receiving"}));
+  EXPECT_TRUE(mentions(error_from<MismatchError>([&] { context.recv(values, size - 1); }),
+                       {closed + "sending"}));
+  if (rank > 0) return;
+  EXPECT_EQ(context.recv(values, Context::any_rank, 1), size - 1);
+  EXPECT_EQ(values.back(), size - 1);
+  EXPECT_TRUE(mentions(error_from<MismatchError>([&] { context.recv(values, Context::any_rank); }),
+                       {"every other rank closed"}));
+}
+
+TEST_F(Engine, ATimelineMayBeStoppedAndStartedAgain) {
+  const std::string path = ::testing::TempDir() + "timeline-" + std::to_string(getpid()) + ".json";
+  EXPECT_THROW(context.start_timeline(path + "/no/folder"), SettingError);
+  for (const std::string name : {"early", "late"}) {
+    context.start_timeline(rank == 0 ? path : "");
+    EXPECT_TRUE(context.records_timeline());
+    std::array values{1};
+    context.reduce(values, 0, Reduction::sum, name);
+    context.stop_timeline();
+    EXPECT_FALSE(context.records_timeline());
+    if (rank > 0) continue;
+    std::ifstream file(path);
+    const std::string text(std::istreambuf_iterator<char>(file), {});
+    EXPECT_EQ(occurrences(text, R"("name":"reduce \")"), size);
+    EXPECT_EQ(occurrences(text, R"("name":"reduce \")" + name), size);
+    EXPECT_TRUE(text.ends_with("]}\n"));
+  }
+  std::filesystem::remove(path);
 }
 
 TEST_F(Engine, RanksMaySubmitTheSameNamesInOppositeOrder) {

@@ -86,6 +86,26 @@ TEST(Jobs, ASilentNodeAmongThreeIsNamedToProgramsThatAreBusy) {
   EXPECT_EQ(occurrences(job.output, "] error: rank"), 1) << job.output;
 }
 
+TEST(Jobs, ALateSenderIsNamedOnceAndThenTimesOut) {
+  const Finished job =
+      run_scenario(2, "'late sender'", "ROUNDEL_STALL_WARNING=200ms ROUNDEL_TIMEOUT=700ms");
+  EXPECT_EQ(job.status, 1);
+  EXPECT_EQ(occurrences(job.output, "] warning: waited"), 1) << job.output;
+  EXPECT_TRUE(mentions(
+      job.output, {"(ROUNDEL_TIMEOUT): waited", "for rank 1", "to send a message with tag 7"}));
+}
+
+TEST(Jobs, AFrozenSenderIsNamed) {
+  const Finished job =
+      run_scenario(3, "'frozen sender'", "ROUNDEL_TEST_PAIRS=1 ROUNDEL_DEAD_AFTER=1s");
+  EXPECT_EQ(job.status, 1);
+  EXPECT_EQ(errors_thrown(job, "no answer from rank 2 (node1)"), 2) << job.output;
+}
+
+TEST(Jobs, AForkedChildThatExitsOrMeddlesLeavesItsParentAlone) {
+  expect_success(run_scenario(3, "forks"), 3);
+}
+
 TEST(Jobs, ARankThatThrowsOrExitsEndsAJobWhoseRankZeroSleeps) {
   for (const char* name : {"'throws past a sleeper'", "'exits past a sleeper'"}) {
     const Finished job = run_scenario(2, name);

@@ -143,5 +143,36 @@ TEST_P(Collectives, ASubsetIsAContextOfItsOwnInTheOrderGiven) {
   }
 }
 
+// As in FSDP's hybrid sharding, each rank is in three groups. Here it even submits to them in an
+// order of its own, which NCCL alone would not survive.
+TEST_P(Collectives, TheRowsAndColumnsOfAMeshWorkAtOnceOnTheParentsPath) {
+  std::vector<Context> sets;
+  for (const bool by_row : {true, false}) {
+    for (int line = 0; line < (by_row ? (size + 1) / 2 : std::min(size, 2)); ++line) {
+      std::vector<int> members;
+      for (int other = 0; other < size; ++other) {
+        if ((by_row ? other / 2 : other % 2) == line) members.push_back(other);
+      }
+      if (std::optional<Context> set = context.subset(members)) sets.push_back(std::move(*set));
+    }
+  }
+  std::vector<Context*> groups{&context, &sets.at(0), &sets.at(1)};
+  for (int step = 0; step < (context.mpi_threads() ? 6 : 1); ++step) {
+    // Without threads a group advances only while a rank waits for it, so the order must be equal.
+    if (context.mpi_threads()) std::shuffle(groups.begin(), groups.end(), own_random);
+    std::vector<Buffer> buffers;
+    std::vector<Work> works;
+    for (Context* group : groups) {
+      EXPECT_EQ(group->gpu_path(), context.gpu_path());
+      buffers.push_back(buffer_of({1.0L + step}));
+      works.push_back(group->allreduce_async(buffers.back().tensor(), Reduction::sum));
+    }
+    for (std::size_t index = 0; index < 3; ++index) works[index].wait(buffers[index].stream());
+    for (std::size_t index = 0; index < 3; ++index) {
+      EXPECT_VALUES(buffers[index].values(), Values{(1.0L + step) * groups[index]->size()});
+    }
+  }
+}
+
 }  // namespace
 }  // namespace roundel::testing

@@ -1,5 +1,6 @@
 // Small programs that go wrong, or nearly, in ways that need whole processes to show.
 // Usage: scenarios NAME. Each rank prints "rank R: done", or its error.
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -56,9 +57,70 @@ void suspend_for_three_seconds() {
   raise(SIGSTOP);
 }
 
+/// Forks as a data loader does, while operations are in flight. One child exits at once, and the
+/// other first tries everything that might disturb its parent.
+void fork_children(Context& context) {
+  std::array values{1};
+  std::array echo{0};
+  std::optional<Context> set = context.subset({1, 0, 2});
+  roundel::Work recv = context.recv_async(echo, context.rank());
+  for (const bool meddles : {false, true}) {
+    const pid_t child = fork();
+    if (child == 0) {
+      int accepted = 0;
+      const auto attempt = [&](const std::function<void()>& action) {
+        try {
+          action();
+          ++accepted;
+        } catch (const roundel::UsageError&) {
+          // That is what a child should get.
+        }
+      };
+      if (meddles) {
+        attempt([&] { step(context); });
+        attempt([&] { recv.wait_for(1ms); });
+        attempt([] { Context{}; });
+        recv = {};
+        set.reset();
+        context.close();
+        context.abort("a child did it");
+      }
+      std::exit(accepted);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    if (status != 0) throw std::runtime_error("a child ended with " + std::to_string(status));
+    step(context);
+    step(*set);
+  }
+  context.send(values, context.rank());
+  recv.wait();
+}
+
+/// Rank 0 waits for a message from the last rank, in short waits as Python does.
+void receive_from_last(Context& context) {
+  std::vector values(1'000'000, 1);
+  if (is_last(context)) context.send(values, 0, 7);
+  if (context.rank() != 0) return;
+  roundel::Work work = context.recv_async(values, context.size() - 1, 7);
+  while (!work.wait_for(20ms)) continue;
+  work.wait();
+}
+
 const std::map<std::string, std::function<void(Context&)>>& scenarios() {
   static const std::map<std::string, std::function<void(Context&)>> all{
       {"gradients", exchange_gradients},
+      {"forks", fork_children},
+      {"late sender",
+       [](Context& context) {
+         if (is_last(context)) std::this_thread::sleep_for(1500ms);
+         receive_from_last(context);
+       }},
+      {"frozen sender",
+       [](Context& context) {
+         if (is_last(context)) raise(SIGSTOP);
+         receive_from_last(context);
+       }},
       {"crossed", [](Context& context) { step(context, is_last(context) ? "b" : "a"); }},
       {"slow",
        [](Context& context) {
