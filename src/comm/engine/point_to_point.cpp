@@ -221,7 +221,7 @@ void PointToPoint::check_for_stalls(Duration now) {
   group_.log().write(
       LogLevel::warning,
       describe_list(late, 8, "; ") +
-          ". A send ends only once it is received; if a rank is only slow, the job will go on.");
+          ". Every send needs its recv; if a rank is only slow, the job will go on.");
 }
 
 void PointToPoint::check_thread() {
