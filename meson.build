@@ -26,16 +26,22 @@ light_optimization = get_option('optimization') == '0' ? [] : ['optimization=1']
 
 threads = dependency('threads')
 dl = cpp.find_library('dl', required: false)
+mpi_found = dependency('mpi', language: 'cpp', include_type: 'system', required: false)
+spdlog = dependency('spdlog', include_type: 'system', required: false)
+if not mpi_found.found() or not spdlog.found()
+  error('Roundel needs', mpi_found.found() ? 'spdlog.' : 'MPI.', 'On Debian or Ubuntu, run',
+        '`apt install g++ pkg-config libopenmpi-dev libspdlog-dev`; with conda, `conda install',
+        'cxx-compiler pkg-config openmpi spdlog`; on a cluster, load the modules.')
+endif
 # Only MPI's C interface is used, and Open MPI's C++ bindings do not compile without warnings.
 mpi = declare_dependency(
-  dependencies: dependency('mpi', language: 'cpp', include_type: 'system'),
+  dependencies: mpi_found,
   compile_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
 )
 fmt = dependency('fmt', include_type: 'system')
 if fmt.version().version_compare('>=12.2')  # fmt/core.h otherwise no longer has fmt::format.
   fmt = declare_dependency(dependencies: fmt, compile_args: '-DFMT_DEPRECATED_HEAVY_CORE')
 endif
-spdlog = dependency('spdlog', include_type: 'system')
 # Without the trainer, whatever depends on a disabler is left out of the build.
 has_trainer = get_option('trainer').disable_auto_if(meson.is_subproject()).allowed()
 cli11 = has_trainer ? dependency('CLI11', include_type: 'system') : disabler()

@@ -218,6 +218,7 @@ void warn_of_unknown_names(const Environment& environment, const std::vector<Var
   for (const auto& entry : environment) {
     const std::string& name = entry.first;
     if (!name.starts_with("ROUNDEL_") || name.starts_with("ROUNDEL_TEST_")) continue;
+    if (name == "ROUNDEL_LIBRARY" || name == "ROUNDEL_RUN_FOLDER") continue;  // Python reads these.
     const auto nearest =
         std::min_element(known.begin(), known.end(), [&](const Variable& a, const Variable& b) {
           return edit_distance(name, a.name) < edit_distance(name, b.name);

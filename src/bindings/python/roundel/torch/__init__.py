@@ -1,0 +1,72 @@
+"""Roundel as a back end of torch.distributed. Importing this registers the name "roundel"."""
+
+import os
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+
+from roundel.context import Context
+from roundel.errors import SettingError
+from roundel.torch._store import LazyStore
+from roundel.torch._tensors import open_context
+from roundel.torch.process_group import BACKEND, ProcessGroupRoundel
+
+__all__ = ["ProcessGroupRoundel", "init_process_group"]
+
+_starting: list[Context] = []  # The context that init_process_group() has made for the world.
+# PyTorch's C++ code calls back into these objects, but does not keep them alive.
+_kept: list[object] = []
+
+
+def init_process_group(*, timeout: timedelta | None = None, device: str | None = None) -> Context:
+    """Makes Roundel the default back end, in a job that mpirun or srun has started.
+
+    It sets RANK, LOCAL_RANK, WORLD_SIZE and LOCAL_WORLD_SIZE as torchrun does, and selects this
+    rank's GPU. `device` is "cpu" or "cuda"; by default GPUs are used if PyTorch sees any. `timeout`
+    is how long to wait for a late rank. Returns the context of all ranks.
+    """
+    if dist.is_initialized():
+        raise SettingError(
+            f'torch.distributed already runs on "{dist.get_backend()}". Call '
+            "roundel.torch.init_process_group() instead of its own init_process_group()."
+        )
+    context = open_context(device=device, timeout=timeout.total_seconds() if timeout else None)
+    os.environ.update(
+        RANK=str(context.rank),
+        LOCAL_RANK=str(context.local_rank),
+        WORLD_SIZE=str(context.size),
+        LOCAL_WORLD_SIZE=str(context.local_size),
+    )
+    store = LazyStore(context)
+    _kept.append(store)
+    _starting[:] = [context]
+    dist.init_process_group(BACKEND, store=store, rank=context.rank, world_size=context.size)
+    return context
+
+
+def _create_group(options: Any, _backend_options: Any) -> ProcessGroupRoundel:
+    if options.global_ranks_in_group:
+        world = dist.group.WORLD
+        if not isinstance(world, ProcessGroupRoundel):
+            raise SettingError(
+                f'a group can use "{BACKEND}" only if the default group does. '
+                "Start with roundel.torch.init_process_group()."
+            )
+        context = world.context.subset(options.global_ranks_in_group, by_members=True)
+        assert context is not None
+    else:
+        # The script has called PyTorch's own init_process_group("roundel").
+        context = _starting.pop() if _starting else open_context()
+    if (context.rank, context.size) != (options.group_rank, options.group_size):
+        raise SettingError(
+            f"PyTorch takes this process for rank {options.group_rank} of {options.group_size}, "
+            f"but to MPI it is rank {context.rank} of {context.size}. Start the job with mpirun or "
+            "srun, and call roundel.torch.init_process_group()."
+        )
+    group = ProcessGroupRoundel(context)
+    _kept.append(group)
+    return group
+
+
+dist.Backend.register_backend(BACKEND, _create_group, extended_api=True, devices=["cpu", "cuda"])
