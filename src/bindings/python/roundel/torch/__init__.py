@@ -69,4 +69,8 @@ def _create_group(options: Any, _backend_options: Any) -> ProcessGroupRoundel:
     return group
 
 
-dist.Backend.register_backend(BACKEND, _create_group, extended_api=True, devices=["cpu", "cuda"])
+def _register() -> None:
+    dist.Backend.register_backend(BACKEND, _create_group, True, devices=["cpu", "cuda"])
+
+
+_register()
