@@ -194,6 +194,10 @@ class ROUNDEL_API Context {
   /// order given. Every rank makes this call with the same list; those not in it get nothing. Its
   /// device tensors take this context's GPU path.
   std::optional<Context> subset(const std::vector<int>& ranks);
+  /// Like subset(), but only the members call it, in the same order on all of them. On NCCL, every
+  /// rank must first have called expect_subsets() or subset().
+  Context subset_by_members(const std::vector<int>& ranks);
+  void expect_subsets();
 
   /// Collective, with equal arguments. Returns zeroed memory that is aligned to 256 bytes and may
   /// outlive the context; dropping it is not collective. An in-place allreduce of a large host

@@ -227,6 +227,10 @@ roundel_status roundel_context_create_on_fortran(int comm, const roundel_options
 /* Makes a process set. Ranks that are not in it get a null `set`. */
 roundel_status roundel_subset(roundel_context* context, const int* ranks, size_t count,
                               roundel_context** set);
+/* Only the members call this. On NCCL, all ranks must first have called roundel_expect_subsets. */
+roundel_status roundel_subset_by_members(roundel_context* context, const int* ranks, size_t count,
+                                         roundel_context** set);
+roundel_status roundel_expect_subsets(roundel_context* context);
 /* Returns the context's error if it has failed, and otherwise ROUNDEL_OK at once. */
 roundel_status roundel_check(roundel_context* context);
 roundel_status roundel_close(roundel_context* context);

@@ -125,6 +125,17 @@ roundel_status roundel_subset(roundel_context* context, const int* ranks, size_t
   });
 }
 
+roundel_status roundel_subset_by_members(roundel_context* context, const int* ranks, size_t count,
+                                         roundel_context** set) {
+  return create(__func__, set, "set", [&] {
+    return context_of(context).subset_by_members(list_of(ranks, count, "ranks"));
+  });
+}
+
+roundel_status roundel_expect_subsets(roundel_context* context) {
+  return guard(__func__, [&] { context_of(context).expect_subsets(); });
+}
+
 roundel_status roundel_check(roundel_context* context) {
   return guard(__func__, [&] { context_of(context).check(); });
 }

@@ -84,13 +84,10 @@ void GpuCollectives::copy_now(void* target, const void* source, std::size_t byte
   await_event(*device_.record_event(device_.stream()));
 }
 
-std::shared_ptr<LaunchOrder> GpuCollectives::share_gpu() {
-  if (!nccl_) return nullptr;
-  if (!launch_order_) {
-    follow({std::make_shared<LaunchOrder>(claim_, device_.record_event(device_.stream())), device_,
-            hierarchy_, wait_policy_});
-  }
-  return launch_order_->order();
+void GpuCollectives::share_gpu() {
+  if (!nccl_ || launch_order_) return;
+  follow({std::make_shared<LaunchOrder>(claim_, device_.record_event(device_.stream())), device_,
+          hierarchy_, wait_policy_});
 }
 
 void GpuCollectives::check_async_error() {

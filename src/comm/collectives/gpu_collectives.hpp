@@ -51,9 +51,11 @@ class GpuCollectives : public Collectives {
   void synchronize() final;
   void copy_now(void* target, const void* source, std::size_t bytes) final;
 
-  /// Collective. Returns the order that a new process set must follow, or null without NCCL. From
-  /// then on this group follows it too.
-  std::shared_ptr<LaunchOrder> share_gpu();
+  /// Collective. With NCCL, makes launch_order(), which this group and its process sets follow.
+  void share_gpu();
+  std::shared_ptr<LaunchOrder> launch_order() const {
+    return launch_order_ ? launch_order_->order() : nullptr;
+  }
   void follow(LaunchOrder::Member member) { launch_order_.emplace(std::move(member)); }
   /// Collective. Every call that may reach NCCL must be made by such a `launch`.
   template <class Launch>

@@ -3,7 +3,6 @@
 
 #include <fmt/core.h>
 
-#include <set>
 #include <utility>
 
 #include "base/text.hpp"
@@ -250,43 +249,6 @@ int Context::join() {
   operation->request = {protocol::join_name, {protocol::Kind::join}};
   run_blocking(engine_, operation);
   return operation->last_joined;
-}
-
-std::optional<Context> Context::subset(const std::vector<int>& ranks) {
-  const std::set<int> distinct(ranks.begin(), ranks.end());
-  if (ranks.empty() || distinct.size() != ranks.size() || *distinct.begin() < 0 ||
-      *distinct.rbegin() >= size()) {
-    throw UsageError(fmt::format("a subset needs different ranks from 0 to {}, but was given {}",
-                                 size() - 1, to_string(Shape(ranks.begin(), ranks.end()))));
-  }
-  std::optional<Communicator> members;
-  std::shared_ptr<LaunchOrder> launch_order;
-  const auto split = [&](detail::ProcessGroup& group) {
-    const std::string differences = describe_differences(
-        group.ranks().allgather_object(to_string(Shape(ranks.begin(), ranks.end()))),
-        group.topology().hosts);
-    if (!differences.empty()) throw MismatchError("ranks disagree on a subset: " + differences);
-    if (group.gpu_collectives() != nullptr) launch_order = group.gpu_collectives()->share_gpu();
-    if (distinct.contains(rank())) members.emplace(group.ranks().create_group(ranks, /*tag=*/0));
-  };
-  run_blocking(engine_, detail::make_declaration("", split));
-  if (!members) return std::nullopt;
-
-  Settings settings = engine_->group().settings();
-  settings.inherited = true;
-  settings.options.device = gpu() >= 0 ? DeviceChoice::cuda : DeviceChoice::cpu;
-  settings.options.gpu = gpu();
-  settings.options.timeline.clear();  // The parent context owns the file.
-  settings.options.gpu_path = gpu_path();
-  // CUDA-aware MPI must not run beside this context's NCCL.
-  settings.options.cuda_aware_mpi &= gpu_path() == GpuPath::mpi;
-  Context process_set(
-      Engine::start(members->handle(), std::move(settings), std::move(launch_order)));
-  members->release();
-  if (process_set.rank() == 0 && process_set.gpu_path() != gpu_path()) {
-    log(LogLevel::warning, "NCCL did not start for a process set, so its tensors travel by MPI");
-  }
-  return process_set;
 }
 
 std::shared_ptr<void> Context::allocate(std::size_t bytes, Memory memory) {

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <exception>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -16,6 +17,9 @@
 namespace roundel::detail {
 
 class ProcessGroup;
+
+/// The members of a new process set meet by messages with this tag.
+constexpr int subset_tag = std::numeric_limits<int>::min();
 
 /// The extra state of a gather, allgather, reduce-scatter, alltoall or sparse allreduce.
 struct RowWork {

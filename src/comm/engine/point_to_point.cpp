@@ -200,13 +200,17 @@ void PointToPoint::check_for_stalls(Duration now) {
       matcher_.watch(operation.peer);
     const bool overdue = waited >= settings.late_rank_timeout();
     if (!overdue && (message.warned || waited < settings.options.stall_warning)) return;
+    const std::string purpose =
+        operation.tag == subset_tag
+            ? "join a new process set"
+            : fmt::format("{} a message with tag {}", is_send(operation) ? "receive" : "send",
+                          operation.tag);
     const std::string wait =
-        fmt::format("waited {} for {} to {} a message with tag {}{}", describe_duration(waited),
+        fmt::format("waited {} for {} to {}{}", describe_duration(waited),
                     operation.peer == Context::any_rank
                         ? "any rank"
                         : describe_ranks({operation.peer}, group_.topology().hosts),
-                    is_send(operation) ? "receive" : "send", operation.tag,
-                    is_matched ? ", which both ranks have submitted" : "");
+                    purpose, is_matched ? ", which both ranks have submitted" : "");
     if (overdue) {
       throw CommunicationError(fmt::format("gave up after {} ({}): {}.",
                                            describe_duration(settings.late_rank_timeout()),

@@ -89,6 +89,10 @@ class ProcessGroup {
   HostCollectives& host_collectives() { return *host_collectives_; }
   BufferRegistry& buffers() { return buffers_; }
   GpuCollectives* gpu_collectives() { return gpus_.collectives.get(); }
+  /// It is null unless this group takes turns on its GPU with others.
+  std::shared_ptr<LaunchOrder> launch_order() const {
+    return gpus_.collectives ? gpus_.collectives->launch_order() : nullptr;
+  }
 
  private:
   void set_up();

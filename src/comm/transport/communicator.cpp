@@ -93,17 +93,34 @@ Communicator Communicator::duplicate(MPI_Comm parent, WaitPolicy& wait_policy) {
   return {*copy, std::move(ranks), wait_policy};
 }
 
-Communicator Communicator::create_group(const std::vector<int>& members, int tag) const {
+namespace {
+
+int create_group_of(MPI_Comm parent, const std::vector<int>& members, int tag, MPI_Comm& created) {
   MPI_Group all = MPI_GROUP_NULL;
   MPI_Group chosen = MPI_GROUP_NULL;
-  MPI_Comm created = MPI_COMM_NULL;
-  check_mpi(MPI_Comm_group(handle_, &all), "MPI_Comm_group");
+  check_mpi(MPI_Comm_group(parent, &all), "MPI_Comm_group");
   check_mpi(MPI_Group_incl(all, mpi_count(members.size()), members.data(), &chosen),
             "MPI_Group_incl");
-  call_mpi(*wait_policy_, "MPI_Comm_create_group",
-           [&] { return MPI_Comm_create_group(handle_, chosen, tag, &created); });
+  const int status = MPI_Comm_create_group(parent, chosen, tag, &created);
   MPI_Group_free(&chosen);
   MPI_Group_free(&all);
+  return status;
+}
+
+}  // namespace
+
+Communicator Communicator::create_group(const std::vector<int>& members, int tag) const {
+  MPI_Comm created = MPI_COMM_NULL;
+  call_mpi(*wait_policy_, "MPI_Comm_create_group",
+           [&] { return create_group_of(handle_, members, tag, created); });
+  return {created, members, *wait_policy_};
+}
+
+Communicator Communicator::create_group_aside(const std::vector<int>& members) const {
+  // Open MPI sends messages with this tag, so the driver's own must not use it.
+  constexpr int tag = 909;
+  MPI_Comm created = MPI_COMM_NULL;
+  check_mpi(create_group_of(handle_, members, tag, created), "MPI_Comm_create_group");
   return {created, members, *wait_policy_};
 }
 

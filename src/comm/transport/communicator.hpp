@@ -60,6 +60,8 @@ class Communicator {
   /// Makes a communicator of `members` of the global one, in that order. Each of them calls this.
   /// It blocks inside MPI, so call it only just after a collective has shown all ranks to be alive.
   Communicator create_group(const std::vector<int>& members, int tag) const;
+  /// The same for a thread other than the driver, so no wait policy watches it.
+  Communicator create_group_aside(const std::vector<int>& members) const;
   /// Returns the lowest global rank that can share memory with this one. It blocks inside MPI too.
   int first_rank_on_machine() const;
   void release() noexcept;

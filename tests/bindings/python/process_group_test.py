@@ -201,6 +201,15 @@ class EqualsOneProcess(unittest.TestCase):
             model.register_comm_hook(None, hook)
             self.check(model, tolerance=tolerance)
 
+    def test_ddp_with_a_hook_that_waits_inside_its_callbacks(self):
+        from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook as power
+
+        # Factors of full rank lose nothing.
+        state = power.PowerSGDState(None, 13, start_powerSGD_iter=2, min_compression_rate=0)
+        model = DistributedDataParallel(Model())
+        model.register_comm_hook(state, power.powerSGD_hook)
+        self.check(model, tolerance=1e-3)
+
     def test_ddp_with_uneven_inputs(self):
         model = DistributedDataParallel(Model())
         with model.join():

@@ -143,6 +143,27 @@ TEST_P(Collectives, ASubsetIsAContextOfItsOwnInTheOrderGiven) {
   }
 }
 
+TEST_P(Collectives, MembersAloneCanMakeASubsetWhileTheOthersGoOn) {
+  context.expect_subsets();
+  const Buffer everyone = buffer_of({1}, DataType::int32);
+  Work beside = context.allreduce_async(everyone.tensor(), Reduction::sum);
+  std::vector<int> members;
+  for (int other = size - 1; other >= 0; other -= 2) members.push_back(other);
+  if (rank % 2 != members[0] % 2) {
+    EXPECT_THROW(context.subset_by_members(members), UsageError);
+  } else {
+    Context set = context.subset_by_members(members);
+    EXPECT_EQ(set.gpu_path(), context.gpu_path());
+    const Buffer mine = buffer_of({0.0L + rank}, DataType::int32);
+    EXPECT_VALUES(read_values(set.allgather(mine.tensor()).tensor, nullptr),
+                  Values(members.begin(), members.end()));
+  }
+  beside.wait();
+  if (size > 1 && rank < 2) {
+    EXPECT_THROW(context.subset_by_members({rank, 1 - rank}), MismatchError);
+  }
+}
+
 // As in FSDP's hybrid sharding, each rank is in three groups. Here it even submits to them in an
 // order of its own, which NCCL alone would not survive.
 TEST_P(Collectives, TheRowsAndColumnsOfAMeshWorkAtOnceOnTheParentsPath) {

@@ -83,6 +83,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "context_placement": [Handle, POINTER(Placement)],
     "subset": [Handle, POINTER(c_int), c_size_t, Out],
     "subset_by_members": [Handle, POINTER(c_int), c_size_t, Out],
+    "expect_subsets": [Handle],
     "check": [Handle],
     "close": [Handle],
     "abort": [Handle, c_char_p],

@@ -335,6 +335,10 @@ class Context:
         subset._adopt(handle)
         return subset
 
+    def expect_subsets(self) -> None:
+        """Collective. On NCCL it must precede the first subset() that is made `by_members`."""
+        self._call_blocking(library.roundel_expect_subsets)
+
     def zeros(self, shape: Sequence[int], dtype: Any, *, on_gpu: bool = False) -> Any:
         """Collective. Allocates an array that ranks on one node can allreduce without a copy.
 

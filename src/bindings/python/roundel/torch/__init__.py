@@ -58,6 +58,8 @@ def _create_group(options: Any, _backend_options: Any) -> ProcessGroupRoundel:
     else:
         # The script has called PyTorch's own init_process_group("roundel").
         context = _starting.pop() if _starting else open_context()
+        if context.gpu >= 0:
+            context.expect_subsets()
     if (context.rank, context.size) != (options.group_rank, options.group_size):
         raise SettingError(
             f"PyTorch takes this process for rank {options.group_rank} of {options.group_size}, "

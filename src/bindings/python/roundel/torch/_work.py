@@ -29,6 +29,10 @@ class FutureThread:
         self._thread: threading.Thread | None = None
 
     def submit(self, task: Step) -> None:
+        if threading.current_thread() is self._thread:
+            # A callback may wait for a future that it has just made, as PowerSGD's hook does.
+            threading.Thread(target=task, daemon=True).start()
+            return
         if self._thread is None:
             self._thread = threading.Thread(target=self._run, name="roundel futures", daemon=True)
             self._thread.start()
