@@ -55,5 +55,5 @@ class JobTest(unittest.TestCase):
 
 def main_on_every_rank(rank):
     """Stops at the first failure, since the ranks' later calls would no longer match."""
-    runner = unittest.TextTestRunner(stream=sys.stderr, failfast=True, verbosity=int(rank == 0))
+    runner = unittest.TextTestRunner(stream=sys.stderr, failfast=True, verbosity=int(rank == 0), warnings="ignore")
     unittest.main(testRunner=runner)

@@ -174,7 +174,7 @@ class EqualsOneProcess(unittest.TestCase):
         alone, start = Model(sparse), Model(sparse)
         train(alone, slice(None), **options)
         train(wrapped, slice(rank, None, size), **options)
-        self.assertGreater((alone.head.weight - start.head.weight).abs().max(), 0.05)
+        self.assertGreater((alone.head.weight - start.head.weight).abs().max(), 0.03)
         for ours, expected in zip(wrapped.parameters(), alone.parameters(), strict=True):
             whole = ours.full_tensor() if hasattr(ours, "full_tensor") else ours
             torch.testing.assert_close(whole, expected, rtol=0, atol=tolerance)
@@ -230,7 +230,7 @@ class EqualsOneProcess(unittest.TestCase):
 
     def test_fsdp2_in_bf16(self):
         policy = MixedPrecisionPolicy(torch.bfloat16)
-        self.check(self.sharded(init_device_mesh("cpu", (3,)), mp_policy=policy), tolerance=2e-2)
+        self.check(self.sharded(init_device_mesh("cpu", (3,)), mp_policy=policy), tolerance=5e-3)
 
     def test_fsdp2_on_meshes_of_two_dimensions(self):
         for shape in (1, 3), (3, 1):

@@ -6,6 +6,7 @@ releases the GIL around every call.
 
 import ctypes
 import os
+import sys
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
@@ -56,6 +57,7 @@ class Options(Struct):
         ("device", c_int),
         ("gpu", c_int),
         ("gpu_path", c_int),
+        ("left_at_their_defaults", c_int64 * 9),
     ]
 
 
@@ -145,6 +147,10 @@ def _library_path() -> str:
 
 
 def _load() -> ctypes.CDLL:
+    # A conda environment's C++ runtime is newer than the system's. If the library loaded the
+    # system's first, the environment's PyTorch could not be imported afterwards.
+    if os.path.exists(runtime := os.path.join(sys.base_prefix, "lib", "libstdc++.so.6")):
+        ctypes.CDLL(runtime)
     try:
         loaded = ctypes.CDLL(_library_path())
     except OSError as error:
