@@ -1,6 +1,5 @@
 // The trainer's kernels are compiled together, as nvcc spends seconds on the headers of each file,
 // once for each architecture.
-#include "activation_kernels.cu"
 #include "layer_kernels.cu"
 #include "layout_kernels.cu"
 #include "loss_kernels.cu"

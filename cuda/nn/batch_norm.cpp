@@ -1,4 +1,3 @@
-#include "norm_kernels.hpp"
 #include "operators.hpp"
 
 namespace roundel::nn::gpu {

@@ -1,9 +1,7 @@
 // The epilogue of convolutions and linear layers: an optional bias, and an optional ReLU.
 #pragma once
 
-#include "layer_kernels.hpp"
 #include "operators.hpp"
-#include "sum_kernels.hpp"
 
 namespace roundel::nn::gpu {
 

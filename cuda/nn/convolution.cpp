@@ -4,7 +4,6 @@
 
 #include "bias.hpp"
 #include "convolution_algorithms.hpp"
-#include "layout_kernels.hpp"
 
 namespace roundel::nn::gpu {
 namespace {

@@ -84,9 +84,10 @@ std::vector<Perf> candidates(const ConvolutionRequest& request, const PassAlgori
 }
 
 /// `rank` fills in cuDNN's ratings, best first, and `measure` gives an algorithm's workspace.
-template <class Perf, class Rank, class Measure>
+/// `call` passes either of them the descriptors, in the order that this pass takes them.
+template <class Perf, class Rank, class Measure, class Call>
 auto choose(const ConvolutionRequest& request, const PassAlgorithms<Perf>& pass, Rank rank,
-            Measure measure) {
+            Measure measure, Call call) {
   ConvolutionPlan<decltype(Perf::algo)> plan(request.node, request.samples, request.type);
   const auto set_math = [&](cudnnMathType_t math) {
     check_cudnn(cudnnSetConvolutionMathType(plan.convolution.get(), math),
@@ -96,7 +97,7 @@ auto choose(const ConvolutionRequest& request, const PassAlgorithms<Perf>& pass,
     set_math(math);
     std::vector<Perf> ratings(pass.count);
     int returned = 0;
-    const cudnnStatus_t status = rank(plan, pass.count, &returned, ratings.data());
+    const cudnnStatus_t status = call(rank, plan, pass.count, &returned, ratings.data());
     if (is_unsupported(status)) return std::vector<Perf>();
     check_cudnn(status, "ranking cuDNN's algorithms");
     ratings.resize(returned);
@@ -116,7 +117,7 @@ auto choose(const ConvolutionRequest& request, const PassAlgorithms<Perf>& pass,
       set_math(choice.math);
       const cudnnStatus_t status = std::ranges::count(request.refused, choice) > 0
                                        ? CUDNN_STATUS_NOT_SUPPORTED
-                                       : measure(plan, rating.algo, &rating.memory);
+                                       : call(measure, plan, rating.algo, &rating.memory);
       if (status != CUDNN_STATUS_SUCCESS) {
         const std::string reason = explain(status);
         (is_unsupported(status) ? refusal : failure) = reason;
@@ -160,15 +161,10 @@ ConvolutionPlan<cudnnConvolutionFwdAlgo_t> choose_forward(const ConvolutionReque
        CUDNN_CONVOLUTION_FWD_ALGO_COUNT,
        {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
         CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM}},
-      [&](const ConvolutionDescriptors& of, auto... rest) {
-        return cudnnGetConvolutionForwardAlgorithm_v7(request.handle, of.input.get(),
-                                                      of.filter.get(), of.convolution.get(),
-                                                      of.output.get(), rest...);
-      },
-      [&](const ConvolutionDescriptors& of, auto... rest) {
-        return cudnnGetConvolutionForwardWorkspaceSize(request.handle, of.input.get(),
-                                                       of.filter.get(), of.convolution.get(),
-                                                       of.output.get(), rest...);
+      cudnnGetConvolutionForwardAlgorithm_v7, cudnnGetConvolutionForwardWorkspaceSize,
+      [&](auto query, const ConvolutionDescriptors& of, auto... rest) {
+        return query(request.handle, of.input.get(), of.filter.get(), of.convolution.get(),
+                     of.output.get(), rest...);
       });
 }
 
@@ -180,15 +176,10 @@ ConvolutionPlan<cudnnConvolutionBwdDataAlgo_t> choose_input_gradient(
        CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT,
        {CUDNN_CONVOLUTION_BWD_DATA_ALGO_1},
        {CUDNN_CONVOLUTION_BWD_DATA_ALGO_0}},
-      [&](const ConvolutionDescriptors& of, auto... rest) {
-        return cudnnGetConvolutionBackwardDataAlgorithm_v7(request.handle, of.filter.get(),
-                                                           of.output.get(), of.convolution.get(),
-                                                           of.input.get(), rest...);
-      },
-      [&](const ConvolutionDescriptors& of, auto... rest) {
-        return cudnnGetConvolutionBackwardDataWorkspaceSize(request.handle, of.filter.get(),
-                                                            of.output.get(), of.convolution.get(),
-                                                            of.input.get(), rest...);
+      cudnnGetConvolutionBackwardDataAlgorithm_v7, cudnnGetConvolutionBackwardDataWorkspaceSize,
+      [&](auto query, const ConvolutionDescriptors& of, auto... rest) {
+        return query(request.handle, of.filter.get(), of.output.get(), of.convolution.get(),
+                     of.input.get(), rest...);
       });
 }
 
@@ -200,15 +191,10 @@ ConvolutionPlan<cudnnConvolutionBwdFilterAlgo_t> choose_filter_gradient(
        CUDNN_CONVOLUTION_BWD_FILTER_ALGO_COUNT,
        {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1},
        {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0}},
-      [&](const ConvolutionDescriptors& of, auto... rest) {
-        return cudnnGetConvolutionBackwardFilterAlgorithm_v7(request.handle, of.input.get(),
-                                                             of.output.get(), of.convolution.get(),
-                                                             of.filter.get(), rest...);
-      },
-      [&](const ConvolutionDescriptors& of, auto... rest) {
-        return cudnnGetConvolutionBackwardFilterWorkspaceSize(request.handle, of.input.get(),
-                                                              of.output.get(), of.convolution.get(),
-                                                              of.filter.get(), rest...);
+      cudnnGetConvolutionBackwardFilterAlgorithm_v7, cudnnGetConvolutionBackwardFilterWorkspaceSize,
+      [&](auto query, const ConvolutionDescriptors& of, auto... rest) {
+        return query(request.handle, of.input.get(), of.output.get(), of.convolution.get(),
+                     of.filter.get(), rest...);
       });
 }
 

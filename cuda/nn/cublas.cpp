@@ -1,5 +1,4 @@
-#include "cublas.hpp"
-
+// GEMMs on cuBLAS.
 #include <stdexcept>
 #include <string>
 
@@ -26,7 +25,7 @@ cudaDataType cuda_type(Precision type) {
   return type == Precision::fp32 ? CUDA_R_32F : type == Precision::bf16 ? CUDA_R_16BF : CUDA_R_16F;
 }
 
-cublasOperation_t operation_on(const TypedMatrix& matrix) {
+cublasOperation_t operation_on(const Matrix& matrix) {
   return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
@@ -48,16 +47,17 @@ Cublas::Cublas(const Gpu& gpu) : on_floats_(compute_type_for_floats(gpu)) {
 }
 
 // cuBLAS is column-major, so it sees every matrix transposed and the operands swap places.
-void Cublas::gemm(const TypedMatrix& left, const TypedMatrix& right, const TypedOutput& product) {
+void Cublas::gemm(const Matrix& left, const Matrix& right, Precision operand_type,
+                  const GemmOutput& product, Precision product_type) {
   const float alpha = 1.0F;
   const float beta = product.accumulate ? 1.0F : 0.0F;
   const auto narrow = [](std::int64_t size) { return static_cast<int>(size); };
   check_cublas(cublasGemmEx(handle_.get(), operation_on(right), operation_on(left),
                             narrow(right.columns), narrow(left.rows), narrow(left.columns), &alpha,
-                            right.values, cuda_type(right.type), narrow(right.stride), left.values,
-                            cuda_type(left.type), narrow(left.stride), &beta, product.values,
-                            cuda_type(product.type), narrow(product.stride),
-                            left.type == Precision::fp32 ? on_floats_ : CUBLAS_COMPUTE_32F,
+                            right.values, cuda_type(operand_type), narrow(right.stride),
+                            left.values, cuda_type(operand_type), narrow(left.stride), &beta,
+                            product.values, cuda_type(product_type), narrow(product.stride),
+                            operand_type == Precision::fp32 ? on_floats_ : CUBLAS_COMPUTE_32F,
                             CUBLAS_GEMM_DEFAULT),
                "cublasGemmEx");
 }

@@ -4,13 +4,7 @@
 #include <limits>
 #include <stdexcept>
 
-#include "cublas.hpp"
-#include "layer_kernels.hpp"
-#include "layout_kernels.hpp"
-#include "loss_kernels.hpp"
 #include "operators.hpp"
-#include "optimizer_kernels.hpp"
-#include "sum_kernels.hpp"
 
 namespace roundel::nn {
 namespace gpu {
@@ -37,11 +31,10 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
 
   std::vector<TunedKernel> tuned_kernels() override {
     const auto by = [this](auto* plan) { return std::bind_front(plan, std::ref(gpu_)); };
-    const auto linear = std::bind_front(plan_linear, std::ref(gpu_), std::ref(cublas_));
     return {{{"conv2d", "relu"}, plan_convolution_},
             {{"conv2d"}, plan_convolution_},
-            {{"linear", "relu"}, linear},
-            {{"linear"}, linear},
+            {{"linear", "relu"}, by(plan_linear)},
+            {{"linear"}, by(plan_linear)},
             {{"batch_norm", "add", "relu"}, by(plan_batch_norm)},
             {{"batch_norm", "add"}, by(plan_batch_norm)},
             {{"batch_norm", "relu"}, by(plan_batch_norm)},
@@ -55,12 +48,7 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
 
  private:
   void gemm(const Matrix& left, const Matrix& right, const GemmOutput& output) override {
-    const auto typed = [](const Matrix& matrix) {
-      return TypedMatrix{matrix.values,  Precision::fp32, matrix.rows,
-                         matrix.columns, matrix.stride,   matrix.transposed};
-    };
-    cublas_.gemm(typed(left), typed(right),
-                 {output.values, Precision::fp32, output.stride, output.accumulate});
+    gpu_.cublas.gemm(left, right, Precision::fp32, output, Precision::fp32);
   }
   void sum_rows(const Matrix& values, float* sums) override {
     sum_columns(gpu_.stream, matrix_shape(values.rows, values.columns), values.values, sums,
@@ -76,10 +64,11 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
     accumulate(gpu_.stream, sums, values.address());
   }
 
-  std::size_t bytes(const SampleShape& extent, int samples) const override {
-    return tensor_bytes(extent, samples, gpu_.queue().type);
+  std::size_t bytes(const SampleShape& shape, int samples) const override {
+    return tensor_bytes(shape, samples, gpu_.queue().type);
   }
   void import_samples(const RawSamples& raw, const SampleShape& kept, Activations output) override {
+    const NvtxRange range("input");
     gpu::import_samples(gpu_.queue(), raw, kept, output.address());
   }
   void add(Activations sums, Activations terms, std::int64_t count) override {
@@ -128,20 +117,19 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
 
   Gpu gpu_;
   std::function<Plan(const PlanRequest&)> plan_convolution_ = make_convolution_planner(gpu_);
-  Cublas cublas_{gpu_};
   DeviceMemory memory_{*gpu_.device, gpu_.settings.while_waiting};
 };
 
 }  // namespace
 
-std::size_t tensor_bytes(const SampleShape& extent, int samples, Precision type) {
-  const std::int64_t limit = std::numeric_limits<std::int32_t>::max() / extent.count();
+std::size_t tensor_bytes(const SampleShape& shape, int samples, Precision type) {
+  const std::int64_t limit = std::numeric_limits<std::int32_t>::max() / shape.count();
   if (samples > limit) {
     throw OutOfGpuMemory(fmt::format(
         "a tensor on the GPU holds under 2^31 values, so at most {} samples of {}, not {}", limit,
-        describe(extent), samples));
+        describe(shape), samples));
   }
-  return size_of(type) * samples * extent.count();
+  return size_of(type) * samples * shape.count();
 }
 
 }  // namespace gpu

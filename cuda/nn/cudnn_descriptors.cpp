@@ -21,11 +21,11 @@ cudnnDataType_t cudnn_type(Precision type) {
   return type == Precision::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_HALF;
 }
 
-CudnnOwner<cudnnTensorStruct> describe_batch(const SampleShape& extent, int samples,
+CudnnOwner<cudnnTensorStruct> describe_batch(const SampleShape& shape, int samples,
                                              Precision type) {
   auto tensor = make(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
   check_cudnn(cudnnSetTensor4dDescriptor(tensor.get(), CUDNN_TENSOR_NHWC, cudnn_type(type), samples,
-                                         extent.channels, extent.height, extent.width),
+                                         shape.channels, shape.height, shape.width),
               "cudnnSetTensor4dDescriptor");
   return tensor;
 }

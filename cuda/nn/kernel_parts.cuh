@@ -10,8 +10,7 @@
 #include <type_traits>
 
 #include "base/portable.hpp"
-#include "memory.hpp"
-#include "queue.hpp"
+#include "kernels.hpp"
 
 // An array stays in registers only if every loop over it is unrolled.
 #ifdef __CUDA_ARCH__
@@ -100,7 +99,7 @@ void with_element(Precision type, Visit visit) {
   visit(float{});
 }
 
-/// Calls `visit` with the widest Packs that rows of so many columns divide into. The tensors must
+/// Calls `visit` with the widest Packs that a row of `columns` divides into. The tensors must
 /// start at multiples of 16 bytes, as all activations and parameters do.
 template <class Visit>
 void with_packs(Precision type, std::size_t columns, Visit visit) {
@@ -136,8 +135,8 @@ struct Place {
 
 /// A batch of channels-last images. It counts channels in packs of `pack_width`.
 struct Images {
-  explicit Images(const SampleShape& extent, int pack_width = 1)
-      : channels(extent.channels / pack_width), height(extent.height), width(extent.width) {}
+  explicit Images(const SampleShape& shape, int pack_width = 1)
+      : channels(shape.channels / pack_width), height(shape.height), width(shape.width) {}
 
   std::size_t count(int samples) const { return std::size_t{channels} * height * width * samples; }
 

@@ -1,11 +1,49 @@
 // Each kernel's index is a pack of its output, so neighbouring threads write neighbouring addresses
 // and no two write the same.
 #include "kernel_parts.cuh"
-#include "layer_kernels.hpp"
 #include "nn/maths/elements.hpp"
 
 namespace roundel::nn::gpu {
 namespace {
+
+template <class Function, class Pack>
+struct ActivationForward {
+  const void* input;
+  void* output;
+
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
+    const auto values = Pack::load(input, index);
+    Pack::store(output, index,
+                Pack::each([&](int lane) { return Function::forward(values[lane]); }));
+  }
+};
+
+template <class Function, class Pack>
+struct ActivationBackward {
+  const void* saved;
+  const void* output_gradient;
+  void* input_gradient;
+
+  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
+    const auto values = Pack::load(saved, index);
+    const auto gradient = Pack::load(output_gradient, index);
+    Pack::store(input_gradient, index, Pack::each([&](int lane) {
+                  return Function::backward(values[lane], gradient[lane]);
+                }));
+  }
+};
+
+template <template <class, class> class Kernel, class... Tensors>
+void run_activation(Queue queue, const Activation& function, std::size_t count,
+                    Tensors... tensors) {
+  const auto run_one = [&](auto chosen) {
+    with_packs(queue.type, count, [&](auto pack) {
+      run(queue.stream, "the activation kernel", count / pack.width,
+          Kernel<decltype(chosen), decltype(pack)>{tensors...});
+    });
+  };
+  std::visit(run_one, function);
+}
 
 template <class Pack>
 struct AddBias {
@@ -152,6 +190,17 @@ struct ApplyDropout {
 
 }  // namespace
 
+void activate(Queue queue, const Activation& function, std::size_t count, const void* input,
+              void* output) {
+  run_activation<ActivationForward>(queue, function, count, input, output);
+}
+
+void activate_backward(Queue queue, const Activation& function, std::size_t count,
+                       const void* saved, const void* output_gradient, void* input_gradient) {
+  run_activation<ActivationBackward>(queue, function, count, saved, output_gradient,
+                                     input_gradient);
+}
+
 void add_bias(Queue queue, MatrixShape matrix, const float* bias, bool fuses_relu, void* values) {
   with_packs(queue.type, matrix.columns, [&](auto pack) {
     run(queue.stream, "the bias kernel", matrix.count() / pack.width,
@@ -195,8 +244,8 @@ void run_row_task(cudaStream_t stream, MatrixShape matrix, const RowTask& task) 
 void apply_dropout(Queue queue, const DropoutMask& mask, const void* input, void* output) {
   with_element(queue.type, [&](auto element) {
     using Element = decltype(element);
-    run(queue.stream, "the dropout kernel", mask.samples * mask.extent.count(),
-        ApplyDropout<Element>{mask, Images(mask.extent), static_cast<const Element*>(input),
+    run(queue.stream, "the dropout kernel", mask.samples * mask.shape.count(),
+        ApplyDropout<Element>{mask, Images(mask.shape), static_cast<const Element*>(input),
                               static_cast<Element*>(output)});
   });
 }

@@ -1,7 +1,6 @@
 // Each kernel's index is a place in its output, so neighbouring threads write neighbouring
 // addresses and no two write the same.
 #include "kernel_parts.cuh"
-#include "layout_kernels.hpp"
 #include "nn/maths/elements.hpp"
 
 namespace roundel::nn::gpu {
@@ -73,10 +72,6 @@ struct ToFloats {
   }
 };
 
-bool starts_a_pack(const void* address) {
-  return reinterpret_cast<std::uintptr_t>(address) % 16 == 0;
-}
-
 /// Each thread writes four columns.
 struct PadRows {
   Index columns;
@@ -131,7 +126,7 @@ void import_samples(Queue queue, const RawSamples& raw, const SampleShape& kept,
   with_element(queue.type, [&](auto element) {
     using Element = decltype(element);
     run(queue.stream, "the input kernel", raw.samples * kept.count(),
-        ImportSample<Element>{raw.data.address(), raw.type, Images(raw.extent), Images(kept),
+        ImportSample<Element>{raw.data.address(), raw.type, Images(raw.shape), Images(kept),
                               static_cast<Element*>(output)});
   });
 }
@@ -171,7 +166,8 @@ void from_floats(Queue queue, std::size_t count, const float* input, void* outpu
 
 void to_floats(Queue queue, std::size_t count, const void* input, float* output) {
   // A gradient may start anywhere in its bucket.
-  with_packs(queue.type, starts_a_pack(output) ? count : 1, [&](auto pack) {
+  const bool aligned = reinterpret_cast<std::uintptr_t>(output) % 16 == 0;
+  with_packs(queue.type, aligned ? count : 1, [&](auto pack) {
     run(queue.stream, "the cast kernel", count / pack.width,
         ToFloats<decltype(pack)>{input, output});
   });

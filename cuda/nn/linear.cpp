@@ -1,17 +1,15 @@
 // Linear layers. The GEMM reads and writes PyTorch's layout directly. In 16 bits it reads
 // a rounded copy of the weights, and still writes their gradient as floats.
 #include "bias.hpp"
-#include "cublas.hpp"
-#include "layout_kernels.hpp"
 
 namespace roundel::nn::gpu {
 namespace {
 
 class LinearOperator final : public Operator {
  public:
-  LinearOperator(Gpu& gpu, Cublas& cublas, const PlanRequest& request)
+  LinearOperator(Gpu& gpu, const PlanRequest& request)
       : queue_(gpu.queue()),
-        cublas_(cublas),
+        cublas_(gpu.cublas),
         bias_(gpu, request),
         rows_per_sample_(request.node().input.area()),
         inputs_(request.node().input.channels),
@@ -27,32 +25,32 @@ class LinearOperator final : public Operator {
       from_floats(queue_, inputs_ * outputs_, operands.parameters[0].address(),
                   operands.saved.address());
     }
-    cublas_.gemm(input(operands), weights(operands).transpose(),
-                 {operands.output().address(), queue_.type, outputs_});
+    cublas_.gemm(input(operands), weights(operands).transpose(), queue_.type,
+                 {floats(operands.output()), outputs_}, queue_.type);
     bias_.forward(operands);
   }
 
   void backward(const Operands& operands) override {
     const NvtxRange range("dense backward");
     bias_.backward(operands);
-    const TypedMatrix gradient{operands.output_gradient().address(), queue_.type,
-                               operands.samples * rows_per_sample_, outputs_};
-    cublas_.gemm(gradient.transpose(), input(operands),
-                 {operands.parameter_gradients[0].address(), Precision::fp32, inputs_});
+    const Matrix gradient{floats(operands.output_gradient()), operands.samples * rows_per_sample_,
+                          outputs_};
+    cublas_.gemm(gradient.transpose(), input(operands), queue_.type,
+                 {operands.parameter_gradients[0].address(), inputs_}, Precision::fp32);
     if (!operands.input_gradient().empty()) {
-      cublas_.gemm(gradient, weights(operands),
-                   {operands.input_gradient().address(), queue_.type, inputs_});
+      cublas_.gemm(gradient, weights(operands), queue_.type,
+                   {floats(operands.input_gradient()), inputs_}, queue_.type);
     }
   }
 
  private:
   bool rounds() const { return queue_.type != Precision::fp32; }
-  TypedMatrix input(const Operands& operands) const {
-    return {operands.input().address(), queue_.type, operands.samples * rows_per_sample_, inputs_};
+  Matrix input(const Operands& operands) const {
+    return {floats(operands.input()), operands.samples * rows_per_sample_, inputs_};
   }
-  TypedMatrix weights(const Operands& operands) const {
-    const void* exact = operands.parameters[0].address();
-    return {rounds() ? operands.saved.address() : exact, queue_.type, outputs_, inputs_};
+  Matrix weights(const Operands& operands) const {
+    return {rounds() ? floats(operands.saved) : operands.parameters[0].address(), outputs_,
+            inputs_};
   }
 
   Queue queue_;
@@ -65,8 +63,8 @@ class LinearOperator final : public Operator {
 
 }  // namespace
 
-Plan plan_linear(Gpu& gpu, Cublas& cublas, const PlanRequest& request) {
-  auto linear = std::make_unique<LinearOperator>(gpu, cublas, request);
+Plan plan_linear(Gpu& gpu, const PlanRequest& request) {
+  auto linear = std::make_unique<LinearOperator>(gpu, request);
   const std::size_t saved_bytes = linear->saved_bytes();
   return {.implementation = std::move(linear),
           .saves_input = true,

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "kernel_parts.cuh"
-#include "loss_kernels.hpp"
 #include "nn/maths/cross_entropy.hpp"
 #include "runtime/block_reduce.cuh"
 

@@ -6,15 +6,13 @@
 #include <algorithm>
 
 #include "kernel_parts.cuh"
-#include "norm_kernels.hpp"
-#include "sum_kernels.hpp"
 
 namespace roundel::nn::gpu {
 namespace {
 
 /// Divides the rows among groups of threads. A group has one thread for each pack of a row.
 struct RowGroups {
-  RowGroups(const Normalisation& norm, int pack_width, std::size_t groups)
+  RowGroups(const NormOperands& norm, int pack_width, std::size_t groups)
       : packs(norm.channels / pack_width), threads(groups * packs), count(norm.rows * packs) {}
 
   ROUNDEL_HOST_DEVICE Index pack_of(std::size_t thread) const {
@@ -37,10 +35,10 @@ struct Fetched {
 
 template <class Pack>
 struct NormConstants {
-  ROUNDEL_HOST_DEVICE NormConstants(const Normalisation& norm, Index pack)
+  ROUNDEL_HOST_DEVICE NormConstants(const NormOperands& norm, Index pack)
       : mean(Pack::part_of(norm.mean, pack)),
         gain(Pack::part_of(norm.gain, pack)),
-        shift(Pack::part_of(norm.parameters[Normalisation::shift], pack)) {}
+        shift(Pack::part_of(norm.parameters[NormOperands::shift], pack)) {}
 
   ROUNDEL_HOST_DEVICE float normalised(float input, int lane) const {
     return normalised_value(input, mean[lane], gain[lane], shift[lane]);
@@ -65,7 +63,7 @@ struct PartialSums {
 /// values themselves would lose the variance in floats if the mean were large.
 template <class Pack>
 struct SumDistances {
-  Normalisation norm;
+  NormOperands norm;
   RowGroups groups;
   float* partial;
 
@@ -90,7 +88,7 @@ struct SumDistances {
 
 template <class Pack>
 struct SumGradients {
-  Normalisation norm;
+  NormOperands norm;
   RowGroups groups;
   float* partial;
   void* sum_gradient;
@@ -126,7 +124,7 @@ struct SumGradients {
 
 /// Adds a channel's partial sums, if there are any, and may then compute its constants.
 struct FinishChannel {
-  Normalisation norm;
+  NormOperands norm;
   Direction direction;
   bool prepares;
   const float* partial;
@@ -167,7 +165,7 @@ struct FinishChannel {
 
 template <class Pack>
 struct BatchNormForward {
-  Normalisation norm;
+  NormOperands norm;
   RowGroups groups;
 
   ROUNDEL_HOST_DEVICE void operator()(std::size_t thread) const {
@@ -192,7 +190,7 @@ struct BatchNormForward {
 
 template <class Pack>
 struct BatchNormBackward {
-  Normalisation norm;
+  NormOperands norm;
   RowGroups groups;
   const void* gradients;
 
@@ -233,7 +231,7 @@ constexpr std::size_t applied_rows_per_thread = 8;
 }  // namespace
 
 void sum_norm_terms(const NormPass& pass, bool prepares, Scratch& terms, Scratch& partial_sums) {
-  const Normalisation& norm = pass.norm;
+  const NormOperands& norm = pass.norm;
   const cudaStream_t stream = pass.queue.stream;
   MatrixShape matrix = matrix_shape(norm.rows, 2 * norm.channels);
   float* partial = nullptr;
@@ -269,7 +267,7 @@ void prepare_norm(const NormPass& pass) {
 }
 
 void apply_norm(const NormPass& pass) {
-  const Normalisation& norm = pass.norm;
+  const NormOperands& norm = pass.norm;
   with_packs(pass.queue.type, norm.channels, [&](auto pack) {
     using Pack = decltype(pack);
     const RowGroups groups(norm, pack.width, divide_up(norm.rows, applied_rows_per_thread));

@@ -2,17 +2,33 @@
 // order, which tensor cores read without a transpose.
 #pragma once
 
+#include <cublas_v2.h>
 #include <nvtx3/nvToolsExt.h>
 
 #include <memory>
 
-#include "memory.hpp"
+#include "kernels.hpp"
 #include "nn/backend/cuda_backend.hpp"
-#include "queue.hpp"
 
 namespace roundel::nn::gpu {
 
-class Cublas;
+struct Gpu;
+
+/// Runs GEMMs on cuBLAS, which always accumulate in fp32.
+class Cublas {
+ public:
+  explicit Cublas(const Gpu& gpu);
+
+  /// The addresses hold values of the given types, and the product's is the operands' or fp32.
+  /// Floats are rounded as far as the GPU's settings allow.
+  void gemm(const Matrix& left, const Matrix& right, Precision operand_type,
+            const GemmOutput& product, Precision product_type);
+
+ private:
+  cublasComputeType_t on_floats_;
+  Allocation workspace_;  ///< Without one, cuBLAS may allocate during a step.
+  std::unique_ptr<cublasContext, decltype(&cublasDestroy)> handle_{nullptr, cublasDestroy};
+};
 
 /// The first generation with bf16 and TF32.
 constexpr int ampere = 8;
@@ -30,6 +46,7 @@ struct Gpu {
   cudaStream_t stream = static_cast<cudaStream_t>(device->stream());
   Scratch terms{*device};  ///< Holds the terms of the sum that is under way.
   Scratch partial_sums{*device};
+  Cublas cublas{*this};
 };
 
 /// Names the work that is queued in its scope. It costs next to nothing without a profiler.
@@ -42,11 +59,11 @@ class NvtxRange {
 };
 
 /// Throws OutOfGpuMemory if there are too many values to index.
-std::size_t tensor_bytes(const SampleShape& extent, int samples, Precision type);
+std::size_t tensor_bytes(const SampleShape& shape, int samples, Precision type);
 
 /// Returns the planner of convolutions, which owns cuDNN's handle.
 std::function<Plan(const PlanRequest&)> make_convolution_planner(Gpu& gpu);
-Plan plan_linear(Gpu& gpu, Cublas& cublas, const PlanRequest& request);
+Plan plan_linear(Gpu& gpu, const PlanRequest& request);
 Plan plan_batch_norm(Gpu& gpu, const PlanRequest& request);
 Plan plan_pool(Gpu& gpu, const PlanRequest& request);
 Plan plan_flatten(Gpu& gpu, const PlanRequest& request);

@@ -1,5 +1,4 @@
 #include "kernel_parts.cuh"
-#include "optimizer_kernels.hpp"
 #include "runtime/block_reduce.cuh"
 
 namespace roundel::nn::gpu {

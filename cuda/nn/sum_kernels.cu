@@ -1,7 +1,6 @@
 // Each thread strides by whole rows, so it stays in one column, and neighbouring threads read
 // neighbouring addresses.
 #include "kernel_parts.cuh"
-#include "sum_kernels.hpp"
 
 namespace roundel::nn::gpu {
 namespace {
@@ -9,23 +8,8 @@ namespace {
 /// Each thread adds up to 64 terms, so a stage leaves this many rows.
 constexpr std::size_t rows_after_stage(std::size_t rows) { return divide_up(rows, 64); }
 
+template <class Pack, int LoadsInFlight>
 struct FoldRows {
-  const float* values;
-  std::size_t count;
-  std::size_t stride;
-  float* sums;
-
-  ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
-    float sum = 0;
-    for_each_strided<16>(
-        index, stride, count, [&](std::size_t from) { return values[from]; },
-        [&](std::size_t, float term) { sum += term; });
-    sums[index] = sum;
-  }
-};
-
-template <class Pack>
-struct FoldPacks {
   const void* values;
   std::size_t count;
   std::size_t stride;
@@ -33,7 +17,7 @@ struct FoldPacks {
 
   ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
     typename Pack::Floats sum{};
-    for_each_strided<4>(
+    for_each_strided<LoadsInFlight>(
         index, stride, count, [&](std::size_t from) { return Pack::fetch(values, from); },
         [&](std::size_t, typename Pack::Stored stored) {
           const auto terms = Pack::widen(stored);
@@ -56,7 +40,8 @@ struct Accumulate {
 void fold_rows(cudaStream_t stream, MatrixShape matrix, const float* values, std::size_t kept_rows,
                float* sums) {
   const std::size_t threads = kept_rows * matrix.columns;
-  run(stream, "the sum kernel", threads, FoldRows{values, matrix.count(), threads, sums});
+  run(stream, "the sum kernel", threads,
+      FoldRows<Packs<float, 1>, 16>{values, matrix.count(), threads, sums});
 }
 
 void sum_columns(cudaStream_t stream, MatrixShape matrix, const float* values, float* sums,
@@ -81,7 +66,7 @@ void sum_channels(Queue queue, MatrixShape matrix, const void* values, float* su
   with_packs(queue.type, matrix.columns, [&](auto pack) {
     const std::size_t threads = folded.count() / pack.width;
     run(queue.stream, "the sum kernel", threads,
-        FoldPacks<decltype(pack)>{values, matrix.count() / pack.width, threads, folded_values});
+        FoldRows<decltype(pack), 4>{values, matrix.count() / pack.width, threads, folded_values});
   });
   sum_columns(queue.stream, folded, folded_values, sums, partial_sums);
 }

@@ -41,16 +41,12 @@ nn::Graph build_seq2seq(const ModelOptions& options) {
   return graph.add(nn::Readout{options.classes}, "output");
 }
 
-template <int... Depths>
-nn::Graph build_bottleneck_resnet(const ModelOptions& options) {
-  return build_resnet(options, {Depths...}, /*bottleneck=*/true);
+template <bool Bottleneck, int... Depths>
+nn::Graph resnet(const ModelOptions& options) {
+  return build_resnet(options, {Depths...}, Bottleneck);
 }
 
-nn::Graph build_resnet18(const ModelOptions& options) {
-  return build_resnet(options, {2, 2, 2, 2}, /*bottleneck=*/false);
-}
-
-/// After Goyal et al. 2017.
+/// The recipe follows Goyal et al. 2017.
 constexpr Recipe imagenet_recipe(double sgd_rate, double weight_decay, double dropout) {
   return {.global_batch = 256,
           .epochs = 90,
@@ -84,11 +80,11 @@ const std::vector<Model>& all_models() {
   static const std::vector<Model> models{
       {"mlp", build_mlp},
       {"cnn", build_cnn},
-      {"resnet18", build_resnet18, imagenet, residual},
-      {"resnet50", build_bottleneck_resnet<3, 4, 6, 3>, imagenet, residual},
-      {"resnet101", build_bottleneck_resnet<3, 4, 23, 3>, imagenet, residual},
+      {"resnet18", resnet<false, 2, 2, 2, 2>, imagenet, residual},
+      {"resnet50", resnet<true, 3, 4, 6, 3>, imagenet, residual},
+      {"resnet101", resnet<true, 3, 4, 23, 3>, imagenet, residual},
       {"inception3", build_inception3, {{3, 299, 299}, 1000}, imagenet_recipe(0.1, 1e-4, 0.5)},
-      // Without norms it needs the lower rate and the higher decay of its authors.
+      // VGG has no batch norm, so it needs its authors' lower learning rate and higher decay.
       {"vgg16", build_vgg16, imagenet, imagenet_recipe(0.01, 5e-4, 0.5)},
       {"seq2seq", build_seq2seq, {{1, 2, 12}, 8000, 0, 1000}, dialogues}};
   return models;

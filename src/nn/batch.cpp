@@ -193,10 +193,10 @@ void DeviceBatch::load(const HostBatch& batch) {
         std::memcpy(samples + sample * bytes, batch.data + sample * stride + offset, bytes);
       }
       // An input that is already in our order is imported as an image of one channel.
-      const SampleShape extent = input.type.extent();
-      const SampleShape flat{1, 1, static_cast<int>(extent.count())};
+      const SampleShape shape = input.type.extent();
+      const SampleShape flat{1, 1, static_cast<int>(shape.count())};
       raw_[index] = {
-          {samples, samples_ * bytes}, batch.type, input.channels_first ? extent : flat, samples_};
+          {samples, samples_ * bytes}, batch.type, input.channels_first ? shape : flat, samples_};
     }
     offset += bytes;
   }

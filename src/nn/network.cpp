@@ -55,7 +55,7 @@ void Network::run_forward(const HostBatch& batch, const TrainingOptions* trainin
     const RawSamples& raw = batch_.raw()[index];
     if (raw.data.empty()) continue;
     const SampleShape used = input.type.extent();
-    backend_.tensors().import_samples(raw, used.count() < raw.extent.count() ? used : raw.extent,
+    backend_.tensors().import_samples(raw, used.count() < raw.shape.count() ? used : raw.shape,
                                       input.data);
   }
   static const std::string input_stage = "input";

@@ -15,7 +15,7 @@ namespace {
 using namespace nn;
 using Four = std::array<int, 4>;
 
-void expect_channels_last(cudnnTensorDescriptor_t tensor, int samples, const SampleShape& extent,
+void expect_channels_last(cudnnTensorDescriptor_t tensor, int samples, const SampleShape& shape,
                           cudnnDataType_t expected_type) {
   cudnnDataType_t type{};
   Four sizes{};
@@ -24,9 +24,9 @@ void expect_channels_last(cudnnTensorDescriptor_t tensor, int samples, const Sam
                                        &strides[0], &strides[1], &strides[2], &strides[3]),
             CUDNN_STATUS_SUCCESS);
   EXPECT_EQ(type, expected_type);
-  EXPECT_EQ(sizes, (Four{samples, extent.channels, extent.height, extent.width}));
-  EXPECT_EQ(strides, (Four{static_cast<int>(extent.count()), 1, extent.width * extent.channels,
-                           extent.channels}));
+  EXPECT_EQ(sizes, (Four{samples, shape.channels, shape.height, shape.width}));
+  EXPECT_EQ(strides, (Four{static_cast<int>(shape.count()), 1, shape.width * shape.channels,
+                           shape.channels}));
 }
 
 void expect_every_convolution(Precision precision, cudnnDataType_t expected_type) {

@@ -13,7 +13,7 @@ nn::Graph build_resnet(const ModelOptions& options, const std::array<int, 4>& de
 nn::Graph build_inception3(const ModelOptions& options);
 nn::Graph build_vgg16(const ModelOptions& options);
 
-/// Adds a convolution with He's start, which keeps the gradient's variance from layer to layer.
+/// Adds a convolution with He initialisation, which preserves the gradient's variance.
 inline nn::Graph& add_he_convolution(nn::Graph& graph, const nn::Convolution& layer,
                                      const std::string& name) {
   const auto fan_out =
@@ -22,18 +22,18 @@ inline nn::Graph& add_he_convolution(nn::Graph& graph, const nn::Convolution& la
       .start(name + ".weight", {nn::Distribution::normal, std::sqrt(2 / fan_out)});
 }
 
-/// Adds a dense layer that starts close to zero.
-inline nn::Graph& add_faint_linear(nn::Graph& graph, int features, const std::string& name) {
+/// Adds a linear layer whose weights start close to zero.
+inline nn::Graph& add_small_init_linear(nn::Graph& graph, int features, const std::string& name) {
   return graph.add(nn::Linear{features}, name)
       .start(name + ".weight", {nn::Distribution::normal, 0.01F})
       .start(name + ".bias", {});
 }
 
-/// The global average, dropout and a dense layer named fc.
+/// Adds global average pooling, dropout and a linear layer named fc.
 inline nn::Graph& add_pooled_head(nn::Graph& graph, const ModelOptions& options) {
   graph.add(nn::AdaptiveAveragePool{1});
   if (options.dropout > 0) graph.add(nn::Dropout{options.dropout});
-  return add_faint_linear(graph, options.classes, "fc");
+  return add_small_init_linear(graph, options.classes, "fc");
 }
 
 }  // namespace roundel::models

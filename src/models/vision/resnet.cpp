@@ -30,7 +30,7 @@ void add_block(nn::Graph& graph, const std::string& name, const std::vector<Unit
              std::string(name).append(".bn").append(number));
     stride *= units[index].stride;
   }
-  // So that the block starts as the identity (Goyal et al. 2017).
+  // A zero scale makes the block start as the identity (Goyal et al. 2017).
   graph.start(name + ".bn" + number + ".weight", {});
   const nn::Value branch = graph.tip();
   if (stride > 1 || shortcut.extent.channels != branch.extent.channels) {

@@ -17,10 +17,10 @@ nn::Graph build_vgg16(const ModelOptions& options) {
   }
   graph.add(nn::AdaptiveAveragePool{7}).add(nn::Flatten{});
   for (const char* name : {"classifier.0", "classifier.3"}) {
-    add_faint_linear(graph, 4096, name).add(nn::Relu{});
+    add_small_init_linear(graph, 4096, name).add(nn::Relu{});
     if (options.dropout > 0) graph.add(nn::Dropout{options.dropout});
   }
-  return add_faint_linear(graph, options.classes, "classifier.6");
+  return add_small_init_linear(graph, options.classes, "classifier.6");
 }
 
 }  // namespace roundel::models

@@ -54,7 +54,7 @@ class MathKernels {
 struct RawSamples {
   DeviceSpan<const std::byte> data;
   SampleType type;
-  SampleShape extent;
+  SampleShape shape;
   int samples;
 };
 
@@ -85,7 +85,7 @@ struct LossOperands {
 class TensorKernels {
  public:
   virtual ~TensorKernels() = default;
-  virtual std::size_t bytes(const SampleShape& extent, int samples) const = 0;
+  virtual std::size_t bytes(const SampleShape& shape, int samples) const = 0;
   /// Converts the top left `kept` part of each sample to activations.
   virtual void import_samples(const RawSamples& raw, const SampleShape& kept,
                               Activations output) = 0;

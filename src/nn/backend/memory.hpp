@@ -78,19 +78,16 @@ class DeviceMemory {
 
   /// The memory starts as zeros.
   Allocation allocate_bytes(std::size_t bytes);
-  /// The host's memory may be reused as soon as an upload or a download returns.
-  void upload_bytes(void* device, const void* host, std::size_t bytes) {
-    device_.copy(device, host, bytes, stream());
-  }
   void download_bytes(void* host, const void* device, std::size_t bytes);
 
   template <class T>
   Buffer<T> allocate(std::size_t count) {
     return {allocate_bytes(count * sizeof(T)), count};
   }
+  /// The host's memory may be reused as soon as an upload or a download returns.
   template <class T>
   void upload(DeviceSpan<T> device, const T* host) {
-    upload_bytes(device.address(), host, device.bytes());
+    device_.copy(device.address(), host, device.bytes(), stream());
   }
   template <class T>
   void download(std::remove_const_t<T>* host, DeviceSpan<T> device) {

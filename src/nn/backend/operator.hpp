@@ -112,6 +112,23 @@ Plan plan_as(const PlanRequest& request) {
   return {std::make_unique<Implementation>(request)};
 }
 
+/// Plans an op with one input, one output and no parameters. `apply(operands, from, to, backward)`
+/// maps the input to the output, or in backward the output's gradient to the input's.
+template <class Apply>
+Plan plan_unary(Apply apply, std::size_t saved_bytes = 0) {
+  struct Unary final : Operator {
+    explicit Unary(Apply given) : function(std::move(given)) {}
+    void forward(const Operands& operands) override {
+      function(operands, operands.input(), operands.output(), false);
+    }
+    void backward(const Operands& operands) override {
+      function(operands, operands.output_gradient(), operands.input_gradient(), true);
+    }
+    Apply function;
+  };
+  return {.implementation = std::make_unique<Unary>(std::move(apply)), .saved_bytes = saved_bytes};
+}
+
 /// A back end's tuned implementation of an op, or of a chain of ops that it fuses.
 struct TunedKernel {
   std::vector<std::string_view> ops;

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "nn/cpu/operators.hpp"
-#include "nn/cpu/stored_values.hpp"
 #include "nn/ops/batch_norm.hpp"
 
 namespace roundel::nn::cpu {
@@ -13,8 +12,8 @@ constexpr std::int64_t max_row_parts = 32;
 
 /// With the fused layers fixed at compile time the loops have no branch, and are vectorised.
 template <class Value, bool Residual, bool WithRelu>
-struct NormElements : Normalisation {
-  using Normalisation::Normalisation;
+struct NormElements : NormOperands {
+  using NormOperands::NormOperands;
 
   Terms forward_terms(std::int64_t index, int /*channel*/) const {
     const double value = load(input, index);
@@ -71,7 +70,7 @@ class BatchNormOperator final : public Operator {
  public:
   BatchNormOperator(const NormFusion& fusion, Scratch& scratch)
       : fusion_(fusion), scratch_(scratch) {
-    scratch.reserve(sizeof(double) * max_row_parts * 2 * fusion.extent.channels);
+    scratch.reserve(sizeof(double) * max_row_parts * 2 * fusion.shape.channels);
   }
 
   void forward(const Operands& operands) override {

@@ -4,11 +4,11 @@
 // Where operands are bf16 but activations are floats, the operands are narrowed on the way in. The
 // narrowed input is then what the backward pass keeps.
 #include <map>
+#include <oneapi/dnnl/dnnl.hpp>
 #include <optional>
 #include <unordered_map>
 
 #include "nn/cpu/gemm_convolution.hpp"
-#include "nn/cpu/versions.hpp"
 
 namespace roundel::nn::cpu {
 namespace {
@@ -21,13 +21,26 @@ memory::data_type data_type_of(Precision precision) {
   return precision == Precision::bf16 ? memory::data_type::bf16 : memory::data_type::f32;
 }
 
+/// oneDNN 2 describes a primitive in two stages, and oneDNN 3 in one. A backward primitive also
+/// takes the forward one's description as a `hint`.
+template <class Primitive, class... Hint>
+auto describer(const dnnl::engine& engine, const Hint&... hint) {
+  return [=](const auto&... arguments) -> typename Primitive::primitive_desc {
+#if DNNL_VERSION_MAJOR >= 3
+    return {engine, arguments..., hint...};
+#else
+    return {typename Primitive::desc(arguments...), engine, hint...};
+#endif
+  };
+}
+
 struct Shapes {
   Shapes(const Node& node, int samples, const Workspace& workspace) {
     const auto& layer = node.attributes<Convolution>();
     constexpr auto type = memory::data_type::f32;
     const auto operand_type = data_type_of(workspace.precision);
-    const auto activations = [&](const SampleShape& extent, memory::data_type of) {
-      return memory::desc({samples, extent.channels, extent.height, extent.width}, of, Tag::nhwc);
+    const auto activations = [&](const SampleShape& shape, memory::data_type of) {
+      return memory::desc({samples, shape.channels, shape.height, shape.width}, of, Tag::nhwc);
     };
     const memory::dims filter{layer.channels, node.input.channels, layer.kernel.height,
                               layer.kernel.width};
@@ -44,9 +57,9 @@ struct Shapes {
   }
 
   dnnl::convolution_forward::primitive_desc forward(const dnnl::engine& engine) const {
-    return describe_forward<dnnl::convolution_forward>(engine, dnnl::prop_kind::forward_training,
-                                                       direct, input_operand, weights_operand, bias,
-                                                       output, strides, padding, padding);
+    return describer<dnnl::convolution_forward>(engine)(dnnl::prop_kind::forward_training, direct,
+                                                        input_operand, weights_operand, bias,
+                                                        output, strides, padding, padding);
   }
 
   memory::desc input, output, plain_weights, any_weights, bias;
@@ -223,9 +236,10 @@ class OneDnnConvolution final : public Operator {
   }
 
   Pass weights_pass(const Shapes& shapes) {
-    const auto chosen = describe_backward<dnnl::convolution_backward_weights>(
-        engine_, shapes.forward(engine_), direct, shapes.input_operand, shapes.any_weights,
-        shapes.bias, shapes.output_operand, shapes.strides, shapes.padding, shapes.padding);
+    const auto chosen =
+        describer<dnnl::convolution_backward_weights>(engine_, shapes.forward(engine_))(
+            direct, shapes.input_operand, shapes.any_weights, shapes.bias, shapes.output_operand,
+            shapes.strides, shapes.padding, shapes.padding);
     scratch_.reserve(chosen.diff_weights_desc().get_size());
     return {{dnnl::convolution_backward_weights(chosen),
              engine_,
@@ -237,9 +251,10 @@ class OneDnnConvolution final : public Operator {
   }
 
   Pass input_pass(const Shapes& shapes) {
-    const auto chosen = describe_backward<dnnl::convolution_backward_data>(
-        engine_, shapes.forward(engine_), direct, shapes.input, shapes.weights_operand,
-        shapes.output_operand, shapes.strides, shapes.padding, shapes.padding);
+    const auto chosen =
+        describer<dnnl::convolution_backward_data>(engine_, shapes.forward(engine_))(
+            direct, shapes.input, shapes.weights_operand, shapes.output_operand, shapes.strides,
+            shapes.padding, shapes.padding);
     scratch_.reserve(chosen.weights_desc().get_size());
     return {{dnnl::convolution_backward_data(chosen),
              engine_,

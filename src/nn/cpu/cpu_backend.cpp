@@ -6,7 +6,6 @@
 #include <cstring>
 #include <new>
 
-#include "nn/cpu/loops.hpp"
 #include "nn/cpu/operators.hpp"
 #include "runtime/host_device.hpp"
 

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "nn/cpu/gemm_convolution.hpp"
-#include "nn/cpu/loops.hpp"
 
 namespace roundel::nn::cpu {
 namespace {
@@ -46,9 +45,9 @@ class Im2colConvolution final : public GemmConvolution {
   template <class Body>
   void for_each_block(const Operands& operands, const Body& body) const {
     const std::int64_t pixels = operands.samples * output_.area();
-    const std::int64_t most = gathers() ? block_ : pixels;
-    for (std::int64_t first = 0; first < pixels; first += most)
-      body(first, std::min(most, pixels - first));
+    const std::int64_t block_pixels = gathers() ? block_ : pixels;
+    for (std::int64_t first = 0; first < pixels; first += block_pixels)
+      body(first, std::min(block_pixels, pixels - first));
   }
 
   bool uses_all_taps() const { return std::ssize(taps_) == all_taps(); }
@@ -156,7 +155,7 @@ class Im2colConvolution final : public GemmConvolution {
   Workspace& workspace_;
   std::vector<int> taps_;
   std::int64_t patch_ = 0;
-  std::int64_t block_ = 512 * omp_get_max_threads();  ///< Pixels.
+  std::int64_t block_ = 512 * omp_get_max_threads();  ///< The pixels in a block.
 };
 
 }  // namespace

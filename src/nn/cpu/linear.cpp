@@ -1,7 +1,6 @@
 // A linear layer, with the ReLU after it if there is one. oneDNN's GEMM reads and writes
 // PyTorch's layout directly.
 #include "nn/cpu/operators.hpp"
-#include "nn/cpu/stored_values.hpp"
 #include "nn/maths/elements.hpp"
 
 namespace roundel::nn::cpu {

@@ -5,7 +5,6 @@
 #include <new>
 #include <stdexcept>
 
-#include "nn/cpu/loops.hpp"
 #include "nn/cpu/operators.hpp"
 
 namespace roundel::nn::cpu {

@@ -5,7 +5,9 @@
 #include <cstddef>
 #include <memory>
 
+#include "base/float16.hpp"
 #include "nn/backend/backend.hpp"
+#include "nn/cpu/loops.hpp"
 
 namespace roundel::nn::cpu {
 
@@ -39,6 +41,22 @@ struct Workspace {
   Scratch activations;
   Scratch lists;
 };
+
+template <class Value>
+Value* values_in(Activations activations) {
+  return reinterpret_cast<Value*>(activations.address());
+}
+
+/// Calls `body` with a value of the activations' type, fp32 or bf16. All maths is done in floats.
+template <class Body>
+auto with_value_type(Precision stored, const Body& body) {
+  return stored == Precision::bf16 ? body(BFloat16{}) : body(float{});
+}
+
+template <class From, class To>
+void convert(const From* from, std::int64_t count, To* to) {
+  for_each_element(count, [=](std::int64_t index) { to[index] = To(float(from[index])); });
+}
 
 /// A convolution's forward pass alone, for operators that build on it.
 class ForwardConvolution {

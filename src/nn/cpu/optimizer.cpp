@@ -2,7 +2,6 @@
 #include <array>
 #include <numeric>
 
-#include "nn/cpu/loops.hpp"
 #include "nn/cpu/operators.hpp"
 
 namespace roundel::nn::cpu {

@@ -14,7 +14,6 @@
 #include <limits>
 #include <vector>
 
-#include "nn/cpu/loops.hpp"
 #include "nn/cpu/operators.hpp"
 #include "nn/maths/elements.hpp"
 
@@ -114,8 +113,8 @@ class PooledConvolution final : public Operator {
     shifts_ = {0, input_.channels, image_row_, image_row_ + input_.channels, 0};
 
     const int threads = omp_get_max_threads();
-    const auto fitting = [](std::int64_t room, const SampleShape& extent) {
-      const auto samples = static_cast<unsigned>(std::max<std::int64_t>(room / extent.count(), 1));
+    const auto fitting = [](std::int64_t room, const SampleShape& shape) {
+      const auto samples = static_cast<unsigned>(std::max<std::int64_t>(room / shape.count(), 1));
       return static_cast<int>(std::bit_floor(samples));
     };
     forward_tile_ = std::min(request.capacity, threads * fitting(level2_floats, convolved_));

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "nn/cpu/operators.hpp"
-#include "nn/cpu/stored_values.hpp"
 #include "nn/maths/elements.hpp"
 #include "nn/ops/pooling.hpp"
 
@@ -17,10 +16,10 @@ struct Pixel {
   int column;
   int channels;
 
-  std::int64_t offset_in(const SampleShape& extent) const {
-    return sample * extent.count() + std::int64_t{pixel_in(extent)} * channels;
+  std::int64_t offset_in(const SampleShape& shape) const {
+    return sample * shape.count() + std::int64_t{pixel_in(shape)} * channels;
   }
-  std::int32_t pixel_in(const SampleShape& extent) const { return row * extent.width + column; }
+  std::int32_t pixel_in(const SampleShape& shape) const { return row * shape.width + column; }
   Pixel at(int other_row, int other_column) const {
     return {sample, other_row, other_column, channels};
   }
@@ -40,15 +39,14 @@ class Pooling : public Operator {
  protected:
   /// Fills `result` with what `body(spot, values)` leaves in values that start as zeros.
   template <class Body>
-  void fill(Activations result, const SampleShape& extent, int samples, const Body& body) const {
-    const std::int64_t row_size = std::int64_t{extent.width} * extent.channels;
-    parallel_for(std::int64_t{samples} * extent.height, row_size, [&](auto part) {
+  void fill(Activations result, const SampleShape& shape, int samples, const Body& body) const {
+    const std::int64_t row_size = std::int64_t{shape.width} * shape.channels;
+    parallel_for(std::int64_t{samples} * shape.height, row_size, [&](auto part) {
       auto* values = reinterpret_cast<float*>(pixels_.as<std::byte>() + part.thread * pixel_bytes_);
       Value* to = values_in<Value>(result) + part.begin * row_size;
       for (std::int64_t line = part.begin; line < part.end; ++line) {
-        Pixel spot{line / extent.height, static_cast<int>(line % extent.height), 0,
-                   extent.channels};
-        for (; spot.column < extent.width; ++spot.column, to += spot.channels) {
+        Pixel spot{line / shape.height, static_cast<int>(line % shape.height), 0, shape.channels};
+        for (; spot.column < shape.width; ++spot.column, to += spot.channels) {
           std::fill_n(values, spot.channels, 0.0F);
           body(spot, values);
 #pragma omp simd
@@ -173,12 +171,17 @@ class AveragePooling final : public Pooling<Value> {
 }  // namespace
 
 Plan plan_max_pool(Workspace& workspace, const PlanRequest& request) {
-  return {.implementation = make_operator<MaxPooling>(workspace.stored, request.node()),
-          .saved_bytes = sizeof(std::int32_t) * request.capacity * request.node().output.count()};
+  return with_value_type(workspace.stored, [&]<class Value>(Value) {
+    return Plan{
+        .implementation = std::make_unique<MaxPooling<Value>>(request.node()),
+        .saved_bytes = sizeof(std::int32_t) * request.capacity * request.node().output.count()};
+  });
 }
 
 Plan plan_average_pool(Workspace& workspace, const PlanRequest& request) {
-  return {make_operator<AveragePooling>(workspace.stored, request.node())};
+  return with_value_type(workspace.stored, [&]<class Value>(Value) {
+    return Plan{std::make_unique<AveragePooling<Value>>(request.node())};
+  });
 }
 
 }  // namespace roundel::nn::cpu

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "nn/cpu/operators.hpp"
-#include "nn/cpu/stored_values.hpp"
 #include "nn/maths/cross_entropy.hpp"
 #include "nn/maths/elements.hpp"
 
@@ -20,7 +19,7 @@ void import_as(const RawSamples& raw, const SampleShape& kept, Value* output, Co
     for (std::int64_t plane = part.begin * channels; plane < part.end * channels; ++plane) {
       Value* image = output + plane / channels * kept.count() + plane % channels;
       for (std::int64_t row = 0; row < kept.height; ++row) {
-        const Element* from = elements + plane * raw.extent.area() + row * raw.extent.width;
+        const Element* from = elements + plane * raw.shape.area() + row * raw.shape.width;
         Value* to = image + row * width * channels;
         for (std::int64_t column = 0; column < width; ++column) {
           to[column * channels] = Value(value_of(from[column], static_cast<int>(plane % channels)));
@@ -47,9 +46,9 @@ class HostTensorKernels final : public TensorKernels {
  public:
   explicit HostTensorKernels(Workspace& workspace) : workspace_(workspace) {}
 
-  std::size_t bytes(const SampleShape& extent, int samples) const override {
+  std::size_t bytes(const SampleShape& shape, int samples) const override {
     return with_value_type(workspace_.stored, [](auto value) { return sizeof value; }) * samples *
-           extent.count();
+           shape.count();
   }
 
   void import_samples(const RawSamples& raw, const SampleShape& kept, Activations output) override {

@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "nn/cpu/gemm_convolution.hpp"
-#include "nn/cpu/loops.hpp"
 #include "nn/cpu/winograd_transforms.hpp"
 
 namespace roundel::nn::cpu {
@@ -40,7 +39,7 @@ struct Planes {
 
 struct ImageBatch {
   float* values;
-  SampleShape extent;
+  SampleShape shape;
   int padding = 0;
 };
 
@@ -53,17 +52,17 @@ struct Tiling {
 
   /// A square of `span` pixels at a tile's corner. Those outside the image are `outside`.
   Places square(const ImageBatch& images, std::int64_t tile, int span, float* outside) const {
-    const SampleShape& extent = images.extent;
+    const SampleShape& shape = images.shape;
     const auto inside = static_cast<int>(tile % each);
     const int top = inside / across * side - images.padding;
     const int left = inside % across * side - images.padding;
-    float* image = images.values + tile / each * extent.count();
+    float* image = images.values + tile / each * shape.count();
     Places result;
     float** next = result.data();
     for (std::int64_t y = top; y < top + span; ++y) {
       for (std::int64_t x = left; x < left + span; ++x) {
-        const bool real = y >= 0 && x >= 0 && y < extent.height && x < extent.width;
-        *next++ = real ? image + (y * extent.width + x) * extent.channels : outside;
+        const bool real = y >= 0 && x >= 0 && y < shape.height && x < shape.width;
+        *next++ = real ? image + (y * shape.width + x) * shape.channels : outside;
       }
     }
     return result;
@@ -178,9 +177,9 @@ class WinogradConvolution final : public GemmConvolution {
   void correlate(const Operands& operands, const ImageBatch& from, const ImageBatch& to,
                  bool backward) const {
     transform_filters<Tiles>(operands.parameters[0].address(), backward);
-    const Planes inputs = tiles(0, from.extent.channels);
-    const Planes outputs = tiles(1, to.extent.channels);
-    for_each_block(Tiling(Tiles::side, to.extent), operands.samples, [&](const Block& block) {
+    const Planes inputs = tiles(0, from.shape.channels);
+    const Planes outputs = tiles(1, to.shape.channels);
+    for_each_block(Tiling(Tiles::side, to.shape), operands.samples, [&](const Block& block) {
       transform_tiles<Tiles::b>(block, from, inputs);
       for (int place = 0; place < places<Tiles>; ++place) {
         const Matrix weights{filters().plane(place), output_.channels, input_.channels};
@@ -232,7 +231,7 @@ class WinogradConvolution final : public GemmConvolution {
 
   Workspace& workspace_;
   std::int64_t widest_;
-  std::int64_t block_;  ///< Tiles.
+  std::int64_t block_;  ///< The tiles in a block.
   Allocation zeros_;
 };
 

@@ -55,9 +55,9 @@ Signature infer(OpCall call) {
 
 }  // namespace
 
-TensorType TensorType::of(const SampleShape& extent) {
-  if (extent.height == 1 && extent.width == 1) return {{extent.channels}};
-  return {{extent.height, extent.width, extent.channels}};
+TensorType TensorType::of(const SampleShape& shape) {
+  if (shape.height == 1 && shape.width == 1) return {{shape.channels}};
+  return {{shape.height, shape.width, shape.channels}};
 }
 
 SampleShape TensorType::extent() const {

@@ -6,35 +6,23 @@ namespace roundel::nn {
 namespace {
 
 template <class Function>
-class Activate final : public Operator {
- public:
-  explicit Activate(const PlanRequest& request)
-      : tensors_(request.backend.tensors()), size_(request.node().input.count()) {}
-
-  static Plan plan(const PlanRequest& request) {
-    return {.implementation = std::make_unique<Activate>(request),
-            .saves_input = !Function::saves_output,
-            .saves_output = Function::saves_output};
-  }
-
-  void forward(const Operands& operands) override {
-    tensors_.activate(Function{}, operands.samples * size_, operands.input(), operands.output());
-  }
-
-  void backward(const Operands& operands) override {
-    tensors_.activate_backward(Function{}, operands.samples * size_,
-                               Function::saves_output ? operands.output() : operands.input(),
-                               operands.output_gradient(), operands.input_gradient());
-  }
-
- private:
-  TensorKernels& tensors_;
-  std::int64_t size_;
-};
+Plan plan_activation(const PlanRequest& request) {
+  TensorKernels* tensors = &request.backend.tensors();
+  const std::int64_t size = request.node().input.count();
+  Plan plan =
+      plan_unary([=](const Operands& operands, Activations from, Activations to, bool backward) {
+        if (!backward) return tensors->activate(Function{}, operands.samples * size, from, to);
+        const Activations saved = Function::saves_output ? operands.output() : operands.input();
+        tensors->activate_backward(Function{}, operands.samples * size, saved, from, to);
+      });
+  plan.saves_input = !Function::saves_output;
+  plan.saves_output = Function::saves_output;
+  return plan;
+}
 
 template <class... Functions>
 void register_each(OpRegistry& ops, std::variant<Functions...> /*list*/) {
-  ((ops[Functions::name] = {same_shape, Activate<Functions>::plan, OnSequences::by_token}), ...);
+  ((ops[Functions::name] = {same_shape, plan_activation<Functions>, OnSequences::by_token}), ...);
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ constexpr std::size_t norm_sum_count(int channels) {
 /// A batch norm, and which of the ops after it are fused with it.
 struct NormFusion {
   explicit NormFusion(const PlanRequest& request)
-      : extent(request.node().input),
+      : shape(request.node().input),
         epsilon(request.node().attributes<BatchNorm>().epsilon),
         residual(request.fuses("add")),
         with_relu(request.fuses("relu")) {}
@@ -37,14 +37,14 @@ struct NormFusion {
     return {.implementation = std::move(implementation),
             .saves_input = true,
             .saves_output = residual && with_relu,
-            .saved_bytes = sizeof(double) * norm_sum_count(extent.channels) +
-                           sizeof(float) * saved_vectors * extent.channels,
-            .synchronized_sums = norm_sum_count(extent.channels)};
+            .saved_bytes = sizeof(double) * norm_sum_count(shape.channels) +
+                           sizeof(float) * saved_vectors * shape.channels,
+            .synchronized_sums = norm_sum_count(shape.channels)};
   }
 
   static constexpr std::size_t saved_vectors = 6;  ///< Even, to align the doubles after them.
 
-  SampleShape extent;
+  SampleShape shape;
   float epsilon;
   bool residual;
   bool with_relu;
@@ -65,10 +65,10 @@ struct Terms {
   double second;
 };
 
-struct Normalisation {
-  Normalisation(const NormFusion& fusion, const Operands& operands)
-      : channels(fusion.extent.channels),
-        rows(operands.samples * fusion.extent.area()),
+struct NormOperands {
+  NormOperands(const NormFusion& fusion, const Operands& operands)
+      : channels(fusion.shape.channels),
+        rows(operands.samples * fusion.shape.area()),
         epsilon(fusion.epsilon),
         share(operands.share),
         training(operands.training),
@@ -143,7 +143,7 @@ struct Normalisation {
   double* sums;
 };
 
-inline void synchronise(const Operands& operands, const Normalisation& norm) {
+inline void synchronise(const Operands& operands, const NormOperands& norm) {
   if (operands.sum_over_ranks == nullptr) return;
   (*operands.sum_over_ranks)({norm.sums, norm_sum_count(norm.channels)});
 }

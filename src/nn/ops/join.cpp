@@ -37,8 +37,8 @@ class Join final : public Operator {
   }
 
  private:
-  std::int64_t row_bytes(const SampleShape& extent) const {
-    return static_cast<std::int64_t>(tensors_.bytes({extent.channels}, 1));
+  std::int64_t row_bytes(const SampleShape& shape) const {
+    return static_cast<std::int64_t>(tensors_.bytes({shape.channels}, 1));
   }
 
   TensorKernels& tensors_;

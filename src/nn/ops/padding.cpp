@@ -6,34 +6,19 @@ namespace roundel::nn {
 namespace {
 
 /// The backward pass of each conversion is the other one.
-class Repack final : public Operator {
- public:
-  explicit Repack(const PlanRequest& request)
-      : backend_(request.backend),
-        pads_(request.node().op.name == "pad_packed_sequence"),
-        packed_((pads_ ? request.node().sources : request.node().outputs)[0].type),
-        width_(packed_.extent().count() / packed_.shape[0]) {}
-
-  void forward(const Operands& operands) override {
-    convert(pads_, operands, operands.input(), operands.output());
-  }
-  void backward(const Operands& operands) override {
-    convert(!pads_, operands, operands.output_gradient(), operands.input_gradient());
-  }
-
- private:
-  void convert(bool pads, const Operands& operands, Activations from, Activations to) const {
-    const PackedTokens& packed = operands.tokens[packed_.sequence];
-    const GatherRows rows{width_, packed.padded_rows, floats(from), floats(to)};
-    if (pads) backend_.memory().zero(to);
-    backend_.math().run(packed.rows(), width_, pads ? RowTask(ScatterRows{rows}) : rows);
-  }
-
-  Backend& backend_;
-  bool pads_;
-  TensorType packed_;
-  std::int64_t width_;
-};
+Plan plan_repack(const PlanRequest& request) {
+  Backend* backend = &request.backend;
+  const bool pads_forward = request.node().op.name == "pad_packed_sequence";
+  const TensorType& type = (pads_forward ? request.node().sources : request.node().outputs)[0].type;
+  const std::int64_t width = type.extent().count() / type.shape[0];
+  return plan_unary([=](const Operands& operands, Activations from, Activations to, bool backward) {
+    const bool pads = pads_forward != backward;
+    const PackedTokens& packed = operands.tokens[type.sequence];
+    const GatherRows rows{width, packed.padded_rows, floats(from), floats(to)};
+    if (pads) backend->memory().zero(to);
+    backend->math().run(packed.rows(), width, pads ? RowTask(ScatterRows{rows}) : rows);
+  });
+}
 
 Signature infer_padded(const OpCall& call) {
   if (call.inputs[0].sequence == TensorType::dense)
@@ -54,11 +39,10 @@ Signature infer_packed(const OpCall& call) {
 
 void register_padding(OpRegistry& ops) {
   ops["pad_packed_sequence"] = {.infer = infer_padded,
-                                .plan = plan_as<Repack>,
+                                .plan = plan_repack,
                                 .on_sequences = OnSequences::whole,
                                 .needs_floats = true};
-  ops["pack_padded_sequence"] = {
-      .infer = infer_packed, .plan = plan_as<Repack>, .needs_floats = true};
+  ops["pack_padded_sequence"] = {.infer = infer_packed, .plan = plan_repack, .needs_floats = true};
 }
 
 }  // namespace roundel::nn

@@ -7,25 +7,13 @@
 namespace roundel::nn {
 namespace {
 
-class Reshape final : public Operator {
- public:
-  explicit Reshape(const PlanRequest& request)
-      : tensors_(request.backend.tensors()),
-        bytes_(static_cast<std::int64_t>(tensors_.bytes(request.node().input, 1))) {}
-
-  void forward(const Operands& operands) override {
-    tensors_.copy_columns({operands.samples, bytes_, operands.input().address(), bytes_,
-                           operands.output().address(), bytes_});
-  }
-  void backward(const Operands& operands) override {
-    tensors_.copy_columns({operands.samples, bytes_, operands.output_gradient().address(), bytes_,
-                           operands.input_gradient().address(), bytes_});
-  }
-
- private:
-  TensorKernels& tensors_;
-  std::int64_t bytes_;
-};
+Plan plan_reshape(const PlanRequest& request) {
+  TensorKernels* tensors = &request.backend.tensors();
+  const auto bytes = static_cast<std::int64_t>(tensors->bytes(request.node().input, 1));
+  return plan_unary([=](const Operands& operands, Activations from, Activations to, bool) {
+    tensors->copy_columns({operands.samples, bytes, from.address(), bytes, to.address(), bytes});
+  });
+}
 
 Signature infer_reshape(const OpCall& call) {
   const TensorType type{call.attributes<std::vector<int>>()};
@@ -46,7 +34,7 @@ Signature infer_flatten(const OpCall& call) {
 }  // namespace
 
 void register_reshape(OpRegistry& ops) {
-  ops["reshape"] = {infer_reshape, plan_as<Reshape>, OnSequences::by_token};
+  ops["reshape"] = {infer_reshape, plan_reshape, OnSequences::by_token};
   ops["flatten"] = {infer_flatten};
 }
 

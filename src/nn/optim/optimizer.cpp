@@ -20,7 +20,7 @@ Optimizer::Optimizer(Backend& backend, const OptimizerSettings& settings,
     const ParameterGroup group = index < groups.size() ? groups[index] : ParameterGroup();
     tensors_.push_back(tensor);
     if (!group.requires_grad) continue;
-    if (group.role != Role::statistic) learned_.push_back(tensor);
+    if (group.role != Role::statistic) trainable_.push_back(tensor);
     groups_[group].push_back(tensor);
   }
 }
@@ -28,9 +28,10 @@ Optimizer::Optimizer(Backend& backend, const OptimizerSettings& settings,
 void Optimizer::step(double learning_rate, DeviceSpan<const float> totals, float sample_weight,
                      const GradientScaling& scaling) {
   OptimizerKernels& kernels = backend_.optimizer();
-  const StepRule scaling{sample_weight, static_cast<float>(settings_.clip_norm.value_or(INFINITY)),
-                         settings_.scales_loss, scaling.gain, scaling.squares_share};
-  kernels.unscale_and_clip(learned_, scaling, totals, state_.span(),
+  const StepRule step_rule{sample_weight,
+                           static_cast<float>(settings_.clip_norm.value_or(INFINITY)),
+                           settings_.scales_loss, scaling.gain, scaling.squares_share};
+  kernels.unscale_and_clip(trainable_, step_rule, totals, state_.span(),
                            scaling.sum_over_ranks ? &scaling.sum_over_ranks : nullptr);
   for (const auto& [group, tensors] : groups_) {
     const UpdateRule rule{

@@ -20,7 +20,7 @@ struct OptimizerSettings {
   bool scales_loss = false;
 };
 
-/// How to get the job's gradient and its norm from this rank's. By default they are the same.
+/// Turns this rank's gradient and its norm into the job's. By default they are the same.
 struct GradientScaling {
   SumOverRanks sum_over_ranks = {};  ///< Empty if all ranks hold the same gradients.
   float gain = 1.0F;
@@ -62,7 +62,7 @@ class Optimizer {
   /// Rescales PowerSGD's error feedback when the loss scale changes.
   void rescale(DeviceSpan<float> values);
 
-  /// The moments and state() are all that it remembers.
+  /// A checkpoint needs only the moments of these tensors, and state().
   const std::vector<UpdateOperands>& tensors() const { return tensors_; }
   /// Waits for the back end.
   StepState state() const;
@@ -74,7 +74,7 @@ class Optimizer {
   Buffer<StepState> state_;
   std::vector<Buffer<float>> moments_;
   std::vector<UpdateOperands> tensors_;
-  std::vector<UpdateOperands> learned_;  ///< Those that count in the gradient norm.
+  std::vector<UpdateOperands> trainable_;  ///< Those that count in the gradient norm.
   std::map<ParameterGroup, std::vector<UpdateOperands>> groups_;
 };
 

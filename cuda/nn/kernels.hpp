@@ -1,0 +1,151 @@
+// Launches the trainer's own kernels. A call only queues its work. Every tensor has fewer than 2^31
+// elements, which lets kernels divide their indices in 32 bits.
+#pragma once
+
+#include "base/arithmetic.hpp"
+#include "memory.hpp"
+#include "nn/backend/backend.hpp"
+#include "nn/ops/batch_norm.hpp"
+#include "nn/ops/pooling.hpp"
+
+namespace roundel::nn::gpu {
+
+struct Queue {
+  cudaStream_t stream;
+  Precision type;  ///< The element type behind the call's untyped addresses.
+};
+
+constexpr std::size_t size_of(Precision type) { return type == Precision::fp32 ? 4 : 2; }
+
+/// The shape of a dense row-major matrix.
+struct MatrixShape {
+  std::size_t rows;
+  std::size_t columns;
+
+  std::size_t count() const { return rows * columns; }
+  MatrixShape transposed() const { return {columns, rows}; }
+};
+
+inline MatrixShape matrix_shape(std::int64_t rows, std::int64_t columns) {
+  return {static_cast<std::size_t>(rows), static_cast<std::size_t>(columns)};
+}
+
+// The layers that need neither a library nor a sum.
+
+/// Adds `bias` to each row, and then applies ReLU if `fuses_relu`.
+void add_bias(Queue queue, MatrixShape matrix, const float* bias, bool fuses_relu, void* values);
+void add_values(Queue queue, std::size_t count, const void* terms, void* sums);
+
+void activate(Queue queue, const Activation& function, std::size_t count, const void* input,
+              void* output);
+/// The two gradients may be the same memory.
+void activate_backward(Queue queue, const Activation& function, std::size_t count,
+                       const void* saved, const void* output_gradient, void* input_gradient);
+
+struct Pooling {
+  Windows windows;
+  SampleShape input;
+  SampleShape output;
+  int samples;
+  std::int32_t* winners;  ///< The pixel that each maximum came from, or null to average.
+};
+
+void pool(Queue queue, const Pooling& pooling, const void* input, void* output);
+void pool_backward(Queue queue, const Pooling& pooling, const void* output_gradient,
+                   void* input_gradient);
+
+void run_row_task(cudaStream_t stream, MatrixShape matrix, const RowTask& task);
+
+struct DropoutMask {
+  float rate;
+  int layer;
+  std::uint64_t random_key;
+  const std::int64_t* sample_indices;
+  SampleShape shape;
+  int samples;
+};
+
+/// The forward and the backward pass both multiply by the same mask.
+void apply_dropout(Queue queue, const DropoutMask& mask, const void* input, void* output);
+
+// These kernels only move values, or change their type.
+
+void import_samples(Queue queue, const RawSamples& raw, const SampleShape& kept, void* output);
+
+/// Transposing each of a batch of matrices turns channels-first into channels-last, and back.
+struct Transposition {
+  std::size_t matrices;
+  MatrixShape matrix;                        ///< The shape of each input matrix.
+  std::size_t to_stride = matrix.rows;       ///< Longer rows of the output end in zeros.
+  std::size_t from_stride = matrix.columns;  ///< The ends of longer rows of the input are ignored.
+};
+
+void transpose(Queue queue, const Transposition& shape, const void* input, void* output);
+void transpose_from_floats(Queue queue, const Transposition& shape, const float* input,
+                           void* output);
+void transpose_to_floats(Queue queue, const Transposition& shape, const void* input, float* output);
+
+void from_floats(Queue queue, std::size_t count, const float* input, void* output);
+void to_floats(Queue queue, std::size_t count, const void* input, float* output);
+
+/// Lengthens rows of 16-bit values with zeros, to a multiple of 4 `columns`.
+void pad_rows(cudaStream_t stream, MatrixShape matrix, std::size_t columns, const void* input,
+              void* output);
+
+/// The copy's columns and strides count bytes, which must be even.
+void copy_columns(cudaStream_t stream, const ColumnCopyOf<std::byte>& copy);
+
+/// Computes the softmax cross-entropy: each row's gradient, and its `total_count` totals.
+void row_losses(Queue queue, const LossOperands& operands, float* row_totals);
+
+// Sums over the rows of a matrix run in stages, in which each thread adds a few terms in a fixed
+// order, so the result never depends on scheduling.
+
+/// Runs one stage: row r of `sums` becomes the sum of rows r, r + `kept_rows` and so on.
+void fold_rows(cudaStream_t stream, MatrixShape matrix, const float* values, std::size_t kept_rows,
+               float* sums);
+
+/// `values` must not lie in `partial_sums`.
+void sum_columns(cudaStream_t stream, MatrixShape matrix, const float* values, float* sums,
+                 Scratch& partial_sums);
+
+/// Sums the columns of activations. The two scratch buffers must differ.
+void sum_channels(Queue queue, MatrixShape matrix, const void* values, float* sums,
+                  Scratch& first_stage, Scratch& partial_sums);
+
+/// Adds each value to its sum. T is float or double.
+template <class T>
+void accumulate(cudaStream_t stream, DeviceSpan<T> sums, const float* values);
+
+// Batch norm. The activations of its operands have the queue's type.
+
+enum class Direction : std::uint8_t { forward, backward };
+
+struct NormPass {
+  Queue queue;
+  NormOperands norm;
+  Direction direction;
+  /// With a fused Add, receives the gradient that passed the ReLU. It may be the output's gradient.
+  void* sum_gradient = nullptr;
+};
+
+/// Writes this rank's sums and, in backward, the parameters' gradients. With `prepares` it also
+/// does the work of prepare_norm(), which saves a launch. The two scratch buffers must differ.
+void sum_norm_terms(const NormPass& pass, bool prepares, Scratch& terms, Scratch& partial_sums);
+/// Computes each channel's constants from the sums.
+void prepare_norm(const NormPass& pass);
+/// Writes the output, or the input's gradient.
+void apply_norm(const NormPass& pass);
+
+// The optimizer's kernels are multi-tensor: one launch covers dozens of parameters.
+
+/// Sums the squares of the gradients if the rule needs their norm, and then decides in `state`
+/// whether to apply the step, how to clip it and what the next loss scale is.
+void unscale_and_clip(cudaStream_t stream, const std::vector<UpdateOperands>& tensors,
+                      const StepRule& rule, const float* totals, StepState* state,
+                      const SumOverRanks* sum_over_ranks, Scratch& squares);
+
+void update_weights(cudaStream_t stream, const std::vector<UpdateOperands>& tensors,
+                    const UpdateRule& rule, const StepState* state);
+
+}  // namespace roundel::nn::gpu
