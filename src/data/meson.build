@@ -13,7 +13,7 @@ subdir('text')
 subdir('vision')
 
 roundel_data_dep = declare_dependency(
-  link_with: data_parts,
+  link_with: [data_parts, roundel_base],
   include_directories: project_includes,
   dependencies: data_dependencies,
 )

@@ -1,16 +1,9 @@
-// The program `roundel`. To add a command, give it a folder with a command.hpp, and list it here.
+// The program `roundel`. A command has a folder, flags in command_line.hpp, and a row here.
 #include <mpi.h>
 
 #include <algorithm>
 
-#include "roundel/bench/command.hpp"
-#include "roundel/chat/command.hpp"
-#include "roundel/doctor/command.hpp"
-#include "roundel/pack/command.hpp"
-#include "roundel/predict/command.hpp"
-#include "roundel/report/command.hpp"
-#include "roundel/run/command.hpp"
-#include "roundel/scale/command.hpp"
+#include "roundel/command_line.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/config/table/build_description.hpp"
 #include "train/launch/cpu_allocation.hpp"

@@ -1,7 +1,8 @@
 # The program `roundel`: main.cpp, and a folder for each command.
 may_include += {'tools/roundel': [
-  'include/roundel/train', 'src/train/config/table', 'src/train/launch', 'tools/roundel/bench',
-  'tools/roundel/chat', 'tools/roundel/doctor', 'tools/roundel/pack', 'tools/roundel/predict',
+  'include/roundel', 'include/roundel/train', 'src/base', 'src/data/formats',
+  'src/train/config/table', 'src/train/launch', 'tools/roundel/bench', 'tools/roundel/chat',
+  'tools/roundel/common', 'tools/roundel/doctor', 'tools/roundel/pack', 'tools/roundel/predict',
   'tools/roundel/report', 'tools/roundel/run', 'tools/roundel/scale',
 ]}
 

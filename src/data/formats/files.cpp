@@ -8,10 +8,8 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
 #include <system_error>
 #include <thread>
-#include <utility>
 
 #include "data/formats/strings.hpp"
 
@@ -20,6 +18,7 @@ namespace {
 
 constexpr const char* retry_variable = "ROUNDEL_FILE_RETRY";
 constexpr double default_retry_seconds = 10;
+constexpr std::size_t max_expansions = 100'000;
 
 using Seconds = std::chrono::duration<double>;
 
@@ -69,6 +68,83 @@ int try_to_replace(const std::string& path, const std::string& partial,
   return std::rename(partial.c_str(), path.c_str()) == 0 ? 0 : errno;
 }
 
+bool walk_below(const fs::path& folder, const std::function<bool(const std::string&)>& visit,
+                std::vector<std::string>* broken_links,
+                std::vector<std::pair<dev_t, ino_t>> above) {
+  FileStatus status{};
+  const auto inspect = [&] { return ::stat(folder.c_str(), &status) == 0 ? 0 : errno; };
+  if (const int code = retry(folder, inspect, is_transient_or_missing); code != 0) {
+    throw InputError(folder, std::generic_category().message(code));
+  }
+  const std::pair identity(status.st_dev, status.st_ino);
+  if (std::ranges::count(above, identity) > 0) {
+    throw InputError(folder, "is a link to a folder that holds it; remove the link");
+  }
+  above.push_back(identity);
+  const FolderListing listing = list_folder(folder, is_transient_or_missing);
+  if (broken_links != nullptr) {
+    for (const std::string& name : listing.broken_links) broken_links->push_back(folder / name);
+  }
+  for (const std::string& name : listing.files) {
+    if (!visit(folder / name)) return false;
+  }
+  for (const std::string& name : listing.folders) {
+    if (!walk_below(folder / name, visit, broken_links, above)) return false;
+  }
+  return true;
+}
+
+/// A path that cannot be inspected for a lasting reason, such as EACCES, counts as not found.
+fs::file_type type_with_retries(const fs::path& path,
+                                fs::file_status (*status_of)(const fs::path&, std::error_code&)) {
+  fs::file_status status;
+  const auto inspect = [&](auto& error) { status = status_of(path, error); };
+  return retry_fs(path, inspect, is_read_fault) == 0 ? status.type() : fs::file_type::not_found;
+}
+
+/// Returns 0 or an errno.
+int try_to_list(const fs::path& folder, FolderListing& listing) {
+  listing = {};
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (is_junk(name)) continue;
+    // The entry caches its type, which saves a million calls to stat in a set of ImageNet's size.
+    bool is_directory = false;
+    const auto inspect = [&](auto& code) { is_directory = entry->is_directory(code); };
+    if (retry_fs(entry->path(), inspect, is_read_fault) != 0) {
+      // A link is broken only if it is still there; its folder may be unreachable for a moment.
+      if (!fs::is_symlink(entry->path(), error)) return error ? error.value() : ESTALE;
+      listing.broken_links.push_back(name);
+    }
+    (is_directory ? listing.folders : listing.files).push_back(name);
+  }
+  return error.value();
+}
+
+/// Expands the text between two braces, and stops just over the limit.
+std::vector<std::string> alternatives_of(std::string_view text) {
+  std::vector<std::string> words;
+  if (text.find(',') != std::string_view::npos) {
+    for (std::size_t start = 0; start <= text.size(); start += words.back().size() + 1) {
+      words.emplace_back(text.substr(start, text.find(',', start) - start));
+    }
+    return words;
+  }
+  if (const std::size_t dots = text.find(".."); dots != std::string_view::npos) {
+    const auto first = to_number<std::uint64_t>(text.substr(0, dots));
+    const auto last = to_number<std::uint64_t>(text.substr(dots + 2));
+    if (first && last) {
+      const std::size_t width = text.starts_with('0') ? dots : 1;
+      for (auto number = *first; number <= *last && words.size() <= max_expansions; ++number) {
+        words.push_back(fmt::format("{:0{}}", number, width));
+      }
+    }
+  }
+  if (words.empty()) words.push_back("{" + std::string(text) + "}");
+  return words;
+}
+
 }  // namespace
 
 bool is_system_fault(int code) {
@@ -77,7 +153,7 @@ bool is_system_fault(int code) {
       EINTR,       EBUSY,        ENOBUFS,    ENODEV,       EREMOTEIO, EUCLEAN,      EBADMSG,
       ECOMM,       ENOLINK,      ENOTCONN,   ESHUTDOWN,    EHOSTDOWN, EHOSTUNREACH, ENETDOWN,
       ENETUNREACH, ECONNREFUSED, ECONNRESET, ECONNABORTED, ENETRESET, EKEYEXPIRED};
-  return std::ranges::find(faults, code) != std::end(faults);
+  return std::ranges::count(faults, code) > 0;
 }
 
 bool is_out_of_room(int code) { return code == ENOSPC || code == EDQUOT; }
@@ -108,8 +184,6 @@ void Backoff::give_up(const std::string& path, int code) const {
       fmt::format("{}, after {} attempts in {} s ({})", std::generic_category().message(code),
                   pauses_ + 1, retry_seconds().value_or(default_retry_seconds), retry_variable));
 }
-
-Descriptor::Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
 
 Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
   std::swap(number_, other.number_);
@@ -208,8 +282,64 @@ void write_atomically(const std::string& path, std::span<const std::string_view>
   sync_folder_of(path);
 }
 
-void write_atomically(const std::string& path, std::initializer_list<std::string_view> pieces) {
-  write_atomically(path, std::span(pieces.begin(), pieces.size()));
+fs::file_type entry_type(const fs::path& path) {
+  return type_with_retries(path, fs::symlink_status);
+}
+
+bool path_exists(const fs::path& path) { return entry_type(path) != fs::file_type::not_found; }
+
+bool is_folder(const fs::path& path) {
+  return type_with_retries(path, fs::status) == fs::file_type::directory;
+}
+
+bool has_extension(std::string_view name, std::string_view ending) {
+  return lower_case(name.substr(name.size() - std::min(name.size(), ending.size()))) == ending;
+}
+
+bool is_junk(std::string_view name) {
+  constexpr std::string_view names[] = {"__MACOSX",   "__pycache__", "@eaDir",
+                                        "lost+found", "Thumbs.db",   "desktop.ini"};
+  return name.starts_with('.') || std::ranges::count(names, name) > 0;
+}
+
+FolderListing list_folder(const fs::path& folder, RetryPredicate should_retry) {
+  FolderListing listing;
+  const auto list = [&] { return try_to_list(folder, listing); };
+  if (const int code = retry(folder, list, should_retry); code != 0) {
+    throw OpenError(folder, std::generic_category().message(code));
+  }
+  std::ranges::sort(listing.files);
+  std::ranges::sort(listing.folders);
+  return listing;
+}
+
+bool walk_files(const std::string& folder, const std::function<bool(const std::string&)>& visit,
+                std::vector<std::string>* broken_links) {
+  return walk_below(folder, visit, broken_links, {});
+}
+
+std::vector<std::string> expand_braces(const std::string& pattern) {
+  std::vector<std::string> paths{""};
+  for (std::string_view rest = pattern; !rest.empty();) {
+    const std::size_t open = rest.find('{');
+    const std::size_t close = rest.find('}', open);
+    if (close == std::string_view::npos) {
+      for (std::string& path : paths) path += rest;
+      break;
+    }
+    const auto words = alternatives_of(rest.substr(open + 1, close - open - 1));
+    if (paths.size() * words.size() > max_expansions) {
+      throw InputError(pattern, fmt::format("names over {} files, the limit", max_expansions));
+    }
+    std::vector<std::string> longer;
+    for (std::string& path : paths) {
+      path += rest.substr(0, open);
+      for (const std::string& word : words) longer.push_back(path + word);
+    }
+    paths = std::move(longer);
+    rest.remove_prefix(close + 1);
+  }
+  return paths;
 }
 
 }  // namespace roundel::data

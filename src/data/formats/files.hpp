@@ -15,6 +15,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "roundel/train/input_error.hpp"
@@ -31,8 +32,7 @@ using ByteView = std::span<const std::uint8_t>;
 bool is_system_fault(int code);
 /// Accepts ENOSPC and EDQUOT, after which a writer must make room rather than wait.
 bool is_out_of_room(int code);
-/// Accepts both kinds, since a read runs out of space only in a file system's own cache, as in
-/// FUSE.
+/// Accepts both kinds, since a read runs out of space only in a file system's cache, as in FUSE.
 bool is_read_fault(int code);
 /// Also accepts ENOENT. It suits a path that was just seen, whose absence is the system's fault.
 bool is_transient_or_missing(int code);
@@ -92,7 +92,7 @@ class OpenError : public InputError {
 class Descriptor {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept;
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept;
   ~Descriptor();
 
@@ -150,7 +150,10 @@ void write_at(const Descriptor& file, const std::string& path, std::uint64_t off
 /// Replaces the file, so that after a crash it is either whole or as it was. A transient error
 /// restarts the write from the first byte. Throws std::system_error with the last errno.
 void write_atomically(const std::string& path, std::span<const std::string_view> pieces);
-void write_atomically(const std::string& path, std::initializer_list<std::string_view> pieces);
+inline void write_atomically(const std::string& path,
+                             std::initializer_list<std::string_view> list) {
+  write_atomically(path, std::span(list));
+}
 
 /// Returns the type of the path itself, without following a link.
 fs::file_type entry_type(const fs::path& path);

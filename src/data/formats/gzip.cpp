@@ -1,46 +1,35 @@
 #include "data/formats/gzip.hpp"
 
 #include <fmt/core.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <array>
 #include <new>
 
 namespace roundel::data {
-namespace {
 
-void end_inflating(z_stream* stream) {
-  inflateEnd(stream);
-  delete stream;
-}
-
-}  // namespace
-
-GzipReader::GzipReader(const InputFile& file) : file_(file), stream_(nullptr, end_inflating) {
-  if (!starts_member(0)) return;
-  stream_.reset(new z_stream{});
+GzipReader::GzipReader(const InputFile& file) : file_(file), is_gzipped_(starts_member(0)) {
   constexpr int gzip_only = 16;
-  if (inflateInit2(stream_.get(), MAX_WBITS + gzip_only) != Z_OK) throw std::bad_alloc();
+  if (is_gzipped_ && inflateInit2(&stream_, MAX_WBITS + gzip_only) != Z_OK) throw std::bad_alloc();
 }
 
 std::size_t GzipReader::read(void* target, std::size_t bytes) {
-  if (!stream_) {
+  if (!is_gzipped_) {
     bytes = std::min<std::uint64_t>(bytes, file_.size() - position_);
     file_.read(position_, target, bytes);
     position_ += bytes;
     return bytes;
   }
-  stream_->next_out = static_cast<Bytef*>(target);
-  stream_->avail_out = static_cast<uInt>(bytes);
-  while (stream_->avail_out > 0 && !ended_) {
-    if (stream_->avail_in == 0) refill();
-    const int code = inflate(stream_.get(), Z_NO_FLUSH);
-    const std::uint64_t consumed = fetched_ - stream_->avail_in;
+  stream_.next_out = static_cast<Bytef*>(target);
+  stream_.avail_out = static_cast<uInt>(bytes);
+  while (stream_.avail_out > 0 && !ended_) {
+    if (stream_.avail_in == 0) refill();
+    const int code = inflate(&stream_, Z_NO_FLUSH);
+    const std::uint64_t consumed = fetched_ - stream_.avail_in;
     if (code == Z_STREAM_END) {
       // Like gunzip, read on if another member follows, and ignore any padding.
       ended_ = !starts_member(consumed);
-      inflateReset(stream_.get());
+      inflateReset(&stream_);
     } else if (code == Z_MEM_ERROR) {
       throw std::bad_alloc();
     } else if (code != Z_OK) {
@@ -51,13 +40,13 @@ std::size_t GzipReader::read(void* target, std::size_t bytes) {
                                    consumed));
     }
   }
-  bytes -= stream_->avail_out;
+  bytes -= stream_.avail_out;
   position_ += bytes;
   return bytes;
 }
 
 void GzipReader::skip_to(std::uint64_t offset) {
-  if (!stream_) {
+  if (!is_gzipped_) {
     position_ = std::min(offset, file_.size());
     return;
   }
@@ -75,8 +64,8 @@ void GzipReader::refill() {
   input_.resize(std::min<std::uint64_t>(128 << 10, file_.size() - fetched_));
   file_.read(fetched_, input_.data(), input_.size());
   fetched_ += input_.size();
-  stream_->next_in = input_.data();
-  stream_->avail_in = static_cast<uInt>(input_.size());
+  stream_.next_in = input_.data();
+  stream_.avail_in = static_cast<uInt>(input_.size());
 }
 
 }  // namespace roundel::data

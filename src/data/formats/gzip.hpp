@@ -1,13 +1,12 @@
 // Reads a file from start to end, and unzips it on the way if it is gzipped.
 #pragma once
 
+#include <zlib.h>
+
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "data/formats/files.hpp"
-
-struct z_stream_s;
 
 namespace roundel::data {
 
@@ -17,8 +16,11 @@ namespace roundel::data {
 class GzipReader {
  public:
   explicit GzipReader(const InputFile& file);
+  GzipReader(const GzipReader&) = delete;
+  GzipReader& operator=(const GzipReader&) = delete;
+  ~GzipReader() { inflateEnd(&stream_); }
 
-  bool is_gzipped() const { return stream_ != nullptr; }
+  bool is_gzipped() const { return is_gzipped_; }
   /// Returns the offset of the next byte in the unzipped contents.
   std::uint64_t position() const { return position_; }
   /// Returns how many bytes there were. Reading to the end also verifies the checksum.
@@ -31,7 +33,8 @@ class GzipReader {
   void refill();
 
   const InputFile& file_;
-  std::unique_ptr<z_stream_s, void (*)(z_stream_s*)> stream_;
+  bool is_gzipped_;
+  z_stream stream_{};
   std::vector<std::uint8_t> input_;
   std::uint64_t fetched_ = 0;  ///< This many bytes of the file have gone into `input_`.
   std::uint64_t position_ = 0;

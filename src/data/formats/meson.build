@@ -2,7 +2,7 @@
 may_include += {'src/data/formats': ['include/roundel/train', 'src/base']}
 data_parts += static_library(
   'roundel-data-formats',
-  'files.cpp', 'gzip.cpp', 'paths.cpp', 'recordio.cpp', 'safetensors.cpp', 'shard_files.cpp',
-  'strings.cpp', 'tar.cpp', 'text_file.cpp',
+  'files.cpp', 'gzip.cpp', 'recordio.cpp', 'safetensors.cpp', 'shard_files.cpp', 'strings.cpp',
+  'tar.cpp', 'text_file.cpp',
   kwargs: data_part,
 )

@@ -1,6 +1,6 @@
 #include "data/formats/safetensors.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/float16.hpp"
+#include "base/map_each.hpp"
 
 namespace roundel::data {
 namespace {
@@ -142,12 +143,9 @@ StoredTensor parse_tensor(const std::string& path, const std::string& name, cons
 /// The tensors must fill the file from `start` on, without gap or overlap.
 void check_coverage(const InputFile& file, const std::map<std::string, StoredTensor>& tensors,
                     std::uint64_t start) {
-  std::vector<const StoredTensor*> in_order;
-  in_order.reserve(tensors.size());
-  for (const auto& entry : tensors) in_order.push_back(&entry.second);
-  std::sort(in_order.begin(), in_order.end(), [](const auto* left, const auto* right) {
-    return std::pair(left->offset, left->bytes) < std::pair(right->offset, right->bytes);
-  });
+  auto in_order = map_each(tensors, [](const auto& entry) { return &entry.second; });
+  std::ranges::sort(in_order, {},
+                    [](auto* tensor) { return std::pair(tensor->offset, tensor->bytes); });
   std::uint64_t end = start;
   for (const StoredTensor* tensor : in_order) {
     if (tensor->offset != end) {
@@ -169,33 +167,23 @@ void check_coverage(const InputFile& file, const std::map<std::string, StoredTen
   }
 }
 
-template <class Target>
-struct Reader {
-  const InputFile& file;
-  const StoredTensor& tensor;
-  std::uint64_t first;
-  std::size_t count;
-  Target* target;
-
-  template <class Stored>
-  void as() const {
-    std::array<Stored, 4096> block;
-    for (std::size_t done = 0; done < count; done += block.size()) {
-      const std::size_t size = std::min(block.size(), count - done);
-      file.read(tensor.offset + (first + done) * sizeof(Stored), block.data(),
-                size * sizeof(Stored));
-      std::transform(block.data(), block.data() + size, target + done,
-                     [](Stored value) { return static_cast<Target>(value); });
-    }
+/// Reads `count` elements of type Stored from `first` on, and converts them.
+template <class Stored, class Target>
+void read_as(const InputFile& file, const StoredTensor& tensor, std::uint64_t first,
+             std::size_t count, Target* target) {
+  std::array<Stored, 4096> block;
+  for (std::size_t done = 0; done < count; done += block.size()) {
+    const std::size_t size = std::min(block.size(), count - done);
+    file.read(tensor.offset + (first + done) * sizeof(Stored), block.data(), size * sizeof(Stored));
+    std::transform(block.data(), block.data() + size, target + done,
+                   [](Stored value) { return static_cast<Target>(value); });
   }
-};
+}
 
 }  // namespace
 
 std::string describe(const std::vector<std::int64_t>& shape) {
-  std::string text;
-  for (const std::int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return "[" + text + "]";
+  return fmt::format("[{}]", fmt::join(shape, ", "));
 }
 
 SafetensorsFile::SafetensorsFile(const std::string& path) : file_(path) {
@@ -236,22 +224,20 @@ void SafetensorsFile::read_floats(const StoredTensor& tensor, std::uint64_t firs
   if (tensor.type == "F32") {
     return file_.read(tensor.offset + first * sizeof(float), target, count * sizeof(float));
   }
-  const Reader<float> read{file_, tensor, first, count, target};
-  if (tensor.type == "F16") return read.as<Float16>();
-  if (tensor.type == "BF16") return read.as<BFloat16>();
-  if (tensor.type == "F64") return read.as<double>();
+  if (tensor.type == "F16") return read_as<Float16>(file_, tensor, first, count, target);
+  if (tensor.type == "BF16") return read_as<BFloat16>(file_, tensor, first, count, target);
+  if (tensor.type == "F64") return read_as<double>(file_, tensor, first, count, target);
   throw InputError(path(), fmt::format("tensor {} is {}, but must be F32, F16, BF16 or F64",
                                        quote(tensor.name), tensor.type));
 }
 
 void SafetensorsFile::read_integers(const StoredTensor& tensor, std::uint64_t first,
                                     std::size_t count, std::int64_t* target) const {
-  const Reader<std::int64_t> read{file_, tensor, first, count, target};
-  if (tensor.type == "I64") return read.as<std::int64_t>();
-  if (tensor.type == "I32") return read.as<std::int32_t>();
-  if (tensor.type == "I16") return read.as<std::int16_t>();
-  if (tensor.type == "I8") return read.as<std::int8_t>();
-  if (tensor.type == "U8") return read.as<std::uint8_t>();
+  if (tensor.type == "I64") return read_as<std::int64_t>(file_, tensor, first, count, target);
+  if (tensor.type == "I32") return read_as<std::int32_t>(file_, tensor, first, count, target);
+  if (tensor.type == "I16") return read_as<std::int16_t>(file_, tensor, first, count, target);
+  if (tensor.type == "I8") return read_as<std::int8_t>(file_, tensor, first, count, target);
+  if (tensor.type == "U8") return read_as<std::uint8_t>(file_, tensor, first, count, target);
   throw InputError(path(), fmt::format("tensor {} is {}, but must be I64, I32, I16, I8 or U8",
                                        quote(tensor.name), tensor.type));
 }
@@ -260,11 +246,6 @@ std::uint64_t TensorToStore::bytes() const {
   std::uint64_t total = width_of(type);
   for (const std::int64_t size : shape) total *= static_cast<std::uint64_t>(size);
   return total;
-}
-
-void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
-                       std::string_view values, const Metadata& metadata) {
-  write_safetensors(path, tensors, std::span(&values, 1), metadata);
 }
 
 void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,

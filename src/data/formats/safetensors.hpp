@@ -63,11 +63,12 @@ struct TensorToStore {
   std::uint64_t bytes() const;
 };
 
-/// `values` holds the tensors end to end. The file appears whole or not at all.
-void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
-                       std::string_view values, const Metadata& metadata = {});
-/// Writes values that lie in several pieces, without copying them.
+/// `pieces` hold the tensors end to end, and are not copied. The file appears whole or not at all.
 void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
                        std::span<const std::string_view> pieces, const Metadata& metadata = {});
+inline void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
+                              std::string_view values, const Metadata& metadata = {}) {
+  write_safetensors(path, tensors, std::span(&values, 1), metadata);
+}
 
 }  // namespace roundel::data

@@ -17,15 +17,8 @@ constexpr std::size_t shards_kept_open = 64;
 constexpr std::uint64_t checksum_bytes_per_set = 32 << 20;
 constexpr std::uint64_t min_checksum_bytes = 32 << 10;
 
-struct LiveShardFiles {
-  std::mutex mutex;
-  std::set<const ShardFiles*> sets;
-};
-
-LiveShardFiles& live_shard_files() {
-  static LiveShardFiles live;
-  return live;
-}
+std::mutex live_sets_mutex;
+std::set<const ShardFiles*> live_sets;  ///< check_files_unchanged() visits these.
 
 /// Covers a file of up to `budget` bytes whole, and a larger one in evenly spaced blocks.
 std::uint32_t sampled_checksum(const InputFile& file, std::uint64_t budget) {
@@ -64,13 +57,13 @@ ShardFiles::ShardFiles(const std::vector<std::string>& paths)
     shards_.push_back({path, shards_.size() < shards_kept_open ? file : nullptr, file->size(),
                        sampled_checksum(*file, checksum_bytes_), ctime});
   }
-  const std::lock_guard lock(live_shard_files().mutex);
-  live_shard_files().sets.insert(this);
+  const std::lock_guard lock(live_sets_mutex);
+  live_sets.insert(this);
 }
 
 ShardFiles::~ShardFiles() {
-  const std::lock_guard lock(live_shard_files().mutex);
-  live_shard_files().sets.erase(this);
+  const std::lock_guard lock(live_sets_mutex);
+  live_sets.erase(this);
 }
 
 std::shared_ptr<const InputFile> ShardFiles::open(std::uint32_t shard) const {
@@ -82,7 +75,7 @@ std::shared_ptr<const InputFile> ShardFiles::open(std::uint32_t shard) const {
 }
 
 void ShardFiles::release(std::uint32_t shard) {
-  const std::lock_guard lock(live_shard_files().mutex);
+  const std::lock_guard lock(live_sets_mutex);
   shards_[shard].file = nullptr;
   shards_[shard].is_released = true;
 }
@@ -128,8 +121,8 @@ void ShardFiles::verify(const Shard& shard, const InputFile& file, const FileSta
 }
 
 void check_files_unchanged() {
-  const std::lock_guard lock(live_shard_files().mutex);
-  for (const ShardFiles* files : live_shard_files().sets) files->check_unchanged();
+  const std::lock_guard lock(live_sets_mutex);
+  for (const ShardFiles* files : live_sets) files->check_unchanged();
 }
 
 }  // namespace roundel::data

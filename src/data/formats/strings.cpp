@@ -1,6 +1,5 @@
 #include "data/formats/strings.hpp"
 
-#include <fmt/core.h>
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -10,40 +9,6 @@
 #include <new>
 
 namespace roundel::data {
-namespace {
-
-/// Returns the character's length in bytes, or a negative number if it is invalid.
-utf8proc_ssize_t peek_character(std::string_view text, utf8proc_int32_t& code) {
-  return utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
-                          &code);
-}
-
-bool needs_escaping(utf8proc_int32_t code) {
-  const utf8proc_property_t& property = *utf8proc_get_property(code);
-  switch (property.bidi_class) {
-    case UTF8PROC_BIDI_CLASS_LRE:
-    case UTF8PROC_BIDI_CLASS_RLE:
-    case UTF8PROC_BIDI_CLASS_LRO:
-    case UTF8PROC_BIDI_CLASS_RLO:
-    case UTF8PROC_BIDI_CLASS_PDF:
-    case UTF8PROC_BIDI_CLASS_LRI:
-    case UTF8PROC_BIDI_CLASS_RLI:
-    case UTF8PROC_BIDI_CLASS_FSI:
-    case UTF8PROC_BIDI_CLASS_PDI:
-      return true;
-    default:
-      return property.category == UTF8PROC_CATEGORY_CC ||
-             property.category == UTF8PROC_CATEGORY_ZL || property.category == UTF8PROC_CATEGORY_ZP;
-  }
-}
-
-std::string escaped_byte(char byte) {
-  if (byte == '\n') return "\\n";
-  if (byte == '\t') return "\\t";
-  return fmt::format("\\x{:02X}", static_cast<unsigned char>(byte));
-}
-
-}  // namespace
 
 std::string_view take_line(std::string_view& text) {
   const auto end = std::find_if(text.begin(), text.end(),
@@ -75,10 +40,9 @@ std::string lower_case(std::string_view text) {
 
 bool is_utf8(std::string_view bytes) {
   while (!bytes.empty()) {
-    utf8proc_int32_t code = 0;
     const bool is_ascii = static_cast<unsigned char>(bytes.front()) < 0x80;
-    const utf8proc_ssize_t length = is_ascii ? 1 : peek_character(bytes, code);
-    if (length < 0) return false;
+    const std::size_t length = is_ascii ? 1 : first_character(bytes).length;
+    if (length == 0) return false;
     bytes.remove_prefix(length);
   }
   return true;
@@ -101,10 +65,9 @@ std::string to_nfc(std::string_view text) {
 }
 
 char32_t take_character(std::string_view& text) {
-  utf8proc_int32_t code = 0;
-  const utf8proc_ssize_t length = peek_character(text, code);
-  text.remove_prefix(length < 0 ? 1 : length);
-  return length < 0 ? U'\uFFFD' : static_cast<char32_t>(code);
+  const auto [code, length] = first_character(text);
+  text.remove_prefix(std::max<std::size_t>(length, 1));
+  return length == 0 ? U'\uFFFD' : code;
 }
 
 void append_utf8(std::string& text, char32_t code) {
@@ -113,22 +76,6 @@ void append_utf8(std::string& text, char32_t code) {
   const utf8proc_ssize_t length =
       utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
   text.append(reinterpret_cast<const char*>(bytes.data()), length);
-}
-
-std::string printable(std::string_view text) {
-  std::string shown;
-  while (!text.empty()) {
-    utf8proc_int32_t code = 0;
-    const utf8proc_ssize_t length = peek_character(text, code);
-    const std::string_view character = text.substr(0, std::max<utf8proc_ssize_t>(length, 1));
-    if (length > 0 && !needs_escaping(code)) {
-      shown += character;
-    } else {
-      for (const char byte : character) shown += escaped_byte(byte);
-    }
-    text.remove_prefix(character.size());
-  }
-  return shown;
 }
 
 std::string shell_quoted(std::string_view text) {

@@ -1,10 +1,12 @@
-// String helpers: lines and numbers, UTF-8 through utf8proc, and users' text made safe to print.
+// String helpers: lines and numbers, UTF-8, and users' text made safe to print.
 #pragma once
 
 #include <charconv>
 #include <optional>
 #include <string>
 #include <string_view>
+
+#include "base/text.hpp"
 
 namespace roundel::data {
 
@@ -32,9 +34,8 @@ std::string to_nfc(std::string_view text);
 char32_t take_character(std::string_view& text);
 void append_utf8(std::string& text, char32_t code);
 
-/// Escapes control characters, line breaks, marks that reorder a line and bytes that are not
-/// UTF-8, so that a name can neither forge a line of output nor drive the terminal.
-std::string printable(std::string_view text);
+/// Makes a user's text safe to print: it can neither forge a line nor drive the terminal.
+inline std::string printable(std::string_view text) { return escape_controls(text); }
 /// Returns one printable word that bash reads back as `text`. A plain name stays as it is.
 std::string shell_quoted(std::string_view text);
 /// Returns the start of something read from a file, in quotes and safe to print in a message.

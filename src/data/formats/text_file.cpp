@@ -88,6 +88,12 @@ std::string read_whole_file(const std::string& path, std::uint64_t max_bytes) {
   return file.read_up_to(0, file.size());
 }
 
+/// The five bytes that Windows-1252 leaves undefined come out as invalid UTF-8.
+std::string from_windows_1252(std::string_view bytes) {
+  thread_local Converter converter("WINDOWS-1252", "UTF-8");
+  return converter.convert(std::string(bytes));
+}
+
 /// Converts the lines that are Windows-1252 and not UTF-8. Lines that are neither stay as they are.
 void convert_windows_1252_lines(const std::string& path, UserText& file,
                                 std::vector<std::string>& notes) {
@@ -169,11 +175,6 @@ std::string Decoder::decode(std::string bytes, bool is_last) {
   }
   if (converter_) return converter_->convert(std::move(bytes), is_last);
   return bytes;
-}
-
-std::string from_windows_1252(std::string_view bytes) {
-  thread_local Converter converter("WINDOWS-1252", "UTF-8");
-  return converter.convert(std::string(bytes));
 }
 
 std::string to_utf8(std::string_view name) {

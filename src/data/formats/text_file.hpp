@@ -55,9 +55,6 @@ class Decoder {
   std::unique_ptr<Converter> converter_;  ///< It is null for UTF-8.
 };
 
-/// The five bytes that Windows-1252 leaves undefined come out as invalid UTF-8.
-std::string from_windows_1252(std::string_view bytes);
-
 /// Makes text of a file's name, which may be any bytes: it stays as it is if it is UTF-8, and is
 /// read as Windows-1252 otherwise. The contents of files go through a Decoder instead.
 std::string to_utf8(std::string_view name);

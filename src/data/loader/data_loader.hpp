@@ -73,8 +73,7 @@ class Prefetcher {
     bool ready = false;
     std::exception_ptr error;
   };
-  /// Each batch is split into one task a worker, so that all work on the batch that is needed
-  /// first.
+  /// Each batch is split into one task for each worker, so that the next batch is ready soonest.
   struct Task {
     Slot* slot;
     int number;

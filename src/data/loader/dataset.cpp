@@ -11,8 +11,8 @@ namespace {
 
 class SyntheticDataset final : public Dataset {
  public:
-  SyntheticDataset(const nn::SampleShape& extent, int classes, Split split)
-      : Dataset(contents_of(extent, classes, split)),
+  SyntheticDataset(const nn::SampleShape& shape, int classes, Split split)
+      : Dataset(contents_of(shape, classes, split)),
         patterns_(key(0)),
         noise_(key(split == Split::training ? 1 : 2)) {}
 
@@ -40,14 +40,14 @@ class SyntheticDataset final : public Dataset {
     return random_bits(nn::random_key(0, nn::RandomUse::synthetic_data), purpose);
   }
 
-  static Contents contents_of(const nn::SampleShape& extent, int classes, Split split) {
+  static Contents contents_of(const nn::SampleShape& shape, int classes, Split split) {
     // Validating on many large images would take longer than a benchmark's few steps.
-    const auto few = std::clamp<std::int64_t>((4 << 20) / extent.count(), 16, 1024);
+    const auto few = std::clamp<std::int64_t>((4 << 20) / shape.count(), 16, 1024);
     std::vector<std::int32_t> labels(split == Split::training ? 65536 : few);
     for (std::size_t index = 0; index < labels.size(); ++index) {
       labels[index] = static_cast<std::int32_t>(index % classes);
     }
-    return {"synthetic data", "synthetic data", extent, nn::SampleType::pixel, std::move(labels)};
+    return {"synthetic data", "synthetic data", shape, nn::SampleType::pixel, std::move(labels)};
   }
 
   std::uint64_t patterns_;
@@ -78,8 +78,8 @@ nn::SampleShape sample_shape(const std::string& source, const std::vector<std::i
   return {size(1), size(2), size(3)};
 }
 
-std::unique_ptr<Dataset> make_synthetic(const nn::SampleShape& extent, int classes, Split split) {
-  return std::make_unique<SyntheticDataset>(extent, classes, split);
+std::unique_ptr<Dataset> make_synthetic(const nn::SampleShape& shape, int classes, Split split) {
+  return std::make_unique<SyntheticDataset>(shape, classes, split);
 }
 
 }  // namespace roundel::data

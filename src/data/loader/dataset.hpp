@@ -11,6 +11,6 @@ nn::SampleShape sample_shape(const std::string& source, const std::vector<std::i
 
 /// Makes deterministic images for benchmarks and trials. Each is noise over its class's pattern, so
 /// that there is something to learn.
-std::unique_ptr<Dataset> make_synthetic(const nn::SampleShape& extent, int classes, Split split);
+std::unique_ptr<Dataset> make_synthetic(const nn::SampleShape& shape, int classes, Split split);
 
 }  // namespace roundel::data

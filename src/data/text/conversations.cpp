@@ -83,11 +83,8 @@ void expect_tabs(const std::string& path, const std::vector<Row>& rows) {
   const auto tabbed = std::ranges::count_if(rows, [](const Row& row) { return row.size() > 1; });
   if (2 * tabbed >= std::ssize(rows)) return;
   const auto is_on_most_lines = [&](char separator) {
-    return 10 * std::ranges::count_if(rows,
-                                      [&](const Row& row) {
-                                        return row[0].find(separator) != std::string_view::npos;
-                                      }) >=
-           7 * std::ssize(rows);
+    const auto has_it = [&](const Row& row) { return row[0].find(separator) != row[0].npos; };
+    return 10 * std::ranges::count_if(rows, has_it) >= 7 * std::ssize(rows);
   };
   const char* found = rows[0][0].starts_with('{') || rows[0][0].starts_with('[') ? "JSON"
                       : is_on_most_lines(';') ? "CSV, separated by semicolons"
@@ -217,12 +214,11 @@ class LineReader {
         rest_(file_.text) {
     if (const std::size_t zero = file_.text.find('\0'); zero != std::string::npos) {
       throw InputError(
-          path,
-          fmt::format("is not text: line {} holds a zero byte. seq2seq reads a folder of Cornell "
-                      "Movie-Dialogs files, or a "
-                      "file with a question, a tab and an answer on each line. For UTF-16 without "
-                      "a byte order mark, pass --encoding utf-16le or utf-16be",
-                      1 + std::ranges::count(text().substr(0, zero), '\n')));
+          path, fmt::format("is not text: line {} holds a zero byte. seq2seq reads a folder of "
+                            "Cornell Movie-Dialogs files, or a file with a question, a tab and an "
+                            "answer on each line. For UTF-16 without a byte order mark, pass "
+                            "--encoding utf-16le or utf-16be",
+                            1 + std::ranges::count(text().substr(0, zero), '\n')));
     }
   }
 
@@ -314,8 +310,7 @@ Conversations read_cornell(const fs::path& folder, std::size_t limit, const Read
       continue;
     }
     const auto ids = listed_ids(fields.back());
-    const auto missing =
-        std::find_if(ids.begin(), ids.end(), [&](auto id) { return !texts.contains(id); });
+    const auto missing = std::ranges::find_if(ids, [&](auto id) { return !texts.contains(id); });
     if (missing != ids.end()) {
       lists.skip(fmt::format("lists {}, which {} lacks", quoted_excerpt(*missing), cornell_lines));
       continue;

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "data/text/tokenizer.hpp"
 #include "nn/graph/random.hpp"
 
 namespace roundel::data {

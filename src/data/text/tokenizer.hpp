@@ -25,8 +25,7 @@ std::string join_words(const std::vector<std::string>& words);
 
 using WordCounts = std::unordered_map<std::string, std::int64_t>;
 
-/// The versions of the tokenizer. A vocabulary fits only text that is split by the rules that made
-/// it.
+/// The versions of the tokenizer. Text must be split by the rules that made its vocabulary.
 enum class TextRules : std::uint8_t {
   version_1,        ///< Files are read and words are cut as in Roundel 0.1.0.
   version_1_words,  ///< Only words are cut as in 0.1.0, for a new run on that release's weights.
@@ -43,8 +42,7 @@ class Vocabulary {
   int size() const { return static_cast<int>(words_.size()); }
   const std::string& word(std::int32_t token) const { return words_.at(token); }
   /// Returns a word on each line, in the order of their ids, and then a mark such as `<rules 2>`.
-  /// No word holds a space, so none looks like that. Text without a mark has the rules of version
-  /// 1.
+  /// No word holds a space, so none looks like that. Text without a mark is of version 1.
   std::string text() const;
 
   TextRules rules() const { return rules_; }

@@ -3,9 +3,7 @@
 
 #include <algorithm>
 
-#include "data/formats/files.hpp"
 #include "data/formats/shard_files.hpp"
-#include "data/formats/text_file.hpp"
 #include "data/vision/dataset_formats.hpp"
 
 namespace roundel::data {
@@ -41,6 +39,31 @@ const CifarKind& cifar_kind(const InputFile& file) {
                                file.size()));
 }
 
+/// Presents a record's red, green and blue planes as an image.
+class PlanarDecoder final : public ImageDecoder {
+ public:
+  explicit PlanarDecoder(ByteView planes) : planes_(planes) {}
+
+  ImageFormat format() const override { return ImageFormat::other; }
+  ImageSize size() const override { return cifar_size; }
+
+  DecodedCrop decode(const Region& wanted, ImageSize /*target*/,
+                     Resolution /*resolution*/) override {
+    Image image(cifar_size);
+    const std::size_t area = cifar_size.area();
+    std::uint8_t* pixel = image.row(0);
+    for (std::size_t index = 0; index < area; ++index, pixel += Image::pixel_bytes) {
+      for (int channel = 0; channel < 3; ++channel)
+        pixel[channel] = planes_[channel * area + index];
+      pixel[3] = 0;
+    }
+    return {std::move(image), wanted};
+  }
+
+ private:
+  ByteView planes_;
+};
+
 class CifarImages final : public ImageSet {
  public:
   CifarImages(const std::vector<std::string>& paths, const ReadOptions& options) : files_(paths) {
@@ -64,7 +87,7 @@ class CifarImages final : public ImageSet {
   }
 
   std::unique_ptr<ImageDecoder> open(ByteView bytes) const override {
-    return open_planar(bytes, cifar_size);
+    return std::make_unique<PlanarDecoder>(bytes);
   }
 
  private:

@@ -5,19 +5,17 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
+#include <optional>
 #include <set>
 #include <span>
 
-#include "data/formats/files.hpp"
 #include "data/formats/recordio.hpp"
 #include "data/formats/strings.hpp"
-#include "data/formats/text_file.hpp"
 
 namespace roundel::data {
 namespace {
 
-/// The split that a file or folder is named for. Test data validates if there is no validation
-/// data.
+/// The split that a file or folder is named for. Test data stands in for missing validation data.
 enum SplitRole : std::uint8_t { for_training, for_validation, for_testing, for_anything };
 
 SplitRole role_of_word(std::string_view word) {
@@ -100,8 +98,7 @@ Splits splits_of_files(const fs::path& folder, const FolderListing& listing, For
   return splits;
 }
 
-/// Finds the IDX, RecordIO or CIFAR files of the folder itself, without looking into train/ or
-/// val/.
+/// Finds the IDX, RecordIO or CIFAR files in the folder itself, and not in train/ or val/.
 Splits splits_of_packed_files(const fs::path& folder, const FolderListing& listing) {
   Splits splits;
   if (has_idx_split(folder, Split::training)) splits.training = {Format::idx, {folder}};
@@ -167,8 +164,7 @@ Splits splits_of_subfolders(const fs::path& folder, const FolderListing& listing
   std::optional<Location>& training = found[for_training];
   if (!training && others.empty() && !unlabelled.empty()) refuse_folder(unlabelled);
   if (!training) return {};  // "train" may be a class, like "truck".
-  if (const auto other = std::find_if(others.begin(), others.end(), has_images_below);
-      other != others.end()) {
+  if (const auto other = std::ranges::find_if(others, has_images_below); other != others.end()) {
     training->notes.push_back(*other +
                               " holds images, but is neither train nor val, and is left out");
   }
@@ -280,8 +276,7 @@ Splits splits_by_shared_classes(const fs::path& folder, const FolderListing& lis
   return splits;
 }
 
-/// Folders with the exact names come first. Those that only mention a split fill in what is
-/// missing.
+/// Folders with the exact names come first, and those that only mention a split fill any gap.
 Splits splits_of_folders(const fs::path& folder, const FolderListing& listing) {
   Splits exact = splits_of_subfolders(folder, listing);
   if (exact.training && exact.training->format != Format::image_folder) return exact;

@@ -7,7 +7,6 @@
 #include <cstring>
 #include <optional>
 
-#include "data/formats/files.hpp"
 #include "data/formats/gzip.hpp"
 #include "data/formats/safetensors.hpp"
 #include "data/vision/dataset_formats.hpp"
@@ -100,27 +99,8 @@ Blocks read_blocks(IdxFile& file, std::int64_t item_bytes) {
 
 class IdxDataset final : public Dataset {
  public:
-  static std::unique_ptr<Dataset> load(IdxFile& images, IdxFile& labels) {
-    const nn::SampleShape extent = sample_shape(images.path(), images.shape());
-    const std::int64_t count = images.shape()[0];
-    if (labels.shape().size() != 1) {
-      throw InputError(labels.path(), "has the shape " + describe(labels.shape()) +
-                                          ", but labels have one dimension");
-    }
-    images.expect(count * extent.count());
-    if (labels.shape()[0] != count) {
-      throw InputError(labels.path(), fmt::format("has {} labels, but {} has {} images",
-                                                  labels.shape()[0], images.path(), count));
-    }
-    Contents contents{images.path(), labels.path(), extent, nn::SampleType::pixel, {}};
-    for (const auto& block : read_blocks(labels, 1)) {
-      contents.labels.insert(contents.labels.end(), block.begin(), block.end());
-    }
-    return std::make_unique<IdxDataset>(std::move(contents), read_blocks(images, extent.count()));
-  }
-
-  IdxDataset(Contents contents, Blocks blocks)
-      : Dataset(std::move(contents)), blocks_(std::move(blocks)) {}
+  IdxDataset(IdxFile& images, IdxFile& labels)
+      : Dataset(contents_of(images, labels)), blocks_(read_blocks(images, extent().count())) {}
 
   void read(std::int64_t index, std::byte* target) const override {
     const std::int64_t bytes = extent().count();
@@ -129,19 +109,34 @@ class IdxDataset final : public Dataset {
   }
 
  private:
+  static Contents contents_of(const IdxFile& images, IdxFile& labels) {
+    const nn::SampleShape shape = sample_shape(images.path(), images.shape());
+    const std::int64_t count = images.shape()[0];
+    if (labels.shape().size() != 1) {
+      throw InputError(labels.path(), "has the shape " + describe(labels.shape()) +
+                                          ", but labels have one dimension");
+    }
+    images.expect(count * shape.count());
+    if (labels.shape()[0] != count) {
+      throw InputError(labels.path(), fmt::format("has {} labels, but {} has {} images",
+                                                  labels.shape()[0], images.path(), count));
+    }
+    Contents contents{images.path(), labels.path(), shape, nn::SampleType::pixel, {}};
+    for (const auto& block : read_blocks(labels, 1)) {
+      contents.labels.insert(contents.labels.end(), block.begin(), block.end());
+    }
+    return contents;
+  }
+
   Blocks blocks_;
 };
 
-struct FileKind {
-  const char* name;
-  const char* format;
-};
-constexpr FileKind image_file{"images", "idx3"};
-constexpr FileKind label_file{"labels", "idx1"};
+enum FileKind : std::uint8_t { image_file, label_file };
 
 std::string file_name(Split split, FileKind kind, char separator = '-') {
-  return fmt::format("{}-{}{}{}-ubyte", split == Split::training ? "train" : "t10k", kind.name,
-                     separator, kind.format);
+  return fmt::format("{}-{}{}idx{}-ubyte", split == Split::training ? "train" : "t10k",
+                     kind == image_file ? "images" : "labels", separator,
+                     kind == image_file ? 3 : 1);
 }
 
 std::optional<std::string> find_file(const std::string& folder, Split split, FileKind kind) {
@@ -170,7 +165,7 @@ std::unique_ptr<Dataset> open_idx(const std::string& folder, Split split) {
   };
   IdxFile images = open(image_file);
   IdxFile labels = open(label_file);
-  return IdxDataset::load(images, labels);
+  return std::make_unique<IdxDataset>(images, labels);
 }
 
 }  // namespace roundel::data

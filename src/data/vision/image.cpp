@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <string_view>
 
-#include "data/formats/files.hpp"
-
 namespace roundel::data {
 namespace {
 
@@ -39,37 +37,11 @@ std::string describe_unknown_image(ByteView bytes) {
   return "is neither a JPEG nor a PNG image";
 }
 
-class PlanarDecoder final : public ImageDecoder {
- public:
-  PlanarDecoder(ByteView planes, ImageSize size) : planes_(planes), size_(size) {}
-
-  ImageFormat format() const override { return ImageFormat::other; }
-  ImageSize size() const override { return size_; }
-
-  DecodedCrop decode(const Region& wanted, ImageSize /*target*/,
-                     Resolution /*resolution*/) override {
-    Image image(size_);
-    const std::size_t area = size_.area();
-    std::uint8_t* pixel = image.row(0);
-    for (std::size_t index = 0; index < area; ++index, pixel += Image::pixel_bytes) {
-      for (int channel = 0; channel < 3; ++channel)
-        pixel[channel] = planes_[channel * area + index];
-      pixel[3] = 0;
-    }
-    return {std::move(image), wanted};
-  }
-
- private:
-  ByteView planes_;
-  ImageSize size_;
-};
-
 }  // namespace
 
 bool has_image_extension(std::string_view name) {
   constexpr std::string_view endings[] = {".jpg", ".jpeg", ".png", ".jpe", ".jfif"};
-  return std::any_of(std::begin(endings), std::end(endings),
-                     [&](std::string_view ending) { return has_extension(name, ending); });
+  return std::ranges::any_of(endings, [&](auto ending) { return has_extension(name, ending); });
 }
 
 ImageFormat image_format(ByteView bytes) {
@@ -82,10 +54,6 @@ std::unique_ptr<ImageDecoder> open_image(ByteView bytes) {
   const ImageFormat format = image_format(bytes);
   if (format == ImageFormat::other) throw BadImage(describe_unknown_image(bytes));
   return format == ImageFormat::jpeg ? open_jpeg(bytes) : open_png(bytes);
-}
-
-std::unique_ptr<ImageDecoder> open_planar(ByteView planes, ImageSize size) {
-  return std::make_unique<PlanarDecoder>(planes, size);
 }
 
 void check_claimed_size(ImageSize size, std::size_t bytes, std::int64_t max_pixels_per_byte) {

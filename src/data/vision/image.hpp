@@ -86,8 +86,6 @@ bool has_image_extension(std::string_view name);
 /// Detects the format from the first bytes, since file extensions often lie.
 ImageFormat image_format(ByteView bytes);
 std::unique_ptr<ImageDecoder> open_image(ByteView bytes);
-/// Opens raw pixels that are stored as a red, a green and a blue plane.
-std::unique_ptr<ImageDecoder> open_planar(ByteView planes, ImageSize size);
 
 /// Throws BadImage if the size is over the limit, or more than `bytes` can hold when compressed.
 void check_claimed_size(ImageSize size, std::size_t bytes, std::int64_t max_pixels_per_byte);

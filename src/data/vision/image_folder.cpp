@@ -6,7 +6,6 @@
 #include <cerrno>
 #include <ctime>
 
-#include "data/formats/files.hpp"
 #include "data/formats/text_file.hpp"
 #include "data/vision/dataset_formats.hpp"
 
@@ -40,17 +39,17 @@ class ImageFolder final : public ImageSet {
       }
       catalogue.class_names.push_back(to_utf8(name));
       const std::int64_t before = size();
-      walk_files(
-          root_ + name,
-          [&](const std::string& path) {
-            if (has_image_extension(path)) {
-              add(path, label);
-            } else {
-              left_out.add(path);
-            }
-            return true;
-          },
-          &broken_links_);
+      const auto visit = [&](const std::string& path) {
+        if (has_image_extension(path)) {
+          name_starts_.push_back(names_.size());
+          names_ += path.substr(root_.size()) + '\0';
+          catalogue.labels.push_back(label);
+        } else {
+          left_out.add(path);
+        }
+        return true;
+      };
+      walk_files(root_ + name, visit, &broken_links_);
       if (size() == before) empty_classes.add(root_ + name);
     }
     std::sort(broken_links_.begin(), broken_links_.end());
@@ -86,12 +85,6 @@ class ImageFolder final : public ImageSet {
     const std::optional<FileStatus> status = file_status(path);
     return status && status->st_ctim.tv_sec <= indexed_at_ && ::access(path.c_str(), R_OK) != 0 &&
            errno == EACCES;
-  }
-
-  void add(const std::string& path, std::int32_t label) {
-    name_starts_.push_back(names_.size());
-    names_ += path.substr(root_.size()) + '\0';
-    catalogue.labels.push_back(label);
   }
 
   void note(const Tally& tally, const char* what) {

@@ -5,10 +5,6 @@
 #include <algorithm>
 #include <map>
 
-#include "data/formats/files.hpp"
-#include "data/formats/text_file.hpp"
-#include "data/loader/dataset.hpp"
-
 namespace roundel::data {
 namespace {
 
@@ -94,9 +90,8 @@ std::string class_list_text(const std::vector<std::string>& names) {
   std::string text;
   for (std::string name : names) {
     // A folder may have any name, but a line cannot be blank or hold a line end.
-    std::replace_if(
-        name.begin(), name.end(), [](char letter) { return letter == '\n' || letter == '\r'; },
-        ' ');
+    std::ranges::replace_if(
+        name, [](char letter) { return letter == '\n' || letter == '\r'; }, ' ');
     text += (trimmed(name).empty() ? "_" : name) + '\n';
   }
   return text;
@@ -173,8 +168,7 @@ Transform suggest_transform(const ImageSet& images, int photograph_side) {
         images.catalogue.source,
         fmt::format("none of the {} images that were tried can be read. {}", probes, first_fault));
   }
-  // Allow a tenth of the images to differ in size, so that a few strays do not change the
-  // transform.
+  // A tenth of the images may differ in size, so that a few strays do not change the transform.
   for (const ImageSize size : sizes) {
     const auto alike = static_cast<std::size_t>(std::count(sizes.begin(), sizes.end(), size));
     if (std::max(size.height, size.width) <= max_thumbnail_side && 10 * alike >= 9 * sizes.size()) {

@@ -25,7 +25,7 @@ std::string class_list_text(const std::vector<std::string>& names);
 /// in its folder. Returns "" if there is none.
 std::string class_list_beside(const std::string& path);
 
-/// A manifest holds what is known of a set without reading its images.
+/// Holds what is known of a set without reading its images.
 struct Catalogue {
   std::string source;
   std::vector<std::int32_t> labels;

@@ -1,18 +1,15 @@
 // Reads RecordIO files of images, as MXNet's im2rec and `roundel pack` write them.
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <optional>
 
-#include "data/formats/files.hpp"
 #include "data/formats/recordio.hpp"
 #include "data/formats/shard_files.hpp"
-#include "data/formats/text_file.hpp"
 #include "data/vision/dataset_formats.hpp"
-#include "data/vision/image_set.hpp"
 
 namespace roundel::data {
 namespace {
@@ -84,7 +81,7 @@ class LabelArrays {
     }
   }
 
-  /// Replaces the manifest's labels, which are each record's first value, if the arrays are
+  /// Replaces the catalogue's labels, which are each record's first value, if the arrays are
   /// one-hot. Throws InputError if they give no class.
   void apply(Catalogue& catalogue, const ReadOptions& options) const {
     if (count_ == 0) return;
@@ -118,12 +115,9 @@ class LabelArrays {
   }
 
   static std::string excerpt_of(const std::vector<float>& values) {
-    constexpr std::size_t shown = 8;
-    std::string text;
-    for (std::size_t index = 0; index < std::min(values.size(), shown); ++index) {
-      text += fmt::format("{}{}", index > 0 ? ", " : "", values[index]);
-    }
-    return "[" + text + (values.size() > shown ? ", ...]" : "]");
+    const std::span shown = std::span(values).first(std::min<std::size_t>(values.size(), 8));
+    return fmt::format("[{}{}]", fmt::join(shown, ", "),
+                       shown.size() < values.size() ? ", ..." : "");
   }
 
   std::int64_t count_ = 0;
@@ -188,9 +182,8 @@ class RecordIoImages final : public ImageSet {
   void add_listed(const InputFile& file, std::uint32_t shard, const std::string& index) {
     const std::vector<std::uint64_t> offsets = read_record_index(index, file);
     std::vector<std::uint64_t> sorted = offsets;
-    std::sort(sorted.begin(), sorted.end());
-    if (const auto twice = std::adjacent_find(sorted.begin(), sorted.end());
-        twice != sorted.end()) {
+    std::ranges::sort(sorted);
+    if (const auto twice = std::ranges::adjacent_find(sorted); twice != sorted.end()) {
       throw InputError(index, fmt::format("lists the record at byte {} twice", *twice));
     }
     std::uint64_t covered = 0;

@@ -53,10 +53,10 @@ class SafetensorsDataset final : public Dataset {
  private:
   static Contents contents_of(const SafetensorsFile& file) {
     const StoredTensor& inputs = file.tensor("inputs");
-    const nn::SampleShape extent = sample_shape(file.path(), inputs.shape);
+    const nn::SampleShape shape = sample_shape(file.path(), inputs.shape);
     float first = 0;
     file.read_floats(inputs, 0, 1, &first);  // Refuses a wrong type before training starts.
-    return {file.path(), file.path(), extent, nn::SampleType::float32,
+    return {file.path(), file.path(), shape, nn::SampleType::float32,
             read_labels(file, inputs.shape[0])};
   }
 

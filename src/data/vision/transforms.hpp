@@ -1,5 +1,4 @@
-// Image transforms: the crop and resize that make a sample of an image, and training's
-// augmentation.
+// Image transforms: the crop and resize that turn an image into a sample, and data augmentation.
 #pragma once
 
 #include <cstdint>

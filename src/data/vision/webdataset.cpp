@@ -9,12 +9,10 @@
 #include <system_error>
 #include <unordered_map>
 
-#include "data/formats/files.hpp"
 #include "data/formats/shard_files.hpp"
 #include "data/formats/tar.hpp"
 #include "data/formats/text_file.hpp"
 #include "data/vision/dataset_formats.hpp"
-#include "data/vision/image_set.hpp"
 
 namespace roundel::data {
 namespace {
@@ -101,8 +99,7 @@ class WebDataset final : public ImageSet {
                                      error.what()));
       }
     }
-    if (std::none_of(samples_.begin(), samples_.end(),
-                     [](const Sample& sample) { return sample.has_image && sample.has_label; })) {
+    if (std::ranges::none_of(samples_, [](auto& one) { return one.has_image && one.has_label; })) {
       throw InputError(catalogue.source,
                        "holds no WebDataset sample, which is KEY.jpg or KEY.png with KEY.cls. If "
                        "it is an archive of class folders or of CIFAR's files, unpack it");

@@ -10,7 +10,6 @@
 #include <cstdio>
 #include <ctime>
 #include <numeric>
-#include <string>
 #include <thread>
 
 #include "data/formats/strings.hpp"
@@ -21,6 +20,10 @@ namespace roundel::tool {
 namespace {
 
 using Sizes = std::vector<std::int64_t>;
+
+std::int64_t bytes_in(const Sizes& sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0}) * 4;
+}
 
 /// The pattern is irregular, so that data which lands at the wrong offset gives a wrong sum.
 std::uint32_t pattern(std::size_t position, int round) {
@@ -34,9 +37,7 @@ class LibraryMemory final : public Workload {
  public:
   LibraryMemory(Context& context, const Sizes& sizes)
       : gradients_(context, declare(sizes), Reduction::sum) {
-    for (std::size_t index = 0; index < sizes.size(); ++index) {
-      add(gradients_.view<float>(index));
-    }
+    for (std::size_t index = 0; index < sizes.size(); ++index) add(gradients_.view<float>(index));
   }
 
   void exchange() override {
@@ -55,9 +56,9 @@ class LibraryMemory final : public Workload {
 };
 
 /// Submits one named allreduce for each of the caller's tensors.
-class OwnMemory final : public Workload {
+class CallerMemory final : public Workload {
  public:
-  OwnMemory(Context& context, const Sizes& sizes) : context_(context) {
+  CallerMemory(Context& context, const Sizes& sizes) : context_(context) {
     for (const std::int64_t size : sizes) {
       names_.push_back(name_of(names_.size()));
       std::vector<float>& values = values_.emplace_back(size);
@@ -84,8 +85,7 @@ class OwnMemory final : public Workload {
 /// Calls MPI_Allreduce once on as many bytes, on MPI_COMM_WORLD.
 class PlainMpi final : public Workload {
  public:
-  explicit PlainMpi(const Sizes& sizes)
-      : values_(std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0})) {
+  explicit PlainMpi(const Sizes& sizes) : values_(bytes_in(sizes) / sizeof(float)) {
     add({values_.data(), values_.size()});
   }
 
@@ -100,13 +100,7 @@ class PlainMpi final : public Workload {
   std::vector<float> values_;
 };
 
-using Microseconds = std::chrono::duration<double, std::micro>;
-
 constexpr const char* idle_case = "idle";
-
-std::int64_t bytes_in(const Sizes& sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{0}) * 4;
-}
 
 /// Returns the element count of each parameter in forward order, or nothing for an unknown model.
 Sizes gradient_sizes(const std::string& model) {
@@ -167,7 +161,8 @@ double median_microseconds(Context& context, Workload& workload, std::int64_t by
     MPI_Barrier(MPI_COMM_WORLD);
     const auto start = std::chrono::steady_clock::now();
     workload.exchange();
-    const Microseconds taken = std::chrono::steady_clock::now() - start;
+    const std::chrono::duration<double, std::micro> taken =
+        std::chrono::steady_clock::now() - start;
     if (run >= warm_up) times.push_back(taken.count());
     wrong += workload.count_wrong(context.size(), run);
   }
@@ -184,8 +179,8 @@ void time_exchange(Context& context, const BenchArguments& arguments, const std:
   const auto time = [&](Workload&& workload) {
     return median_microseconds(context, workload, bytes, has_count(name), name);
   };
-  const double ours =
-      arguments.own_buffers ? time(OwnMemory(context, sizes)) : time(LibraryMemory(context, sizes));
+  const double ours = arguments.own_buffers ? time(CallerMemory(context, sizes))
+                                            : time(LibraryMemory(context, sizes));
   PlainMpi baseline(sizes);
   const double mpi =
       median_microseconds(context, baseline, bytes, false, "MPI_Allreduce of " + name);
@@ -201,14 +196,12 @@ void time_exchange(Context& context, const BenchArguments& arguments, const std:
   }
 }
 
-double processor_seconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
-
 void time_idleness(Context& context, bool json) {
   constexpr int seconds = 5;
   context.barrier();
-  const double before = processor_seconds();
+  const std::clock_t before = std::clock();
   std::this_thread::sleep_for(std::chrono::seconds(seconds));
-  double percent = 100 * (processor_seconds() - before) / seconds;
+  double percent = 100 * static_cast<double>(std::clock() - before) / CLOCKS_PER_SEC / seconds;
   context.allreduce(Tensor(&percent, {}), Reduction::max);
   if (context.rank() != 0) return;
   if (json) {
@@ -225,8 +218,6 @@ void Workload::add(Span<float> tensor) {
   order_.push_front(tensors_.size());
   tensors_.push_back(tensor);
 }
-
-void Workload::shuffle(std::mt19937& random) { std::shuffle(order_.begin(), order_.end(), random); }
 
 void Workload::fill(int rank, int round) {
   std::size_t position = 0;

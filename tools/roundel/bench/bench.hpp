@@ -1,6 +1,7 @@
 // `roundel bench`: times allreduce beside plain MPI, and checks every sum that it times.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <random>
@@ -25,7 +26,7 @@ class Workload {
   std::uint64_t count_wrong(int ranks, int round) const;
 
   /// Changes the order in which the tensors are submitted, which starts as last to first.
-  void shuffle(std::mt19937& random);
+  void shuffle(std::mt19937& random) { std::ranges::shuffle(order_, random); }
 
  protected:
   void add(Span<float> tensor);

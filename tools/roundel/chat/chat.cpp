@@ -5,7 +5,6 @@
 #include <iostream>
 #include <utility>
 
-#include "data/formats/strings.hpp"
 #include "data/formats/text_file.hpp"
 #include "data/text/tokenizer.hpp"
 #include "nn/graph/random.hpp"

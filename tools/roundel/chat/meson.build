@@ -1,7 +1,7 @@
 # `roundel chat`.
 may_include += {'tools/roundel/chat': [
   'include/roundel/train', 'src/data/formats', 'src/data/text', 'src/nn', 'src/nn/graph',
-  'src/train/checkpoint', 'src/train/tasks', 'tools/roundel/common',
+  'src/train/checkpoint', 'src/train/tasks',
 ]}
 tool_parts += static_library(
   'roundel-chat',

@@ -16,8 +16,6 @@ std::string format_number(double value) {
   return grouped(std::llround(value));
 }
 
-std::string format_signed(double value) { return (value > 0 ? "+" : "") + format_number(value); }
-
 std::string counted(double count, std::string_view noun) {
   return fmt::format("{} {}{}", format_number(count), noun, count == 1 ? "" : "s");
 }

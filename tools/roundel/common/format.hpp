@@ -11,8 +11,6 @@ namespace roundel::tool {
 
 /// Shows three significant digits, or a large number whole with commas. NaN gives a dash.
 std::string format_number(double value);
-/// Shows a number likewise, with a plus sign if it is positive.
-std::string format_signed(double value);
 /// Returns "1 rank" or "1,024 ranks".
 std::string counted(double count, std::string_view noun);
 

@@ -43,8 +43,9 @@ int checked(int result, const char* call) {
   return result;
 }
 
-/// Finds the outermost mpirun or srun processes of a session, where a script may have started them.
-std::vector<pid_t> mpi_launchers_in(pid_t session) {
+/// Signals the outermost mpirun or srun processes of a session, where a script may have started
+/// them. Returns whether there are any.
+bool signal_mpi_launchers(pid_t session, int signal) {
   constexpr std::array names{"mpirun", "mpiexec", "orterun", "prterun", "srun"};
   std::map<pid_t, pid_t> parents;
   std::error_code ignored;
@@ -66,18 +67,10 @@ std::vector<pid_t> mpi_launchers_in(pid_t session) {
     };
     if (std::ranges::any_of(names, is_its_name)) parents[process] = parent;
   }
-  std::vector<pid_t> outermost;
   for (const auto& [process, parent] : parents) {
-    if (!parents.contains(parent)) outermost.push_back(process);
+    if (!parents.contains(parent)) ::kill(process, signal);
   }
-  return outermost;
-}
-
-/// Returns whether the session has such a launcher.
-bool signal_mpi_launchers(pid_t session, int signal) {
-  const std::vector<pid_t> launchers = mpi_launchers_in(session);
-  for (const pid_t launcher : launchers) ::kill(launcher, signal);
-  return !launchers.empty();
+  return !parents.empty();
 }
 
 /// A terminal or a file is left to the child, so that train can draw its progress line.

@@ -97,8 +97,7 @@ class LauncherProcess {
   void pause_for(std::chrono::milliseconds pause);
   /// Writes a line to standard error, in order with the child's. It neither blocks nor fails.
   void print_line(const std::string& line);
-  /// Returns the last signal that asked for a stop, or 0. SIGPIPE stands for closed standard
-  /// output.
+  /// Returns the last signal that asked for a stop, or 0. SIGPIPE means that stdout was closed.
   int stop_signal() const { return stop_signal_; }
 
  private:

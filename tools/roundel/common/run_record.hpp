@@ -1,9 +1,7 @@
-// Reads what a run has left in its folder, whether it finished or not, and whichever release wrote
-// it.
+// Reads what a run has left in its folder, finished or not, and whichever release wrote it.
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <limits>
 #include <map>
 #include <optional>
@@ -38,7 +36,7 @@ struct Metrics {
   double step = absent;
   double seconds = absent;
   double samples_per_s = absent;
-  double rate = absent;
+  double learning_rate = absent;
   double train_loss = absent;
   double train_accuracy = absent;
   double val_loss = absent;

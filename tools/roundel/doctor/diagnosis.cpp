@@ -1,11 +1,12 @@
 // Finds the faults in what the ranks report, and a fix for each. Nothing here communicates.
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <functional>
 #include <set>
 
+#include "base/map_each.hpp"
+#include "base/text.hpp"
 #include "roundel/doctor/doctor.hpp"
 
 namespace roundel::tool {
@@ -17,8 +18,7 @@ using Findings = std::vector<Finding>;
 /// This covers ResNet-50's gradients, the staging buffers and MPI's own segment.
 constexpr std::uint64_t shared_mebibytes_per_rank = 110;
 
-template <class Item>
-std::string first_few(const std::vector<Item>& items) {
+std::string first_few(const std::vector<std::string>& items) {
   constexpr std::size_t max_shown = 6;
   const std::size_t shown = std::min(items.size(), max_shown);
   const std::string text = fmt::format("{}", fmt::join(items.data(), items.data() + shown, ", "));
@@ -29,16 +29,15 @@ std::string name_ranks(const std::vector<int>& ranks, const Reports& reports) {
   std::set<std::string> hosts;
   for (const int rank : ranks) hosts.insert(reports[rank].system.host);
   return fmt::format("{} {} ({})", ranks.size() == 1 ? "rank" : "ranks", as_ranges(ranks),
-                     first_few(std::vector(hosts.begin(), hosts.end())));
+                     first_few({hosts.begin(), hosts.end()}));
 }
 
 /// Returns "4 on ranks 0-1 (a), 5 on rank 2 (b)", or "" if all ranks have one value.
 std::string find_differences(const Reports& reports,
                              const std::function<std::string(const SystemInfo&)>& value_of) {
-  std::vector<std::string> values;
-  for (const RankReport& report : reports) values.push_back(value_of(report.system));
+  const auto values = map_each(reports, [&](const auto& rank) { return value_of(rank.system); });
   std::vector<std::string> parts;
-  for (const auto& [value, ranks] : group_ranks_by(values)) {
+  for (const auto& [value, ranks] : group_ranks(values)) {
     parts.push_back((value.empty() ? "none" : value) + " on " + name_ranks(ranks, reports));
   }
   return parts.size() > 1 ? first_few(parts) : "";
@@ -88,11 +87,11 @@ bool check_settings(const Reports& reports, Findings& findings) {
 void check_shared_memory(const Reports& reports, Findings& findings) {
   std::vector<std::string> short_hosts;
   std::uint64_t max_needed = 0;
-  for (const RankGroup& host : hosts_of(reports)) {
-    const std::optional<std::uint64_t> free = reports[host.ranks[0]].shared_memory_free;
-    const std::uint64_t needed = shared_mebibytes_per_rank * host.ranks.size();
-    if (host.ranks.size() == 1 || !free || *free >> 20 >= needed) continue;
-    short_hosts.push_back(fmt::format("{} MiB on {}", *free >> 20, host.name));
+  for (const auto& [host, ranks] : hosts_of(reports)) {
+    const std::optional<std::uint64_t> free = reports[ranks[0]].shared_memory_free;
+    const std::uint64_t needed = shared_mebibytes_per_rank * ranks.size();
+    if (ranks.size() == 1 || !free || *free >> 20 >= needed) continue;
+    short_hosts.push_back(fmt::format("{} MiB on {}", *free >> 20, host));
     max_needed = std::max(max_needed, needed);
   }
   if (short_hosts.empty()) return;
@@ -111,15 +110,15 @@ bool check_gpus(const Reports& reports, Findings& findings) {
   std::map<std::string, std::vector<int>> users;
   std::vector<std::string> hosts_with_spare;
   std::vector<std::string> hosts_with_hidden;
-  for (const RankGroup& host : hosts_of(reports)) {
-    for (std::size_t local_rank = 0; local_rank < host.ranks.size(); ++local_rank) {
-      const auto& gpus = reports[host.ranks[local_rank]].system.gpus;
+  for (const auto& [host, ranks] : hosts_of(reports)) {
+    for (std::size_t local_rank = 0; local_rank < ranks.size(); ++local_rank) {
+      const auto& gpus = reports[ranks[local_rank]].system.gpus;
       (gpus.empty() ? without : users[gpus[local_rank % gpus.size()].uuid])
-          .push_back(host.ranks[local_rank]);
+          .push_back(ranks[local_rank]);
     }
-    const std::size_t visible = reports[host.ranks[0]].system.gpus.size();
-    if (visible > host.ranks.size()) hosts_with_spare.push_back(host.name);
-    if (visible == 1 && host.ranks.size() > 1) hosts_with_hidden.push_back(host.name);
+    const std::size_t visible = reports[ranks[0]].system.gpus.size();
+    if (visible > ranks.size()) hosts_with_spare.push_back(host);
+    if (visible == 1 && ranks.size() > 1) hosts_with_hidden.push_back(host);
   }
   if (users.empty()) return false;
   std::vector<int> sharing;
@@ -177,9 +176,9 @@ void check_cores(const Reports& reports, const Trial& measured, Findings& findin
 void check_transports(const Reports& reports, const MeasurementPlan& plan, const Trial& measured,
                       Findings& findings) {
   std::vector<std::string> without_shared_memory;
-  for (const RankGroup& host : hosts_of(reports)) {
-    if (host.ranks.size() > 1 && !measured.ranks[host.ranks[0]].uses_shared_memory) {
-      without_shared_memory.push_back(host.name);
+  for (const auto& [host, ranks] : hosts_of(reports)) {
+    if (ranks.size() > 1 && !measured.ranks[ranks[0]].uses_shared_memory) {
+      without_shared_memory.push_back(host);
     }
   }
   if (!without_shared_memory.empty()) {
@@ -216,22 +215,8 @@ void check_links(const std::vector<Link>& links, Findings& findings) {
 
 }  // namespace
 
-std::vector<RankGroup> group_ranks_by(const std::vector<std::string>& name_of_rank) {
-  std::vector<RankGroup> hosts;
-  std::map<std::string, std::size_t> positions;
-  for (std::size_t rank = 0; rank < name_of_rank.size(); ++rank) {
-    const auto [entry, is_new] = positions.try_emplace(name_of_rank[rank], hosts.size());
-    if (is_new) hosts.push_back({name_of_rank[rank], {}});
-    hosts[entry->second].ranks.push_back(static_cast<int>(rank));
-  }
-  return hosts;
-}
-
-std::vector<RankGroup> hosts_of(const std::vector<RankReport>& ranks) {
-  std::vector<std::string> names;
-  names.reserve(ranks.size());
-  for (const RankReport& rank : ranks) names.push_back(rank.system.host);
-  return group_ranks_by(names);
+Hosts hosts_of(const std::vector<RankReport>& ranks) {
+  return group_ranks(map_each(ranks, [](const RankReport& rank) { return rank.system.host; }));
 }
 
 std::string as_ranges(const std::vector<int>& numbers) {

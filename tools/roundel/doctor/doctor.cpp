@@ -16,7 +16,7 @@ std::string as_table(const TextRows& rows) {
   return text_table(rows, std::string(rows[0].size(), '<'), "") + "\n";
 }
 
-std::string as_rate(double bytes_per_second) {
+std::string as_bandwidth(double bytes_per_second) {
   return bytes_per_second > 0 ? fmt::format("{:.3g} GB/s", bytes_per_second / 1e9) : "-";
 }
 
@@ -40,22 +40,24 @@ std::string ranks_table(const DoctorReport& results) {
   return as_table(rows);
 }
 
-std::string hosts_table(const DoctorReport& results, const std::vector<RankGroup>& hosts) {
+std::string hosts_table(const DoctorReport& results) {
+  const Hosts hosts = hosts_of(results.ranks);
   TextRows rows{
       {"host", "ranks", "/dev/shm free", "inside the node", "allreduce", "to other nodes"}};
-  for (const RankGroup& host : hosts) {
-    const RankReport& first = results.ranks[host.ranks[0]];
+  for (const auto& [host, ranks] : hosts) {
+    const RankReport& first = results.ranks[ranks[0]];
     const Trial::Rank rank_result =
-        results.measured ? results.measured->ranks[host.ranks[0]] : Trial::Rank{};
+        results.measured ? results.measured->ranks[ranks[0]] : Trial::Rank{};
     std::string inside = rank_result.uses_shared_memory ? "shared memory" : "MPI";
-    if (!results.measured || host.ranks.size() == 1) inside = "-";
+    if (!results.measured || ranks.size() == 1) inside = "-";
     const std::string outside =
         first.mpi_transports.empty() ? "MPI" : fmt::format("MPI ({})", first.mpi_transports);
-    rows.push_back(
-        {host.name, as_ranges(host.ranks),
-         first.shared_memory_free ? fmt::format("{} MiB", *first.shared_memory_free >> 20)
-                                  : "no limit",
-         inside, as_rate(rank_result.node_bytes_per_second), hosts.size() > 1 ? outside : "-"});
+    rows.push_back({host, as_ranges(ranks),
+                    first.shared_memory_free
+                        ? fmt::format("{} MiB", *first.shared_memory_free >> 20)
+                        : "no limit",
+                    inside, as_bandwidth(rank_result.node_bytes_per_second),
+                    hosts.size() > 1 ? outside : "-"});
   }
   return as_table(rows);
 }
@@ -65,24 +67,25 @@ std::string describe_measurements(const Trial& measured) {
   if (!measured.links.empty()) {
     TextRows rows{{"link", "each way, both at once"}};
     for (const Link& link : measured.links) {
-      rows.push_back({link.from + " - " + link.to, as_rate(link.bytes_per_second)});
+      rows.push_back({link.from + " - " + link.to, as_bandwidth(link.bytes_per_second)});
     }
     text += as_table(rows);
   }
   if (measured.host_bytes_per_second > 0) {
     text +=
-        "Allreduce over all ranks, host memory: " + as_rate(measured.host_bytes_per_second) + "\n";
+        "Allreduce over all ranks, host memory: " + as_bandwidth(measured.host_bytes_per_second) +
+        "\n";
   }
   if (!measured.gpu_path.empty()) {
     text += fmt::format("Allreduce over all ranks, GPU path {}: {}\n", measured.gpu_path,
-                        as_rate(measured.gpu_bytes_per_second));
+                        as_bandwidth(measured.gpu_bytes_per_second));
   }
   return text;
 }
 
 std::string describe_job(const DoctorReport& results) {
   if (results.ranks.empty()) return "Nothing was measured, as the ranks could not start.\n";
-  std::string text = ranks_table(results) + hosts_table(results, hosts_of(results.ranks));
+  std::string text = ranks_table(results) + hosts_table(results);
   text += results.measured ? describe_measurements(*results.measured)
                            : "Nothing was measured, as these ranks cannot work together.\n";
   const auto has_no_gpu = [](const RankReport& rank) { return rank.system.gpus.empty(); };
@@ -96,12 +99,11 @@ std::string describe_job(const DoctorReport& results) {
 
 std::string as_text(const DoctorReport& results) {
   std::string text = describe_job(results);
-  int faults = 0;
   for (const Finding& finding : results.findings) {
-    faults += finding.is_fault ? 1 : 0;
     text += fmt::format("\n{}: {}\n  fix: {}\n", finding.is_fault ? "fault" : "note",
                         printable(finding.problem), printable(finding.fix));
   }
+  const auto faults = std::ranges::count_if(results.findings, &Finding::is_fault);
   if (faults == 0) return text + "\nNo faults found.\n";
   return text + fmt::format("\n{} {} found.\n", faults, faults == 1 ? "fault" : "faults");
 }
@@ -111,8 +113,7 @@ Options reporting_failed_start(Options options, const std::vector<std::string>& 
   const bool json = std::ranges::find(words, "--json") != words.end();
   options.on_failure = [json, end = options.on_failure](const Failure& failure) {
     if (launcher_rank() == 0) {
-      DoctorReport results;
-      results.findings = {diagnose_failed_start(failure.message)};
+      const DoctorReport results{{}, {}, {diagnose_failed_start(failure.message)}};
       std::fputs((json ? as_json(results) : as_text(results)).c_str(), stdout);
       std::fflush(stdout);
     } else {
@@ -141,9 +142,8 @@ bool run_doctor(const Options& options, bool json) {
 
   results.findings = diagnosis.findings;
   if (results.measured) {
-    for (Finding& finding : diagnose_trial(results.ranks, diagnosis.plan, *results.measured)) {
-      results.findings.push_back(std::move(finding));
-    }
+    std::ranges::move(diagnose_trial(results.ranks, diagnosis.plan, *results.measured),
+                      std::back_inserter(results.findings));
   }
   std::fputs((json ? as_json(results) : as_text(results)).c_str(), stdout);
   return std::ranges::none_of(results.findings, &Finding::is_fault);

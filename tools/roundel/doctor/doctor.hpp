@@ -58,15 +58,9 @@ struct DoctorReport {
   std::vector<Finding> findings;
 };
 
-/// The ranks that share a name, such as that of their host.
-struct RankGroup {
-  std::string name;
-  std::vector<int> ranks;
-};
-
-/// The groups come in the order of their first ranks.
-std::vector<RankGroup> group_ranks_by(const std::vector<std::string>& name_of_rank);
-std::vector<RankGroup> hosts_of(const std::vector<RankReport>& ranks);
+/// Holds each host's name with its ranks, in the order of the hosts' first ranks.
+using Hosts = std::vector<std::pair<std::string, std::vector<int>>>;
+Hosts hosts_of(const std::vector<RankReport>& ranks);
 
 /// Formats ascending numbers as "0-3,8".
 std::string as_ranges(const std::vector<int>& numbers);

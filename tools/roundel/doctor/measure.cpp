@@ -1,5 +1,4 @@
 // Starts a context as a training job would, and measures the bandwidth of its transports.
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,7 +7,7 @@
 #include <cstdlib>
 #include <functional>
 
-#include "data/formats/strings.hpp"
+#include "base/text.hpp"
 #include "roundel/doctor/doctor.hpp"
 #include "roundel/roundel.hpp"
 
@@ -67,42 +66,34 @@ double intra_node_bandwidth(const Context& job, int node) {
 
 /// Measures each host with the next, in a ring: a slow host then shows in two links, and the time
 /// taken does not grow with the job. Links that share no host are measured at once.
-std::vector<Link> measure_links(Context& context, const std::vector<RankGroup>& hosts) {
+std::vector<Link> measure_links(Context& context, const Hosts& hosts) {
   const std::size_t count = hosts.size() > 2 ? hosts.size() : hosts.size() - 1;
-  std::vector<double> rates(count);
+  std::vector<double> bandwidths(count);
   for (std::size_t turn = 0; turn < 3; ++turn) {
     context.barrier();
     for (std::size_t link = 0; link < count; ++link) {
       const bool closes_the_ring = link + 1 == hosts.size();
       if (turn != (closes_the_ring ? 2 : link % 2)) continue;
-      const int from = hosts[link].ranks[0];
-      const int to = hosts[(link + 1) % hosts.size()].ranks[0];
+      const int from = hosts[link].second[0];
+      const int to = hosts[(link + 1) % hosts.size()].second[0];
       if (context.rank() != from && context.rank() != to) continue;
       const int peer = from + to - context.rank();
-      const CallDeadline deadline("for a message from " + data::printable(context.host_name(peer)),
+      const CallDeadline deadline("for a message from " + escape_controls(context.host_name(peer)),
                                   context.options());
       std::vector<std::byte> outgoing(probe_bytes);
       std::vector<std::byte> incoming(probe_bytes);
-      rates[link] = measure_bandwidth([&] {
+      bandwidths[link] = measure_bandwidth([&] {
         MPI_Sendrecv(outgoing.data(), probe_bytes, MPI_BYTE, peer, 0, incoming.data(), probe_bytes,
                      MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
       });
     }
   }
-  context.allreduce(rates, Reduction::max);
+  context.allreduce(bandwidths, Reduction::max);
   std::vector<Link> links;
   for (std::size_t link = 0; link < count; ++link) {
-    links.push_back({hosts[link].name, hosts[(link + 1) % hosts.size()].name, rates[link]});
+    links.push_back({hosts[link].first, hosts[(link + 1) % hosts.size()].first, bandwidths[link]});
   }
   return links;
-}
-
-std::vector<Trial::Rank> gather_ranks(Context& context, const Trial::Rank& own) {
-  std::vector<Trial::Rank> all(context.size());
-  constexpr std::int64_t bytes = sizeof own;
-  context.allgather(ConstTensor(&own, DataType::uint8, {1, bytes}), "ranks",
-                    Tensor(all.data(), DataType::uint8, {context.size(), bytes}));
-  return all;
 }
 
 void unset_settings() {
@@ -143,10 +134,13 @@ Trial measure_job(const MeasurementPlan& plan, Options options) {
   names.reserve(context.size());
   for (int rank = 0; rank < context.size(); ++rank) names.push_back(context.host_name(rank));
   const auto first_on_host = std::ranges::find(names, names[context.rank()]) - names.begin();
-  measured.ranks =
-      gather_ranks(context, {context.core_share(), context.uses_shared_memory(), context.gpu(),
-                             intra_node_bandwidth(context, static_cast<int>(first_on_host))});
-  if (const std::vector<RankGroup> hosts = group_ranks_by(names); hosts.size() > 1) {
+  const Trial::Rank own{context.core_share(), context.uses_shared_memory(), context.gpu(),
+                        intra_node_bandwidth(context, static_cast<int>(first_on_host))};
+  constexpr std::int64_t bytes = sizeof own;
+  measured.ranks.resize(context.size());
+  context.allgather(ConstTensor(&own, DataType::uint8, {1, bytes}), "ranks",
+                    Tensor(measured.ranks.data(), DataType::uint8, {context.size(), bytes}));
+  if (const Hosts hosts = group_ranks(names); hosts.size() > 1) {
     measured.links = measure_links(context, hosts);
   }
   measured.host_bytes_per_second = allreduce_bandwidth(context, Memory::host);

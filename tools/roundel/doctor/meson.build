@@ -1,7 +1,5 @@
 # `roundel doctor`.
-may_include += {'tools/roundel/doctor': [
-  'include/roundel', 'src/data/formats', 'tools/roundel/common',
-]}
+may_include += {'tools/roundel/doctor': ['include/roundel', 'src/base', 'tools/roundel/common']}
 tool_parts += static_library(
   'roundel-doctor',
   'diagnosis.cpp', 'doctor.cpp', 'measure.cpp', 'rank_reports.cpp',

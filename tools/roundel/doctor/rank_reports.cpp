@@ -1,6 +1,5 @@
 // Gathers what each rank knows of its host, and writes the doctor's results as JSON.
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <mpi.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -102,7 +101,7 @@ std::string dump(const Json& json, int indent) {
   return json.dump(indent, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
 }
 
-Json rate_as_json(double bytes_per_second) {
+Json bandwidth_as_json(double bytes_per_second) {
   return bytes_per_second > 0 ? Json(bytes_per_second) : Json();
 }
 
@@ -144,15 +143,15 @@ std::string as_json(const DoctorReport& results) {
           {{"core_share", rank_result.core_share},
            {"uses_shared_memory", rank_result.uses_shared_memory},
            {"gpu", rank_result.gpu},
-           {"node_bytes_per_s", rate_as_json(rank_result.node_bytes_per_second)}});
+           {"node_bytes_per_s", bandwidth_as_json(rank_result.node_bytes_per_second)}});
     }
     for (const Link& link : measured->links) {
       json["links"].push_back(
           {{"from", link.from}, {"to", link.to}, {"bytes_per_s", link.bytes_per_second}});
     }
     json["gpu_path"] = measured->gpu_path.empty() ? Json() : Json(measured->gpu_path);
-    json["host_bytes_per_s"] = rate_as_json(measured->host_bytes_per_second);
-    json["gpu_bytes_per_s"] = rate_as_json(measured->gpu_bytes_per_second);
+    json["host_bytes_per_s"] = bandwidth_as_json(measured->host_bytes_per_second);
+    json["gpu_bytes_per_s"] = bandwidth_as_json(measured->gpu_bytes_per_second);
   }
   for (const Finding& finding : results.findings) {
     json["findings"].push_back(

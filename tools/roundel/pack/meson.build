@@ -1,7 +1,5 @@
 # `roundel pack`.
-may_include += {'tools/roundel/pack': [
-  'src/data/formats', 'src/data/vision', 'tools/roundel/common',
-]}
+may_include += {'tools/roundel/pack': ['src/data/formats', 'src/data/vision']}
 tool_parts += static_library(
   'roundel-pack',
   'pack.cpp',

@@ -6,11 +6,9 @@
 #include <list>
 #include <ostream>
 
-#include "data/formats/files.hpp"
 #include "data/formats/recordio.hpp"
 #include "data/formats/strings.hpp"
 #include "data/vision/dataset_formats.hpp"
-#include "data/vision/image.hpp"
 
 namespace roundel::tool {
 namespace {
@@ -21,14 +19,14 @@ namespace fs = std::filesystem;
 class ArrayImages final : public data::ImageSet {
  public:
   explicit ArrayImages(std::unique_ptr<data::Dataset> arrays) : arrays_(std::move(arrays)) {
-    const nn::SampleShape extent = arrays_->extent();
+    const nn::SampleShape shape = arrays_->extent();
     if (arrays_->type() != nn::SampleType::pixel) {
       throw data::InputError(arrays_->source(),
                              "holds floating-point values, which images cannot; train reads it as "
                              "it is");
     }
-    if (extent.channels != 1 && extent.channels != 3) {
-      throw data::InputError(arrays_->source(), "has samples of " + describe(extent) +
+    if (shape.channels != 1 && shape.channels != 3) {
+      throw data::InputError(arrays_->source(), "has samples of " + describe(shape) +
                                                     ", but an image has 1 or 3 channels");
     }
     catalogue = {arrays_->source(), arrays_->labels(), arrays_->class_names(), {}};
@@ -39,10 +37,10 @@ class ArrayImages final : public data::ImageSet {
   }
 
   data::Bytes fetch(std::int64_t index) const override {
-    const nn::SampleShape extent = arrays_->extent();
-    data::Bytes planes(extent.count());
+    const nn::SampleShape shape = arrays_->extent();
+    data::Bytes planes(shape.count());
     arrays_->read(index, reinterpret_cast<std::byte*>(planes.data()));
-    return data::encode_png(planes, {extent.height, extent.width});
+    return data::encode_png(planes, {shape.height, shape.width});
   }
 
  private:
@@ -159,15 +157,6 @@ class SplitPacker {
   std::int64_t skipped_ = 0;
 };
 
-void make_folder(const std::string& path) {
-  if (path.empty()) return;
-  const int code = data::retry_fs(path, [&](auto& error) { fs::create_directories(path, error); });
-  if (code != 0) {
-    throw data::InputError(path,
-                           "cannot be made a folder: " + std::generic_category().message(code));
-  }
-}
-
 }  // namespace
 
 void run_pack(const PackArguments& arguments, std::ostream& results, std::ostream& warnings) {
@@ -191,7 +180,12 @@ void run_pack(const PackArguments& arguments, std::ostream& results, std::ostrea
         .catalogue()
         .remap_labels(training.catalogue().class_names, training.catalogue().source);
   }
-  make_folder(one_file ? fs::path(target).remove_filename() : fs::path(target));
+  const std::string folder = one_file ? fs::path(target).remove_filename() : fs::path(target);
+  const auto make_folder = [&](auto& error) { fs::create_directories(folder, error); };
+  if (const int code = folder.empty() ? 0 : data::retry_fs(folder, make_folder); code != 0) {
+    throw data::InputError(folder,
+                           "cannot be made a folder: " + std::generic_category().message(code));
+  }
   for (SplitPacker& split : splits) split.write(warnings);
   for (SplitPacker& split : splits) split.finish(results);
 }

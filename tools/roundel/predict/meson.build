@@ -1,7 +1,7 @@
 # `roundel predict`.
 may_include += {'tools/roundel/predict': [
   'include/roundel/train', 'src/data/formats', 'src/data/vision', 'src/models', 'src/nn',
-  'src/train/checkpoint', 'tools/roundel/common',
+  'src/train/checkpoint',
 ]}
 tool_parts += static_library(
   'roundel-predict',

@@ -1,6 +1,6 @@
 #include "roundel/predict/predict.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <omp.h>
 
 #include <algorithm>
@@ -11,7 +11,6 @@
 #include <ostream>
 #include <span>
 
-#include "data/formats/files.hpp"
 #include "data/formats/strings.hpp"
 #include "data/formats/text_file.hpp"
 #include "data/vision/image_set.hpp"
@@ -26,34 +25,15 @@ namespace {
 
 using data::InputError;
 
-bool reads_images(const models::Model& model) { return model.task_name() == "classification"; }
-
-std::string image_model_names() {
-  std::string names;
-  for (const models::Model& model : models::all_models()) {
-    if (reads_images(model)) names += (names.empty() ? "" : ", ") + std::string(model.name);
-  }
-  return names;
-}
-
 const models::Model& image_model(const std::string& name, const std::string& subject) {
-  const models::Model* model = models::find_model(name);
-  if (model != nullptr && reads_images(*model)) return *model;
+  const models::Model* found = models::find_model(name);
+  if (found != nullptr && found->task_name() == "classification") return *found;
+  std::vector<std::string> names;
+  for (const models::Model& model : models::all_models()) {
+    if (model.task_name() == "classification") names.emplace_back(model.name);
+  }
   throw InputError(subject, fmt::format("the model {} is none of those that classify images: {}",
-                                        data::quoted_excerpt(name), image_model_names()));
-}
-
-/// Weights without metadata are assumed to take the model's default input.
-void apply_default_input(const models::Model& model, train::ModelDescription& description) {
-  if (!description.input) {
-    description.input = model.usual.input;
-    if (description.input->channels == 3) description.style = data::Transform::Style::photograph;
-  }
-  const bool is_colour = description.input->channels == 3;
-  if (!description.type) {
-    description.type = is_colour ? nn::SampleType::photo : nn::SampleType::pixel;
-  }
-  if (!description.style && !is_colour) description.style = data::Transform::Style::thumbnail;
+                                        data::quoted_excerpt(name), fmt::join(names, ", ")));
 }
 
 bool can_be_made_from_image(const nn::SampleShape& input, nn::SampleType type) {
@@ -71,24 +51,27 @@ void softmax(std::span<float> values) {
 /// A saved model that classifies image files on the CPU. Failures are InputErrors.
 class Classifier {
  public:
-  /// `path` is a file of weights, or a run's folder. `messages` is told which file was taken.
-  Classifier(const std::string& path, const ModelOverrides& overrides, int capacity,
-             std::ostream& messages) {
+  /// `messages` is told which file of weights was taken.
+  Classifier(const PredictArguments& arguments, int capacity, std::ostream& messages) {
+    const std::string& path = arguments.weights;
     if (data::has_image_extension(path) && !data::is_folder(path)) {
       throw InputError(path, "is an image, but the model's file comes first");
     }
     const train::StoredModel stored = train::open_stored_model(
-        path, overrides.model ? &image_model(*overrides.model, "--model") : nullptr);
+        path, arguments.model ? &image_model(*arguments.model, "--model") : nullptr);
     const models::Model& model = image_model(stored.model->name, stored.path);
     if (!stored.choice.empty()) messages << data::printable(stored.choice) << '\n';
     std::vector<std::string> warnings = stored.warnings;
     description_ = stored.description;
-    apply_default_input(model, description_);
-    input_ = description_.input.value_or(input_);
-    type_ = description_.type.value_or(type_);
-    if (overrides.image_size) {
+    // Weights without metadata are assumed to take the model's default input.
+    input_ = description_.input.value_or(model.usual.input);
+    const bool is_colour = input_.channels == 3;
+    type_ = description_.type.value_or(is_colour ? nn::SampleType::photo : nn::SampleType::pixel);
+    if (is_colour && !description_.input) description_.style = data::Transform::Style::photograph;
+    if (!is_colour && !description_.style) description_.style = data::Transform::Style::thumbnail;
+    if (arguments.image_size) {
       input_ = data::sample_shape(
-          "--image-size", {1, input_.channels, *overrides.image_size, *overrides.image_size});
+          "--image-size", {1, input_.channels, *arguments.image_size, *arguments.image_size});
     }
     if (!can_be_made_from_image(input_, type_)) {
       throw InputError(stored.path,
@@ -96,11 +79,11 @@ class Classifier {
                                    "image would become one",
                                    describe(input_)));
     }
-    if (overrides.class_list) {
+    if (arguments.class_list) {
       description_.class_names =
-          data::read_class_names(*overrides.class_list, overrides.encoding, &warnings);
+          data::read_class_names(*arguments.class_list, arguments.encoding, &warnings);
       if (std::ssize(description_.class_names) != classes()) {
-        throw InputError(*overrides.class_list,
+        throw InputError(*arguments.class_list,
                          fmt::format("names {} classes, but the model has {}",
                                      description_.class_names.size(), classes()));
       }
@@ -116,7 +99,7 @@ class Classifier {
                        nn::WeightLayout::backend);
       network_->parameters().set_weights(weights);
     } catch (const nn::ShapeError& error) {
-      throw InputError(overrides.image_size ? "--image-size" : stored.path,
+      throw InputError(arguments.image_size ? "--image-size" : stored.path,
                        fmt::format("images of {} do not suit {}: {}", describe(input_), model.name,
                                    error.what()));
     }
@@ -188,7 +171,7 @@ std::vector<std::string> list_images(const std::vector<std::string>& paths) {
       if (data::has_image_extension(file)) files.push_back(file);
       return true;
     });
-    if (files.size() == before) throw data::InputError(path, "holds no .jpg, .jpeg or .png files");
+    if (files.size() == before) throw InputError(path, "holds no .jpg, .jpeg or .png files");
   }
   return files;
 }
@@ -254,11 +237,10 @@ std::string format_top_classes(const PredictArguments& arguments, const std::str
 }  // namespace
 
 void run_predict(const PredictArguments& arguments, std::ostream& results, std::ostream& warnings) {
-  data::check_encoding(arguments.overrides.encoding);
+  data::check_encoding(arguments.encoding);
   const std::vector<std::string> files = list_images(arguments.images);
   const std::size_t capacity = std::min(files.size(), max_batch_size);
-  Classifier classifier(arguments.weights, arguments.overrides, static_cast<int>(capacity),
-                        warnings);
+  Classifier classifier(arguments, static_cast<int>(capacity), warnings);
   std::size_t skipped = 0;
   for (std::size_t first = 0; first < files.size(); first += capacity) {
     const auto batch = std::span(files).subspan(first, std::min(capacity, files.size() - first));
@@ -284,8 +266,8 @@ void run_predict(const PredictArguments& arguments, std::ostream& results, std::
     results.flush();
   }
   if (skipped == 0) return;
-  throw data::InputError("predict",
-                         fmt::format("{} of {} images could not be read", skipped, files.size()));
+  throw InputError("predict",
+                   fmt::format("{} of {} images could not be read", skipped, files.size()));
 }
 
 }  // namespace roundel::tool

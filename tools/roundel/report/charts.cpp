@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "base/map_each.hpp"
 #include "roundel/common/format.hpp"
 #include "roundel/report/assets.hpp"
 
@@ -140,14 +141,11 @@ std::string draw_lines(const LineChart& chart) {
 }
 
 std::string draw_rank_columns(const std::vector<RankPhases>& ranks) {
-  double longest = 0;
-  std::vector<double> tops;
-  for (const RankPhases& rank : ranks)
-    longest = std::max(longest, tops.emplace_back(total_of(rank.phase_ms)));
+  auto tops = map_each(ranks, [](const RankPhases& rank) { return total_of(rank.phase_ms); });
   const auto count = static_cast<double>(ranks.size());
   Axis x_axis(0, count, 6, 1);
   x_axis.end_at(count);
-  const Axis y_axis(0, longest, 4);
+  const Axis y_axis(0, tops.empty() ? 0 : std::ranges::max(tops), 4);
   // Each phase is painted over the taller ones, so that no seams show between them.
   std::string marks;
   for (std::size_t phase = phase_names.size(); phase-- > 0;) {

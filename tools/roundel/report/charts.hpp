@@ -22,8 +22,8 @@ struct Curve {
 struct LineChart {
   std::string title;
   bool from_zero = false;
-  std::vector<Curve> curves;
-  std::vector<double> resumptions;
+  std::vector<Curve> curves = {};
+  std::vector<double> resumptions = {};
 };
 
 /// Escapes text for use between tags and in a quoted attribute.

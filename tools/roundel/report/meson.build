@@ -1,6 +1,6 @@
 # `roundel report`.
 may_include += {'tools/roundel/report': [
-  'include/roundel/train', 'src/data/formats', 'tools/roundel/common',
+  'include/roundel/train', 'src/base', 'src/data/formats', 'tools/roundel/common',
 ]}
 
 # Each fragment, `<!-- name(arguments) -->markup`, becomes a format string without line breaks.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/map_each.hpp"
 #include "roundel/common/format.hpp"
 #include "roundel/report/assets.hpp"
 #include "roundel/report/charts.hpp"
@@ -135,10 +136,9 @@ std::string phases_card(const Runs& runs, std::size_t index) {
 
 std::vector<CurvePoint> points_of(const std::vector<Metrics>& series, double Metrics::*field,
                                   double factor) {
-  std::vector<CurvePoint> points;
-  points.reserve(series.size());
-  for (const Metrics& line : series) points.push_back({line.step, factor * line.*field});
-  return points;
+  return map_each(series, [&](const Metrics& line) {
+    return CurvePoint{line.step, factor * line.*field};
+  });
 }
 
 std::string curve_card(const Runs& runs, LineChart chart, double Metrics::*training,
@@ -164,16 +164,12 @@ std::string curve_card(const Runs& runs, LineChart chart, double Metrics::*train
 }
 
 std::string curve_cards(const Runs& runs) {
-  using Line = Metrics;
-  const auto chart = [](const char* title, bool from_zero) {
-    return LineChart{title, from_zero, {}, {}};
-  };
   const std::string cards =
-      curve_card(runs, chart("Loss", true), &Line::train_loss, &Line::val_loss) +
-      curve_card(runs, chart("Accuracy, %", false), &Line::train_accuracy, &Line::val_accuracy,
+      curve_card(runs, {"Loss", true}, &Metrics::train_loss, &Metrics::val_loss) +
+      curve_card(runs, {"Accuracy, %", false}, &Metrics::train_accuracy, &Metrics::val_accuracy,
                  100) +
-      curve_card(runs, chart("Throughput, samples/s", true), &Line::samples_per_s) +
-      curve_card(runs, chart("Learning rate", true), &Line::rate);
+      curve_card(runs, {"Throughput, samples/s", true}, &Metrics::samples_per_s) +
+      curve_card(runs, {"Learning rate", true}, &Metrics::learning_rate);
   return fmt::format(html::group, "charts", cards);
 }
 

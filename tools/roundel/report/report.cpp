@@ -6,9 +6,9 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/map_each.hpp"
 #include "data/formats/files.hpp"
 #include "data/formats/strings.hpp"
-#include "roundel/common/format.hpp"
 #include "roundel/train/input_error.hpp"
 
 namespace roundel::tool {
@@ -37,17 +37,17 @@ std::string describe_throughput(double before, double after) {
 
 std::string describe_phases(const PhaseChange& phases) {
   const auto change = [&](std::size_t phase) { return phases.after[phase] - phases.before[phase]; };
-  std::size_t most = 0;
+  std::size_t largest = 0;
   for (std::size_t phase = 1; phase < phase_names.size(); ++phase) {
-    if (std::abs(change(phase)) > std::abs(change(most))) most = phase;
+    if (std::abs(change(phase)) > std::abs(change(largest))) largest = phase;
   }
-  const double share = change(most) / total_of(phases.before);
+  const double share = change(largest) / total_of(phases.before);
   if (std::abs(share) < 0.01) return "No phase changed by as much as 1% of a step.";
   return fmt::format(
-      "The phase that changed most is {}: {} ms a step, from {} to {} ms, which is "
+      "The phase that changed most is {}: {}{} ms a step, from {} to {} ms, which is "
       "{:+.1f}% of the first run's step.",
-      phase_names[most], format_signed(change(most)), format_number(phases.before[most]),
-      format_number(phases.after[most]), 100 * share);
+      phase_names[largest], change(largest) > 0 ? "+" : "", format_number(change(largest)),
+      format_number(phases.before[largest]), format_number(phases.after[largest]), 100 * share);
 }
 
 TextRows phase_rows(const PhaseChange& phases) {
@@ -134,9 +134,7 @@ RunComparison compare_runs(const RunRecord& before, const RunRecord& after) {
 }
 
 void run_report(const ReportArguments& arguments, std::ostream& terminal) {
-  std::vector<RunRecord> runs;
-  runs.reserve(arguments.folders.size());
-  for (const std::string& folder : arguments.folders) runs.push_back(read_run(folder));
+  const std::vector<RunRecord> runs = map_each(arguments.folders, read_run);
   const bool compares = runs.size() == 2;
   const std::filesystem::path folder = runs.back().folder;
   const std::string out = !arguments.out.empty()

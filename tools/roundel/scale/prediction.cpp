@@ -91,8 +91,7 @@ LocalStep local_step_of(const RunRecord& run, int ranks, std::vector<std::string
 
 SimulatedStep simulate_step(const LocalStep& step, const Cluster& cluster) {
   const double all_work = step.compute_ms + step.exchange_ms;
-  // `now` is the wall clock and `work` the rank's progress. They differ by the time lost to the
-  // link.
+  // `now` is the wall clock and `work` the rank's progress. The link causes their difference.
   double now = 0, work = 0, afterwards = 0;
   for (const ReadyBucket& bucket : step.buckets) {
     const double ready = std::min(bucket.ready_ms, step.compute_ms);

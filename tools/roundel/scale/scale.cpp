@@ -7,6 +7,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/map_each.hpp"
 #include "data/formats/strings.hpp"
 #include "roundel/common/format.hpp"
 #include "roundel/scale/prediction.hpp"
@@ -47,39 +48,36 @@ std::vector<RunRecord> read_earlier_runs(const std::vector<std::string>& folders
 }
 
 /// Speed-up and efficiency are relative to `first`.
-OrderedJson scaling_row(const RunSummary& first, int nodes, int ranks, double batch, double rate) {
-  const double speed_up = rate / first.last.samples_per_s;
+OrderedJson scaling_row(const RunSummary& first, int nodes, int ranks, double batch,
+                        double samples_per_s) {
+  const double speed_up = samples_per_s / first.last.samples_per_s;
   return {{"nodes", nodes},
           {"ranks", ranks},
           {"global_batch", std::llround(batch)},
-          {"samples_per_s", rate},
+          {"samples_per_s", samples_per_s},
           {"speed_up", speed_up},
           {"efficiency", speed_up * first.ranks / ranks}};
 }
 
 OrderedJson measured_rows(const std::vector<RunRecord>& runs) {
-  OrderedJson rows = OrderedJson::array();
-  for (const RunRecord& run : runs) {
+  return map_each(runs, [&](const RunRecord& run) {
     const RunSummary& summary = run.finished();
     OrderedJson row = scaling_row(runs.front().finished(), summary.nodes, summary.ranks,
                                   summary.global_batch, summary.last.samples_per_s);
     row["verdict"] = {{"limit", summary.limit.empty() ? "unknown" : summary.limit},
                       {"text", summary.verdict}};
-    rows.push_back(row);
-  }
-  return rows;
+    return row;
+  });
 }
 
 OrderedJson predicted_rows(const RunSummary& first, const Forecast& forecast) {
-  OrderedJson rows = OrderedJson::array();
-  for (const Prediction& prediction : forecast.predictions) {
+  return map_each(forecast.predictions, [&](const Prediction& prediction) {
     OrderedJson row = scaling_row(first, prediction.nodes, prediction.ranks,
                                   prediction.global_batch, prediction.samples_per_s);
     row["step_ms"] = prediction.step.total_ms;
     row["link_ms"] = prediction.step.exposed_ms;
-    rows.push_back(row);
-  }
-  return rows;
+    return row;
+  });
 }
 
 std::string scaling_table(const OrderedJson& results) {

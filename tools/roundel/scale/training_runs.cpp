@@ -1,7 +1,6 @@
 // Launches the training runs of `roundel scale`, one for each rank count.
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <wordexp.h>
@@ -13,6 +12,7 @@
 #include <thread>
 
 #include "base/exit_status.hpp"
+#include "base/map_each.hpp"
 #include "data/formats/files.hpp"
 #include "data/formats/strings.hpp"
 #include "roundel/common/format.hpp"
@@ -184,9 +184,7 @@ ScaleRuns train_at_each_count(const ScaleArguments& arguments) {
     command.insert(command.end(), plan.command.begin(), plan.command.end());
     if (steps > 0) command.insert(command.end(), {"--steps", std::to_string(steps)});
     command.insert(command.end(), {"--out", out.string()});
-    Words quoted(command.size());
-    std::ranges::transform(command, quoted.begin(), data::shell_quoted);
-    log_line(fmt::format("{}", fmt::join(quoted, " ")));
+    log_line(fmt::format("{}", fmt::join(map_each(command, data::shell_quoted), " ")));
     const int status = launcher.run(command);
     if (launcher.stop_signal() != 0) {
       log_line("interrupted");

@@ -1,0 +1,266 @@
+// The flags of each command of `roundel`. Only main.cpp includes this, as CLI11 is slow to compile.
+#pragma once
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <iostream>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/exit_status.hpp"
+#include "data/formats/strings.hpp"
+#include "roundel/bench/bench.hpp"
+#include "roundel/chat/chat.hpp"
+#include "roundel/common/usage_error.hpp"
+#include "roundel/doctor/doctor.hpp"
+#include "roundel/options.hpp"
+#include "roundel/pack/pack.hpp"
+#include "roundel/predict/predict.hpp"
+#include "roundel/report/report.hpp"
+#include "roundel/run/run.hpp"
+#include "roundel/scale/scale.hpp"
+
+namespace roundel::tool {
+
+struct Invocation {
+  bool is_root;                        ///< Only rank 0 prints what all ranks would say alike.
+  std::vector<std::string> passed_on;  ///< These are the words after --.
+};
+
+/// Runs a command whose flags have been parsed, and returns the exit status.
+using Action = std::function<int(const Invocation&)>;
+
+/// Messages quote the names of users' files, which must not forge a line or drive the terminal.
+inline void print_error(const std::string& cause, const std::string& place = "") {
+  std::cerr << "roundel: error" + place + ": " + data::printable(cause) + "\n";
+}
+
+inline int refuse(bool is_root, const std::string& cause) {
+  if (is_root) print_error(cause);
+  return status_bad_input;
+}
+
+/// The commands that use MPI have nothing to save and never wait long, so a failure just exits.
+inline Options tool_options() {
+  Options options;
+  options.timeout = std::chrono::minutes(5);
+  options.on_failure = [](const Failure& failure) {
+    // The first exit ends the job, so let the rank that found the fault print it first.
+    if (!failure.found_here) std::this_thread::sleep_for(std::chrono::seconds(2));
+    std::_Exit(status_failed);
+  };
+  return options;
+}
+
+template <class Number>
+CLI::Validator in_range(Number min, Number max) {
+  return CLI::Range(min, max).description("");
+}
+
+inline void add_encoding_flag(CLI::App& flags, std::optional<std::string>& target,
+                              const std::string& subject) {
+  flags.add_option("--encoding", target,
+                   "Of " + subject + ". Default: UTF-8, or what a byte order mark says");
+}
+
+inline Action declare_bench(CLI::App& flags) {
+  const auto args = std::make_shared<BenchArguments>();
+  flags
+      .add_option("CASE", args->cases,
+                  "A number of bytes; COUNTxBYTES, for many tensors that each rank submits in its "
+                  "own shuffled order; a model, for its gradient tensors in fp32 (" +
+                      model_names() +
+                      "); or idle, for the processor time that an idle context uses")
+      ->required();
+  flags.add_flag("--own-buffers", args->own_buffers,
+                 "Use the caller's memory instead of the library's");
+  flags.add_flag("--json", args->json, "Print one line of JSON for each case");
+  return [args](const Invocation& invocation) {
+    Context context(MPI_COMM_WORLD, tool_options());
+    try {
+      run_bench(context, *args);
+    } catch (const UsageError& error) {
+      // An exception that unwound the context would abort it instead of closing it.
+      return refuse(invocation.is_root, error.what());
+    }
+    context.close();
+    return 0;
+  };
+}
+
+inline Action declare_doctor(CLI::App& flags) {
+  const auto json = std::make_shared<bool>();
+  flags.add_flag("--json", *json, "Print JSON instead of tables");
+  flags.footer("Exit status: 0 no faults; 1 faults; 2 bad flags, or a launch that cannot work.");
+  return
+      [json](const Invocation&) { return run_doctor(tool_options(), *json) ? 0 : status_failed; };
+}
+
+inline Action declare_run(CLI::App& flags) {
+  const auto args = std::make_shared<RunArguments>();
+  flags
+      .add_option("--restarts", args->restarts,
+                  "How many times in a row without a newer checkpoint. Default: 3")
+      ->check(in_range(0, 1'000'000));
+  flags
+      .add_option("--pause", args->pause_seconds,
+                  "Seconds before the first restart, doubling up to a minute. Default: 1")
+      ->check(in_range(0.0, 86400.0));
+  flags.allow_extras();
+  flags.footer(
+      "Example: roundel run --restarts 5 -- mpirun -np 8 train --out runs/a\n"
+      "Status 2 (bad input) and 75 (stopped on request) are passed on, not retried.\n"
+      "Ctrl-C saves and stops the job. A second Ctrl-C quits at once.");
+  return [args, &flags](const Invocation& invocation) {
+    if (flags.remaining_size() > 0) {
+      throw UsageError("run does not take " + flags.remaining()[0] +
+                       ". The launcher's command goes after --");
+    }
+    args->command = invocation.passed_on;
+    return run_with_restarts(*args);
+  };
+}
+
+inline Action declare_pack(CLI::App& flags) {
+  const auto args = std::make_shared<PackArguments>();
+  flags
+      .add_option("SOURCE", args->source,
+                  "A folder with a folder of images for each class, or other data that train "
+                  "reads")
+      ->required();
+  flags.add_option("TARGET", args->target, "A folder for train.rec and val.rec, or one .rec file")
+      ->required();
+  CLI::Option* resize =
+      flags
+          .add_option("--resize", args->resize,
+                      "Shrink images to this shorter side. Default: keep them as they are")
+          ->check(in_range(1, 65500));
+  flags
+      .add_option("--quality", args->quality,
+                  "Of the JPEG images that are shrunk, 1 to 100. Default: 95")
+      ->check(in_range(1, 100))
+      ->needs(resize);
+  add_encoding_flag(flags, args->encoding, "a list of class names");
+  flags.add_flag("--force", args->force, "Replace files that are already there");
+  return [args](const Invocation&) {
+    run_pack(*args, std::cout, std::cerr);
+    return 0;
+  };
+}
+
+inline Action declare_predict(CLI::App& flags) {
+  const auto args = std::make_shared<PredictArguments>();
+  flags
+      .add_option("WEIGHTS", args->weights,
+                  "A safetensors file from train, torchvision or timm, or a run's folder")
+      ->required();
+  flags.add_option("IMAGE", args->images, "Image files, or folders to search for them")->required();
+  flags.add_option("--top,-k", args->top, "How many classes to show. Default: 5")
+      ->check(in_range(1, 1'000'000));
+  flags.add_flag("--json", args->json, "Print one line of JSON for each image");
+  flags.add_option("--classes", args->class_list,
+                   "A text file with one class name a line. Default: the model's own names");
+  add_encoding_flag(flags, args->encoding, "that file");
+  flags.add_option("--model", args->model, "The architecture. Default: recognised from the file");
+  flags
+      .add_option("--image-size", args->image_size,
+                  "The side of the model's input. Default: as in training")
+      ->check(in_range(1, 4096));
+  return [args](const Invocation&) {
+    run_predict(*args, std::cout, std::cerr);
+    return 0;
+  };
+}
+
+inline Action declare_chat(CLI::App& flags) {
+  const auto args = std::make_shared<ChatArguments>();
+  flags.add_option("MODEL", args->model, "A run's folder, model file or checkpoint")->required();
+  flags
+      .add_option("--temperature", args->temperature,
+                  "Above 0, draw words at random. Default: the likeliest")
+      ->check(in_range(0.0, 100.0));
+  flags.add_option("--seed", args->seed, "Of those draws. Default: 0");
+  add_encoding_flag(flags, args->encoding, "the questions");
+  return [args](const Invocation&) {
+    run_chat(*args, std::cin, std::cout, std::cerr, ::isatty(STDIN_FILENO) != 0);
+    return 0;
+  };
+}
+
+inline Action declare_report(CLI::App& flags) {
+  const auto args = std::make_shared<ReportArguments>();
+  flags.add_option("RUN_DIR", args->folders, "The --out of a run, or of two")
+      ->expected(1, 2)
+      ->required();
+  flags.add_option("--out", args->out,
+                   "Default: report.html in the run, or comparison.html in the second");
+  return [args](const Invocation&) {
+    run_report(*args, std::cout);
+    return 0;
+  };
+}
+
+inline Action declare_scale(CLI::App& flags) {
+  const auto args = std::make_shared<ScaleArguments>();
+  flags.allow_extras();
+  flags.footer(
+      "Example: roundel scale --link 10Gbit/s -- --model resnet50 --data synthetic "
+      "--batch-size 16");
+  CLI::Option* from = flags.add_option("--from", args->from,
+                                       "Folders of finished runs, to use instead of training");
+  flags
+      .add_option("--ranks", args->ranks,
+                  "Such as 1,2,6. Default: doubling up to Slurm's tasks, the GPUs or the cores")
+      ->delimiter(',')
+      ->check(in_range(1, 1'000'000));
+  flags.add_option("--launcher", args->launcher,
+                   "Such as 'srun --mpi=pmix -n {ranks}'. Default: mpirun");
+  flags.add_option("--program", args->program,
+                   "Your own build of train. Default: the one beside this program");
+  flags
+      .add_option("--seconds", args->seconds,
+                  "About how long a run trains, without --steps or --epochs. Default: 10")
+      ->check([](const std::string& text) {
+        return std::atof(text.c_str()) > 0 ? "" : "must be above 0";
+      });
+  flags.add_option("--keep", args->keep, "Keep the runs in this folder, as ranks-N");
+  for (const char* name : {"--ranks", "--launcher", "--program", "--seconds", "--keep"}) {
+    flags.get_option(name)->excludes(from);
+  }
+  flags.add_flag("--json", args->json, "Print JSON instead of a table");
+
+  flags.option_defaults()->group("Predictions");
+  CLI::Option* link = flags.add_option("--link", args->link,
+                                       "Predict nodes with this link, such as 1Gbit/s or 10GB/s");
+  flags.add_option("--nodes", args->nodes, "Default: 2,4,8,16")
+      ->delimiter(',')
+      ->check(in_range(1, 100'000));
+  flags
+      .add_option("--ranks-per-node", args->ranks_per_node,
+                  "Default: the most that were measured on one")
+      ->check(in_range(1, 10'000));
+  flags.add_option("--latency", args->latency, "One way. Default: " + args->latency);
+  flags.add_option("--core-rate", args->core_rate,
+                   "How fast one core exchanges over TCP. Default: " + args->core_rate);
+  flags.add_flag("--spare-core", args->spare_core,
+                 "Each rank has a core to spare for the exchange, as is assumed on GPUs");
+  for (const char* name :
+       {"--nodes", "--ranks-per-node", "--latency", "--core-rate", "--spare-core"}) {
+    flags.get_option(name)->needs(link);
+  }
+
+  return [args, &flags](const Invocation& invocation) {
+    if (flags.remaining_size() > 0) {
+      throw UsageError(flags.remaining()[0] +
+                       ": is not a flag of scale. Those of train go after --");
+    }
+    args->train_flags = invocation.passed_on;
+    return run_scale(*args, std::cout);
+  };
+}
+
+}  // namespace roundel::tool
