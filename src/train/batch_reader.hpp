@@ -1,5 +1,4 @@
-// Takes one rank's batches from a data loader, with a limit on each wait. An error in reading is
-// kept instead of thrown, so that the ranks can still agree to save before the job ends.
+// One rank's input: which samples it trains on, and how it takes their batches from a data loader.
 #pragma once
 
 #include <exception>
@@ -8,14 +7,42 @@
 #include <set>
 #include <string>
 
+#include <span>
+#include <vector>
 #include "data/loader/data_loader.hpp"
 #include "roundel/context.hpp"
+#include "train/config/settings.hpp"
 
 namespace roundel::train {
 
 /// A question that is asked again and again, such as whether this rank wants to stop.
 using Condition = std::function<bool()>;
 
+/// Every rank computes the same order for an epoch from the seed, and takes its own part of each
+/// global batch, so no rank count changes what is learnt. The data loader calls this for each
+/// micro-batch, numbered from the first of `first_step`.
+class SampleOrder {
+ public:
+  /// With `lengths`, one for each sample, a global batch holds samples of similar length.
+  SampleOrder(const Settings& settings, std::span<const int> lengths, int rank, int ranks,
+              std::int64_t first_step);
+
+  void operator()(std::int64_t number, std::vector<std::int64_t>& indices);
+
+ private:
+  void group_by_length(std::int64_t epoch);
+
+  const Settings& settings_;
+  std::span<const int> lengths_;
+  int rank_;
+  int ranks_;
+  std::int64_t first_step_;
+  std::vector<std::int64_t> order_;
+  std::int64_t ordered_epoch_ = -1;
+};
+
+/// Each wait has a limit. An error in reading is kept instead of thrown, so that the ranks can
+/// still agree to save before the job ends.
 class BatchReader {
  public:
   explicit BatchReader(const Context& context) : context_(context) {}
@@ -29,9 +56,8 @@ class BatchReader {
 
   /// Whether next() has returned null.
   bool has_failed() const { return is_unreachable_ || error_; }
-  bool has_error() const { return error_ != nullptr; }
-  /// Throws what kept a batch from being read, if anything did, as an InputError or a SystemError.
-  void rethrow_error() const;
+  /// What kept a batch from being read, as an InputError or a SystemError, or null.
+  std::exception_ptr error() const { return error_; }
 
   /// Ends the reading. Returns false if a thread is stuck in a read. This object must then not be
   /// destroyed.

@@ -24,6 +24,6 @@ subdir('parallel')
 train_parts += static_library(
   'roundel-train',
   'batch_reader.cpp', 'preparation.cpp', 'program.cpp', 'replica.cpp', 'replica_state.cpp',
-  'sample_order.cpp', 'training_loop.cpp', 'training_step.cpp',
+  'training_loop.cpp', 'training_step.cpp',
   kwargs: train_part,
 )

@@ -9,13 +9,12 @@
 
 #include "nn/backend/cuda_backend.hpp"
 #include "roundel/train/input_error.hpp"
-#include "train/checkpoint/initial_weights.hpp"
 #include "train/checkpoint/stored_model.hpp"
 #include "train/config/resume.hpp"
 #include "train/launch/console.hpp"
 #include "train/launch/cpu_allocation.hpp"
+#include "train/launch/host_limits.hpp"
 #include "train/launch/job_end.hpp"
-#include "train/launch/memory_check.hpp"
 #include "train/tasks/task.hpp"
 
 namespace roundel::train {
@@ -36,7 +35,7 @@ void print_notes(const Context& context, const Flags& flags, const PreparedRun& 
     warn(context, "--powersgd-rank has no effect without --compress powersgd");
   }
   if (context.gpu() < 0 && run.settings.graph.has_sequences() &&
-      run.settings.precision != nn::Precision::fp32) {
+      run.settings.flags.precision != nn::Precision::fp32) {
     warn(context, "on the CPU, layers on sequences compute in fp32 whatever --dtype says");
   }
   if (run.threads > std::max(context.core_share(), 1.0) &&
@@ -51,7 +50,7 @@ void print_notes(const Context& context, const Flags& flags, const PreparedRun& 
 
 std::unique_ptr<nn::Backend> make_backend(Context& context, const Flags& flags,
                                           const PreparedRun& run) {
-  const nn::Precision precision = run.settings.precision;
+  const nn::Precision precision = run.settings.flags.precision;
   if (context.gpu() < 0) {
     if (nn::cpu_computes_in(precision)) {
       return nn::make_cpu_backend(run.threads, precision, run.settings.graph.needs_floats());
@@ -70,7 +69,7 @@ std::unique_ptr<nn::Backend> make_backend(Context& context, const Flags& flags,
   }
   try {
     return nn::make_cuda_backend(
-        {context.gpu(), run.tf32, [&context] { context.check(); }, precision,
+        {context.gpu(), !flags.no_tf32, [&context] { context.check(); }, precision,
          run.settings.graph.needs_floats(), !flags.nondeterministic,
          [&context](const std::string& line) { context.log(LogLevel::debug, line); }});
   } catch (const nn::PrecisionMissing& error) {
@@ -78,12 +77,6 @@ std::unique_ptr<nn::Backend> make_backend(Context& context, const Flags& flags,
   } catch (const nn::BackEndMissing& error) {
     throw data::InputError("--device", fmt::format("{}, or pass --device cpu", error.what()));
   }
-}
-
-/// The model and the sizes of a model of dialogues come from the file unless a flag gives them.
-void adopt_stored_model(const ModelDescription& stored, Flags& flags) {
-  if (!flags.was_given("--model")) flags.model = &offered_model(stored.name, "--init-from");
-  task_of(*flags.model).inherit_sizes(stored, flags);
 }
 
 /// Data that is missing from where the last job read it may be on a mount that is down. Returns
@@ -123,8 +116,6 @@ class Preparation {
     compare_with_earlier_run();
     fit_to_host();
     check_data();
-    run_.tf32 = context_.gpu() >= 0 && !flags_.no_tf32;
-    run_.nondeterministic = flags_.nondeterministic;
     on_all_ranks(&context_, [&] { run_.backend = make_backend(context_, flags_, run_); });
     on_root([&] {
       run_.deadline = find_deadline(flags_.time_limit, warn_);
@@ -156,9 +147,6 @@ class Preparation {
                                     flags_.val_data ? " and " + *flags_.val_data : "", action));
   }
 
-  /// Null except on rank 0 of a resumed run.
-  const CheckpointFile* checkpoint() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
-
   void find_checkpoint() {
     std::string saved;
     on_root([&] {
@@ -166,12 +154,12 @@ class Preparation {
       const FileDeadline deadline = output_deadline();
       run_.folder = RunFolder::reopen(*given_.out, warn_);
       if (run_.folder) checkpoint_ = run_.folder->checkpoints().open_newest();
-      if (checkpoint() == nullptr) return RunFolder::refuse_rescued_run(*given_.out);
-      saved = encode(checkpoint()->state());
+      if (!checkpoint_) return RunFolder::refuse_rescued_run(*given_.out);
+      saved = dump_record(checkpoint_->state());
     });
     saved = context_.broadcast_bytes(saved, 0, "checkpoint");
     resuming_ = !saved.empty();
-    if (resuming_) run_.start = decode_run_state(saved);
+    if (resuming_) run_.start = nlohmann::ordered_json::parse(saved).get<RunState>();
   }
 
   /// Describes the weights that the run starts from, if there are any. Only rank 0 reads the file.
@@ -179,9 +167,9 @@ class Preparation {
     std::string encoded;
     on_root([&] {
       ModelDescription stored;
-      if (const CheckpointFile* saved = checkpoint()) {
-        stored = read_description(saved->metadata(), saved->path());
-        stored.classes = saved_classes(run_.start);
+      if (checkpoint_) {
+        stored = read_description(checkpoint_->metadata(), checkpoint_->path());
+        stored.classes = static_cast<int>(saved_count(run_.start, "--num-classes"));
         stored.vocabulary = run_.start.vocabulary;
       } else if (given_.init_from) {
         const FileDeadline deadline = init_from_deadline();
@@ -202,14 +190,15 @@ class Preparation {
       if (resuming_) {
         flags_ = inherit_flags(given_, run_.start);
         flags_.init_from.reset();
-        global_batch = saved_global_batch(run_.start);
+        global_batch = saved_count(run_.start, "--global-batch");
       } else if (stored.classes > 0) {
-        adopt_stored_model(stored, flags_);
+        // The model and its sizes come from --init-from, unless flags give them.
+        if (!flags_.was_given("--model")) flags_.model = &offered_model(stored.name, "--init-from");
+        task_of(*flags_.model).inherit_sizes(stored, flags_);
       }
       const FileDeadline deadline = data_deadline("opened and indexed");
       run_.task_data = open_data(stored);
       run_.settings = resolve_settings(flags_, run_.task_data, context_.size(), global_batch);
-      run_.description = to_metadata(run_.task_data.description);
       record_settings(run_.start, run_.settings, run_.task_data);
       run_.start.corrupt_probes = run_.task_data.corrupt_probes;
       run_.start.vocabulary = run_.task_data.vocabulary;
@@ -228,7 +217,7 @@ class Preparation {
 
   void fit_to_host() {
     const HostLimits limits = share_host_limits(context_);
-    run_.threads = flags_.threads.value_or(default_threads(context_, limits.cores));
+    run_.threads = flags_.threads.value_or(default_threads(context_, limits));
     on_all_ranks(&context_, [&] {
       check_memory(
           estimate_memory(run_.settings, run_.task_data, context_.size(), context_.gpu() >= 0),
@@ -249,13 +238,13 @@ class Preparation {
   }
 
   InitialValues initial_values() const {
-    if (checkpoint() == nullptr) return {first_weights()};
+    if (!checkpoint_) return {first_weights()};
     const FileDeadline deadline = output_deadline();
-    return read_values(*checkpoint(), run_.settings);
+    return read_values(*checkpoint_, run_.settings);
   }
 
   std::vector<float> first_weights() const {
-    if (!stored_) return run_.settings.graph.initial_weights(run_.settings.seed);
+    if (!stored_) return run_.settings.graph.initial_weights(run_.settings.flags.seed);
     const FileDeadline deadline = init_from_deadline();
     InitialWeights weights = load_initial_weights(*stored_, run_.task_data.description,
                                                   run_.settings, *run_.task_data.task);
@@ -279,17 +268,16 @@ class Preparation {
       if (!run_.folder) return;
       const FileDeadline deadline = output_deadline();
       std::vector<std::string> changes;
-      if (const CheckpointFile* saved = checkpoint()) {
-        changes = check_same_run(saved->state(), run_.start, saved->path());
-      }
-      if (run_.folder->has_finished(run_.settings, checkpoint())) {
+      if (checkpoint_)
+        changes = check_same_run(checkpoint_->state(), run_.start, checkpoint_->path());
+      if (run_.folder->has_finished(run_.settings, checkpoint_)) {
         finished = 1;
         print_line(fmt::format(
             "the run in {} has already finished; a larger {} extends it", run_.folder->path(),
             flags_.patience ? "--steps, --epochs or --patience" : "--steps or --epochs"));
-      } else if (const CheckpointFile* saved = checkpoint()) {
+      } else if (checkpoint_) {
         for (const std::string& change : changes) warn_(change);
-        warn_of_refitting(saved->state());
+        warn_of_refitting(checkpoint_->state());
       }
     });
     context_.broadcast(Tensor(&finished, {1}), 0, "finished");
@@ -305,8 +293,8 @@ class Preparation {
           "the global batch stays {}, so --batch-size {} {}: each rank takes up to {} x {} samples "
           "in a step",
           global_batch, *flags_.batch_size,
-          settings.sync_bn ? "has no effect with --sync-bn" : "only limits a pass", settings.passes,
-          settings.capacity));
+          settings.flags.sync_bn ? "has no effect with --sync-bn" : "only limits a pass",
+          settings.passes, settings.capacity));
     }
     if (settings.schedule.kind != nn::ScheduleKind::constant &&
         settings.schedule.total_steps != saved.schedule_steps) {
@@ -332,8 +320,8 @@ class Preparation {
   const Flags& given_;
   Flags flags_;  ///< The given flags, and those inherited from a checkpoint or --init-from.
   Warn warn_ = [&context = context_](const std::string& message) { warn(context, message); };
-  std::optional<CheckpointFile> checkpoint_;
-  std::optional<StoredModel> stored_;  ///< The model of --init-from, on rank 0.
+  std::optional<CheckpointFile> checkpoint_;  ///< Only rank 0 of a resumed run has one.
+  std::optional<StoredModel> stored_;         ///< The model of --init-from, on rank 0.
   bool resuming_ = false;
   PreparedRun run_;
 };

@@ -4,16 +4,13 @@
 
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "nn/backend/backend.hpp"
 #include "roundel/context.hpp"
 #include "train/checkpoint/run_folder.hpp"
 #include "train/config/settings.hpp"
-#include "train/config/table/flags.hpp"
 #include "train/launch/stop_request.hpp"
 #include "train/replica_state.hpp"
-#include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
 
@@ -21,10 +18,7 @@ struct PreparedRun {
   TaskData task_data;
   Settings settings;
   RunState start;
-  data::Metadata description;  ///< Every file of weights that the run writes holds this.
   int threads = 1;
-  bool tf32 = false;
-  bool nondeterministic = false;
   std::unique_ptr<nn::Backend> backend;
   /// Only rank 0 has these, so only it needs to reach --init-from and --out.
   InitialValues initial_values;

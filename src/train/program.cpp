@@ -37,6 +37,9 @@ void make_room_for_timeline(const Flags& flags) {
     fs::create_directories(*flags.out, ignored);
 }
 
+/// This loop is never destroyed, because a stuck thread still uses it.
+TrainingLoop* stalled_loop = nullptr;
+
 /// Owns what talks to other ranks, so that none of it is destroyed by an exception on its way out.
 /// That would fail the other ranks before this one had said why.
 class Job {
@@ -78,8 +81,6 @@ class Job {
     }
   }
 
-  bool has_stalled_thread() const { return stalled_loop_ != nullptr; }
-
  private:
   Flags read_flags(int argc, char** argv) const {
     const CallDeadline deadline(
@@ -120,7 +121,7 @@ class Job {
   }
 
   void close_loop(const Flags& flags) {
-    if (loop_ && !loop_->close()) stalled_loop_ = loop_.release();
+    if (loop_ && !loop_->close()) stalled_loop = loop_.release();
     // Closing a file on NFS waits for the server.
     const FileDeadline deadline(fmt::format("to close the files in --out {} and --data {}",
                                             flags.out.value_or("runs"),
@@ -135,7 +136,6 @@ class Job {
   int rank_ = 0;
   std::optional<Context> context_;
   std::unique_ptr<TrainingLoop> loop_;
-  TrainingLoop* stalled_loop_ = nullptr;  ///< Never destroyed, as a stuck thread still uses it.
 };
 
 constexpr std::chrono::seconds last_wait_for_output{5};
@@ -173,20 +173,14 @@ int run(int argc, char** argv, Additions additions) {
   }
   const SignalThread signal_thread;
   std::fflush(stdout);  // The trainer's own lines bypass stdio, and come after the program's.
-  bool has_stalled_thread = false;
-  int status = 0;
-  {
-    Job job;
-    status = job.run(argc, argv, columns);
-    has_stalled_thread = job.has_stalled_thread();
-  }
+  const int status = Job().run(argc, argv, columns);
   defer_termination();  // srun's SIGTERM, sent as another rank exits, must not replace the status.
   finalize_mpi();
   if (!flush_output(last_wait_for_output)) {
     print_warning("standard output is blocked, so its last lines are lost");
   }
   // exit() would destroy static objects under the thread that is stuck in a read.
-  if (has_stalled_thread) std::_Exit(status);
+  if (stalled_loop != nullptr) std::_Exit(status);
   return status;
 }
 

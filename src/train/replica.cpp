@@ -1,12 +1,9 @@
 #include "train/replica.hpp"
 
-#include <array>
 #include <cmath>
 #include <numeric>
-#include <set>
 
 #include "nn/graph/random.hpp"
-#include "train/sample_order.hpp"
 
 namespace roundel::train {
 namespace {
@@ -56,7 +53,7 @@ Replica::Replica(Context& context, nn::Backend& backend, const Settings& setting
           *task_data.training, settings.capacity, (settings.steps - steps_) * settings.passes,
           SampleOrder(settings, task_data.lengths, context.rank(), context.size(), steps_),
           prefetch_options(*task_data.training, !settings.flags.no_augment)));
-  if (settings.sync_bn && context.size() > 1) sync_batch_norm_ = timed_sum("batch norm");
+  if (settings.flags.sync_bn && context.size() > 1) sync_batch_norm_ = timed_sum("batch norm");
   strategy_->attach(exchange_, state_of(network_, optimizer_, settings.optimizer.kind), steps_);
   gradient_scaling_ = strategy_->gradient_scaling(timed_sum("gradient norm"));
   if (settings.passes > 1) {
@@ -99,7 +96,7 @@ data::PrefetchOptions Replica::prefetch_options(const data::Dataset& dataset, bo
       dataset, static_cast<int>(context_.core_share()), context_.gpu() >= 0)};
   if (!augment) return options;
   options.augmentation_key = [&settings = settings_, first_step = steps_](std::int64_t number) {
-    return random_bits(nn::random_key(settings.seed, nn::RandomUse::augmentation),
+    return random_bits(nn::random_key(settings.flags.seed, nn::RandomUse::augmentation),
                        settings.batching.epoch_of(first_step + number / settings.passes));
   };
   return options;

@@ -5,7 +5,6 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <set>
 #include <vector>
 
@@ -58,8 +57,8 @@ class Replica {
  private:
   /// A micro-batch's place in its step.
   struct MicroBatch {
-    bool adds;     ///< An earlier micro-batch has left gradients to add to.
-    bool is_last;  ///< Its gradients complete the step's, and are exchanged.
+    bool accumulates;  ///< An earlier micro-batch has left gradients to add to.
+    bool is_last;      ///< Its gradients complete the step's, and are exchanged.
   };
 
   static bool never() { return false; }
@@ -75,7 +74,9 @@ class Replica {
   bool all_ranks_have_read();
   void cast_vote();
   float count_votes();
-  float sample_weight() const;
+  std::int64_t global_batch() const { return settings_.batching.batch_of(steps_).size; }
+  float sample_weight() const { return 1.0F / static_cast<float>(global_batch()); }
+  std::size_t totals_index() const { return gradients_.size() - 1; }
   nn::DeviceSpan<float> totals() const { return gradients_.back().slice(0, nn::total_count); }
   nn::DeviceSpan<float> votes() const { return gradients_.back().slice(nn::total_count, 1); }
 
@@ -96,8 +97,7 @@ class Replica {
   std::unique_ptr<Strategy> strategy_;
   GradientExchange exchange_;
   const Spans& gradients_ = exchange_.gradients();
-  std::vector<nn::Buffer<float>>
-      accumulated_;  ///< The gradients of a step's earlier micro-batches.
+  std::vector<nn::Buffer<float>> accumulated_;  ///< The sum of the earlier micro-batches.
   nn::Network network_;
   nn::Optimizer optimizer_;
   ReplicaState state_{settings_, exchange_, *strategy_};

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "train/checkpoint/weights_file.hpp"
 #include "train/launch/job_end.hpp"
-#include "train/tasks/task.hpp"
 
 namespace roundel::train {
 namespace {
@@ -25,37 +25,32 @@ double peak_rss_mib() {
   return static_cast<double>(usage.ru_maxrss) / 1024;
 }
 
-const char* name_of(GpuPath path) {
-  switch (path) {
-    case GpuPath::nccl:
-      return "nccl";
-    case GpuPath::nccl_and_mpi:
-      return "nccl+mpi";
-    case GpuPath::mpi:
-      return "mpi";
-    default:
-      return "";
-  }
-}
-
 }  // namespace
 
 TrainingLoop::TrainingLoop(Context& context, const Flags& flags, PreparedRun run,
                            int terminal_columns)
     : context_(context),
       run_(std::move(run)),
+      summary_{.settings = run_.settings,
+               .task_data = run_.task_data,
+               .device = run_.backend->name(),
+               .gpu_path = context_.gpu_path(),
+               .tf32 = context.gpu() >= 0 && !flags.no_tf32,
+               .ranks = context_.size(),
+               .nodes = context_.nodes(),
+               .threads = run_.threads,
+               .first_step = run_.start.step},
       remedies_(remedies_for(flags, run_.settings, run_.task_data)),
       replica_(context, *run_.backend, run_.settings, run_.task_data,
                std::move(run_.initial_values), run_.start),
       state_(run_.start),
       stop_request_(context, run_.deadline),
       last_shown_(run_.start.totals) {
-  if (run_.folder)
-    progress_.emplace(run_.settings, run_.task_data, context.size(), terminal_columns);
+  if (run_.folder) progress_.emplace(summary_, terminal_columns);
   on_all_ranks(&context, [&] {
     if (!run_.folder) return;
-    writer_.emplace(*run_.folder, run_.settings.graph, run_.description, replica_.state().layout(),
-                    [&context](const std::string& text) { warn(context, text); });
+    writer_.emplace(*run_.folder, run_.settings.graph, to_metadata(run_.task_data.description),
+                    replica_.state().layout());
     if (run_.start.step < run_.settings.steps) writer_->snapshot();  // Allocates its memory.
   });
   last_save_ = start_ = Clock::now();
@@ -80,7 +75,7 @@ bool TrainingLoop::close() {
 
 void TrainingLoop::train() {
   stop_request_.listen();
-  if (progress_) progress_->start(describe_job(), seconds());
+  if (progress_) progress_->start(seconds());
   // The last job may have stopped before it validated, or this one may have a lower --patience.
   if ((at_end_of_epoch() || out_of_patience()) && !state_.epoch_is_closed()) end_epoch();
   while (replica_.steps() < run_.settings.steps && !out_of_patience()) train_step();
@@ -88,7 +83,7 @@ void TrainingLoop::train() {
 }
 
 void TrainingLoop::train_step() {
-  if (run_.deadline) stop_request_.set_lead(time_to_stop());
+  if (run_.deadline) stop_request_.set_time_to_stop(time_to_stop());
   // Poll now, so that a stop request reaches the other ranks before this step's vote.
   stop_request_.pending();
   const Replica::StepResult result = replica_.step(wants_pause_, wants_stop_);
@@ -111,7 +106,7 @@ void TrainingLoop::train_step() {
 
 std::optional<std::string> TrainingLoop::agree_on_stop() {
   for (const BatchReader* reader : replica_.readers()) {
-    if (reader->has_error()) stop_request_.report_unreadable_data();
+    if (reader->error()) stop_request_.report_unreadable_data();
   }
   return stop_request_.agree();
 }
@@ -151,7 +146,7 @@ void TrainingLoop::end_epoch() {
   // An epoch that --steps cuts short stays open, in case the run is extended.
   if (report.step % run_.settings.batching.steps_per_epoch() == 0) {
     state_.epoch_start = end;
-    if (report.validation.targets > 0) track_best_loss(report.validation);
+    if (report.validation.targets > 0) state_.track_best_loss(report.validation.loss());
   }
   if (report.step == run_.settings.steps || out_of_patience()) {
     record_medians();
@@ -195,7 +190,9 @@ void TrainingLoop::stop(const std::string& cause) {
   };
   on_all_ranks(&context_, write_checkpoint, "saved");
   const auto report_read_errors = [&] {
-    for (const BatchReader* reader : replica_.readers()) reader->rethrow_error();
+    for (const BatchReader* reader : replica_.readers()) {
+      if (reader->error()) std::rethrow_exception(reader->error());
+    }
   };
   on_all_ranks(&context_, report_read_errors, "read errors");
   const Profile profile = replica_.timer().gather(remedies_);
@@ -210,8 +207,7 @@ void TrainingLoop::take_snapshot() {
   state_.optimizer = replica_.optimizer_state();
   check_training();
   const auto start = last_save_ = Clock::now();
-  // An allreduce that failed on another rank's GPU may have left garbage here. The barrier throws
-  // then.
+  // The barrier throws if an allreduce failed on another rank's GPU and left garbage here.
   if (context_.gpu() >= 0) context_.barrier("snapshot");
   replica_.state().copy(writer_ ? writer_->snapshot() : std::span<float>());
   const auto check_files = [&] {
@@ -245,59 +241,38 @@ double TrainingLoop::time_to_stop() const {
 }
 
 void TrainingLoop::finish() {
-  Summary summary = describe_job();
   // This frees the snapshot, which makes room for the copy of the weights below.
-  if (writer_) summary.checkpoints = writer_->finish();
+  if (writer_) summary_.checkpoints = writer_->finish();
   const Profile profile = replica_.timer().gather(remedies_);
-  summary.buckets = replica_.timer().buckets();
-  // No loss has checked the last update. A sum of floats in a double is finite only if they all
-  // are.
+  summary_.buckets = replica_.timer().buckets();
+  // No loss has checked the last update. The sum is finite only if every weight is.
   const std::vector<float> weights = replica_.weights();
   health_.require_finite(std::accumulate(weights.begin(), weights.end(), 0.0), "a weight",
                          replica_.steps());
 
-  summary.last_epoch = state_.last_epoch;
-  summary.samples_per_second = state_.samples_per_second;
-  summary.step_times = state_.step_times;
-  summary.skipped_steps = state_.step - state_.optimizer.updates;
-  summary.loss_scale = state_.optimizer.loss_scale;
-  summary.stopped_early = replica_.steps() < run_.settings.steps;
-  summary.checkpoints.longest_pause = longest_pause_;
-  summary.peak_rss_mib = peak_rss_mib();
-  const Report& last = summary.last_epoch;
-  summary.task_metrics = run_.task_data.task->summary_metrics(last.validation, run_.task_data);
+  summary_.last_epoch = state_.last_epoch;
+  summary_.samples_per_second = state_.samples_per_second;
+  summary_.step_times = state_.step_times;
+  summary_.skipped_steps = state_.step - state_.optimizer.updates;
+  summary_.loss_scale = state_.optimizer.loss_scale;
+  summary_.stopped_early = replica_.steps() < run_.settings.steps;
+  summary_.checkpoints.longest_pause = longest_pause_;
+  summary_.peak_rss_mib = peak_rss_mib();
+  const Report& last = summary_.last_epoch;
   if (progress_) {
-    summary.learning_warning =
+    summary_.learning_warning =
         learning_warning(last.step, last.training, last.validation, run_.task_data);
   }
   // This also vouches for the weights: every rank has now finished its last step on its GPU, and
   // the call throws if any of them saw an exchange fail.
-  context_.allreduce(Tensor(&summary.peak_rss_mib, {1}), Reduction::max, "peak memory");
+  context_.allreduce(Tensor(&summary_.peak_rss_mib, {1}), Reduction::max, "peak memory");
   const auto write_results = [&] {
     if (!writer_ || !progress_) return;
     const std::string best =
-        writer_->write_results(weights, state_.optimizer.updates, summary, profile);
-    progress_->finish(summary, profile, run_.folder->path(), best);
+        writer_->write_results(weights, state_.optimizer.updates, summary_, profile);
+    progress_->finish(profile, run_.folder->path(), best);
   };
   on_all_ranks(&context_, write_results, "results");
-}
-
-Summary TrainingLoop::describe_job() const {
-  Summary summary;
-  summary.model = run_.settings.model;
-  summary.device = run_.backend->name();
-  summary.gpu_path = name_of(context_.gpu_path());
-  summary.precision = train::name_of(run_.settings.precision);
-  summary.exchange = run_.settings.exchange.describe();
-  summary.tf32 = run_.tf32;
-  summary.nondeterministic = run_.nondeterministic;
-  summary.ranks = context_.size();
-  summary.nodes = context_.nodes();
-  summary.threads = run_.threads;
-  summary.global_batch = run_.settings.batching.global_batch;
-  summary.seed = run_.settings.seed;
-  summary.first_step = run_.start.step;
-  return summary;
 }
 
 double TrainingLoop::seconds() const { return run_.start.seconds + seconds_since(start_); }
@@ -327,16 +302,6 @@ void TrainingLoop::check_training() {
   health_.check_corruption(replica_.score().since(state_.epoch_start.score),
                            *run_.task_data.training);
   health_.check_steps(replica_.optimizer_state(), replica_.steps());
-}
-
-void TrainingLoop::track_best_loss(const Score& score) {
-  const bool best = state_.best_validation_loss < 0 || score.loss() < state_.best_validation_loss;
-  if (best) state_.best_validation_loss = score.loss();
-  state_.epochs_since_best = best ? 0 : state_.epochs_since_best + 1;
-}
-
-bool TrainingLoop::out_of_patience() const {
-  return run_.settings.patience > 0 && state_.epochs_since_best >= run_.settings.patience;
 }
 
 }  // namespace roundel::train

@@ -47,17 +47,18 @@ class TrainingLoop {
   double mean_step_seconds() const;
   /// How long before a time limit the job must begin to stop.
   double time_to_stop() const;
-  Summary describe_job() const;
   double seconds() const;
   Totals totals_now();
   /// Covers the stretch since `last`, and moves that to the present.
   Report report_since(Totals& last);
   void check_training();
-  void track_best_loss(const Score& score);
-  bool out_of_patience() const;
+  bool out_of_patience() const {
+    return run_.settings.is_out_of_patience(state_.epochs_since_best);
+  }
 
   Context& context_;
   PreparedRun run_;
+  Summary summary_;
   Remedies remedies_;
   Replica replica_;
   RunState state_;  ///< Its step, time and totals are those of the last snapshot.

@@ -15,8 +15,7 @@ Replica::StepResult Replica::step(const Condition& wants_pause, const Condition&
   wants_pause_ = &wants_pause;
   timer_.begin_step();
 
-  // A share that is too large for memory is cut into micro-batches, whose gradients are
-  // accumulated.
+  // A share that is too large for memory is cut into micro-batches, whose gradients add up.
   bool has_gradients = false;
   for (int index = 0; index < settings_.passes; ++index) {
     const MicroBatch micro_batch{has_gradients, index == settings_.passes - 1};
@@ -31,20 +30,20 @@ Replica::StepResult Replica::step(const Condition& wants_pause, const Condition&
     }
     timer_.end_phase(&PhaseTimes::compute);
   }
-  if (any_read_failed_ != 0) return StepResult::abandoned;
+  if (any_read_failed_ != 0) return StepResult::abandoned;  // See all_ranks_have_read().
 
   // 5. Wait for the part of the allreduce that the backward pass did not hide. It is all that
   // communication costs, and is reported as "exchange" and "wait".
   timer_.exchange([this] { exchange_.wait(); });
+  // A negative sum of votes means that some rank could not read its batch.
   if (!agrees_on_reads_first_ && count_votes() < 0) return StepResult::abandoned;
 
-  update();  // 6 and 7.
+  update();  // 6.
 
-  const std::int64_t global_batch = settings_.batching.batch_of(steps_).size;
-  timer_.end_step(global_batch);
+  timer_.end_step(global_batch());
   if (exchange_.buckets_changed()) timer_.watch_buckets(exchange_.declared());
+  samples_ += global_batch();
   ++steps_;
-  samples_ += global_batch;
   // A rank that has not voted knows that not all have, and need not wait for its GPU.
   const bool all_voted = voted_ && count_votes() == static_cast<float>(context_.size());
   return all_voted ? StepResult::done_and_all_want_pause : StepResult::done;
@@ -69,7 +68,7 @@ const data::Batch& Replica::load_batch(MicroBatch micro_batch, const Condition& 
 // whichever rank it lands.
 void Replica::forward(const data::Batch& batch) {
   nn::TrainingOptions options{
-      .random_key = random_bits(nn::random_key(settings_.seed, nn::RandomUse::dropout),
+      .random_key = random_bits(nn::random_key(settings_.flags.seed, nn::RandomUse::dropout),
                                 settings_.batching.epoch_of(steps_)),
       .loss_weight = sample_weight(),
       .sum_over_ranks = sync_batch_norm_ ? &sync_batch_norm_ : nullptr};
@@ -78,18 +77,16 @@ void Replica::forward(const data::Batch& batch) {
   network_.forward(task_.make_batch(batch, sample_type_), options);
 }
 
-// 3. The loss. The task writes the batch's totals, and the gradient from which the backward pass
+// 3. Loss. The task writes the batch's totals, and the gradient from which the backward pass
 // starts. That gradient is divided by the size of the global batch, and multiplied by the grad
 // scaler's loss scale, which keeps small values from vanishing in fp16.
 void Replica::loss() {
   static const std::string span_name = "loss";
   task_.loss(backend_, network_,
-             {sample_weight(), optimizer_.loss_scale(), settings_.label_smoothing}, totals());
+             {sample_weight(), optimizer_.loss_scale(),
+              static_cast<float>(settings_.flags.label_smoothing)},
+             totals());
   if (records_layers_) timer_.end_layer(span_name, /*backward=*/false);
-}
-
-float Replica::sample_weight() const {
-  return 1.0F / static_cast<float>(settings_.batching.batch_of(steps_).size);
 }
 
 // 4. Backward, overlapped with the allreduce. Gradients are finished from the last layer to the
@@ -103,7 +100,7 @@ void Replica::backward(const data::Batch& batch, MicroBatch micro_batch) {
     for (std::size_t index = gradients_.size(); index-- > 0;) on_gradient_ready(index, micro_batch);
     return;
   }
-  on_gradient_ready(gradients_.size() - 1, micro_batch);
+  on_gradient_ready(totals_index(), micro_batch);
   network_.backward(
       [this, micro_batch](std::size_t index) { on_gradient_ready(index, micro_batch); });
 }
@@ -111,13 +108,13 @@ void Replica::backward(const data::Batch& batch, MicroBatch micro_batch) {
 // Only the last micro-batch communicates. The earlier ones add up their gradients on this rank.
 void Replica::on_gradient_ready(std::size_t index, MicroBatch micro_batch) {
   if (!micro_batch.is_last) {
-    if (!micro_batch.adds) backend_.memory().zero(accumulated_[index].span());
+    if (!micro_batch.accumulates) backend_.memory().zero(accumulated_[index].span());
     backend_.math().add(accumulated_[index].span(), gradients_[index]);
     return;
   }
   if (!all_ranks_have_read()) return;
-  if (micro_batch.adds) backend_.math().add(gradients_[index], accumulated_[index].span());
-  if (index == gradients_.size() - 1) cast_vote();
+  if (micro_batch.accumulates) backend_.math().add(gradients_[index], accumulated_[index].span());
+  if (index == totals_index()) cast_vote();
   timer_.gradient_ready(index);
   exchange_.ready(index);
 }
@@ -132,10 +129,10 @@ void Replica::join_without_samples(MicroBatch micro_batch) {
   }
 }
 
-// 6. The grad scaler and clipping, and 7. the update. From the summed totals and gradients the
-// optimizer decides whether to skip the step because something is not finite, how far to clip it,
-// and what the next loss scale is. It does so in the back end's memory, from values that are equal
-// on all ranks, so the ranks agree without a message and the host does not wait.
+// 6. Update. From the summed totals and gradients, the optimizer decides whether to skip the step
+// because something is not finite, how far to clip it, and what the next loss scale is. It does so
+// in the back end's memory, from values that are equal on all ranks, so the ranks agree without a
+// message and the host does not wait.
 //
 // The update follows the whole backward pass, so no weight changes while a layer may still read it.
 void Replica::update() {

@@ -66,7 +66,7 @@ class GpuTraining : public ::testing::Test {
                                     : nn::make_cuda_backend(
                                           {.gpu = context.gpu(),
                                            .tf32 = false,
-                                           .precision = settings.precision,
+                                           .precision = settings.flags.precision,
                                            .float_activations = settings.graph.has_sequences()})),
           replica(context, *backend, settings, task_data, {settings.graph.initial_weights(0)}) {}
 
@@ -87,13 +87,13 @@ class GpuTraining : public ::testing::Test {
     task_data.training = std::make_unique<MadeUpSamples>(graph, 18, huge_sample);
     task_data.task = &train::find_task(graph.has_sequences() ? "seq2seq" : "classification");
     settings.graph = graph;
-    settings.precision = precision;
+    settings.flags.precision = precision;
     settings.batching.samples = 18;
     settings.batching.global_batch = 8;
     settings.capacity = 3;
     settings.steps = 6;
     settings.flags.no_shuffle = true;
-    settings.sync_bn = true;
+    settings.flags.sync_bn = true;
     settings.optimizer.kind = nn::OptimizerKind::nesterov;
     settings.optimizer.momentum = 0.9;
     settings.optimizer.scales_loss = precision == nn::Precision::fp16;
@@ -172,7 +172,7 @@ TEST_F(GpuTraining, SequencesMatchTheCpuAndStepsAreSteady) {
 
 TEST_F(GpuTraining, AnInfOnOneRankMakesAllSkipTheStepAndHalveOneLossScale) {
   plan(residual_network(), nn::Precision::fp16, 12);  // In rank 1's share of the second step.
-  settings.sync_bn = false;
+  settings.flags.sync_bn = false;
   Run gpu(DeviceChoice::cuda, settings, task_data);
   train::Replica& replica = gpu.replica;
   replica.step();

@@ -12,10 +12,6 @@ namespace {
 using data::InputError;
 using Json = nlohmann::ordered_json;
 
-// These two entries of the metadata, and the record's "version", are the same in every version.
-constexpr const char* record_key = "roundel.checkpoint";
-constexpr const char* record_checksum_key = "roundel.checkpoint.crc32";
-
 std::uint32_t checksum_of(std::string_view bytes, std::uint32_t so_far = 0) {
   return static_cast<std::uint32_t>(
       crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
@@ -77,10 +73,6 @@ void write_checkpoint(const std::string& path, const RunState& state, const Tens
   description[record_key] = text;
   description[record_checksum_key] = std::to_string(checksum_of(text));
   data::write_safetensors(path, layout, bytes, description);
-}
-
-bool is_checkpoint(const std::string& path) {
-  return data::SafetensorsFile(path).metadata().contains(record_key);
 }
 
 CheckpointFile::CheckpointFile(const std::string& path) : file_(path) {

@@ -19,6 +19,9 @@ namespace roundel::train {
 /// Raise the version when an older program would resume wrongly from a new file, and add a fixture
 /// to tests/train/checkpoint/fixtures. Every earlier version must still open.
 constexpr int checkpoint_version = 1;
+/// These two entries of the metadata, and the record's "version", are the same in every version.
+inline constexpr const char* record_key = "roundel.checkpoint";
+inline constexpr const char* record_checksum_key = "roundel.checkpoint.crc32";
 
 /// The names and shapes of tensors whose values lie end to end in one array.
 using TensorLayout = std::vector<data::TensorToStore>;
@@ -32,9 +35,6 @@ std::size_t count_values(const TensorLayout& layout);
 /// the checkpoint serve as a model. Throws std::system_error.
 void write_checkpoint(const std::string& path, const RunState& state, const TensorLayout& layout,
                       std::span<const float> values, data::Metadata description);
-
-/// Tells whether a safetensors file claims to be a checkpoint. Throws InputError.
-bool is_checkpoint(const std::string& path);
 
 /// The file is sound, but a later version of this program wrote it.
 class NewerFormat : public data::InputError {

@@ -26,13 +26,12 @@ bool all_finite(std::span<const float> values) {
 }  // namespace
 
 CheckpointWriter::CheckpointWriter(RunFolder& folder, const nn::Graph& graph,
-                                   data::Metadata description, TensorLayout layout, Warn warn)
+                                   data::Metadata description, TensorLayout layout)
     : folder_(folder),
       graph_(graph),
       description_(std::move(description)),
       layout_(std::move(layout)),
-      value_count_(count_values(layout_)),
-      warn_(std::move(warn)) {
+      value_count_(count_values(layout_)) {
   read_best();
 }
 
@@ -111,9 +110,7 @@ std::string CheckpointWriter::write_results(std::span<const float> weights, std:
       warn_(fmt::format("{} is not up to date: {}", best_path_, error.what()));
     }
     // The summary comes last, so that its presence means a finished run.
-    retry_making_room([&] {
-      write_summary(folder_.file(run_files::summary), summary, profile, checkpoints_.task());
-    });
+    retry_making_room([&] { write_summary(folder_.file(run_files::summary), summary, profile); });
   } catch (const std::system_error& error) {
     throw data::SystemError("the results were not written", error.what());
   }

@@ -25,10 +25,10 @@ namespace roundel::train {
 
 class CheckpointWriter {
  public:
-  /// `folder` must have begun. Every file of weights gets `description` as its metadata. `warn` is
-  /// called on either thread.
+  /// `folder` must have begun. Every file of weights gets `description` as its metadata. Either
+  /// thread may warn.
   CheckpointWriter(RunFolder& folder, const nn::Graph& graph, data::Metadata description,
-                   TensorLayout layout, Warn warn);
+                   TensorLayout layout);
 
   /// Waits for the write in progress, and returns the memory for the next checkpoint's tensors. The
   /// first call allocates and touches that memory, which takes several times as long as filling it.
@@ -73,7 +73,7 @@ class CheckpointWriter {
   data::Metadata description_;
   TensorLayout layout_;
   std::size_t value_count_;
-  Warn warn_;
+  const Warn& warn_ = folder_.warn();
   std::string best_path_ = folder_.file(run_files::best);
   std::optional<Best> best_;
   std::vector<float> snapshot_;

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -15,7 +14,7 @@
 #include <thread>
 
 #include "data/formats/strings.hpp"
-#include "roundel/train/input_error.hpp"
+#include "train/metrics/output_files.hpp"
 
 namespace roundel::train {
 namespace {
@@ -116,15 +115,8 @@ int FolderLock::try_lock() {
   // Each attempt opens the file again, since a stale NFS handle stays stale.
   data::retry(subject_, [&] {
     // NFS grants an exclusive lock only on a file that is open for writing.
-    const int number = ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (const int code = errno; number < 0) {
-      if (data::is_system_fault(code)) return code;
-      const std::string cause = "cannot write: " + std::generic_category().message(code);
-      if (data::is_out_of_room(code)) throw data::SystemError(subject_, cause);
-      throw data::InputError(subject_, cause);
-    }
-    file_ = data::Descriptor(number);
-    result = ::flock(number, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    file_ = open_output(path_, O_RDWR | O_CREAT, subject_);
+    result = ::flock(file_.number(), LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
     return result == EWOULDBLOCK || result == ENOLCK ? 0 : result;
   });
   return result;

@@ -1,11 +1,11 @@
-#include "train/checkpoint/initial_weights.hpp"
-
+// Loads the weights of --init-from, and fits their head (the last layer) to the run's classes.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <set>
 #include <span>
 
+#include "train/checkpoint/stored_model.hpp"
 #include "train/tasks/class_matching.hpp"
 
 namespace roundel::train {
@@ -15,9 +15,10 @@ namespace {
 std::vector<GrowingAxis> find_head(const models::Model& model, const ModelDescription& wanted,
                                    const Settings& settings) {
   const nn::Graph& graph = settings.graph;
-  std::vector<GrowingAxis> head =
-      growing_axes(model, {graph.input(), wanted.classes, settings.dropout, wanted.hidden_size},
-                   &models::ModelOptions::classes);
+  std::vector<GrowingAxis> head = growing_axes(
+      model,
+      {graph.input(), wanted.classes, settings.flags.dropout.value_or(0), wanted.hidden_size},
+      &models::ModelOptions::classes);
   if (!head.empty()) return head;
   const auto last = std::find_if(graph.nodes().rbegin(), graph.nodes().rend(),
                                  [](const nn::Node& node) { return node.parameter_count > 0; });
@@ -108,14 +109,14 @@ InitialWeights load_initial_weights(const StoredModel& stored, const ModelDescri
   const auto named_rows = std::span(rows).first(by_name ? wanted.class_names.size() : 0);
   const bool shares_classes = std::ranges::any_of(named_rows, [](int row) { return row >= 0; });
   if (shares_classes && has_row_per_class(head, graph)) {
-    return {load_weights_with_new_head(stored.path, graph, head, rows, settings.seed),
+    return {load_weights(stored.path, graph, head, rows, settings.flags.seed),
             report_rows(rows, stored, wanted)};
   }
   const std::string difference =
       saved.classes == wanted.classes
           ? "other classes than this run"
           : fmt::format("{} classes and this run has {}", saved.classes, wanted.classes);
-  return {load_weights_with_new_head(stored.path, graph, head, {}, settings.seed),
+  return {load_weights(stored.path, graph, head, {}, settings.flags.seed),
           fmt::format("{} has {}, so the last layer is replaced by a new one", stored.path,
                       difference)};
 }

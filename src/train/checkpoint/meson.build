@@ -3,7 +3,6 @@ may_include += {'src/train/checkpoint': [
   'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/data/loader',
   'src/data/text', 'src/data/vision', 'src/models', 'src/nn/maths', 'src/train/config',
   'src/train/config/table', 'src/train/launch', 'src/train/metrics', 'src/train/tasks',
-  'src/train/tasks/classification',
 ]}
 train_parts += static_library(
   'roundel-train-checkpoint',

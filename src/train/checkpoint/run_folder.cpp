@@ -1,8 +1,7 @@
 #include "train/checkpoint/run_folder.hpp"
 
-#include <fmt/core.h>
+#include <fmt/chrono.h>
 
-#include <array>
 #include <ctime>
 #include <nlohmann/json.hpp>
 
@@ -17,22 +16,26 @@ namespace fs = std::filesystem;
 std::string name_of_new_run(const std::string& model) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
-  std::array<char, 32> stamp{};
-  std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
-  return "runs/" + model + "-" + stamp.data();
+  return fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", model, *localtime_r(&now, &local));
+}
+
+/// Returns whether the folder is new.
+bool create_folder(const std::string& path, const std::string& subject, const char* failure) {
+  bool is_new = false;
+  change_output(subject, failure, [&] {
+    std::error_code error;
+    is_new = fs::create_directories(path, error);
+    return error.value();
+  });
+  return is_new;
 }
 
 /// Makes a folder named `stem`, or `stem`-2 and so on if that exists.
 std::string make_fresh_folder(const std::string& stem) {
   for (int attempt = 1;; ++attempt) {
     std::string path = attempt == 1 ? stem : stem + "-" + std::to_string(attempt);
-    bool is_new = false;
-    change_output(path, "cannot create the folder; choose another with --out", [&] {
-      std::error_code error;
-      is_new = fs::create_directories(path, error);
-      return error.value();
-    });
-    if (is_new) return path;
+    if (create_folder(path, path, "cannot create the folder; choose another with --out"))
+      return path;
   }
 }
 
@@ -88,11 +91,7 @@ RunFolder::RunFolder(std::string path, std::chrono::milliseconds lock_timeout, c
 RunFolder RunFolder::create(const std::optional<std::string>& path, const std::string& model,
                             const Warn& warn) {
   const std::string chosen = path ? *path : make_fresh_folder(name_of_new_run(model));
-  change_output("--out " + chosen, "cannot create the folder", [&] {
-    std::error_code error;
-    fs::create_directories(chosen, error);
-    return error.value();
-  });
+  create_folder(chosen, "--out " + chosen, "cannot create the folder");
   // Check before locking too, so that a folder which is refused does not gain a lock file.
   if (!holds(chosen, FolderLock::file_name)) refuse_earlier_output(chosen);
   RunFolder folder(chosen, {}, warn);
@@ -122,15 +121,16 @@ void RunFolder::refuse_rescued_run(const std::string& path) {
                                data::shell_quoted(rescue)));
 }
 
-bool RunFolder::has_finished(const Settings& settings, const CheckpointFile* newest) const {
+bool RunFolder::has_finished(const Settings& settings,
+                             const std::optional<CheckpointFile>& newest) const {
   const std::optional<FinishedRun> finished = read_finished_run(path_);
-  const bool out_of_patience = newest != nullptr && settings.patience > 0 &&
-                               newest->state().epochs_since_best >= settings.patience;
+  const bool out_of_patience =
+      newest && settings.is_out_of_patience(newest->state().epochs_since_best);
   if (finished && finished->model == settings.model && finished->steps > 0 &&
       (finished->steps >= settings.steps || out_of_patience)) {
     return true;
   }
-  if (newest != nullptr) {
+  if (newest) {
     if (newest->state().step <= settings.steps) return false;
     throw InputError("--steps or --epochs",
                      fmt::format("would end the run at step {}, but {} is already past that",

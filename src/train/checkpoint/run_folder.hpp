@@ -37,14 +37,15 @@ class RunFolder {
   const std::string& path() const { return path_; }
   /// `name` is one of the run_files.
   std::string file(const char* name) const { return std::filesystem::path(path_) / name; }
+  const Warn& warn() const { return warn_; }
   const FolderLock& lock() const { return lock_; }
   CheckpointFolder& checkpoints() { return checkpoints_; }
   /// The log exists only after begin().
   MetricsLog& metrics() { return metrics_.value(); }
 
   /// Tells whether the run in this folder has come as far as `settings` ask, and throws InputError
-  /// if this job cannot take it there. `newest` is its newest checkpoint, or null.
-  bool has_finished(const Settings& settings, const CheckpointFile* newest) const;
+  /// if this job cannot take it there. `newest` is its newest checkpoint, if any.
+  bool has_finished(const Settings& settings, const std::optional<CheckpointFile>& newest) const;
 
   /// Turns the folder into that of an unfinished run that has got as far as `start`.
   void begin(const RunState& start, const Task& task, int kept_checkpoints);

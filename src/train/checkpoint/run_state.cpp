@@ -117,8 +117,4 @@ std::string dump_record(const Json& json) {
   return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
 
-std::string encode(const RunState& state) { return dump_record(state); }
-
-RunState decode_run_state(const std::string& text) { return Json::parse(text).get<RunState>(); }
-
 }  // namespace roundel::train

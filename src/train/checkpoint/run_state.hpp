@@ -3,15 +3,13 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
-#include <vector>
 
 #include "nn/maths/grad_scaler.hpp"
 #include "roundel/profile.hpp"
 #include "train/config/resume.hpp"
-#include "train/metrics/reports.hpp"
+#include "train/metrics/metrics_log.hpp"
 
 namespace roundel::train {
 
@@ -22,8 +20,7 @@ struct Totals {
 };
 
 struct RunState : SavedSettings {
-  /// For --data and --val-data, the corrupt samples that the data set's identity leaves out.
-  std::map<std::string, std::vector<std::int64_t>> corrupt_probes;
+  CorruptProbes corrupt_probes;
   std::int64_t schedule_steps = 0;
   std::string vocabulary;  ///< Empty unless the task has one.
 
@@ -40,6 +37,11 @@ struct RunState : SavedSettings {
   double samples_per_second = 0;
   PhaseTimes step_times;
 
+  void track_best_loss(double loss) {
+    const bool is_best = best_validation_loss < 0 || loss < best_validation_loss;
+    if (is_best) best_validation_loss = loss;
+    epochs_since_best = is_best ? 0 : epochs_since_best + 1;
+  }
   /// Tells whether an epoch ends at this step, and has been validated and reported.
   bool epoch_is_closed() const {
     return step > 0 && epoch_start.score.samples == totals.score.samples;
@@ -54,9 +56,5 @@ void from_json(const nlohmann::ordered_json& json, RunState& state);
 
 /// Returns the JSON as text, in which bytes that are not UTF-8 are replaced.
 std::string dump_record(const nlohmann::ordered_json& json);
-
-/// These two let rank 0 broadcast the state that it has read.
-std::string encode(const RunState& state);
-RunState decode_run_state(const std::string& text);
 
 }  // namespace roundel::train

@@ -9,8 +9,6 @@
 #include "data/formats/text_file.hpp"
 #include "train/checkpoint/run_folder.hpp"
 #include "train/config/table/additions.hpp"
-#include "train/tasks/classification/classification.hpp"
-#include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
 namespace {
@@ -92,18 +90,18 @@ std::optional<ModelDescription> description_beside(const std::string& checkpoint
   return std::nullopt;
 }
 
-/// Opens the run's training data again. Equal checksums prove that it is preprocessed as it was
-/// then.
+/// Reopens the run's training data. Equal checksums prove that its preprocessing is unchanged.
 std::optional<ModelDescription> description_from_data(RunState& run, const ModelDescription& known,
                                                       const models::Model& model) {
-  TaskOptions flags;
+  Flags flags;
   flags.model = &model;
   flags.num_classes = known.classes;
   if (run.flags.contains("--data")) flags.data = run.flags["--data"];
   flags.image_size = data::to_number<int>(run.flags["--image-size"]);
   try {
-    TaskData task_data = open_built_in_training_data(flags);
-    if (task_data.training_identity == run.data["--data"]) return std::move(task_data.description);
+    TaskData task_data = task_of(model).reopen_training_data(flags);
+    if (task_data.training && task_data.training_identity == run.data["--data"])
+      return std::move(task_data.description);
   } catch (const InputError&) {
     return std::nullopt;  // The data has been moved or changed.
   }
@@ -195,7 +193,7 @@ StoredModel open_stored_model(const std::string& path, const models::Model* aske
   if (data::is_folder(path)) choose_file(path, stored);
   const data::SafetensorsFile file(stored.path);
   stored.description = read_description(file.metadata(), stored.path);
-  stored.is_checkpoint = is_checkpoint(stored.path);
+  stored.is_checkpoint = file.metadata().contains(record_key);
   if (stored.is_checkpoint) {
     const CheckpointFile checkpoint(stored.path);
     if (stored.choice.empty()) checkpoint.verify();  // choose_file() verifies the one it takes.

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "train/checkpoint/weights_file.hpp"
+#include "train/config/settings.hpp"
+#include "train/tasks/task.hpp"
 
 namespace roundel::train {
 
@@ -27,5 +29,15 @@ StoredModel open_stored_model(const std::string& path, const models::Model* aske
 
 /// Throws InputError about `subject` if this program has no model of that name.
 const models::Model& offered_model(const std::string& name, const std::string& subject);
+
+struct InitialWeights {
+  std::vector<float> values;  ///< All parameters end to end.
+  std::string head_report;    ///< Tells the user what was done with the head. May be empty.
+};
+
+/// `wanted` describes the model of this run. A class that the stored model knows by name keeps its
+/// row of the head, and any other gets a fresh one. Throws InputError.
+InitialWeights load_initial_weights(const StoredModel& stored, const ModelDescription& wanted,
+                                    const Settings& settings, const Task& task);
 
 }  // namespace roundel::train

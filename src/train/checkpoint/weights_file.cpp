@@ -26,26 +26,16 @@ constexpr const char* transform_key = "roundel.framing";
 constexpr const char* class_names_key = "roundel.class_names";
 constexpr const char* hidden_size_key = "roundel.hidden_size";
 
-/// Names of up to this size fit in a header that can be read back, even if JSON's escapes double
-/// them.
+/// This much fits in a header that can be read back, even if JSON's escapes double it.
 constexpr std::size_t max_class_name_bytes = 6 << 20;
 
-template <class Kind>
-struct Spelling {
-  Kind kind;
-  std::string_view name;
-};
-constexpr Spelling<nn::SampleType> sample_spellings[] = {{nn::SampleType::pixel, "pixel"},
+// These are the spellings in a file's metadata.
+const std::map<nn::SampleType, std::string> sample_names{{nn::SampleType::pixel, "pixel"},
                                                          {nn::SampleType::float32, "float32"},
                                                          {nn::SampleType::photo, "photo"},
                                                          {nn::SampleType::token, "token"}};
-constexpr Spelling<Style> style_spellings[] = {{Style::photograph, "photograph"},
+const std::map<Style, std::string> style_names{{Style::photograph, "photograph"},
                                                {Style::thumbnail, "thumbnail"}};
-
-std::string spelling_of(const auto& spellings, auto kind) {
-  return std::string(
-      std::ranges::find(spellings, kind, [](const auto& one) { return one.kind; })->name);
-}
 
 /// Each method gives zero or nothing for a key that is absent, and refuses a malformed value.
 class DescriptionReader {
@@ -58,11 +48,11 @@ class DescriptionReader {
     return found == metadata_.end() ? std::string_view() : found->second;
   }
 
-  template <class Kind, std::size_t Count>
-  std::optional<Kind> choice(const char* key, const Spelling<Kind> (&spellings)[Count]) const {
+  template <class Kind>
+  std::optional<Kind> choice(const char* key, const std::map<Kind, std::string>& names) const {
     if (text(key).empty()) return std::nullopt;
-    for (const Spelling<Kind>& spelling : spellings) {
-      if (spelling.name == text(key)) return spelling.kind;
+    for (const auto& [kind, name] : names) {
+      if (name == text(key)) return kind;
     }
     refuse(key);
   }
@@ -74,7 +64,7 @@ class DescriptionReader {
     return value;
   }
 
-  std::optional<nn::SampleShape> extent(const char* key) const {
+  std::optional<nn::SampleShape> shape(const char* key) const {
     if (text(key).empty()) return std::nullopt;
     const std::optional<nn::SampleShape> value = parse_shape(text(key));
     if (!value) refuse(key);
@@ -192,8 +182,8 @@ data::Metadata to_metadata(const ModelDescription& description) {
   if (!description.name.empty()) metadata[model_key] = description.name;
   if (description.classes > 0) metadata[classes_key] = std::to_string(description.classes);
   if (description.input) metadata[input_key] = describe(*description.input);
-  if (description.type) metadata[samples_key] = spelling_of(sample_spellings, *description.type);
-  if (description.style) metadata[transform_key] = spelling_of(style_spellings, *description.style);
+  if (description.type) metadata[samples_key] = sample_names.at(*description.type);
+  if (description.style) metadata[transform_key] = style_names.at(*description.style);
   // A program's own data set may have names that are not UTF-8, which JSON cannot hold.
   std::string names = data::to_utf8(data::class_list_text(description.class_names));
   if (!names.empty() && names.size() <= max_class_name_bytes) {
@@ -210,9 +200,9 @@ ModelDescription read_description(const data::Metadata& metadata, const std::str
   const DescriptionReader reader(metadata, path);
   ModelDescription description{.classes = reader.size(classes_key, data::max_classes),
                                .name = std::string(reader.text(model_key)),
-                               .input = reader.extent(input_key),
-                               .type = reader.choice(samples_key, sample_spellings),
-                               .style = reader.choice(transform_key, style_spellings),
+                               .input = reader.shape(input_key),
+                               .type = reader.choice(samples_key, sample_names),
+                               .style = reader.choice(transform_key, style_names),
                                .hidden_size = reader.size(hidden_size_key, max_hidden_size),
                                .vocabulary = data::vocabulary_text(metadata)};
   for (std::string_view rest = reader.text(class_names_key); !rest.empty();) {
@@ -276,13 +266,9 @@ std::optional<int> stored_size(const data::SafetensorsFile& file, const models::
   return static_cast<int>(std::clamp<std::int64_t>(options.*size + steps, 1, max_size));
 }
 
-std::vector<float> load_weights(const std::string& path, const nn::Graph& graph) {
-  return load_weights_with_new_head(path, graph, {}, {}, 0);
-}
-
-std::vector<float> load_weights_with_new_head(const std::string& path, const nn::Graph& graph,
-                                              const std::vector<GrowingAxis>& head,
-                                              const std::vector<int>& rows, std::uint64_t seed) {
+std::vector<float> load_weights(const std::string& path, const nn::Graph& graph,
+                                const std::vector<GrowingAxis>& head, const std::vector<int>& rows,
+                                std::uint64_t seed) {
   const data::SafetensorsFile file(path);
   const std::vector<data::StoredTensor> tensors = match_tensors(file, graph, head);
   std::vector<float> weights =

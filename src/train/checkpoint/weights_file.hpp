@@ -47,20 +47,15 @@ std::optional<int> stored_size(const data::SafetensorsFile& file, const models::
 
 /// Returns all parameters end to end. The file must hold every parameter of the graph, and
 /// otherwise only what PyTorch's own version of the model has. Throws InputError.
-std::vector<float> load_weights(const std::string& path, const nn::Graph& graph);
-
-/// Like load_weights(), but initialises the parameters of `head` from `seed`. Class i then takes
-/// the stored slice `rows[i]` of each, unless that number is negative or `rows` is empty.
-std::vector<float> load_weights_with_new_head(const std::string& path, const nn::Graph& graph,
-                                              const std::vector<GrowingAxis>& head,
-                                              const std::vector<int>& rows, std::uint64_t seed);
+///
+/// The parameters of `head` are initialised from `seed` instead. Class i then takes the stored
+/// slice `rows[i]` of each, unless that number is negative or `rows` is empty.
+std::vector<float> load_weights(const std::string& path, const nn::Graph& graph,
+                                const std::vector<GrowingAxis>& head = {},
+                                const std::vector<int>& rows = {}, std::uint64_t seed = 0);
 
 /// `steps` is stored as the num_batches_tracked of each batch norm. The weights are not copied.
 void save_weights(const std::string& path, const nn::Graph& graph, std::span<const float> weights,
                   std::int64_t steps = 0, const data::Metadata& metadata = {});
-inline void save_weights(const std::string& path, const nn::Graph& graph,
-                         std::initializer_list<float> weights) {
-  save_weights(path, graph, std::span(weights.begin(), weights.size()));
-}
 
 }  // namespace roundel::train

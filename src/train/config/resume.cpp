@@ -15,12 +15,6 @@ std::string shown_value(const FlagValues& values, const std::string& flag) {
   return found->second.empty() ? "given" : found->second;
 }
 
-std::int64_t saved_count(const SavedSettings& saved, const std::string& flag) {
-  const std::int64_t count = std::atoll(shown_value(saved.flags, flag).c_str());
-  if (count < 1) throw data::InputError("--resume", "the checkpoint does not say its " + flag);
-  return count;
-}
-
 }  // namespace
 
 void record_settings(SavedSettings& saved, const Settings& settings, const TaskData& task_data) {
@@ -55,12 +49,10 @@ Flags inherit_flags(const Flags& given, const SavedSettings& saved) {
   return flags;
 }
 
-int saved_classes(const SavedSettings& saved) {
-  return static_cast<int>(saved_count(saved, "--num-classes"));
-}
-
-std::int64_t saved_global_batch(const SavedSettings& saved) {
-  return saved_count(saved, "--global-batch");
+std::int64_t saved_count(const SavedSettings& saved, const std::string& flag) {
+  const std::int64_t count = std::atoll(shown_value(saved.flags, flag).c_str());
+  if (count < 1) throw data::InputError("--resume", "the checkpoint does not say its " + flag);
+  return count;
 }
 
 std::vector<std::string> unchanged_data_paths(const Flags& flags, const SavedSettings& saved) {

@@ -20,11 +20,11 @@ struct SavedSettings {
 
 void record_settings(SavedSettings& saved, const Settings& settings, const TaskData& task_data);
 
-/// Completes the given flags with the saved ones. The class count and the global batch are returned
-/// apart, because the data and --batch-size are fitted to them. All three throw InputError.
+/// Completes the given flags with the saved ones. Throws InputError.
 Flags inherit_flags(const Flags& given, const SavedSettings& saved);
-int saved_classes(const SavedSettings& saved);
-std::int64_t saved_global_batch(const SavedSettings& saved);
+/// Reads --num-classes or --global-batch. Those are not inherited as flags, because the data and
+/// --batch-size are fitted to them. Throws InputError.
+std::int64_t saved_count(const SavedSettings& saved, const std::string& flag);
 
 /// Those of the paths of --data and --val-data that are the same as in `saved`.
 std::vector<std::string> unchanged_data_paths(const Flags& flags, const SavedSettings& saved);

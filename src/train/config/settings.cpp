@@ -16,16 +16,14 @@ namespace {
 
 using data::InputError;
 
-bool suits_task(const Setting& row, const models::Model& model) {
-  return row.task.empty() || row.task == model.task_name() || task_of(model).accepts_flag(row.flag);
-}
-
 /// --init-from may choose the model, so the parser cannot check this.
 void check_flags_suit_task(const Flags& flags) {
   for (const Setting& row : setting_table()) {
     const std::optional<std::string> value = row.argument(flags);
     // Every task accepts a value that turns a feature off, as in --dropout 0.
-    if (!value || value == "0" || value == "-0" || suits_task(row, *flags.model)) continue;
+    if (!value || value == "0" || value == "-0" || row.task.empty()) continue;
+    if (row.task == flags.model->task_name() || task_of(*flags.model).accepts_flag(row.flag))
+      continue;
     throw InputError(row.flag, "does not apply to --model " + flags.model->name);
   }
 }
@@ -38,13 +36,13 @@ Value resolve(std::optional<Value>& flag, std::type_identity_t<Value> fallback) 
 
 nn::Graph build_graph(const Flags& flags, const TaskData& task_data, float dropout) {
   const models::Model& model = *flags.model;
-  const nn::SampleShape extent = task_data.training->extent();
+  const nn::SampleShape shape = task_data.training->extent();
   try {
     return model.build(
-        {extent, task_data.classes, dropout, flags.hidden_size.value_or(model.usual.hidden_size)});
+        {shape, task_data.classes, dropout, flags.hidden_size.value_or(model.usual.hidden_size)});
   } catch (const nn::ShapeError& error) {
     throw InputError(task_data.training->source(),
-                     fmt::format("samples of {} do not suit --model {}: {}", describe(extent),
+                     fmt::format("samples of {} do not suit --model {}: {}", describe(shape),
                                  model.name, error.what()));
   }
 }
@@ -81,14 +79,14 @@ void choose_batches(Settings& settings, int ranks, std::optional<std::int64_t> k
   if (!flags.batch_size) {
     global_batch =
         flags.global_batch.value_or(kept_global_batch.value_or(flags.model->recipe.global_batch));
-    if (!flags.accumulate && !settings.sync_bn) {
+    if (!flags.accumulate && !flags.sync_bn) {
       const std::int64_t share = settings.batching.batch_of(0).part(0, ranks).size;
       settings.passes = static_cast<int>((share - 1) / flags.model->recipe.most_in_a_pass + 1);
     }
   } else {
     const std::int64_t at_once = *flags.batch_size * ranks;
     global_batch = kept_global_batch.value_or(at_once * settings.passes);
-    if (!settings.sync_bn) {
+    if (!flags.sync_bn) {
       settings.passes =
           std::max(settings.passes, static_cast<int>((global_batch + at_once - 1) / at_once));
     }
@@ -99,7 +97,7 @@ void choose_batches(Settings& settings, int ranks, std::optional<std::int64_t> k
 
 /// Whether that step has a micro-batch in which a single sample is normalised.
 bool normalises_one_sample(const Settings& settings, std::int64_t step, int ranks) {
-  const int groups = settings.sync_bn ? 1 : ranks;
+  const int groups = settings.flags.sync_bn ? 1 : ranks;
   const data::Range batch = settings.batching.batch_of(step);
   // Micro-batches differ in size by at most one, so some hold one sample if their mean is below 2.
   return batch.size < 2 * static_cast<std::int64_t>(groups) * settings.passes;
@@ -114,7 +112,7 @@ void check_batch_norm(Settings& settings, int ranks) {
   const std::string cause =
       fmt::format("with samples of {}, a batch norm of {} then sees one value a channel",
                   describe(settings.graph.input()), settings.model);
-  const char* remedy = settings.sync_bn || ranks == 1
+  const char* remedy = settings.flags.sync_bn || ranks == 1
                            ? "Take a larger batch or larger images, or split a step into fewer "
                              "passes; --sync-bn only joins the samples of different ranks"
                            : "Pass --sync-bn, or take a larger batch or larger images";
@@ -129,7 +127,7 @@ void check_batch_norm(Settings& settings, int ranks) {
     settings.notes.push_back(fmt::format(
         "the short last batch of each epoch leaves a micro-batch of one sample; {}, and the layers "
         "before it learn nothing from that sample. Another --global-batch{} avoids it",
-        cause, settings.sync_bn || ranks == 1 ? "" : ", or --sync-bn,"));
+        cause, settings.flags.sync_bn || ranks == 1 ? "" : ", or --sync-bn,"));
   }
 }
 
@@ -168,11 +166,7 @@ void complete_for_checkpoint(Settings& settings, const TaskData& task_data) {
   flags.data = absolute_data_path(flags.data);
   flags.val_data = absolute_data_path(flags.val_data);
   flags.num_classes = task_data.classes;
-  if (suits_task(find_setting(setting_table(), "--vocab-size"), *flags.model)) {
-    resolve(flags.hidden_size, flags.model->usual.hidden_size);
-    flags.vocab_size = task_data.classes;
-    flags.max_tokens = settings.graph.input().width;
-  }
+  task_of(*flags.model).record_sizes(settings.graph, task_data.classes, flags);
   if (flags.compression == Compression::none) flags.compression.reset();
   if (flags.compression != Compression::powersgd) flags.powersgd_rank.reset();
   if (flags.local_steps == 0) flags.local_steps.reset();
@@ -184,8 +178,8 @@ void complete_for_checkpoint(Settings& settings, const TaskData& task_data) {
 // together do not depend on the rank count.
 data::Range Settings::micro_batch(std::int64_t step, int index, int rank, int ranks) const {
   const data::Range batch = batching.batch_of(step);
-  return sync_bn ? batch.part(index, passes).part(rank, ranks)
-                 : batch.part(rank, ranks).part(index, passes);
+  return flags.sync_bn ? batch.part(index, passes).part(rank, ranks)
+                       : batch.part(rank, ranks).part(index, passes);
 }
 
 Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ranks,
@@ -195,20 +189,15 @@ Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ran
   Settings settings;
   Flags& resolved = settings.flags = flags;
   settings.model = flags.model->name;
-  settings.dropout = resolve(resolved.dropout, static_cast<float>(recipe.dropout));
-  settings.label_smoothing = static_cast<float>(flags.label_smoothing);
-  settings.sync_bn = flags.sync_bn;
-  settings.precision = flags.precision;
-  settings.seed = flags.seed;
   settings.exchange = {flags.compression.value_or(Compression::none),
                        resolve(resolved.powersgd_rank, settings.exchange.powersgd_rank),
                        flags.adasum, flags.shard_optimizer, flags.local_steps.value_or(0)};
   settings.exchange.check();
-  settings.patience = flags.patience.value_or(0);
   if (flags.patience && !task_data.validation) {
     throw InputError("--patience", "needs validation data; pass --val-data");
   }
-  settings.graph = build_graph(flags, task_data, settings.dropout);
+  settings.graph =
+      build_graph(flags, task_data, resolve(resolved.dropout, static_cast<float>(recipe.dropout)));
   check_graph(settings, task_data);
 
   settings.batching.samples = task_data.training->size();
@@ -255,7 +244,7 @@ std::string fingerprint(const Settings& settings, const TaskData& task_data) {
   }
   line("--warmup-epochs", fmt::format("{} steps", settings.schedule.warmup_steps));
   line("--accumulate",
-       fmt::format("{} passes with --sync-bn", settings.sync_bn ? settings.passes : 0));
+       fmt::format("{} passes with --sync-bn", settings.flags.sync_bn ? settings.passes : 0));
   line("--compress, --adasum, --shard-optimizer or --local-steps",
        "'" + settings.exchange.describe() + "'");
   line("--hidden-size", fmt::format("{} weights", settings.graph.weight_count()));

@@ -21,10 +21,6 @@ struct Settings {
 
   std::string model;
   nn::Graph graph{{}};
-  float dropout = 0.0F;
-  float label_smoothing = 0.0F;
-  bool sync_bn = false;
-  nn::Precision precision = nn::Precision::fp32;
   ExchangeMethod exchange;
   data::Batching batching{1, 1};
   int passes = 1;    ///< The micro-batches that a rank splits its share of a step into.
@@ -32,8 +28,6 @@ struct Settings {
   std::int64_t steps = 0;
   nn::OptimizerSettings optimizer;
   nn::Schedule schedule;
-  std::uint64_t seed = 0;
-  int patience = 0;                ///< In epochs. With 0 the run never stops early.
   std::vector<std::string> notes;  ///< Warnings for rank 0 to print.
 
   /// The positions, in the epoch's order, of the samples in one of a rank's micro-batches.
@@ -41,6 +35,9 @@ struct Settings {
 
   /// Counts the epochs of the run, including a last one that --steps cuts short.
   std::int64_t epochs() const { return steps == 0 ? 0 : batching.epoch_of(steps - 1) + 1; }
+  bool is_out_of_patience(std::int64_t epochs_since_best) const {
+    return flags.patience && epochs_since_best >= *flags.patience;
+  }
 };
 
 /// A resumed run passes its `kept_global_batch`, and then --batch-size only limits a micro-batch.

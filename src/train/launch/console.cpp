@@ -50,13 +50,6 @@ bool has_launcher() {
   return false;
 }
 
-/// Where mpirun's own output goes, if mpirun is an ancestor of this process.
-std::string launcher_output() {
-  std::error_code ignored;
-  return std::filesystem::read_symlink("/proc/" + std::to_string(mpirun_process()) + "/fd/1",
-                                       ignored);
-}
-
 }  // namespace
 
 void print_line(const std::string& text) {
@@ -95,7 +88,9 @@ int terminal_columns() {
   if (kind == nullptr || std::string(kind) == "dumb" || ::isatty(STDOUT_FILENO) == 0) return 0;
   if (!has_launcher()) return columns_of(STDOUT_FILENO);
   // mpirun gives each rank a pseudo-terminal even when its own output is a file or a pipe.
-  const std::string output = launcher_output();
+  std::error_code ignored;
+  const std::string output =
+      std::filesystem::read_symlink("/proc/" + std::to_string(mpirun_process()) + "/fd/1", ignored);
   if (!output.starts_with("/dev/pts/") && !output.starts_with("/dev/tty")) return 0;
   const data::Descriptor terminal(
       ::open(output.c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));

@@ -6,10 +6,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdlib>
-#include <cstring>
 #include <fstream>
+#include "train/launch/host_limits.hpp"
 
 namespace roundel::train {
 namespace {
@@ -17,19 +16,17 @@ namespace {
 /// Returns 0 if Slurm has not set the variable.
 int slurm_count(const char* variable) {
   const char* text = std::getenv(variable);
-  int count = 0;
-  if (text != nullptr) std::from_chars(text, text + std::strlen(text), count);
-  return count;
+  return text != nullptr ? std::atoi(text) : 0;
 }
 
 }  // namespace
 
-int default_threads(const Context& context, std::span<const HostLimit> quotas) {
+int default_threads(const Context& context, const HostLimits& limits) {
   // The margin keeps a share of 3 that was summed from fractions from becoming 2.
   int threads = static_cast<int>(context.core_share() + 1e-6);
   // OpenMP has read OMP_NUM_THREADS and OMP_THREAD_LIMIT.
   threads = std::min({threads, omp_get_max_threads(), omp_get_thread_limit()});
-  for (const HostLimit& quota : quotas) {
+  for (const HostLimit& quota : limits.cores) {
     threads = std::min(threads, static_cast<int>(quota.amount / quota.ranks));
   }
   if (const int per_task = slurm_count("SLURM_CPUS_PER_TASK"); per_task > 0) {

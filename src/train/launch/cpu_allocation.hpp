@@ -1,17 +1,16 @@
 // Decides how many threads a rank computes with, and sets up OpenMP to suit a shared host.
 #pragma once
 
-#include <span>
-
 #include "roundel/context.hpp"
-#include "train/launch/host_limits.hpp"
 
 namespace roundel::train {
 
+struct HostLimits;
+
 /// The default of --threads: the rank's share of the cores in its affinity mask. It is limited by
-/// OMP_NUM_THREADS, by its share of any cgroup `quotas` and by what Slurm has allotted to it,
+/// OMP_NUM_THREADS, by its share of any cgroup quotas and by what Slurm has allotted to it,
 /// because quotas, and sites that do not bind tasks, leave every core of the node in the mask.
-int default_threads(const Context& context, std::span<const HostLimit> quotas);
+int default_threads(const Context& context, const HostLimits& limits);
 
 /// Lets the calling thread run on all of OpenMP's places. OpenMP's own threads stay bound.
 ///

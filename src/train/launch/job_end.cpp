@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <csignal>
 #include <cstdlib>
+#include <future>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -102,19 +102,18 @@ struct World {
   int size = 0;
 };
 
-int allreduce_min(Context* context, int own, const char* name) {
-  int minimum = own;
+int allreduce_min(Context* context, int value, const char* name) {
   if (context != nullptr) {
-    context->allreduce(Tensor(&minimum, {1}), Reduction::min, name);
-    return minimum;
+    context->allreduce(Tensor(&value, {1}), Reduction::min, name);
+    return value;
   }
   // A blocking call would spin on a core that a slower rank may need.
   MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Iallreduce(MPI_IN_PLACE, &minimum, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &request);
+  MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &request);
   for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;) {
     std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
-  return minimum;
+  return value;
 }
 
 double seconds_just_under(std::chrono::duration<double> limit) {
@@ -169,8 +168,7 @@ void end_job_after(const Failure& failure) {
   claim_shutdown();
   if (!failure.lost_hosts.empty()) end_job_without_lost_hosts(failure);
   if (!failure.found_here) {
-    // The rank that detected the failure reports it and ends the job. If it does not, this one
-    // does.
+    // This rank ends the job only if the rank that detected the failure has not done so.
     std::this_thread::sleep_for(report_grace_period);
     print_error_report(failure.message);
   }
@@ -197,8 +195,9 @@ struct FileDeadline::Watchdog {
   void run(const Context& context) {
     const FileWaitLimits limits(context.options());
     const std::chrono::duration<double> tick(std::clamp(limits.timeout / 20, 0.01, 1.0));
-    std::unique_lock lock(mutex);
-    while (!wake.wait_for(lock, tick, [&] { return stopping; })) {
+    for (const auto stopped = stop.get_future();
+         stopped.wait_for(tick) == std::future_status::timeout;) {
+      const std::lock_guard lock(mutex);
       for (FileDeadline* deadline : deadlines) {
         const double before = std::exchange(deadline->waited_, deadline->waited_ + tick.count());
         const auto wait = [&] { return describe_wait(deadline->waited_, deadline->purpose_); };
@@ -211,9 +210,8 @@ struct FileDeadline::Watchdog {
   }
 
   std::mutex mutex;
-  std::condition_variable wake;
   std::vector<FileDeadline*> deadlines;  ///< Oldest first.
-  bool stopping = false;
+  std::promise<void> stop;
   std::thread thread;
 };
 
@@ -235,11 +233,7 @@ void FileDeadline::start_watching(const Context& context) {
 
 void FileDeadline::stop_watching() {
   Watchdog& watchdog = Watchdog::instance();
-  {
-    const std::lock_guard lock(watchdog.mutex);
-    watchdog.stopping = true;
-  }
-  watchdog.wake.notify_one();
+  watchdog.stop.set_value();
   if (watchdog.thread.joinable()) watchdog.thread.join();
 }
 

@@ -5,7 +5,7 @@ may_include += {'src/train/launch': [
 ]}
 train_parts += static_library(
   'roundel-train-launch',
-  'console.cpp', 'cpu_allocation.cpp', 'host_limits.cpp', 'job_end.cpp', 'memory_check.cpp',
+  'console.cpp', 'cpu_allocation.cpp', 'host_limits.cpp', 'job_end.cpp',
   'signals.cpp', 'stop_request.cpp',
   kwargs: train_part,
 )

@@ -7,11 +7,12 @@
 #include <csignal>
 #include <cstdlib>
 
+#include <map>
+#include "base/clock.hpp"
 #include "data/formats/text_file.hpp"
 #include "roundel/launch.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/config/table/setting.hpp"
-#include "train/launch/console.hpp"
 #include "train/launch/job_end.hpp"
 
 namespace roundel::train {
@@ -44,7 +45,7 @@ bool notice_has_arrived() {
 
 using Seconds = std::chrono::duration<double>;
 
-const auto process_start = std::chrono::steady_clock::now();
+const auto process_start = Clock::now();
 
 /// The seconds until the allocation ends. Slurm sets the variable from 23.02 on, and the templates
 /// in tools/slurm set it for earlier versions.
@@ -60,17 +61,12 @@ std::optional<double> slurm_time_left() {
   return std::min(static_cast<double>(*end) - now.count(), takes::Time::max_seconds);
 }
 
-Deadline deadline_after(std::chrono::steady_clock::time_point start, double seconds,
-                        bool from_slurm) {
+Deadline deadline_after(Clock::time_point start, double seconds, bool from_slurm) {
   const Seconds usable(seconds - std::clamp(seconds / 20, 1.0, 30.0));
   return {start + std::chrono::duration_cast<std::chrono::nanoseconds>(usable), from_slurm};
 }
 
 }  // namespace
-
-bool Deadline::is_within(double seconds) const {
-  return Seconds(time - std::chrono::steady_clock::now()).count() <= seconds;
-}
 
 std::optional<Deadline> find_deadline(std::optional<double> time_limit,
                                       const std::function<void(const std::string&)>& warn) {
@@ -83,18 +79,18 @@ std::optional<Deadline> find_deadline(std::optional<double> time_limit,
     warn("SLURM_JOB_END_TIME has passed and the job still runs, so it is ignored");
     return deadline;
   }
-  const Deadline of_slurm = deadline_after(std::chrono::steady_clock::now(), *left, true);
+  const Deadline of_slurm = deadline_after(Clock::now(), *left, true);
   return deadline && deadline->time < of_slurm.time ? *deadline : of_slurm;
 }
 
 // Each rank watches the deadline, because rank 0 may be waiting for one whose read has stalled.
 StopRequest::StopRequest(Context& context, std::optional<Deadline> deadline) : context_(context) {
-  const auto now = std::chrono::steady_clock::now();
+  const auto now = Clock::now();
   std::array<std::int64_t, 3> shared{};
   if (deadline) shared = {1, (deadline->time - now).count(), deadline->from_slurm ? 1 : 0};
   context.broadcast(shared, 0, "deadline");
   const auto [exists, left, from_slurm] = shared;
-  if (exists != 0) deadline_ = {now + std::chrono::steady_clock::duration(left), from_slurm != 0};
+  if (exists != 0) deadline_ = {now + Clock::duration(left), from_slurm != 0};
 }
 
 void StopRequest::listen() {
@@ -109,7 +105,12 @@ bool StopRequest::pending() {
   cause_ = local_cause();
   if (cause_ == none && was_notified) cause_ = another_rank;
   if (cause_ == none) return false;
-  if (context_.rank() == 0 || !was_notified) send_notices();
+  has_sent_ = context_.rank() == 0 || !was_notified;
+  if (context_.rank() == 0) {
+    for (int rank = 1; rank < context_.size(); ++rank) send_notice(rank);
+  } else if (has_sent_) {
+    send_notice(0);
+  }
   announce(cause_);
   return true;
 }
@@ -136,18 +137,12 @@ void StopRequest::close() {
 }
 
 StopRequest::Cause StopRequest::cause_of_signal(int number) {
-  switch (number) {
-    case SIGTERM:
-      return termination;
-    case SIGINT:
-      return interrupt;
-    case SIGHUP:
-      return hang_up;
-    case SIGPIPE:
-      return closed_pipe;
-    default:
-      return user_signal;
-  }
+  const std::map<int, Cause> causes{{SIGUSR1, user_signal},
+                                    {SIGPIPE, closed_pipe},
+                                    {SIGHUP, hang_up},
+                                    {SIGINT, interrupt},
+                                    {SIGTERM, termination}};
+  return causes.at(number);
 }
 
 std::string StopRequest::describe(Cause cause) {
@@ -167,7 +162,7 @@ std::string StopRequest::describe(Cause cause) {
 StopRequest::Cause StopRequest::local_cause() const {
   if (data_is_unreadable_) return unreadable_data;
   if (const int number = received_stop_signal()) return cause_of_signal(number);
-  if (!deadline_ || !deadline_->is_within(time_to_stop_)) return none;
+  if (!deadline_ || deadline_->time - Clock::now() > Seconds(time_to_stop_)) return none;
   return deadline_->from_slurm ? slurm_end : time_limit;
 }
 
@@ -187,18 +182,12 @@ void StopRequest::announce(Cause cause) {
 }
 
 bool StopRequest::receive_notices() {
-  const auto now = std::chrono::steady_clock::now();
+  const auto now = Clock::now();
   if (context_.size() == 1 || now < next_probe_) return false;
   next_probe_ = now + probe_interval;
   const int before = notices_received_;
   for (; notice_has_arrived(); ++notices_received_) receive_notice();
   return notices_received_ > before;
-}
-
-void StopRequest::send_notices() {
-  has_sent_ = true;
-  if (context_.rank() != 0) return send_notice(0);
-  for (int rank = 1; rank < context_.size(); ++rank) send_notice(rank);
 }
 
 }  // namespace roundel::train

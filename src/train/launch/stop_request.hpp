@@ -11,7 +11,6 @@
 #include <optional>
 #include <string>
 
-#include "base/exit_status.hpp"
 #include "roundel/context.hpp"
 #include "train/launch/signals.hpp"
 
@@ -22,8 +21,6 @@ struct Deadline {
   /// This is somewhat before the limit, which leaves the launcher time to start and to end the job.
   std::chrono::steady_clock::time_point time;
   bool from_slurm = false;
-
-  bool is_within(double seconds) const;
 };
 
 /// The earlier of `time_limit`, which counts from the start of the process, and the end of the
@@ -41,7 +38,7 @@ class StopRequest {
   void listen();
 
   /// Sets how long before the deadline to begin stopping.
-  void set_lead(double seconds) { time_to_stop_ = seconds; }
+  void set_time_to_stop(double seconds) { time_to_stop_ = seconds; }
 
   /// Asks for a stop because this rank cannot read its data.
   void report_unreadable_data() { data_is_unreadable_ = true; }
@@ -49,8 +46,7 @@ class StopRequest {
   /// Whether this rank knows of a request. It never blocks. Call it often, as it forwards requests.
   bool pending();
 
-  /// Returns the cause if any rank has a request. Every rank must call this, and all get one
-  /// answer.
+  /// Returns the same cause on all ranks if any has a request. Every rank must call this.
   std::optional<std::string> agree();
 
   /// Receives the notices that are still on their way, as MPI_Finalize requires. Every rank must
@@ -77,7 +73,6 @@ class StopRequest {
   Cause local_cause() const;
   void announce(Cause cause);
   bool receive_notices();
-  void send_notices();
 
   Context& context_;
   std::optional<Deadline> deadline_;

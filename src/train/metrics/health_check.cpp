@@ -36,7 +36,7 @@ void HealthCheck::require_finite(double value, const char* what, std::int64_t st
                   "longer --warmup-epochs{} or --clip-norm, and check the data for NaN or very "
                   "large values",
                   what, steps, settings_.schedule.peak_rate,
-                  settings_.precision == nn::Precision::fp16 ? ", --dtype bf16" : ""),
+                  settings_.flags.precision == nn::Precision::fp16 ? ", --dtype bf16" : ""),
       status_failed);
 }
 

@@ -9,7 +9,7 @@
 #include "nn/maths/grad_scaler.hpp"
 #include "roundel/context.hpp"
 #include "train/config/settings.hpp"
-#include "train/metrics/reports.hpp"
+#include "train/tasks/task.hpp"
 
 namespace roundel::train {
 

@@ -31,8 +31,7 @@ void add_events(EventFile& events, const Json& line, const Task& task, double se
     if (line.contains(key) && line[key].is_number())
       scalars.emplace_back(tag, line[key].get<float>());
   };
-  // A step may have a line of each kind, but a tag takes one value a step, so each kind has a
-  // group.
+  // Each kind of line has its own group of tags, because a tag takes only one value a step.
   const std::string group = line.contains("kind") && line["kind"] == "steps" ? "train/" : "epoch/";
   const std::vector<Metric> metrics = task.metrics({});  // Only their names are used.
   add(group + "loss", "train_loss");

@@ -7,11 +7,21 @@
 #include <string>
 
 #include "train/metrics/output_files.hpp"
-#include "train/metrics/reports.hpp"
 #include "train/metrics/tensorboard.hpp"
 #include "train/tasks/task.hpp"
 
 namespace roundel::train {
+
+/// The results of an interval of training that ended at `step`.
+struct Report {
+  std::int64_t step = 0;
+  std::int64_t epoch = 0;  ///< Epochs count from 1. This is 0 before the first step.
+  double seconds = 0;      ///< The time since training began, over all jobs of the run.
+  double learning_rate = 0;
+  double samples_per_second = 0;
+  Score training;
+  Score validation;  ///< This has no samples if the interval did not end with a validation.
+};
 
 /// Adds the train_* and val_* fields. A mean over no samples is written as null.
 void add_scores(nlohmann::ordered_json& json, const Report& report, const Task& task);

@@ -27,9 +27,11 @@ inline void change_output(const std::string& subject, const std::string& failure
   throw data::InputError(subject, cause);
 }
 
-inline data::Descriptor open_output(const std::string& path, int flags) {
+/// An error names `subject`, or else the path.
+inline data::Descriptor open_output(const std::string& path, int flags,
+                                    const std::string& subject = "") {
   int number = -1;
-  change_output(path, "cannot write", [&] {
+  change_output(subject.empty() ? path : subject, "cannot write", [&] {
     number = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
     return number < 0 ? errno : 0;
   });
@@ -38,9 +40,7 @@ inline data::Descriptor open_output(const std::string& path, int flags) {
 
 inline std::string read_output(const std::string& path) {
   const data::InputFile file(path);
-  std::string contents(file.size(), '\0');
-  file.read(0, contents.data(), contents.size());
-  return contents;
+  return file.read_up_to(0, file.size());
 }
 
 /// The file need not exist.

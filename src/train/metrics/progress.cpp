@@ -27,7 +27,7 @@ std::string format_duration(double seconds) {
 std::int64_t count_parameters(const nn::Graph& graph) {
   std::size_t count = 0;
   for (const nn::Parameter& parameter : graph.parameters()) {
-    if (parameter.role != nn::Role::statistic) count += parameter.count();
+    if (is_learned(parameter)) count += parameter.count();
   }
   return static_cast<std::int64_t>(count);
 }
@@ -43,12 +43,14 @@ std::string describe_data(const TaskData& task_data) {
                      validation != nullptr ? " from " + validation->source() : "");
 }
 
-std::string describe_device(const Summary& job, bool is_fp32) {
-  if (job.gpu_path.empty()) {
+std::string describe_device(const Summary& job) {
+  const nn::Precision precision = job.settings.flags.precision;
+  const bool is_fp32 = precision == nn::Precision::fp32;
+  if (job.gpu_path == GpuPath::automatic) {
     return fmt::format("{}, {} a rank{}", job.device, counted(job.threads, "thread"),
-                       is_fp32 ? "" : ", convolutions in " + job.precision);
+                       is_fp32 ? "" : ", convolutions in " + name_of(precision));
   }
-  if (!is_fp32) return job.device + ", " + job.precision;
+  if (!is_fp32) return job.device + ", " + name_of(precision);
   return job.device + (job.tf32 ? ", TF32 allowed" : ", full fp32");
 }
 
@@ -63,7 +65,7 @@ std::string describe_recipe(const Settings& settings) {
 
 }  // namespace
 
-void Progress::start(const Summary& job, double seconds) {
+void Progress::start(double seconds) {
   next_update_ = seconds + interval();
   print_line(fmt::format("model   {}, {}, {} {}", settings_.model,
                          counted(count_parameters(settings_.graph), "parameter"),
@@ -74,12 +76,12 @@ void Progress::start(const Summary& job, double seconds) {
   print_line("data    " + describe_data(task_data_));
   const std::string baseline = task_data_.task->describe_baseline(task_data_);
   if (!baseline.empty()) print_line("        " + baseline);
-  print_line(fmt::format("job     {} on {}, device {}", counted(job.ranks, "rank"),
-                         counted(job.nodes, "node"),
-                         describe_device(job, settings_.precision == nn::Precision::fp32)));
-  if (!job.exchange.empty()) print_line("        exchanging with " + job.exchange);
+  print_line(fmt::format("job     {} on {}, device {}", counted(job_.ranks, "rank"),
+                         counted(job_.nodes, "node"), describe_device(job_)));
+  const std::string exchange = settings_.exchange.describe();
+  if (!exchange.empty()) print_line("        exchanging with " + exchange);
   print_line("recipe  " + describe_recipe(settings_));
-  if (job.first_step > 0) print_line(fmt::format("resume  from step {}", job.first_step));
+  if (job_.first_step > 0) print_line(fmt::format("resume  from step {}", job_.first_step));
 }
 
 void Progress::update(const Report& report) {
@@ -111,30 +113,27 @@ void Progress::end_epoch(const Report& report) {
     line +=
         "  validation " + task_data_.task->describe_score(report.validation, task_data_.classes);
   }
-  if (const std::int64_t corrupt = report.training.corrupt + report.validation.corrupt;
-      corrupt > 0) {
-    line += "  skipped " + counted(corrupt, "corrupt sample");
-  }
+  const std::int64_t corrupt = report.training.corrupt + report.validation.corrupt;
+  if (corrupt > 0) line += "  skipped " + counted(corrupt, "corrupt sample");
   if (report.training.samples > 0 && columns_ == 0) {
     line += fmt::format("  {}  {}", time_left(report), throughput(report.samples_per_second));
   }
   print_line(line);
 }
 
-void Progress::finish(const Summary& summary, const Profile& profile, const std::string& folder,
-                      const std::string& best) {
-  const Report& last = summary.last_epoch;
+void Progress::finish(const Profile& profile, const std::string& folder, const std::string& best) {
+  const Report& last = job_.last_epoch;
   if (last.step > 0) {
     print_line(fmt::format("trained {} in {:.1f} s; the median step did {}",
                            counted(last.step, "step"), last.seconds,
-                           throughput(summary.samples_per_second)));
+                           throughput(job_.samples_per_second)));
   }
   show(profile);
-  if (summary.stopped_early) {
+  if (job_.stopped_early) {
     print_line("stopped early: the validation loss has not fallen for " +
-               counted(settings_.patience, "epoch"));
+               counted(settings_.flags.patience.value_or(0), "epoch"));
   }
-  if (!summary.learning_warning.empty()) print_line("caution " + summary.learning_warning);
+  if (!job_.learning_warning.empty()) print_line("caution " + job_.learning_warning);
   if (!best.empty()) print_line("the best weights are " + best);
   print_line("results are in " + folder);
 }
@@ -164,7 +163,7 @@ void Progress::stop(std::int64_t step, const std::string& cause, const std::stri
 
 std::string Progress::throughput(double samples_per_second) const {
   return fmt::format("{} samples/s in all, {} a rank", format_speed(samples_per_second),
-                     format_speed(samples_per_second / ranks_));
+                     format_speed(samples_per_second / job_.ranks));
 }
 
 std::string Progress::time_left(const Report& report) const {

@@ -12,18 +12,16 @@ namespace roundel::train {
 class Progress {
  public:
   /// `columns` is the terminal's width, or 0 if the output is not a terminal.
-  Progress(const Settings& settings, const TaskData& task_data, int ranks, int columns)
-      : settings_(settings), task_data_(task_data), ranks_(ranks), columns_(columns) {}
+  Progress(const Summary& job, int columns) : job_(job), columns_(columns) {}
 
   /// Prints the banner. `seconds` is the time that earlier jobs have spent on this run.
-  void start(const Summary& job, double seconds);
+  void start(double seconds);
   /// Tells whether update() should be called, `seconds` into training.
   bool due(double seconds) const { return seconds >= next_update_; }
   void update(const Report& report);
   void end_epoch(const Report& report);
   /// `best` describes the file of the best weights, and is empty if there is none.
-  void finish(const Summary& summary, const Profile& profile, const std::string& folder,
-              const std::string& best);
+  void finish(const Profile& profile, const std::string& folder, const std::string& best);
   /// Prints where a step's time went and what the bottleneck was, unless the job made no step.
   void show(const Profile& profile);
   void stop(std::int64_t step, const std::string& cause, const std::string& folder);
@@ -33,9 +31,9 @@ class Progress {
   std::string throughput(double samples_per_second) const;
   std::string time_left(const Report& report) const;
 
-  const Settings& settings_;
-  const TaskData& task_data_;
-  int ranks_;
+  const Summary& job_;
+  const Settings& settings_ = job_.settings;
+  const TaskData& task_data_ = job_.task_data;
   int columns_;
   double next_update_ = 0;
 };

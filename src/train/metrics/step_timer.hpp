@@ -16,9 +16,13 @@
 #include "nn/backend/backend.hpp"
 #include "roundel/gradients.hpp"
 #include "roundel/profile.hpp"
-#include "train/metrics/reports.hpp"
 
 namespace roundel::train {
+
+struct BucketTiming {
+  std::size_t bytes = 0;
+  double ready = 0;  ///< The median seconds of computation until its last gradient is written.
+};
 
 /// Median step times in bounded memory: a long run keeps an evenly spaced sample of its steps.
 class StepLog {

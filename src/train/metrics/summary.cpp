@@ -4,8 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "data/formats/files.hpp"
-#include "train/metrics/metrics_log.hpp"
-#include "train/parallel/strategy.hpp"
 
 namespace roundel::train {
 namespace {
@@ -35,27 +33,34 @@ void add_profile(Json& json, const Profile& profile) {
 
 }  // namespace
 
-void write_summary(const std::string& path, const Summary& summary, const Profile& profile,
-                   const Task& task) {
+void write_summary(const std::string& path, const Summary& summary, const Profile& profile) {
+  const Settings& settings = summary.settings;
+  const Task& task = *summary.task_data.task;
+  const std::string exchange = settings.exchange.describe();
+  // These are in the order of GpuPath.
+  const Json gpu_paths = {nullptr, "nccl", "nccl+mpi", "mpi"};
   Json json = {{"version", ROUNDEL_VERSION},
-               {"model", summary.model},
+               {"model", settings.model},
                {"ranks", summary.ranks},
                {"nodes", summary.nodes},
                {"device", summary.device},
-               {"gpu_path", summary.gpu_path.empty() ? Json() : Json(summary.gpu_path)},
-               {"dtype", summary.precision},
-               {"exchange_method", summary.exchange.empty() ? "plain" : summary.exchange},
+               {"gpu_path", gpu_paths.at(static_cast<std::size_t>(summary.gpu_path))},
+               {"dtype", name_of(settings.flags.precision)},
+               {"exchange_method", exchange.empty() ? "plain" : exchange},
                {"tf32", summary.tf32},
-               {"nondeterministic", summary.nondeterministic},
+               {"nondeterministic", settings.flags.nondeterministic},
                {"threads", summary.threads},
-               {"seed", summary.seed},
+               {"seed", settings.flags.seed},
                {"steps", summary.last_epoch.step},
                {"epochs", summary.last_epoch.epoch},
-               {"global_batch", summary.global_batch},
+               {"global_batch", settings.batching.global_batch},
                {"seconds", summary.last_epoch.seconds},
                {"samples_per_s", summary.samples_per_second}};
   add_scores(json, summary.last_epoch, task);
-  for (const auto& [name, value] : summary.task_metrics) json[name] = value ? Json(*value) : Json();
+  for (const auto& [name, value] :
+       task.summary_metrics(summary.last_epoch.validation, summary.task_data)) {
+    json[name] = value ? Json(*value) : Json();
+  }
   json["skipped_steps"] = summary.skipped_steps;
   json["loss_scale"] = summary.loss_scale;
   json["stopped_early"] = summary.stopped_early;

@@ -7,45 +7,45 @@
 
 #include "roundel/profile.hpp"
 #include "train/config/settings.hpp"
-#include "train/config/table/flags.hpp"
-#include "train/metrics/reports.hpp"
-#include "train/tasks/task.hpp"
+#include "train/metrics/metrics_log.hpp"
+#include "train/metrics/step_timer.hpp"
 
 namespace roundel::train {
 
-struct Summary {
-  // These fields are known when the job starts, and the banner shows them.
-  std::string model;
-  std::string device;
-  std::string gpu_path;  ///< Empty on the CPU.
-  std::string precision;
-  std::string exchange;  ///< The flags of the exchange method. Empty for a plain allreduce.
-  bool tf32 = false;
-  bool nondeterministic = false;
-  int ranks = 0;
-  int nodes = 0;
-  int threads = 0;
-  std::int64_t global_batch = 0;
-  std::uint64_t seed = 0;
-  std::int64_t first_step = 0;  ///< The step that this job resumed from, or 0.
+/// What this job's checkpoints have cost.
+struct CheckpointStats {
+  std::int64_t written = 0;
+  std::int64_t failed = 0;
+  double longest_pause = 0;  ///< The seconds for which training stood still.
+  double longest_write = 0;  ///< The seconds that a write took in the background.
+};
 
-  // These fields are filled in when it ends.
-  Report last_epoch;
-  std::vector<Metric> task_metrics;  ///< What Task::summary_metrics() returns.
+/// A job's figures. The banner shows the first group, and the second is filled in at the end.
+struct Summary {
+  const Settings& settings;
+  const TaskData& task_data;
+  std::string device;
+  GpuPath gpu_path;  ///< This is `automatic` on the CPU.
+  bool tf32;
+  int ranks;
+  int nodes;
+  int threads;
+  std::int64_t first_step;  ///< The step that this job resumed from, or 0.
+
+  Report last_epoch = {};
   double samples_per_second = 0;
-  PhaseTimes step_times;
-  std::vector<BucketTiming> buckets;
+  PhaseTimes step_times = {};
+  std::vector<BucketTiming> buckets = {};
   double peak_rss_mib = 0;
-  CheckpointStats checkpoints;
+  CheckpointStats checkpoints = {};
   std::int64_t skipped_steps = 0;
   float loss_scale = 1;
   bool stopped_early = false;
-  std::string learning_warning;  ///< Empty unless the model does no better than chance.
+  std::string learning_warning = {};  ///< Empty unless the model does no better than chance.
 };
 
 /// The file appears whole or not at all. Throws std::system_error.
-void write_summary(const std::string& path, const Summary& summary, const Profile& profile,
-                   const Task& task);
+void write_summary(const std::string& path, const Summary& summary, const Profile& profile);
 
 /// Chooses the flags to advise: those that are not in use yet, and can be combined with those that
 /// are.

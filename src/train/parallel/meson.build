@@ -4,6 +4,6 @@ may_include += {'src/train/parallel': [
 ]}
 train_parts += static_library(
   'roundel-train-parallel',
-  'gradient_exchange.cpp', 'strategies.cpp', 'strategy.cpp',
+  'gradient_exchange.cpp', 'strategies.cpp',
   kwargs: train_part,
 )

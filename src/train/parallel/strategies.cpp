@@ -1,8 +1,12 @@
-// The four strategies, a class each.
+// The four strategies, a class each, and the flags that choose between them.
 #include <algorithm>
 #include <optional>
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <vector>
 #include "roundel/local_sgd.hpp"
+#include "roundel/train/input_error.hpp"
 #include "train/parallel/strategy.hpp"
 
 namespace roundel::train {
@@ -12,8 +16,7 @@ namespace {
 /// gradients, perhaps compressed, and every rank makes the same update.
 class DataParallel final : public Strategy {
  public:
-  DataParallel(Compression compression, int powersgd_rank)
-      : compression_(compression), powersgd_rank_(powersgd_rank) {}
+  using Strategy::Strategy;
 
   // PowerSGD's error feedback is as large as the weights.
   double state_bytes(double weights, double moments, int /*ranks*/) const override {
@@ -21,7 +24,7 @@ class DataParallel final : public Strategy {
   }
 
   void advise(Remedies& remedies) const override {
-    if (compression_ == Compression::none) {
+    if (method().compression == Compression::none) {
       remedies.send_less = "--compress bf16, --compress powersgd";
     }
     if (!uses_powersgd()) remedies.shard_optimizer = "--shard-optimizer";
@@ -29,8 +32,8 @@ class DataParallel final : public Strategy {
 
   ExchangeOptions exchange_options() const override {
     ExchangeOptions options;
-    options.gradients.compression = compression_;
-    options.gradients.powersgd_rank = powersgd_rank_;
+    options.gradients.compression = method().compression;
+    options.gradients.powersgd_rank = method().powersgd_rank;
     return options;
   }
 
@@ -46,10 +49,7 @@ class DataParallel final : public Strategy {
   bool rank_states_add_up() const override { return true; }
 
  private:
-  bool uses_powersgd() const { return compression_ == Compression::powersgd; }
-
-  Compression compression_;
-  int powersgd_rank_;
+  bool uses_powersgd() const { return method().compression == Compression::powersgd; }
 };
 
 /// ZeRO stage 1 (Rajbhandari et al. 2020). A reduce-scatter leaves each rank with one shard of the
@@ -57,19 +57,19 @@ class DataParallel final : public Strategy {
 /// then completes everyone's weights.
 class Zero1 final : public Strategy {
  public:
-  explicit Zero1(Compression compression) : compression_(compression) {}
+  using Strategy::Strategy;
 
   double state_bytes(double /*weights*/, double moments, int ranks) const override {
     return moments / ranks;
   }
 
   void advise(Remedies& remedies) const override {
-    if (compression_ == Compression::none) remedies.send_less = "--compress bf16";
+    if (method().compression == Compression::none) remedies.send_less = "--compress bf16";
   }
 
   ExchangeOptions exchange_options() const override {
     ExchangeOptions options;
-    options.gradients.compression = compression_;
+    options.gradients.compression = method().compression;
     options.gradients.sharded = true;
     return options;
   }
@@ -98,16 +98,13 @@ class Zero1 final : public Strategy {
   }
 
   int gather_cost() const override { return 1; }
-
- private:
-  Compression compression_;
 };
 
 /// Local SGD (Stich 2019). Each rank updates its weights from its own gradients, and all average
-/// their weights every `period` steps.
+/// their weights every --local-steps steps.
 class PeriodicAveraging final : public Strategy {
  public:
-  explicit PeriodicAveraging(int period) : period_(period) {}
+  using Strategy::Strategy;
 
   void advise(Remedies& remedies) const override {
     remedies.send_less_often = "with more steps between averagings";
@@ -121,7 +118,7 @@ class PeriodicAveraging final : public Strategy {
       if (!is_learned(exchange.parameters()[index])) continue;
       learned.push_back(exchange.tensor_of(state.parameters()[index]));
     }
-    averager_.emplace(exchange.context(), std::move(learned), period_, steps_done);
+    averager_.emplace(exchange.context(), std::move(learned), method().local_steps, steps_done);
     Strategy::attach(exchange, std::move(state), steps_done);
   }
 
@@ -152,7 +149,6 @@ class PeriodicAveraging final : public Strategy {
   std::string rank_state_name() const override { return "ranks/local_sgd"; }
 
  private:
-  int period_;
   std::optional<LocalSgd> averager_;
 };
 
@@ -160,6 +156,8 @@ class PeriodicAveraging final : public Strategy {
 /// averages them as far as they are parallel.
 class Adasum final : public Strategy {
  public:
+  using Strategy::Strategy;
+
   // Adasum lengthens the step by itself, so the learning rate is that of one rank's batch.
   std::int64_t learning_rate_batch(std::int64_t global_batch, int ranks) const override {
     return (global_batch + ranks - 1) / ranks;
@@ -173,13 +171,62 @@ class Adasum final : public Strategy {
   }
 };
 
+std::vector<std::string> flags_of(const ExchangeMethod& method) {
+  std::vector<std::string> flags;
+  if (method.compression != Compression::none) {
+    flags.push_back("--compress " + to_string(method.compression));
+  }
+  if (method.adasum) flags.emplace_back("--adasum");
+  if (method.sharded) flags.emplace_back("--shard-optimizer");
+  if (method.local_steps > 0) flags.push_back(fmt::format("--local-steps {}", method.local_steps));
+  return flags;
+}
+
 }  // namespace
 
 std::unique_ptr<Strategy> make_strategy(const ExchangeMethod& method) {
-  if (method.local_steps > 0) return std::make_unique<PeriodicAveraging>(method.local_steps);
-  if (method.adasum) return std::make_unique<Adasum>();
-  if (method.sharded) return std::make_unique<Zero1>(method.compression);
-  return std::make_unique<DataParallel>(method.compression, method.powersgd_rank);
+  if (method.local_steps > 0) return std::make_unique<PeriodicAveraging>(method);
+  if (method.adasum) return std::make_unique<Adasum>(method);
+  if (method.sharded) return std::make_unique<Zero1>(method);
+  return std::make_unique<DataParallel>(method);
+}
+
+void ExchangeMethod::check() const {
+  const std::vector<std::string> flags = flags_of(*this);
+  const bool halved = compression == Compression::float16 || compression == Compression::bfloat16;
+  if (flags.size() < 2 || (flags.size() == 2 && halved && sharded)) return;
+  throw data::InputError(
+      flags.back(),
+      fmt::format("cannot be combined with {}: each replaces the exchange of gradients. Only "
+                  "--shard-optimizer goes with --compress fp16 or bf16",
+                  fmt::join(flags.begin(), flags.end() - 1, " and ")));
+}
+
+std::string ExchangeMethod::describe() const {
+  std::vector<std::string> flags = flags_of(*this);
+  if (compression == Compression::powersgd) {
+    flags.push_back(fmt::format("--powersgd-rank {}", powersgd_rank));
+  }
+  return fmt::format("{}", fmt::join(flags, " "));
+}
+
+Spans ModelState::all() const {
+  Spans tensors = parameters();
+  for (const Spans& shards : moments) tensors.insert(tensors.end(), shards.begin(), shards.end());
+  return tensors;
+}
+
+std::span<float> ModelState::download(const Spans& tensors, std::span<float> target) const {
+  for (std::size_t index = 0; index < tensors.size() && !target.empty(); ++index) {
+    store->download(index % parameters().size(), target.data(), tensors[index]);
+    target = target.subspan(tensors[index].size());
+  }
+  return target;
+}
+
+void Strategy::attach(GradientExchange& exchange, ModelState state, std::int64_t /*steps_done*/) {
+  exchange_ = &exchange;
+  state_ = std::move(state);
 }
 
 }  // namespace roundel::train

@@ -48,6 +48,7 @@ struct ModelState {
 /// The defaults are those of ranks that hold equal gradients, weights and optimizer state.
 class Strategy {
  public:
+  explicit Strategy(const ExchangeMethod& method) : method_(method) {}
   virtual ~Strategy() = default;
 
   // Planning. These need no attach(), and do not communicate.
@@ -86,7 +87,7 @@ class Strategy {
 
   /// Assembles the job's whole parameters and moments in `target`, which is empty on the ranks that
   /// do not save. Every rank must call this.
-  virtual void gather_state(std::span<float> target);
+  virtual void gather_state(std::span<float> target) { state_.download(state_.all(), target); }
   /// About how many times gather_state() sends each value over the network.
   virtual int gather_cost() const { return 0; }
   /// The tensors that differ between ranks, which a bit-exact resume needs of each.
@@ -99,9 +100,11 @@ class Strategy {
   const ModelState& state() const { return state_; }
 
  protected:
+  const ExchangeMethod& method() const { return method_; }
   GradientExchange& exchange() const { return *exchange_; }
 
  private:
+  ExchangeMethod method_;
   GradientExchange* exchange_ = nullptr;
   ModelState state_;
 };

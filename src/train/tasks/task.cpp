@@ -34,7 +34,7 @@ nn::HostBatch Task::make_batch(const data::Batch& loaded, nn::SampleType type) c
           loaded.labels.data(), loaded.indices.data()};
 }
 
-std::vector<Metric> accuracy_metrics(const Score& score) {
+std::vector<Metric> AccuracyTask::metrics(const Score& score) const {
   if (score.targets == 0) return {{"accuracy", {}}, {"top5_accuracy", {}}};
   return {{"accuracy", score.accuracy()}, {"top5_accuracy", score.top_five_accuracy()}};
 }

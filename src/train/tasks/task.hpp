@@ -16,10 +16,30 @@
 #include "data/loader/data_loader.hpp"
 #include "data/loader/order.hpp"
 #include "nn/network.hpp"
-#include "train/tasks/score.hpp"
 #include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
+
+/// Sums over the samples of all ranks, from which a task computes its metrics.
+struct Score {
+  double loss_sum = 0;
+  double correct = 0;
+  double in_top_five = 0;
+  /// How many labels or tokens those three cover. Steps whose loss was not finite are left out.
+  double targets = 0;
+  std::int64_t samples = 0;
+  std::int64_t corrupt = 0;  ///< How many of the samples could not be read.
+
+  double loss() const { return loss_sum / targets; }
+  double accuracy() const { return correct / targets; }
+  double top_five_accuracy() const { return in_top_five / targets; }
+
+  Score since(const Score& earlier) const {
+    return {loss_sum - earlier.loss_sum,       correct - earlier.correct,
+            in_top_five - earlier.in_top_five, targets - earlier.targets,
+            samples - earlier.samples,         corrupt - earlier.corrupt};
+  }
+};
 
 /// A figure in metrics.jsonl or summary.json. Without a value it is written as null.
 struct Metric {
@@ -38,7 +58,7 @@ class Task {
   virtual bool accepts_flag(std::string_view /*flag*/) const { return false; }
   /// Opens the data sets, and sets the number of outputs. `stored` describes the weights that the
   /// run starts from, if there are any. Throws InputError. Callers use open_task_data().
-  virtual TaskData open(const TaskOptions& options, const ModelDescription& stored) const = 0;
+  virtual TaskData open(const Flags& flags, const ModelDescription& stored) const = 0;
   /// The task that scores samples of this type. A task that lets a program's own reader supply
   /// another task's samples overrides this.
   virtual const Task& task_for_samples(nn::SampleType /*type*/) const { return *this; }
@@ -64,7 +84,12 @@ class Task {
   // Saved models.
 
   /// Fills in, from the model of --init-from, the sizes that no flag gives.
-  virtual void inherit_sizes(const ModelDescription& /*stored*/, TaskOptions& /*options*/) const {}
+  virtual void inherit_sizes(const ModelDescription& /*stored*/, Flags& /*flags*/) const {}
+  /// Fills in the flags for the sizes that the data has chosen, so that checkpoints record them.
+  virtual void record_sizes(const nn::Graph& /*graph*/, int /*outputs*/, Flags& /*flags*/) const {}
+  /// Opens the training data alone, to describe a checkpoint of Roundel 0.1.0. Only one rank calls
+  /// this, so it must not ask the program's own reader. Throws InputError.
+  virtual TaskData reopen_training_data(const Flags& /*flags*/) const { return {}; }
   /// The type of the task's samples, if it does not depend on the data.
   virtual std::optional<nn::SampleType> fixed_sample_type() const { return std::nullopt; }
   /// Whether --init-from may fit the last layer to other outputs than it was trained for.
@@ -99,15 +124,23 @@ class Task {
   virtual bool has_one_target_per_sample() const { return true; }
 };
 
+/// A task that logs top-1 and top-5 accuracy. The most accurate checkpoint is its best, and the
+/// lower loss breaks a tie.
+class AccuracyTask : public Task {
+ public:
+  std::vector<Metric> metrics(const Score& score) const override;
+  bool is_better(const Score& score, const Score& other) const override {
+    return score.accuracy() != other.accuracy() ? score.accuracy() > other.accuracy()
+                                                : Task::is_better(score, other);
+  }
+};
+
 /// Every task, by name. The build generates this function from registry.cpp.in.
 const std::map<std::string, const Task*>& all_tasks();
 
 /// Throws InputError if this program has no such task.
 const Task& find_task(const std::string& name);
 inline const Task& task_of(const models::Model& model) { return find_task(model.task_name()); }
-
-/// Top-1 and top-5 accuracy, for the tasks that log them.
-std::vector<Metric> accuracy_metrics(const Score& score);
 
 /// Warns that a run has not learnt, judging by its last epoch's scores. Returns nothing if it has,
 /// or if it made no step.

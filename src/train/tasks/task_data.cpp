@@ -50,8 +50,8 @@ std::string identity_of(const data::Dataset* dataset, std::vector<std::int64_t>&
 /// Stands in for the data of a run that only saves the weights of --init-from.
 class BlankSample final : public data::Dataset {
  public:
-  BlankSample(const nn::SampleShape& extent, nn::SampleType type)
-      : Dataset({"no data", "no data", extent, type, {0}}) {}
+  BlankSample(const nn::SampleShape& shape, nn::SampleType type)
+      : Dataset({"no data", "no data", shape, type, {0}}) {}
 
   void read(std::int64_t /*index*/, std::byte* target) const override {
     std::memcpy(target, blank_samples(extent(), 1).data(), nn::sample_bytes(extent(), type()));
@@ -59,39 +59,39 @@ class BlankSample final : public data::Dataset {
 };
 
 /// Without --data or --val-data, a model is evaluated only if it could be one for Fashion-MNIST.
-bool only_exports(const TaskOptions& options, const ModelDescription& stored) {
-  if (!only_evaluates(options) || options.data || options.val_data || !stored.input) return false;
+bool only_exports(const Flags& flags, const ModelDescription& stored) {
+  if (!only_evaluates(flags) || flags.data || flags.val_data || !stored.input) return false;
   return *stored.input != nn::SampleShape{1, 28, 28} || stored.classes < 10 ||
          stored.type.value_or(nn::SampleType::pixel) != nn::SampleType::pixel ||
          !stored.class_names.empty() || !data::path_exists(default_data);
 }
 
-TaskData open_no_data(const TaskOptions& options, const ModelDescription& stored) {
-  nn::SampleShape extent = stored.input.value_or(nn::SampleShape{});
-  if (options.image_size) extent.height = extent.width = *options.image_size;
-  if (options.max_tokens) extent.width = *options.max_tokens;
+TaskData open_no_data(const Flags& flags, const ModelDescription& stored) {
+  nn::SampleShape shape = stored.input.value_or(nn::SampleShape{});
+  if (flags.image_size) shape.height = shape.width = *flags.image_size;
+  if (flags.max_tokens) shape.width = *flags.max_tokens;
   TaskData task_data;
   task_data.training =
-      std::make_unique<BlankSample>(extent, stored.type.value_or(nn::SampleType::pixel));
+      std::make_unique<BlankSample>(shape, stored.type.value_or(nn::SampleType::pixel));
   task_data.classes = stored.classes;
-  task_data.task = &task_of(*options.model).task_for_samples(task_data.training->type());
+  task_data.task = &task_of(*flags.model).task_for_samples(task_data.training->type());
   task_data.has_no_data = true;
   task_data.description = stored;
-  task_data.description.input = extent;
+  task_data.description.input = shape;
   return task_data;
 }
 
 /// Describes a model that is trained on this data.
-ModelDescription describe_trained(const TaskOptions& options, const TaskData& task_data) {
+ModelDescription describe_trained(const Flags& flags, const TaskData& task_data) {
   const data::Dataset& dataset = *task_data.training;
   ModelDescription description{
       .classes = task_data.classes,
-      .name = options.model->name,
+      .name = flags.model->name,
       .input = dataset.extent(),
       .type = dataset.type(),
       .style = task_data.transform ? task_data.transform->style : data::Transform::Style::thumbnail,
       .class_names = dataset.class_names(),
-      .hidden_size = options.hidden_size.value_or(options.model->usual.hidden_size),
+      .hidden_size = flags.hidden_size.value_or(flags.model->usual.hidden_size),
       .vocabulary = task_data.vocabulary};
   if (std::ssize(description.class_names) > task_data.classes) {
     description.class_names.resize(task_data.classes);
@@ -100,9 +100,8 @@ ModelDescription describe_trained(const TaskOptions& options, const TaskData& ta
 }
 
 /// Evaluating does not change a model, so the data adds only what the saved model does not say.
-void keep_stored(const TaskOptions& options, const ModelDescription& stored,
-                 ModelDescription& saved) {
-  if (stored.input && !options.image_size && !options.max_tokens) saved.input = stored.input;
+void keep_stored(const Flags& flags, const ModelDescription& stored, ModelDescription& saved) {
+  if (stored.input && !flags.image_size && !flags.max_tokens) saved.input = stored.input;
   if (stored.type) saved.type = stored.type;
   if (stored.style) saved.style = stored.style;
   if (!stored.class_names.empty()) saved.class_names = stored.class_names;
@@ -110,22 +109,21 @@ void keep_stored(const TaskOptions& options, const ModelDescription& stored,
 }
 
 /// Arrays are not resized, so this warns if they differ from what the saved model was trained on.
-void compare_input(const TaskOptions& options, const ModelDescription& stored,
-                   TaskData& task_data) {
+void compare_input(const Flags& flags, const ModelDescription& stored, TaskData& task_data) {
   const ModelDescription& given = task_data.description;
-  if (!options.data && !options.val_data && stored.input &&
+  if (!flags.data && !flags.val_data && stored.input &&
       stored.input->channels != task_data.training->extent().channels &&
       stored.input->count() != task_data.training->extent().count()) {
     throw InputError("--data", fmt::format("is needed: {} was trained on {}, not on Fashion-MNIST",
-                                           options.init_from.value_or(""), describe_input(stored)));
+                                           flags.init_from.value_or(""), describe_input(stored)));
   }
-  const bool is_resized = options.image_size || options.max_tokens;
+  const bool is_resized = flags.image_size || flags.max_tokens;
   if (!stored.input || ((is_resized || given.input == stored.input) &&
                         (!stored.type || given.type == stored.type))) {
     return;
   }
   task_data.notes.push_back(fmt::format("{} was trained on {}, but {} gives {}",
-                                        options.init_from.value_or(""), describe_input(stored),
+                                        flags.init_from.value_or(""), describe_input(stored),
                                         task_data.training->source(), describe_input(given)));
 }
 
@@ -145,24 +143,24 @@ void compare_resumed_names(const ModelDescription& stored, TaskData& task_data) 
 
 }  // namespace
 
-TaskData open_task_data(const TaskOptions& options, const ModelDescription& stored,
+TaskData open_task_data(const Flags& flags, const ModelDescription& stored,
                         const CorruptProbes& once_corrupt) {
-  data::check_encoding(options.encoding);
-  const bool evaluates = only_evaluates(options);
-  if (evaluates && options.num_classes.value_or(stored.classes) != stored.classes) {
-    throw InputError("--num-classes",
-                     fmt::format("is {}, but {} has {} classes, and --steps 0 would score and save "
-                                 "an untrained last layer. Leave it out, or train",
-                                 options.num_classes.value_or(0), options.init_from.value_or(""),
-                                 stored.classes));
+  data::check_encoding(flags.encoding);
+  const bool evaluates = only_evaluates(flags);
+  if (evaluates && flags.num_classes.value_or(stored.classes) != stored.classes) {
+    throw InputError(
+        "--num-classes",
+        fmt::format("is {}, but {} has {} classes, and --steps 0 would score and save "
+                    "an untrained last layer. Leave it out, or train",
+                    flags.num_classes.value_or(0), flags.init_from.value_or(""), stored.classes));
   }
-  if (only_exports(options, stored)) return open_no_data(options, stored);
-  TaskData task_data = task_of(*options.model).open(options, stored);
+  if (only_exports(flags, stored)) return open_no_data(flags, stored);
+  TaskData task_data = task_of(*flags.model).open(flags, stored);
   task_data.corrupt_probes = once_corrupt;
-  identify(options, task_data);
-  if (options.init_from) compare_input(options, stored, task_data);
-  if (!options.init_from) compare_resumed_names(stored, task_data);
-  if (evaluates) keep_stored(options, stored, task_data.description);
+  identify(flags, task_data);
+  if (flags.init_from) compare_input(flags, stored, task_data);
+  if (!flags.init_from) compare_resumed_names(stored, task_data);
+  if (evaluates) keep_stored(flags, stored, task_data.description);
   if (evaluates && !task_data.validation) {
     task_data.notes.push_back(fmt::format(
         "{} has no validation part, so nothing is evaluated. To score it, pass it as --val-data",
@@ -171,17 +169,17 @@ TaskData open_task_data(const TaskOptions& options, const ModelDescription& stor
   return task_data;
 }
 
-void identify(const TaskOptions& options, TaskData& task_data) {
-  task_data.task = &task_of(*options.model).task_for_samples(task_data.training->type());
+void identify(const Flags& flags, TaskData& task_data) {
+  task_data.task = &task_of(*flags.model).task_for_samples(task_data.training->type());
   CorruptProbes& corrupt = task_data.corrupt_probes;
   task_data.training_identity = identity_of(task_data.training.get(), corrupt["--data"]);
   task_data.validation_identity = identity_of(task_data.validation.get(), corrupt["--val-data"]);
   std::erase_if(corrupt, [](const auto& entry) { return entry.second.empty(); });
-  task_data.description = describe_trained(options, task_data);
+  task_data.description = describe_trained(flags, task_data);
 }
 
-std::vector<std::byte> blank_samples(const nn::SampleShape& extent, std::size_t count) {
-  const std::vector<std::int32_t> values(count * extent.count(), nn::unknown_token);
+std::vector<std::byte> blank_samples(const nn::SampleShape& shape, std::size_t count) {
+  const std::vector<std::int32_t> values(count * shape.count(), nn::unknown_token);
   const auto bytes = std::as_bytes(std::span(values));
   return {bytes.begin(), bytes.end()};
 }

@@ -6,7 +6,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "data/loader/dataset.hpp"
@@ -17,12 +16,8 @@ namespace roundel::train {
 
 class Task;
 
-using TaskOptions = Flags;
-
 /// Whether the run scores and saves the weights of --init-from as they are.
-inline bool only_evaluates(const TaskOptions& options) {
-  return options.init_from && options.steps == 0;
-}
+inline bool only_evaluates(const Flags& flags) { return flags.init_from && flags.steps == 0; }
 
 /// What a file of weights says about its model, so that the file can be used on its own. A field is
 /// zero or empty if it is unknown, as in a file that another program wrote, or if the task has
@@ -73,13 +68,13 @@ struct TaskData {
 /// the weights of --init-from if that flag is set, and otherwise those of the checkpoint that the
 /// run resumes. The identities leave out `once_corrupt`, so that a corrupt file may be replaced
 /// with a sound one. Throws InputError.
-TaskData open_task_data(const TaskOptions& options, const ModelDescription& stored = {},
+TaskData open_task_data(const Flags& flags, const ModelDescription& stored = {},
                         const CorruptProbes& once_corrupt = {});
 
 /// Bytes that are valid for every sample type. As tokens they are sequences of full length.
-std::vector<std::byte> blank_samples(const nn::SampleShape& extent, std::size_t count);
+std::vector<std::byte> blank_samples(const nn::SampleShape& shape, std::size_t count);
 
 /// Sets the task, the identities and the description of data that a task has just opened.
-void identify(const TaskOptions& options, TaskData& task_data);
+void identify(const Flags& flags, TaskData& task_data);
 
 }  // namespace roundel::train

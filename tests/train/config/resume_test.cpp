@@ -22,7 +22,7 @@ SavedSettings record(const std::string& line) {
 }
 
 SavedSettings record_resumed(const SavedSettings& saved, const std::string& line) {
-  return record(inherit_flags(parse(line), saved), saved_global_batch(saved));
+  return record(inherit_flags(parse(line), saved), saved_count(saved, "--global-batch"));
 }
 
 // Released checkpoints hold these texts. Another spelling would make a resume see a change.

@@ -9,9 +9,9 @@
 
 #include "data/formats/strings.hpp"
 #include "support/fixtures.hpp"
+#include "train/batch_reader.hpp"
 #include "train/config/fixtures.hpp"
-#include "train/launch/memory_check.hpp"
-#include "train/sample_order.hpp"
+#include "train/launch/host_limits.hpp"
 #include "train/tasks/task.hpp"
 
 namespace roundel::testing {

@@ -1,5 +1,5 @@
 // The limits of a host, and the check that a run fits in its memory.
-#include "train/launch/memory_check.hpp"
+#include "train/launch/host_limits.hpp"
 
 #include <gtest/gtest.h>
 

@@ -51,7 +51,7 @@ double bits_per_byte(const Score& score) { return score.loss() / std::numbers::l
 // with the lowest validation loss is the best.
 class NextByte final : public Task {
  public:
-  TaskData open(const TaskOptions& flags, const ModelDescription& /*stored*/) const override {
+  TaskData open(const Flags& flags, const ModelDescription& /*stored*/) const override {
     if (!flags.data) throw data::InputError("--data", "is needed: any file");
     return {.training = open_file(*flags.data),
             .validation = flags.val_data ? open_file(*flags.val_data) : nullptr,

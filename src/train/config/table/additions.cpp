@@ -39,8 +39,8 @@ const models::Model& default_model() {
 std::unique_ptr<data::Dataset> open_own_data(const std::string& path, data::Split split) {
   auto dataset = registry().own.open_data ? registry().own.open_data(path, split) : nullptr;
   if (!dataset) return nullptr;
-  const nn::SampleShape extent = dataset->extent();
-  if (dataset->size() == 0 || std::min({extent.channels, extent.height, extent.width}) < 1) {
+  const nn::SampleShape shape = dataset->extent();
+  if (dataset->size() == 0 || std::min({shape.channels, shape.height, shape.width}) < 1) {
     throw data::InputError(path, "the program's data set has no samples, or empty ones");
   }
   const std::vector<std::int32_t>& labels = dataset->labels();

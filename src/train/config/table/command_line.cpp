@@ -6,9 +6,11 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
-#include <array>
 #include <map>
 
+#include <oneapi/dnnl/dnnl.h>
+#include "packaging/gpu_versions.hpp"
+#include "packaging/mpi_version.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/config/table/build_description.hpp"
 
@@ -16,18 +18,6 @@ namespace roundel::train {
 namespace {
 
 using data::InputError;
-
-/// Joins the choices, the help and the default of a row as sentences.
-std::string describe(const Setting& row) {
-  std::string text = row.is_choice ? row.range : "";
-  for (const std::string& part :
-       {row.help, row.default_value.empty() ? "" : "Default: " + row.default_value}) {
-    if (!part.empty()) text += (text.empty() || text.ends_with('\n') ? "" : ". ") + part;
-  }
-  return text;
-}
-
-std::string negation_of(const Setting& row) { return "--no-" + row.flag.substr(2); }
 
 std::string describe_recipes() {
   std::string text = "Default recipes:\n";
@@ -65,6 +55,14 @@ void lay_out_help(auto& formatter) {
 
 }  // namespace
 
+std::string describe_build(const std::string& program) {
+  const dnnl_version_t& onednn = *dnnl_version();
+  return fmt::format("{} {}\nMPI: {}\noneDNN: {}.{}.{}\nCUDA: {}\nNCCL: {}\ncuDNN: {}", program,
+                     ROUNDEL_VERSION, name_of_loaded_mpi(), onednn.major, onednn.minor,
+                     onednn.patch, ROUNDEL_CUDA_VERSION, ROUNDEL_NCCL_VERSION,
+                     ROUNDEL_CUDNN_VERSION);
+}
+
 CommandLine parse_command_line(const std::string& program, std::vector<std::string> arguments) {
   CLI::App app("Trains a model on all the ranks of an MPI job, for example: mpirun -np 8 " +
                    program + "\nWith no flags it trains " + default_model().name +
@@ -84,15 +82,15 @@ CommandLine parse_command_line(const std::string& program, std::vector<std::stri
   for (const Setting& row : table) {
     app.option_defaults()->group(row.group);
     if (row.is_switch()) {
-      app.add_flag(row.is_negatable ? row.flag + ",!" + negation_of(row) : row.flag, switches[&row],
-                   describe(row));
+      app.add_flag(row.is_negatable ? row.flag + ",!" + row.negation() : row.flag, switches[&row],
+                   row.describe());
       continue;
     }
     const auto store = [&](const std::string& text) {
       if (text.starts_with("--")) throw InputError(row.flag, "needs a value before " + text);
       row.parse(flags, text);
     };
-    app.add_option_function<std::string>(row.flag, store, describe(row))
+    app.add_option_function<std::string>(row.flag, store, row.describe())
         ->type_name(row.placeholder);
   }
 
@@ -118,30 +116,6 @@ CommandLine parse_command_line(const std::string& program, std::vector<std::stri
     throw InputError("--resume", "needs --out, the folder of the run to continue");
   }
   return {flags, ""};
-}
-
-std::string settings_as_markdown() {
-  // These are in the order of OnResume.
-  constexpr std::array on_resume{"must match", "must match", "warns", "may change", "not saved"};
-  std::string text;
-  std::string group;
-  for (const Setting& row : setting_table()) {
-    if (std::exchange(group, row.group) != row.group) {
-      text += fmt::format(
-          "{}### {}\n\n| Flag | Meaning | Values | On resume | Ranks |\n|---|---|---|---|---|\n",
-          text.empty() ? "" : "\n", group);
-    }
-    std::string meaning = describe(row);
-    std::ranges::replace(meaning, '\n', ' ');
-    if (!row.task.empty()) meaning += ". Only for " + row.task;
-    text += fmt::format("| `{}`{} | {} | {} | {} | {} |\n",
-                        row.flag + (row.is_switch() ? "" : " ") + row.placeholder,
-                        row.is_negatable ? ", `" + negation_of(row) + "`" : "", meaning,
-                        row.is_choice ? "" : row.range,
-                        on_resume.at(static_cast<std::size_t>(row.resume)),
-                        row.ranks == Ranks::any ? "" : "same");
-  }
-  return text;
 }
 
 }  // namespace roundel::train

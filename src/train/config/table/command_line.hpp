@@ -1,4 +1,4 @@
-// Reads the command line of `train`, and describes its flags for --help and for the manual.
+// Reads the command line of `train`, and describes its flags for --help.
 #pragma once
 
 #include <string>
@@ -16,8 +16,5 @@ struct CommandLine {
 
 /// `arguments` excludes the program's name. Throws InputError.
 CommandLine parse_command_line(const std::string& program, std::vector<std::string> arguments);
-
-/// The list of flags in docs/settings.md.
-std::string settings_as_markdown();
 
 }  // namespace roundel::train

@@ -212,4 +212,12 @@ std::string name_of(nn::OptimizerKind optimizer) { return to_text(optimizer_choi
 std::string name_of(nn::ScheduleKind schedule) { return to_text(schedule_choices(), schedule); }
 std::string name_of(nn::Precision precision) { return to_text(precision_choices(), precision); }
 
+std::string Setting::describe() const {
+  std::string text = is_choice ? range : "";
+  for (const std::string& part : {help, default_value.empty() ? "" : "Default: " + default_value}) {
+    if (!part.empty()) text += (text.empty() || text.ends_with('\n') ? "" : ". ") + part;
+  }
+  return text;
+}
+
 }  // namespace roundel::train

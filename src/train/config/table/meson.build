@@ -5,6 +5,6 @@ may_include += {'src/train/config/table': [
 ]}
 train_parts += static_library(
   'roundel-train-config-table',
-  'additions.cpp', 'build_description.cpp', 'command_line.cpp', 'flags.cpp',
+  'additions.cpp', 'command_line.cpp', 'flags.cpp',
   kwargs: train_part,
 )

@@ -87,6 +87,9 @@ struct Setting : Columns {
   std::function<std::optional<std::string>(const Flags& flags)> format = {};
 
   bool is_switch() const { return placeholder.empty(); }
+  std::string negation() const { return "--no-" + flag.substr(2); }
+  /// Joins the choices, the help and the default as sentences.
+  std::string describe() const;
   /// The value as it would follow the flag on a command line, which is empty for a switch. There is
   /// none for a switch that is off, an empty field, or a default that no flag has replaced.
   std::optional<std::string> argument(const Flags& flags) const;

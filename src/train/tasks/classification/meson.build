@@ -4,6 +4,6 @@ may_include += {'src/train/tasks/classification': [
 ]}
 train_parts += static_library(
   'roundel-train-tasks-classification',
-  'classification.cpp', 'task.cpp',
+  'task.cpp',
   kwargs: train_part,
 )

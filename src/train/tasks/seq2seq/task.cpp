@@ -37,28 +37,28 @@ void adopt(TaskData& task_data, std::unique_ptr<Dialogues> training,
   task_data.validation = std::move(validation);
 }
 
-TaskData open_dialogues(const TaskOptions& options, const ModelDescription& stored) {
+TaskData open_dialogues(const Flags& flags, const ModelDescription& stored) {
   // An evaluation needs no training data, so its validation data may stand in for that.
   const std::optional<std::string>& path =
-      only_evaluates(options) && !options.data ? options.val_data : options.data;
+      only_evaluates(flags) && !flags.data ? flags.val_data : flags.data;
   if (!path) {
     throw data::InputError(
         "--data",
         "is needed for --model seq2seq: a folder of Cornell Movie-Dialogs files, "
         "a file of tab-separated questions and answers, or 'synthetic'");
   }
-  if (stored.classes > 0 && options.vocab_size.value_or(stored.classes) != stored.classes) {
+  if (stored.classes > 0 && flags.vocab_size.value_or(stored.classes) != stored.classes) {
     throw data::InputError("--vocab-size", fmt::format("is {}, but the saved model has {} words",
-                                                       *options.vocab_size, stored.classes));
+                                                       *flags.vocab_size, stored.classes));
   }
-  const models::ModelOptions& usual = options.model->usual;
-  const int length = options.max_tokens.value_or(usual.input.width);
+  const models::ModelOptions& usual = flags.model->usual;
+  const int length = flags.max_tokens.value_or(usual.input.width);
   TaskData task_data;
   task_data.classes =
-      stored.classes > 0 ? stored.classes : options.vocab_size.value_or(usual.classes);
+      stored.classes > 0 ? stored.classes : flags.vocab_size.value_or(usual.classes);
   if (task_data.classes <= nn::first_word)
     throw data::InputError("--init-from", "has no room for a word");
-  if (options.val_data && (*options.val_data == synthetic) != (*path == synthetic)) {
+  if (flags.val_data && (*flags.val_data == synthetic) != (*path == synthetic)) {
     throw data::InputError("--val-data", "must be 'synthetic' if --data is, and not otherwise");
   }
   if (*path == synthetic) {
@@ -70,27 +70,27 @@ TaskData open_dialogues(const TaskOptions& options, const ModelDescription& stor
 
   std::optional<data::Vocabulary> saved;
   if (!stored.vocabulary.empty()) saved.emplace(stored.vocabulary);
-  if (saved && options.init_from) saved->start_new_run();
-  const data::ReadOptions read_options{options.encoding,
+  if (saved && flags.init_from) saved->start_new_run();
+  const data::ReadOptions read_options{flags.encoding,
                                        saved && saved->rules() == data::TextRules::version_1};
   const auto read = [&](const std::string& file) {
     data::Conversations found = data::read_conversations(
-        file, options.max_conversations.value_or(std::numeric_limits<std::int64_t>::max()),
+        file, flags.max_conversations.value_or(std::numeric_limits<std::int64_t>::max()),
         read_options);
     task_data.notes.insert(task_data.notes.end(), found.notes.begin(), found.notes.end());
     return found;
   };
   data::Conversations training = read(*path);
   const data::Conversations validation =
-      options.val_data ? read(*options.val_data)
-                       : data::Conversations{training.source, hold_out(training.all), {}};
+      flags.val_data ? read(*flags.val_data)
+                     : data::Conversations{training.source, hold_out(training.all), {}};
   const data::Vocabulary vocabulary =
       saved ? std::move(*saved)
             : data::Vocabulary(data::count_words(training.all), task_data.classes);
   if (vocabulary.size() > task_data.classes) {
     throw data::InputError("--init-from", "lists more words than its weights have");
   }
-  if (stored.classes == 0 && !options.vocab_size) task_data.classes = vocabulary.size();
+  if (stored.classes == 0 && !flags.vocab_size) task_data.classes = vocabulary.size();
   task_data.vocabulary = vocabulary.text();
   // The vocabulary, with JSON's escapes, must fit in a safetensors header that can be read back.
   if (task_data.vocabulary.size() > (4U << 20)) {
@@ -98,16 +98,16 @@ TaskData open_dialogues(const TaskOptions& options, const ModelDescription& stor
   }
   auto pairs = data::encode_pairs(training.source, training.all, vocabulary, length);
   adopt(task_data, std::move(pairs),
-        validation.all.empty() && !options.val_data
+        validation.all.empty() && !flags.val_data
             ? nullptr
             : data::encode_pairs(validation.source, validation.all, vocabulary, length));
   return task_data;
 }
 
-class Seq2Seq final : public Task {
+class Seq2Seq final : public AccuracyTask {
  public:
-  TaskData open(const TaskOptions& options, const ModelDescription& stored) const override {
-    return open_dialogues(options, stored);
+  TaskData open(const Flags& flags, const ModelDescription& stored) const override {
+    return open_dialogues(flags, stored);
   }
 
   // A token indexes an embedding or the output layer, so every one is checked before training.
@@ -115,15 +115,15 @@ class Seq2Seq final : public Task {
                      const std::string& model) const override {
     Task::check_samples(dataset, share, graph, model);
     if (!graph.has_sequences()) return;
-    const nn::SampleShape extent = dataset.extent();
-    if (extent != nn::SampleShape{1, 2, extent.width}) {
+    const nn::SampleShape shape = dataset.extent();
+    if (shape != nn::SampleShape{1, 2, shape.width}) {
       throw data::InputError(
           dataset.source(),
           fmt::format("its samples are {}, but tokens must be 1x2xN: a question and its answer",
-                      describe(extent)));
+                      describe(shape)));
     }
     const nn::TokenLimits limits(graph);
-    std::vector<std::int32_t> tokens(extent.count());
+    std::vector<std::int32_t> tokens(shape.count());
     for (std::int64_t sample = share.begin; sample < share.begin + share.size; ++sample) {
       try {
         dataset.read(sample, reinterpret_cast<std::byte*>(tokens.data()));
@@ -136,11 +136,17 @@ class Seq2Seq final : public Task {
     }
   }
 
-  void inherit_sizes(const ModelDescription& stored, TaskOptions& options) const override {
-    if (!options.hidden_size) options.hidden_size = stored.hidden_size;
-    if (!options.max_tokens && stored.input) {
-      options.max_tokens = std::clamp(stored.input->width, 2, max_sequence_length);
+  void inherit_sizes(const ModelDescription& stored, Flags& flags) const override {
+    if (!flags.hidden_size) flags.hidden_size = stored.hidden_size;
+    if (!flags.max_tokens && stored.input) {
+      flags.max_tokens = std::clamp(stored.input->width, 2, max_sequence_length);
     }
+  }
+
+  void record_sizes(const nn::Graph& graph, int outputs, Flags& flags) const override {
+    if (!flags.hidden_size) flags.hidden_size = flags.model->usual.hidden_size;
+    flags.vocab_size = outputs;
+    flags.max_tokens = graph.input().width;
   }
 
   std::optional<nn::SampleType> fixed_sample_type() const override { return nn::SampleType::token; }
@@ -156,8 +162,6 @@ class Seq2Seq final : public Task {
     return fmt::format("loss {:.4f}, perplexity {:.1f}", score.loss(), std::exp(score.loss()));
   }
 
-  std::vector<Metric> metrics(const Score& score) const override { return accuracy_metrics(score); }
-
   std::vector<Metric> summary_metrics(const Score& validation,
                                       const TaskData& task_data) const override {
     const auto if_validated = [&](double value) {
@@ -165,10 +169,6 @@ class Seq2Seq final : public Task {
     };
     return {{"val_perplexity", if_validated(std::exp(validation.loss()))},
             {"val_unigram_perplexity", if_validated(task_data.baseline)}};
-  }
-
-  bool is_better(const Score& score, const Score& other) const override {
-    return score.is_more_accurate_than(other);
   }
 
   std::string compare_with_chance(const Score& score, const data::Dataset& /*dataset*/,
