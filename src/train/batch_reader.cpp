@@ -26,14 +26,14 @@ SampleOrder::SampleOrder(const Settings& settings, std::span<const int> lengths,
 }
 
 void SampleOrder::operator()(std::int64_t number, std::vector<std::int64_t>& indices) {
-  const std::int64_t step = first_step_ + number / settings_.passes;
+  const std::int64_t step = first_step_ + number / settings_.micro_batches;
   const std::int64_t epoch = settings_.batching.epoch_of(step);
   if (!settings_.flags.no_shuffle && std::exchange(ordered_epoch_, epoch) != epoch) {
-    data::shuffle_epoch(order_, settings_.flags.seed, epoch);
+    shuffle_epoch(order_, settings_.flags.seed, epoch);
     if (!lengths_.empty()) group_by_length(epoch);
   }
-  const data::Range own =
-      settings_.micro_batch(step, static_cast<int>(number % settings_.passes), rank_, ranks_);
+  const SampleRange own = settings_.micro_batch(
+      step, static_cast<int>(number % settings_.micro_batches), rank_, ranks_);
   indices.assign(order_.begin() + own.begin, order_.begin() + own.begin + own.size);
 }
 
@@ -51,7 +51,7 @@ void SampleOrder::group_by_length(std::int64_t epoch) {
                      [&](auto left, auto right) { return lengths_[left] < lengths_[right]; });
     begin = end;
   }
-  data::shuffle_epoch(full_batches, ~settings_.flags.seed, epoch);
+  shuffle_epoch(full_batches, ~settings_.flags.seed, epoch);
   auto next = order_.begin();
   for (const std::int64_t chosen : full_batches) {
     next = std::copy_n(sorted.begin() + chosen * batch, batch, next);

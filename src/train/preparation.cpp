@@ -230,7 +230,7 @@ class Preparation {
       const FileDeadline deadline = data_deadline("checked");
       for (const auto* dataset : {run_.task_data.training.get(), run_.task_data.validation.get()}) {
         if (dataset == nullptr || run_.task_data.has_no_data) continue;
-        const auto share = data::Range{0, dataset->size()}.part(context_.rank(), context_.size());
+        const auto share = SampleRange{0, dataset->size()}.part(context_.rank(), context_.size());
         run_.task_data.task->check_samples(*dataset, share, run_.settings.graph,
                                            run_.settings.model);
       }
@@ -294,7 +294,7 @@ class Preparation {
           "in a step",
           global_batch, *flags_.batch_size,
           settings.flags.sync_bn ? "has no effect with --sync-bn" : "only limits a pass",
-          settings.passes, settings.capacity));
+          settings.micro_batches, settings.capacity));
     }
     if (settings.schedule.kind != nn::ScheduleKind::constant &&
         settings.schedule.total_steps != saved.schedule_steps) {

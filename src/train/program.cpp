@@ -77,7 +77,7 @@ class Job {
     } catch (const Error& error) {
       abort(error.what());  // The library has made its names printable, and may use several lines.
     } catch (const std::exception& error) {
-      abort(data::printable(error.what()));
+      abort(escape_controls(error.what()));
     }
   }
 

@@ -50,13 +50,14 @@ Replica::Replica(Context& context, nn::Backend& backend, const Settings& setting
   training_reader_.start(
       *task_data.training,
       std::make_unique<data::Prefetcher>(
-          *task_data.training, settings.capacity, (settings.steps - steps_) * settings.passes,
+          *task_data.training, settings.capacity,
+          (settings.steps - steps_) * settings.micro_batches,
           SampleOrder(settings, task_data.lengths, context.rank(), context.size(), steps_),
           prefetch_options(*task_data.training, !settings.flags.no_augment)));
   if (settings.flags.sync_bn && context.size() > 1) sync_batch_norm_ = timed_sum("batch norm");
   strategy_->attach(exchange_, state_of(network_, optimizer_, settings.optimizer.kind), steps_);
   gradient_scaling_ = strategy_->gradient_scaling(timed_sum("gradient norm"));
-  if (settings.passes > 1) {
+  if (settings.micro_batches > 1) {
     for (const auto& span : gradients_)
       accumulated_.push_back(backend.memory().allocate<float>(span.size()));
   }
@@ -97,7 +98,7 @@ data::PrefetchOptions Replica::prefetch_options(const data::Dataset& dataset, bo
   if (!augment) return options;
   options.augmentation_key = [&settings = settings_, first_step = steps_](std::int64_t number) {
     return random_bits(nn::random_key(settings.flags.seed, nn::RandomUse::augmentation),
-                       settings.batching.epoch_of(first_step + number / settings.passes));
+                       settings.batching.epoch_of(first_step + number / settings.micro_batches));
   };
   return options;
 }
@@ -108,8 +109,8 @@ nn::SumOverRanks Replica::timed_sum(const char* name) {
   };
 }
 
-data::Range Replica::validation_share(const data::Dataset& dataset) const {
-  return data::Range{0, dataset.size()}.part(context_.rank(), context_.size());
+SampleRange Replica::validation_share(const data::Dataset& dataset) const {
+  return SampleRange{0, dataset.size()}.part(context_.rank(), context_.size());
 }
 
 // The first use of a batch size on a GPU chooses algorithms, grows workspaces and loads kernels.
@@ -118,7 +119,7 @@ data::Range Replica::validation_share(const data::Dataset& dataset) const {
 void Replica::warm_up(const TaskData& task_data) {
   std::set<std::int64_t, std::greater<>> sizes{settings_.capacity};
   for (const std::int64_t step : {std::int64_t{0}, settings_.batching.steps_per_epoch() - 1}) {
-    for (const int index : {0, settings_.passes - 1}) {
+    for (const int index : {0, settings_.micro_batches - 1}) {
       sizes.insert(settings_.micro_batch(step, index, context_.rank(), context_.size()).size);
     }
   }
@@ -164,13 +165,13 @@ void Replica::evaluate(const data::Batch& batch, nn::SampleType type) {
 }
 
 Score Replica::score_share(const data::Dataset& dataset, const Condition& wants_stop) {
-  const data::Range share = validation_share(dataset);
-  const data::Batching batching{share.size, settings_.capacity};
+  const SampleRange share = validation_share(dataset);
+  const Batching batching{share.size, settings_.capacity};
   validation_reader_.start(
       dataset, std::make_unique<data::Prefetcher>(
                    dataset, settings_.capacity, batching.steps_per_epoch(),
                    [share, batching](std::int64_t number, std::vector<std::int64_t>& indices) {
-                     const data::Range range = batching.batch_of(number);
+                     const SampleRange range = batching.batch_of(number);
                      indices.resize(range.size);
                      std::iota(indices.begin(), indices.end(), share.begin + range.begin);
                    },

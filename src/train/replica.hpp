@@ -85,7 +85,7 @@ class Replica {
   void restore(InitialValues values, const RunState& start);
   data::PrefetchOptions prefetch_options(const data::Dataset& dataset, bool augment) const;
   nn::SumOverRanks timed_sum(const char* name);
-  data::Range validation_share(const data::Dataset& dataset) const;
+  SampleRange validation_share(const data::Dataset& dataset) const;
   void evaluate(const data::Batch& batch, nn::SampleType type);
   Score score_share(const data::Dataset& dataset, const Condition& wants_stop);
 

@@ -17,8 +17,8 @@ Replica::StepResult Replica::step(const Condition& wants_pause, const Condition&
 
   // A share that is too large for memory is cut into micro-batches, whose gradients add up.
   bool has_gradients = false;
-  for (int index = 0; index < settings_.passes; ++index) {
-    const MicroBatch micro_batch{has_gradients, index == settings_.passes - 1};
+  for (int index = 0; index < settings_.micro_batches; ++index) {
+    const MicroBatch micro_batch{has_gradients, index == settings_.micro_batches - 1};
     const data::Batch& batch = load_batch(micro_batch, wants_stop);  // 1.
     if (batch.indices.empty()) {
       join_without_samples(micro_batch);

@@ -36,7 +36,7 @@ using Action = std::function<int(const Invocation&)>;
 
 /// Messages quote the names of users' files, which must not forge a line or drive the terminal.
 inline void print_error(const std::string& cause, const std::string& place = "") {
-  std::cerr << "roundel: error" + place + ": " + data::printable(cause) + "\n";
+  std::cerr << "roundel: error" + place + ": " + escape_controls(cause) + "\n";
 }
 
 inline int refuse(bool is_root, const std::string& cause) {

@@ -30,6 +30,8 @@ struct LayerCall {
 /// It keeps nothing between calls, so one object can serve several places in a graph.
 class CustomOp {
  public:
+  using OwnLayer = CustomOp;  ///< Classes written for release 0.1.0 call their base this.
+
   virtual ~CustomOp() = default;
 
   virtual SampleShape output(const SampleShape& input) const { return input; }

@@ -10,6 +10,7 @@
 
 #include "base/float16.hpp"
 #include "base/map_each.hpp"
+#include "roundel/tensor.hpp"
 
 namespace roundel::data {
 namespace {
@@ -182,9 +183,7 @@ void read_as(const InputFile& file, const StoredTensor& tensor, std::uint64_t fi
 
 }  // namespace
 
-std::string describe(const std::vector<std::int64_t>& shape) {
-  return fmt::format("[{}]", fmt::join(shape, ", "));
-}
+std::string describe(const std::vector<std::int64_t>& shape) { return to_string(shape); }
 
 SafetensorsFile::SafetensorsFile(const std::string& path) : file_(path) {
   const std::string text = read_header(file_);

@@ -84,8 +84,8 @@ std::string shell_quoted(std::string_view text) {
   if (!text.empty() && text.find_first_not_of(plain) == std::string_view::npos) {
     return std::string(text);
   }
-  // Only bash's $'...' form can spell the characters that printable() escapes.
-  const bool needs_escapes = printable(text) != text;
+  // Only bash's $'...' form can spell the characters that escape_controls() escapes.
+  const bool needs_escapes = escape_controls(text) != text;
   std::string inside;
   for (const char byte : text) {
     if (byte == '\'') {
@@ -96,7 +96,7 @@ std::string shell_quoted(std::string_view text) {
       inside += byte;
     }
   }
-  return (needs_escapes ? "$'" : "'") + printable(inside) + "'";
+  return (needs_escapes ? "$'" : "'") + escape_controls(inside) + "'";
 }
 
 std::string quoted_excerpt(std::string_view bytes) {
@@ -104,7 +104,7 @@ std::string quoted_excerpt(std::string_view bytes) {
   std::string_view rest = bytes;
   while (!rest.empty() && bytes.size() - rest.size() < longest) take_character(rest);
   bytes.remove_suffix(rest.size());
-  return '"' + printable(bytes) + (rest.empty() ? "\"" : "...\"");
+  return '"' + escape_controls(bytes) + (rest.empty() ? "\"" : "...\"");
 }
 
 }  // namespace roundel::data

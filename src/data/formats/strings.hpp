@@ -34,8 +34,6 @@ std::string to_nfc(std::string_view text);
 char32_t take_character(std::string_view& text);
 void append_utf8(std::string& text, char32_t code);
 
-/// Makes a user's text safe to print: it can neither forge a line nor drive the terminal.
-inline std::string printable(std::string_view text) { return escape_controls(text); }
 /// Returns one printable word that bash reads back as `text`. A plain name stays as it is.
 std::string shell_quoted(std::string_view text);
 /// Returns the start of something read from a file, in quotes and safe to print in a message.

@@ -115,9 +115,11 @@ class LabelArrays {
   }
 
   static std::string excerpt_of(const std::vector<float>& values) {
-    const std::span shown = std::span(values).first(std::min<std::size_t>(values.size(), 8));
-    return fmt::format("[{}{}]", fmt::join(shown, ", "),
-                       shown.size() < values.size() ? ", ..." : "");
+    std::string shown;
+    for (std::size_t index = 0; index < std::min<std::size_t>(values.size(), 8); ++index) {
+      shown += fmt::format("{}{}", index == 0 ? "" : ", ", values[index]);
+    }
+    return fmt::format("[{}{}]", shown, values.size() > 8 ? ", ..." : "");
   }
 
   std::int64_t count_ = 0;

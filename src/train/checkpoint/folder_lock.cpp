@@ -82,7 +82,7 @@ FolderLock::FolderLock(const std::string& folder, std::chrono::milliseconds time
     std::string line;
     std::getline(std::ifstream(path_), line);
     const std::string holder =
-        line.empty() ? "" : " (" + data::printable(line.substr(0, 200)) + ")";
+        line.empty() ? "" : " (" + escape_controls(line.substr(0, 200)) + ")";
     if (!warning_.empty() || !self.may_take_over(LockHolder::parse(line), timeout.count() > 0)) {
       throw data::InputError(
           subject_,

@@ -75,20 +75,21 @@ double default_learning_rate(const models::Recipe& recipe, const Settings& setti
 void choose_batches(Settings& settings, int ranks, std::optional<std::int64_t> kept_global_batch) {
   Flags& flags = settings.flags;
   std::int64_t& global_batch = settings.batching.global_batch;
-  settings.passes = flags.accumulate.value_or(1);
+  settings.micro_batches = flags.accumulate.value_or(1);
   if (!flags.batch_size) {
     global_batch =
         flags.global_batch.value_or(kept_global_batch.value_or(flags.model->recipe.global_batch));
     if (!flags.accumulate && !flags.sync_bn) {
       const std::int64_t share = settings.batching.batch_of(0).part(0, ranks).size;
-      settings.passes = static_cast<int>((share - 1) / flags.model->recipe.most_in_a_pass + 1);
+      settings.micro_batches =
+          static_cast<int>((share - 1) / flags.model->recipe.most_in_a_pass + 1);
     }
   } else {
     const std::int64_t at_once = *flags.batch_size * ranks;
-    global_batch = kept_global_batch.value_or(at_once * settings.passes);
+    global_batch = kept_global_batch.value_or(at_once * settings.micro_batches);
     if (!flags.sync_bn) {
-      settings.passes =
-          std::max(settings.passes, static_cast<int>((global_batch + at_once - 1) / at_once));
+      settings.micro_batches = std::max(settings.micro_batches,
+                                        static_cast<int>((global_batch + at_once - 1) / at_once));
     }
   }
   flags.global_batch = global_batch;
@@ -98,9 +99,9 @@ void choose_batches(Settings& settings, int ranks, std::optional<std::int64_t> k
 /// Whether that step has a micro-batch in which a single sample is normalised.
 bool normalises_one_sample(const Settings& settings, std::int64_t step, int ranks) {
   const int groups = settings.flags.sync_bn ? 1 : ranks;
-  const data::Range batch = settings.batching.batch_of(step);
+  const SampleRange batch = settings.batching.batch_of(step);
   // Micro-batches differ in size by at most one, so some hold one sample if their mean is below 2.
-  return batch.size < 2 * static_cast<std::int64_t>(groups) * settings.passes;
+  return batch.size < 2 * static_cast<std::int64_t>(groups) * settings.micro_batches;
 }
 
 /// A batch norm over one value gives its shift whatever the input, so no layer before it learns.
@@ -176,10 +177,10 @@ void complete_for_checkpoint(Settings& settings, const TaskData& task_data) {
 
 // With --sync-bn the step is cut into micro-batches first, so that the samples which are normalised
 // together do not depend on the rank count.
-data::Range Settings::micro_batch(std::int64_t step, int index, int rank, int ranks) const {
-  const data::Range batch = batching.batch_of(step);
-  return flags.sync_bn ? batch.part(index, passes).part(rank, ranks)
-                       : batch.part(rank, ranks).part(index, passes);
+SampleRange Settings::micro_batch(std::int64_t step, int index, int rank, int ranks) const {
+  const SampleRange batch = batching.batch_of(step);
+  return flags.sync_bn ? batch.part(index, micro_batches).part(rank, ranks)
+                       : batch.part(rank, ranks).part(index, micro_batches);
 }
 
 Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ranks,
@@ -243,8 +244,8 @@ std::string fingerprint(const Settings& settings, const TaskData& task_data) {
     line(row.flag, value ? *value + row.unit : row.when_unset);
   }
   line("--warmup-epochs", fmt::format("{} steps", settings.schedule.warmup_steps));
-  line("--accumulate",
-       fmt::format("{} passes with --sync-bn", settings.flags.sync_bn ? settings.passes : 0));
+  line("--accumulate", fmt::format("{} passes with --sync-bn",
+                                   settings.flags.sync_bn ? settings.micro_batches : 0));
   line("--compress, --adasum, --shard-optimizer or --local-steps",
        "'" + settings.exchange.describe() + "'");
   line("--hidden-size", fmt::format("{} weights", settings.graph.weight_count()));

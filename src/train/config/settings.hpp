@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "data/loader/order.hpp"
 #include "nn/optim/optimizer.hpp"
 #include "nn/optim/schedule.hpp"
+#include "roundel/order.hpp"
 #include "roundel/train/graph.hpp"
 #include "train/config/table/flags.hpp"
 #include "train/parallel/strategy.hpp"
@@ -22,16 +22,16 @@ struct Settings {
   std::string model;
   nn::Graph graph{{}};
   ExchangeMethod exchange;
-  data::Batching batching{1, 1};
-  int passes = 1;    ///< The micro-batches that a rank splits its share of a step into.
-  int capacity = 1;  ///< The samples in the largest micro-batch.
+  Batching batching{1, 1};
+  int micro_batches = 1;  ///< A rank splits its share of a step into this many.
+  int capacity = 1;       ///< The samples in the largest micro-batch.
   std::int64_t steps = 0;
   nn::OptimizerSettings optimizer;
   nn::Schedule schedule;
   std::vector<std::string> notes;  ///< Warnings for rank 0 to print.
 
   /// The positions, in the epoch's order, of the samples in one of a rank's micro-batches.
-  data::Range micro_batch(std::int64_t step, int index, int rank, int ranks) const;
+  SampleRange micro_batch(std::int64_t step, int index, int rank, int ranks) const;
 
   /// Counts the epochs of the run, including a last one that --steps cuts short.
   std::int64_t epochs() const { return steps == 0 ? 0 : batching.epoch_of(steps - 1) + 1; }

@@ -54,7 +54,7 @@ bool has_launcher() {
 
 void print_line(const std::string& text) {
   erase_progress();
-  output_queue<STDOUT_FILENO>().push(data::printable(text) + "\n", line_wait);
+  output_queue<STDOUT_FILENO>().push(escape_controls(text) + "\n", line_wait);
 }
 
 void print_progress(const std::string& text, bool in_place) {
@@ -64,14 +64,14 @@ void print_progress(const std::string& text, bool in_place) {
 
 void warn(const Context& context, const std::string& message) {
   erase_progress();
-  context.log(LogLevel::warning, data::printable(message));
+  context.log(LogLevel::warning, escape_controls(message));
 }
 
 void print_warning(const std::string& message) {
-  output_queue<STDERR_FILENO>().push("warning: " + data::printable(message) + "\n", line_wait);
+  output_queue<STDERR_FILENO>().push("warning: " + escape_controls(message) + "\n", line_wait);
 }
 
-void print_error(const std::string& message) { print_error_report(data::printable(message)); }
+void print_error(const std::string& message) { print_error_report(escape_controls(message)); }
 
 void print_error_report(const std::string& report) {
   erase_progress();

@@ -121,14 +121,14 @@ MemoryNeed estimate_memory(const Settings& settings, const TaskData& task_data, 
   const auto weights = static_cast<double>(sizeof(float) * graph.weight_count());
   const double moments = (nn::is_adam(settings.optimizer.kind) ? 2 : 1) * weights;
   const std::int64_t batches_ahead =
-      std::clamp<std::int64_t>(settings.steps * settings.passes, 1, 5);
+      std::clamp<std::int64_t>(settings.steps * settings.micro_batches, 1, 5);
   const auto samples = static_cast<double>(
       batches_ahead * nn::sample_bytes(task_data.training->extent(), task_data.training->type()));
   // A GPU holds the rest, but the first weights pass through each rank's host memory.
   MemoryNeed need{weights, samples * settings.capacity, settings.steps > 0 ? weights + moments : 0};
   if (on_gpu) return need;
 
-  const double gradients = (settings.passes > 1 ? 2 : 1) * weights;
+  const double gradients = (settings.micro_batches > 1 ? 2 : 1) * weights;
   need.model += gradients + make_strategy(settings.exchange)->state_bytes(weights, moments, ranks);
   const bool in_floats = settings.flags.precision == nn::Precision::fp32 || graph.needs_floats();
   need.batches += elements_saved_for_backward(graph) * (in_floats ? 4 : 2) * settings.capacity;

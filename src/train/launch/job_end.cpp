@@ -202,7 +202,7 @@ struct FileDeadline::Watchdog {
         const double before = std::exchange(deadline->waited_, deadline->waited_ + tick.count());
         const auto wait = [&] { return describe_wait(deadline->waited_, deadline->purpose_); };
         if (deadline->waited_ >= limits.timeout) {
-          end_job("gave up (ROUNDEL_TIMEOUT): " + data::printable(wait()));
+          end_job("gave up (ROUNDEL_TIMEOUT): " + escape_controls(wait()));
         }
         if (before < limits.warning && limits.warning <= deadline->waited_) warn(context, wait());
       }

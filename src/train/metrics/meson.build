@@ -1,8 +1,7 @@
 # What a run measures and reports: step times, the progress display, metrics.jsonl, summary.json.
 may_include += {'src/train/metrics': [
   'include/roundel', 'src/base', 'src/data/formats', 'src/data/loader', 'src/nn/backend',
-  'src/nn/maths', 'src/train/config', 'src/train/config/table', 'src/train/launch',
-  'src/train/parallel', 'src/train/tasks',
+  'src/nn/maths', 'src/train/config', 'src/train/launch', 'src/train/tasks',
 ]}
 train_parts += static_library(
   'roundel-train-metrics',

@@ -58,7 +58,8 @@ std::string describe_recipe(const Settings& settings) {
   return fmt::format(
       "{}, global batch {}, micro-batch {}{}, {}, rate {:g}, {} schedule, {} of warm-up",
       counted(settings.steps, "step"), grouped(settings.batching.global_batch),
-      grouped(settings.capacity), settings.passes > 1 ? " x " + grouped(settings.passes) : "",
+      grouped(settings.capacity),
+      settings.micro_batches > 1 ? " x " + grouped(settings.micro_batches) : "",
       name_of(settings.optimizer.kind), settings.schedule.peak_rate,
       name_of(settings.schedule.kind), counted(settings.schedule.warmup_steps, "step"));
 }

@@ -95,7 +95,7 @@ Remedies remedies_for(const Flags& flags, const Settings& settings, const TaskDa
   // --accumulate enlarges the global batch only together with --batch-size.
   if (!flags.batch_size && !flags.global_batch) {
     remedies.send_less_often = remedies.larger_batch = "--batch-size";
-  } else if (flags.batch_size && !flags.accumulate && settings.passes == 1) {
+  } else if (flags.batch_size && !flags.accumulate && settings.micro_batches == 1) {
     remedies.send_less_often = remedies.larger_batch = "--accumulate";
   }
   make_strategy(settings.exchange)->advise(remedies);

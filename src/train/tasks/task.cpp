@@ -20,7 +20,7 @@ void Task::check_output(const nn::Graph& graph, int outputs, const std::string& 
                                      describe(output), outputs));
 }
 
-void Task::check_samples(const data::Dataset& dataset, data::Range /*share*/,
+void Task::check_samples(const data::Dataset& dataset, SampleRange /*share*/,
                          const nn::Graph& graph, const std::string& model) const {
   const bool holds_tokens = dataset.type() == nn::SampleType::token;
   if (holds_tokens == graph.has_sequences()) return;

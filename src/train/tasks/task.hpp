@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "data/loader/data_loader.hpp"
-#include "data/loader/order.hpp"
 #include "nn/network.hpp"
+#include "roundel/order.hpp"
 #include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
@@ -67,7 +67,7 @@ class Task {
   virtual void check_output(const nn::Graph& graph, int outputs, const std::string& model) const;
   /// Throws InputError unless `graph` can read the samples in `share`, which is this rank's part of
   /// the checking. By default only their type is checked.
-  virtual void check_samples(const data::Dataset& dataset, data::Range share,
+  virtual void check_samples(const data::Dataset& dataset, SampleRange share,
                              const nn::Graph& graph, const std::string& model) const;
 
   // The training step.

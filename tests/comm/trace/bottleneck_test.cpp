@@ -164,7 +164,7 @@ TEST_F(Verdicts, RanksThatSleepAsTheyComputeAreToldWhatTheyGot) {
 }
 
 TEST_F(Verdicts, NoFlagIsAdvisedThatIsOnOrWouldBeRefused) {
-  flags.accumulate = settings.passes = 2;
+  flags.accumulate = settings.micro_batches = 2;
   for (const train::ExchangeMethod& method :
        {train::ExchangeMethod{.compression = Compression::powersgd},
         {.compression = Compression::bfloat16, .sharded = true},

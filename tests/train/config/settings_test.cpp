@@ -113,7 +113,7 @@ TEST(Settings, OnlyTheDefaultRateFollowsTheBatchAndTheOptimizer) {
 
 TEST(Settings, ImageNetModelsScaleTheRateAndKeepPassesOf32) {
   const std::string resnet = "--model resnet18 --image-size 8";
-  EXPECT_EQ(resolve(resnet, 2).passes, 4);
+  EXPECT_EQ(resolve(resnet, 2).micro_batches, 4);
   EXPECT_EQ(resolve(resnet, 2).capacity, 32);
   EXPECT_EQ(resolve(resnet + " --accumulate 1", 2).capacity, 128);
   EXPECT_DOUBLE_EQ(resolve(resnet + " --batch-size 32", 256).schedule.peak_rate, 3.2);
@@ -134,10 +134,10 @@ TEST(Settings, TheDefaultWarmUpShrinksWithTheRunAndALongGivenOneIsWarnedOf) {
 TEST(Settings, SyncBatchNormGroupsTheSameSamplesOnAnyRankCount) {
   const auto groups = [](const std::string& flags, int ranks) {
     const Settings settings = resolve("--model resnet18 --image-size 8 --sync-bn " + flags, ranks);
-    std::vector<std::vector<std::int64_t>> all(settings.passes);
+    std::vector<std::vector<std::int64_t>> all(settings.micro_batches);
     for (int rank = 0; rank < ranks; ++rank) {
       SampleOrder order(settings, {}, rank, ranks, settings.batching.steps_per_epoch() - 1);
-      for (int pass = 0; pass < settings.passes; ++pass) {
+      for (int pass = 0; pass < settings.micro_batches; ++pass) {
         std::vector<std::int64_t> batch;
         order(pass, batch);
         EXPECT_LE(std::ssize(batch), settings.capacity);
@@ -150,7 +150,7 @@ TEST(Settings, SyncBatchNormGroupsTheSameSamplesOnAnyRankCount) {
     for (const int ranks : {3, 4, 8}) EXPECT_EQ(groups(flags, ranks), groups(flags, 1)) << flags;
   }
   const Flags resumed = parse("--data synthetic --sync-bn --batch-size 10 --accumulate 2");
-  EXPECT_EQ(resolve_settings(resumed, open_task_data(resumed), 1, 80).passes, 2);
+  EXPECT_EQ(resolve_settings(resumed, open_task_data(resumed), 1, 80).micro_batches, 2);
 }
 
 TEST(Settings, ABatchNormOverOneValueIsRefusedOrInALastBatchWarnedOf) {
@@ -181,8 +181,8 @@ TEST(LearningCheck, FlagsAModelThatDoesNoBetterThanTheLabelsFrequencies) {
 }
 
 TEST(Printable, KeepsTextAndEscapesWhatCouldForgeALine) {
-  EXPECT_EQ(data::printable("caf\u00e9 \u732b"), "caf\u00e9 \u732b");
-  EXPECT_EQ(data::printable("a\nb\x1b[2J\xe9\u009b"), R"(a\nb\x1B[2J\xE9\xC2\x9B)");
+  EXPECT_EQ(escape_controls("caf\u00e9 \u732b"), "caf\u00e9 \u732b");
+  EXPECT_EQ(escape_controls("a\nb\x1b[2J\xe9\u009b"), R"(a\nb\x1B[2J\xE9\xC2\x9B)");
   EXPECT_EQ(data::shell_quoted("runs/a-1"), "runs/a-1");
   EXPECT_EQ(data::shell_quoted("it's $x"), R"('it'\''s $x')");
   EXPECT_EQ(data::shell_quoted("a\n'b\\"), R"($'a\n\'b\\')");
@@ -225,7 +225,7 @@ TEST(Settings, AKeptGlobalBatchIsCutIntoPassesOfTheBatchSize) {
   for (const auto& [ranks, passes, capacity] : {std::tuple{8, 1, 10}, {3, 3, 9}, {16, 1, 5}}) {
     const Settings settings = resolve_settings(flags, task_data, ranks, 80);
     EXPECT_EQ(settings.batching.global_batch, 80);
-    EXPECT_EQ(settings.passes, passes);
+    EXPECT_EQ(settings.micro_batches, passes);
     EXPECT_EQ(settings.capacity, capacity);
   }
 }

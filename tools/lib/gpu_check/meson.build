@@ -3,15 +3,15 @@ if not is_variable('gpu_kernel_tests') or not is_variable('gpu_conformance')
   subdir_done()
 endif
 
-list_gpus = executable(
-  'list_gpus', 'list_gpus.cpp', '../../../cuda/runtime/check.cpp',
-  '../../../cuda/runtime/inventory.cpp',
-  include_directories: [public_include, source_include],
-  dependencies: [cuda_headers, cudart, fmt],
+cuda_helpers = declare_dependency(
+  link_with: static_library('cuda-helpers', '../../../cuda/runtime/check.cpp',
+                            '../../../cuda/runtime/inventory.cpp', kwargs: cuda_host_part),
+  include_directories: project_includes,
+  dependencies: [cuda_headers, fmt],
 )
+list_gpus = executable('list_gpus', 'list_gpus.cpp', dependencies: [cuda_helpers, cudart])
 allreduce_overhead = executable('allreduce_overhead', 'allreduce_overhead.cpp',
-                                include_directories: source_include,
-                                dependencies: [roundel_dep, cuda_headers, cudart, nccl])
+                                dependencies: [roundel_dep, cuda_helpers, cudart, nccl])
 write_jpegs = executable('write_jpegs', 'write_jpegs.cpp',
                          dependencies: dependency('libjpeg', include_type: 'system'))
 
@@ -31,7 +31,7 @@ double_programs = {
   'conformance': double_conformance,
   'list_gpus': executable(
     'double_list_gpus', objects: list_gpus.extract_all_objects(recursive: false),
-    dependencies: [gpu_double_dep, fmt]),
+    dependencies: [cuda_helpers, gpu_double_dep]),
   'allreduce_overhead': executable(
     'double_allreduce_overhead', objects: allreduce_overhead.extract_all_objects(recursive: false),
     dependencies: roundel_on_double_dep),

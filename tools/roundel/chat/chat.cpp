@@ -105,13 +105,13 @@ void run_chat(const ChatArguments& arguments, std::istream& questions, std::ostr
               std::ostream& messages, bool prompts) {
   data::check_encoding(arguments.encoding);
   const auto warn = [&](const std::string& text) {
-    messages << "warning: " << data::printable(text) << '\n';
+    messages << "warning: " << escape_controls(text) << '\n';
   };
   const train::StoredModel stored = open_chat_model(arguments.model);
   std::ranges::for_each(stored.warnings, warn);
   // A script that talks to a finished run gets nothing but the answers.
   if (!stored.choice.empty() && (prompts || stored.is_checkpoint)) {
-    messages << data::printable(stored.choice) << '\n';
+    messages << escape_controls(stored.choice) << '\n';
   }
   Chatbot chatbot(stored, arguments);
   data::LineStream lines(questions, arguments.encoding, warn);
@@ -119,7 +119,7 @@ void run_chat(const ChatArguments& arguments, std::istream& questions, std::ostr
     answers << (prompts ? "> " : "") << std::flush;
     const auto line = lines.next();
     if (!line) break;
-    answers << data::printable(chatbot.answer(*line)) << '\n';
+    answers << escape_controls(chatbot.answer(*line)) << '\n';
   }
   if (prompts) answers << '\n';
 }

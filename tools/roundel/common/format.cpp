@@ -24,14 +24,14 @@ std::string text_table(const TextRows& rows, std::string_view alignments, std::s
   std::vector<std::size_t> widths(alignments.size());
   for (const auto& row : rows) {
     for (std::size_t column = 0; column < widths.size(); ++column) {
-      widths[column] = std::max(widths[column], printable(row[column]).size());
+      widths[column] = std::max(widths[column], escape_controls(row[column]).size());
     }
   }
   std::string text;
   for (const auto& row : rows) {
     text += indent;
     for (std::size_t column = 0; column < widths.size(); ++column) {
-      const std::string cell = printable(row[column]);
+      const std::string cell = escape_controls(row[column]);
       text += alignments[column] == '<' ? fmt::format("{:<{}}  ", cell, widths[column])
                                         : fmt::format("{:>{}}  ", cell, widths[column]);
     }

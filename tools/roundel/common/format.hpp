@@ -14,8 +14,6 @@ std::string format_number(double value);
 /// Returns "1 rank" or "1,024 ranks".
 std::string counted(double count, std::string_view noun);
 
-using data::printable;
-
 using TextRows = std::vector<std::vector<std::string>>;
 
 /// Aligns the cells in columns. `alignments` has a '<' or a '>' for each column.

@@ -90,7 +90,7 @@ std::string describe_job(const DoctorReport& results) {
                            : "Nothing was measured, as these ranks cannot work together.\n";
   const auto has_no_gpu = [](const RankReport& rank) { return rank.system.gpus.empty(); };
   if (std::ranges::all_of(results.ranks, has_no_gpu)) {
-    text += "No GPUs: " + printable(results.ranks[0].system.why_no_gpu) + "\n";
+    text += "No GPUs: " + escape_controls(results.ranks[0].system.why_no_gpu) + "\n";
   }
   return text;
 }
@@ -101,7 +101,7 @@ std::string as_text(const DoctorReport& results) {
   std::string text = describe_job(results);
   for (const Finding& finding : results.findings) {
     text += fmt::format("\n{}: {}\n  fix: {}\n", finding.is_fault ? "fault" : "note",
-                        printable(finding.problem), printable(finding.fix));
+                        escape_controls(finding.problem), escape_controls(finding.fix));
   }
   const auto faults = std::ranges::count_if(results.findings, &Finding::is_fault);
   if (faults == 0) return text + "\nNo faults found.\n";

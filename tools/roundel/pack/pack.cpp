@@ -95,7 +95,7 @@ class SplitPacker {
 
   void write(std::ostream& warnings) {
     for (const std::string& note : catalogue().notes)
-      warnings << "warning: " << data::printable(note) << '\n';
+      warnings << "warning: " << escape_controls(note) << '\n';
     try {
       writer_.emplace(path_);
     } catch (const std::system_error& error) {
@@ -123,7 +123,7 @@ class SplitPacker {
     const auto& labels = catalogue().labels;
     const std::size_t classes = std::max<std::size_t>(
         catalogue().class_names.size(), *std::max_element(labels.begin(), labels.end()) + 1);
-    results << fmt::format("{}: {} images in {} classes, {:.1f} MiB{}\n", data::printable(path_),
+    results << fmt::format("{}: {} images in {} classes, {:.1f} MiB{}\n", escape_controls(path_),
                            writer_->count(), classes,
                            static_cast<double>(writer_->bytes()) / (1 << 20),
                            skipped_ > 0 ? fmt::format("; {} skipped", skipped_) : "");
@@ -141,7 +141,7 @@ class SplitPacker {
       writer_->add(catalogue().labels[index], packed.image);
     } catch (const data::BadImage& fault) {
       warnings << "warning: skipped "
-               << data::printable(images_->position(index) + ": " + fault.what()) << '\n';
+               << escape_controls(images_->position(index) + ": " + fault.what()) << '\n';
       if (100 * ++skipped_ <= images_->size()) return;
       throw data::InputError(catalogue().source,
                              fmt::format("over 1% of its {} images are corrupt, so nothing was "

@@ -60,7 +60,7 @@ class Classifier {
     const train::StoredModel stored = train::open_stored_model(
         path, arguments.model ? &image_model(*arguments.model, "--model") : nullptr);
     const models::Model& model = image_model(stored.model->name, stored.path);
-    if (!stored.choice.empty()) messages << data::printable(stored.choice) << '\n';
+    if (!stored.choice.empty()) messages << escape_controls(stored.choice) << '\n';
     std::vector<std::string> warnings = stored.warnings;
     description_ = stored.description;
     // Weights without metadata are assumed to take the model's default input.
@@ -89,7 +89,7 @@ class Classifier {
       }
     }
     for (const std::string& warning : warnings) {
-      messages << "warning: " << data::printable(warning) << '\n';
+      messages << "warning: " << escape_controls(warning) << '\n';
     }
     try {
       const nn::Graph graph = model.build({input_, classes()});
@@ -208,7 +208,7 @@ std::string json_line(const Json& value) {
     return value.dump(-1, ' ', ascii, Json::error_handler_t::replace);
   };
   const std::string text = dump(false);
-  return (data::printable(text) == text ? text : dump(true)) + '\n';
+  return (escape_controls(text) == text ? text : dump(true)) + '\n';
 }
 
 std::string format_top_classes(const PredictArguments& arguments, const std::string& file,
@@ -222,14 +222,14 @@ std::string format_top_classes(const PredictArguments& arguments, const std::str
   std::ranges::stable_sort(labels, std::greater(), [&](int label) { return probabilities[label]; });
   labels.resize(std::min<std::size_t>(labels.size(), arguments.top));
   Json top;
-  std::string text = data::printable(file) + '\n';
+  std::string text = escape_controls(file) + '\n';
   for (const int label : labels) {
     const bool is_named = label < std::ssize(names);
     top.push_back({{"class", label},
                    {"name", is_named ? Json(names[label]) : Json()},
                    {"probability", probabilities[label]}});
     text += fmt::format("  {:5.1f}%  {}\n", 100 * probabilities[label],
-                        is_named ? data::printable(names[label]) : fmt::format("class {}", label));
+                        is_named ? escape_controls(names[label]) : fmt::format("class {}", label));
   }
   return arguments.json ? json_line({{"file", file}, {"top", top}}) : text;
 }
@@ -254,7 +254,7 @@ void run_predict(const PredictArguments& arguments, std::ostream& results, std::
     for (std::size_t index = 0; index < batch.size(); ++index) {
       const std::string& file = batch[index];
       if (const auto& [sample, cause] = images[index]; sample.empty()) {
-        warnings << "warning: skipped " << data::printable(file + ": " + cause) << '\n';
+        warnings << "warning: skipped " << escape_controls(file + ": " + cause) << '\n';
         if (arguments.json) results << json_line({{"file", file}, {"error", cause}});
         ++skipped;
         continue;

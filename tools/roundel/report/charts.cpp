@@ -86,7 +86,7 @@ std::string draw_curve(const Curve& curve, const Axis& x_axis, const Axis& y_axi
 
 std::string escape_html(std::string_view text) {
   std::string safe;
-  for (const char letter : printable(text)) {
+  for (const char letter : escape_controls(text)) {
     if (std::string_view("&<>\"'").find(letter) == std::string_view::npos) {
       safe += letter;
     } else {

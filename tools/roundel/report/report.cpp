@@ -145,7 +145,7 @@ void run_report(const ReportArguments& arguments, std::ostream& terminal) {
   for (const RunRecord& run : runs) {
     if (compares) terminal << (&run == &runs.front() ? "A is " : "B is ");
     const Metrics last = run.latest();
-    terminal << printable(run.folder) << ": ";
+    terminal << escape_controls(run.folder) << ": ";
     if (last.step > 0) {
       terminal << counted(last.step, "step") << " at " << format_number(last.samples_per_s)
                << " samples/s\n";
@@ -153,15 +153,15 @@ void run_report(const ReportArguments& arguments, std::ostream& terminal) {
       terminal << "no steps\n";
     }
     if (run.summary && !run.summary->learning_warning.empty()) {
-      terminal << "  Warning: " << printable(run.summary->learning_warning) << "\n";
+      terminal << "  Warning: " << escape_controls(run.summary->learning_warning) << "\n";
     }
     if (run.summary && !run.summary->verdict.empty()) {
-      terminal << "  Speed: " << printable(run.summary->verdict) << "\n";
+      terminal << "  Speed: " << escape_controls(run.summary->verdict) << "\n";
     }
-    for (const std::string& note : run.notes) terminal << "  " << printable(note) << "\n";
+    for (const std::string& note : run.notes) terminal << "  " << escape_controls(note) << "\n";
   }
   if (compares) print_comparison(compare_runs(runs[0], runs[1]), terminal);
-  terminal << "Wrote " << printable(out) << "\n";
+  terminal << "Wrote " << escape_controls(out) << "\n";
 }
 
 }  // namespace roundel::tool

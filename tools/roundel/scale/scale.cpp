@@ -100,13 +100,13 @@ std::string scaling_table(const OrderedJson& results) {
 
 void print_results(const OrderedJson& results, const std::vector<RunRecord>& runs,
                    std::ostream& out) {
-  out << printable(runs.front().setting("model")) << ", relative to "
+  out << escape_controls(runs.front().setting("model")) << ", relative to "
       << counted(runs.front().finished().ranks, "rank") << ":\n"
       << scaling_table(results) << "\n";
   for (const RunRecord& run : runs) {
     const RunSummary& summary = run.finished();
     out << counted(summary.ranks, "rank") << ": "
-        << (summary.verdict.empty() ? "The run gave no verdict." : printable(summary.verdict))
+        << (summary.verdict.empty() ? "The run gave no verdict." : escape_controls(summary.verdict))
         << "\n";
   }
 }

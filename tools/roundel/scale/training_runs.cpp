@@ -33,7 +33,7 @@ constexpr std::string_view ranks_placeholder = "{ranks}";
 constexpr int pilot_steps = 3;
 
 void log_line(const std::string& text) {
-  fmt::print(stderr, "roundel scale: {}\n", printable(text));
+  fmt::print(stderr, "roundel scale: {}\n", escape_controls(text));
 }
 
 std::string trainer_beside_this_program() {
@@ -128,7 +128,7 @@ class ScratchFolder {
     std::error_code error;
     fs::remove_all(path_, error);
     if (error)
-      std::fprintf(stderr, "roundel scale: could not remove %s\n", printable(path_).c_str());
+      std::fprintf(stderr, "roundel scale: could not remove %s\n", escape_controls(path_).c_str());
   }
 
   fs::path path() const { return fs::absolute(path_); }

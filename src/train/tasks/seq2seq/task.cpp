@@ -111,7 +111,7 @@ class Seq2Seq final : public AccuracyTask {
   }
 
   // A token indexes an embedding or the output layer, so every one is checked before training.
-  void check_samples(const data::Dataset& dataset, data::Range share, const nn::Graph& graph,
+  void check_samples(const data::Dataset& dataset, SampleRange share, const nn::Graph& graph,
                      const std::string& model) const override {
     Task::check_samples(dataset, share, graph, model);
     if (!graph.has_sequences()) return;
