@@ -20,7 +20,7 @@ void Task::check_output(const nn::Graph& graph, int outputs, const std::string& 
                                      describe(output), outputs));
 }
 
-void Task::check_samples(const data::Dataset& dataset, data::Range /*share*/,
+void Task::check_samples(const data::Dataset& dataset, SampleRange /*share*/,
                          const nn::Graph& graph, const std::string& model) const {
   const bool holds_tokens = dataset.type() == nn::SampleType::token;
   if (holds_tokens == graph.has_sequences()) return;
@@ -34,7 +34,7 @@ nn::HostBatch Task::make_batch(const data::Batch& loaded, nn::SampleType type) c
           loaded.labels.data(), loaded.indices.data()};
 }
 
-std::vector<Metric> accuracy_metrics(const Score& score) {
+std::vector<Metric> AccuracyTask::metrics(const Score& score) const {
   if (score.targets == 0) return {{"accuracy", {}}, {"top5_accuracy", {}}};
   return {{"accuracy", score.accuracy()}, {"top5_accuracy", score.top_five_accuracy()}};
 }

@@ -6,11 +6,9 @@
 #include <list>
 #include <ostream>
 
-#include "data/formats/files.hpp"
 #include "data/formats/recordio.hpp"
 #include "data/formats/strings.hpp"
 #include "data/vision/dataset_formats.hpp"
-#include "data/vision/image.hpp"
 
 namespace roundel::tool {
 namespace {
@@ -21,14 +19,14 @@ namespace fs = std::filesystem;
 class ArrayImages final : public data::ImageSet {
  public:
   explicit ArrayImages(std::unique_ptr<data::Dataset> arrays) : arrays_(std::move(arrays)) {
-    const nn::SampleShape extent = arrays_->extent();
+    const nn::SampleShape shape = arrays_->extent();
     if (arrays_->type() != nn::SampleType::pixel) {
       throw data::InputError(arrays_->source(),
                              "holds floating-point values, which images cannot; train reads it as "
                              "it is");
     }
-    if (extent.channels != 1 && extent.channels != 3) {
-      throw data::InputError(arrays_->source(), "has samples of " + describe(extent) +
+    if (shape.channels != 1 && shape.channels != 3) {
+      throw data::InputError(arrays_->source(), "has samples of " + describe(shape) +
                                                     ", but an image has 1 or 3 channels");
     }
     catalogue = {arrays_->source(), arrays_->labels(), arrays_->class_names(), {}};
@@ -39,10 +37,10 @@ class ArrayImages final : public data::ImageSet {
   }
 
   data::Bytes fetch(std::int64_t index) const override {
-    const nn::SampleShape extent = arrays_->extent();
-    data::Bytes planes(extent.count());
+    const nn::SampleShape shape = arrays_->extent();
+    data::Bytes planes(shape.count());
     arrays_->read(index, reinterpret_cast<std::byte*>(planes.data()));
-    return data::encode_png(planes, {extent.height, extent.width});
+    return data::encode_png(planes, {shape.height, shape.width});
   }
 
  private:
@@ -97,7 +95,7 @@ class SplitPacker {
 
   void write(std::ostream& warnings) {
     for (const std::string& note : catalogue().notes)
-      warnings << "warning: " << data::printable(note) << '\n';
+      warnings << "warning: " << escape_controls(note) << '\n';
     try {
       writer_.emplace(path_);
     } catch (const std::system_error& error) {
@@ -125,7 +123,7 @@ class SplitPacker {
     const auto& labels = catalogue().labels;
     const std::size_t classes = std::max<std::size_t>(
         catalogue().class_names.size(), *std::max_element(labels.begin(), labels.end()) + 1);
-    results << fmt::format("{}: {} images in {} classes, {:.1f} MiB{}\n", data::printable(path_),
+    results << fmt::format("{}: {} images in {} classes, {:.1f} MiB{}\n", escape_controls(path_),
                            writer_->count(), classes,
                            static_cast<double>(writer_->bytes()) / (1 << 20),
                            skipped_ > 0 ? fmt::format("; {} skipped", skipped_) : "");
@@ -143,7 +141,7 @@ class SplitPacker {
       writer_->add(catalogue().labels[index], packed.image);
     } catch (const data::BadImage& fault) {
       warnings << "warning: skipped "
-               << data::printable(images_->position(index) + ": " + fault.what()) << '\n';
+               << escape_controls(images_->position(index) + ": " + fault.what()) << '\n';
       if (100 * ++skipped_ <= images_->size()) return;
       throw data::InputError(catalogue().source,
                              fmt::format("over 1% of its {} images are corrupt, so nothing was "
@@ -158,15 +156,6 @@ class SplitPacker {
   std::optional<data::RecordWriter> writer_;
   std::int64_t skipped_ = 0;
 };
-
-void make_folder(const std::string& path) {
-  if (path.empty()) return;
-  const int code = data::retry_fs(path, [&](auto& error) { fs::create_directories(path, error); });
-  if (code != 0) {
-    throw data::InputError(path,
-                           "cannot be made a folder: " + std::generic_category().message(code));
-  }
-}
 
 }  // namespace
 
@@ -191,7 +180,12 @@ void run_pack(const PackArguments& arguments, std::ostream& results, std::ostrea
         .catalogue()
         .remap_labels(training.catalogue().class_names, training.catalogue().source);
   }
-  make_folder(one_file ? fs::path(target).remove_filename() : fs::path(target));
+  const std::string folder = one_file ? fs::path(target).remove_filename() : fs::path(target);
+  const auto make_folder = [&](auto& error) { fs::create_directories(folder, error); };
+  if (const int code = folder.empty() ? 0 : data::retry_fs(folder, make_folder); code != 0) {
+    throw data::InputError(folder,
+                           "cannot be made a folder: " + std::generic_category().message(code));
+  }
   for (SplitPacker& split : splits) split.write(warnings);
   for (SplitPacker& split : splits) split.finish(results);
 }

@@ -6,9 +6,9 @@
 #include <filesystem>
 #include <system_error>
 
+#include "base/map_each.hpp"
 #include "data/formats/files.hpp"
 #include "data/formats/strings.hpp"
-#include "roundel/common/format.hpp"
 #include "roundel/train/input_error.hpp"
 
 namespace roundel::tool {
@@ -37,17 +37,17 @@ std::string describe_throughput(double before, double after) {
 
 std::string describe_phases(const PhaseChange& phases) {
   const auto change = [&](std::size_t phase) { return phases.after[phase] - phases.before[phase]; };
-  std::size_t most = 0;
+  std::size_t largest = 0;
   for (std::size_t phase = 1; phase < phase_names.size(); ++phase) {
-    if (std::abs(change(phase)) > std::abs(change(most))) most = phase;
+    if (std::abs(change(phase)) > std::abs(change(largest))) largest = phase;
   }
-  const double share = change(most) / total_of(phases.before);
+  const double share = change(largest) / total_of(phases.before);
   if (std::abs(share) < 0.01) return "No phase changed by as much as 1% of a step.";
   return fmt::format(
-      "The phase that changed most is {}: {} ms a step, from {} to {} ms, which is "
+      "The phase that changed most is {}: {}{} ms a step, from {} to {} ms, which is "
       "{:+.1f}% of the first run's step.",
-      phase_names[most], format_signed(change(most)), format_number(phases.before[most]),
-      format_number(phases.after[most]), 100 * share);
+      phase_names[largest], change(largest) > 0 ? "+" : "", format_number(change(largest)),
+      format_number(phases.before[largest]), format_number(phases.after[largest]), 100 * share);
 }
 
 TextRows phase_rows(const PhaseChange& phases) {
@@ -134,9 +134,7 @@ RunComparison compare_runs(const RunRecord& before, const RunRecord& after) {
 }
 
 void run_report(const ReportArguments& arguments, std::ostream& terminal) {
-  std::vector<RunRecord> runs;
-  runs.reserve(arguments.folders.size());
-  for (const std::string& folder : arguments.folders) runs.push_back(read_run(folder));
+  const std::vector<RunRecord> runs = map_each(arguments.folders, read_run);
   const bool compares = runs.size() == 2;
   const std::filesystem::path folder = runs.back().folder;
   const std::string out = !arguments.out.empty()
@@ -147,7 +145,7 @@ void run_report(const ReportArguments& arguments, std::ostream& terminal) {
   for (const RunRecord& run : runs) {
     if (compares) terminal << (&run == &runs.front() ? "A is " : "B is ");
     const Metrics last = run.latest();
-    terminal << printable(run.folder) << ": ";
+    terminal << escape_controls(run.folder) << ": ";
     if (last.step > 0) {
       terminal << counted(last.step, "step") << " at " << format_number(last.samples_per_s)
                << " samples/s\n";
@@ -155,15 +153,15 @@ void run_report(const ReportArguments& arguments, std::ostream& terminal) {
       terminal << "no steps\n";
     }
     if (run.summary && !run.summary->learning_warning.empty()) {
-      terminal << "  Warning: " << printable(run.summary->learning_warning) << "\n";
+      terminal << "  Warning: " << escape_controls(run.summary->learning_warning) << "\n";
     }
     if (run.summary && !run.summary->verdict.empty()) {
-      terminal << "  Speed: " << printable(run.summary->verdict) << "\n";
+      terminal << "  Speed: " << escape_controls(run.summary->verdict) << "\n";
     }
-    for (const std::string& note : run.notes) terminal << "  " << printable(note) << "\n";
+    for (const std::string& note : run.notes) terminal << "  " << escape_controls(note) << "\n";
   }
   if (compares) print_comparison(compare_runs(runs[0], runs[1]), terminal);
-  terminal << "Wrote " << printable(out) << "\n";
+  terminal << "Wrote " << escape_controls(out) << "\n";
 }
 
 }  // namespace roundel::tool
