@@ -16,10 +16,10 @@ endif
 
 has_nccl = false
 has_gpu_trainer = false
-no_nccl = files('../src/comm/backend/no_nccl.cpp')
+no_nccl = files('../src/comm/host_kernels/no_nccl.cpp')
 if not has_cuda
   gpu_back_end = static_library(
-    'roundel-gpu', '../src/runtime/no_gpu.cpp', '../src/comm/backend/no_gpu_kernels.cpp', no_nccl,
+    'roundel-gpu', '../src/runtime/no_gpu.cpp', '../src/comm/host_kernels/no_gpu_kernels.cpp', no_nccl,
     include_directories: [public_include, source_include],
     gnu_symbol_visibility: 'inlineshidden', pic: true,
   )

@@ -125,7 +125,7 @@ class NvlsExclusion {
   bool holds_ = false;
 };
 
-class NonBlockingCommunicator final : public DeviceGroup {
+class NonBlockingCommunicator final : public NcclCommunicator {
  public:
   NonBlockingCommunicator(const std::string& id, int rank, int size, int ordinal, Device& device)
       : rank_(rank), ordinal_(ordinal), stream_(static_cast<cudaStream_t>(device.stream())) {
@@ -149,7 +149,7 @@ class NonBlockingCommunicator final : public DeviceGroup {
 
   // NCCL makes each call of a non-blocking communicator on a new thread. mpirun often binds a rank
   // to one core, where that thread cannot run while this one spins.
-  bool settled() override {
+  bool poll_async_error() override {
     std::unique_lock lock(mutex_);
     if (comm_ == nullptr) return true;
     ncclResult_t state = ncclSuccess;
@@ -170,11 +170,11 @@ class NonBlockingCommunicator final : public DeviceGroup {
     });
   }
 
-  void reduce(std::span<const Rooted> parts, DataType type, Reduction reduction) override {
+  void reduce(std::span<const RootedOp> parts, DataType type, Reduction reduction) override {
     const ncclDataType_t element = to_nccl(type);
     const ncclRedOp_t operation = to_nccl(reduction);
     call_in_group("ncclReduce", parts.size(), [&](std::size_t index) {
-      const Rooted& part = parts[index];
+      const RootedOp& part = parts[index];
       if (part.count == 0) return ncclSuccess;
       // Only the root's target is written, but NCCL's argument checks like a valid pointer.
       void* target = part.root == rank_ ? part.target : const_cast<std::byte*>(part.source);
@@ -191,9 +191,9 @@ class NonBlockingCommunicator final : public DeviceGroup {
     });
   }
 
-  void broadcast(std::span<const Rooted> parts) override {
+  void broadcast(std::span<const RootedOp> parts) override {
     call_in_group("ncclBroadcast", parts.size(), [&](std::size_t index) {
-      const Rooted& part = parts[index];
+      const RootedOp& part = parts[index];
       if (part.count == 0) return ncclSuccess;
       return ncclBroadcast(part.root == rank_ ? part.source : part.target, part.target, part.count,
                            ncclUint8, part.root, comm_, stream_);
@@ -205,7 +205,7 @@ class NonBlockingCommunicator final : public DeviceGroup {
               [&] { return ncclAllGather(source, target, bytes, ncclUint8, comm_, stream_); });
   }
 
-  void exchange(const AlltoallvArgs& args) override {
+  void alltoallv(const AlltoallvArgs& args) override {
     call_in_group("ncclSend and ncclRecv", 2 * args.incoming.size(), [&](std::size_t index) {
       const auto peer = static_cast<int>(index / 2);
       const bool sends = index % 2 == 0;
@@ -286,13 +286,13 @@ namespace roundel {
 
 int built_nccl_version() { return NCCL_VERSION_CODE; }
 
-std::string device_group_version() {
+std::string loaded_nccl_version() {
   int version = 0;
   cuda::check_nccl(ncclGetVersion(&version), "ncclGetVersion", nullptr);
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-std::string new_device_group_id(bool deterministic) {
+std::string new_nccl_id(bool deterministic) {
   cuda::CommunicatorId id{};
   cuda::check_nccl(ncclGetUniqueId(&id.unique_id), "ncclGetUniqueId", nullptr);
   // That call has copied nccl.conf into the environment, so only this rank sees the user's choice.
@@ -300,8 +300,8 @@ std::string new_device_group_id(bool deterministic) {
   return {reinterpret_cast<const char*>(&id), sizeof id};
 }
 
-std::unique_ptr<DeviceGroup> open_device_group(const std::string& id, int rank, int size,
-                                               int ordinal, Device& device) {
+std::unique_ptr<NcclCommunicator> open_nccl_communicator(const std::string& id, int rank, int size,
+                                                         int ordinal, Device& device) {
   return std::make_unique<cuda::NonBlockingCommunicator>(id, rank, size, ordinal, device);
 }
 

@@ -96,7 +96,7 @@ class Conv2d final : public Operator {
   }
 
   void write_weight_gradient(const Operands& operands) {
-    // A bucket does not align the gradient as cuDNN needs, so it is written aside and copied.
+    // cuDNN writes to aligned scratch memory. The copy widens to fp32, and drops any padding.
     void* gradient = cudnn_.filter_gradient.take<std::byte>(filter_bytes());
     run("cudnnConvolutionBackwardFilter", filter_gradient_, choose_filter_gradient,
         operands.samples, [&](const auto& plan) {

@@ -1,6 +1,6 @@
 # libroundel.
 library_parts = [roundel_base, roundel_runtime]
-subdir('backend')
+subdir('host_kernels')
 subdir('settings')
 subdir('protocol')
 subdir('transport')

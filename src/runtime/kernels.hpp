@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <span>
 
+#include "runtime/collective_kernels.hpp"
 #include "runtime/device.hpp"
 #include "runtime/elements.hpp"
-#include "runtime/tasks.hpp"
 
 namespace roundel {
 

@@ -205,7 +205,7 @@ nn::StepState Replica::optimizer_state() const {
 Score Replica::score() const {
   const nn::StepState state = optimizer_state();
   return score_of(state.totals, samples_,
-                  task_.has_one_target_per_sample() ? samples_ - state.targets_offered : 0);
+                  task_.has_one_target_per_sample() ? samples_ - state.targets_seen : 0);
 }
 
 }  // namespace roundel::train

@@ -263,8 +263,8 @@ void TrainingLoop::finish() {
     summary_.learning_warning =
         learning_warning(last.step, last.training, last.validation, run_.task_data);
   }
-  // This also vouches for the weights: every rank has now finished its last step on its GPU, and
-  // the call throws if any of them saw an exchange fail.
+  // This call waits for every rank's last step on its GPU, and throws if any exchange failed. So
+  // corrupt weights are never saved.
   context_.allreduce(Tensor(&summary_.peak_rss_mib, {1}), Reduction::max, "peak memory");
   const auto write_results = [&] {
     if (!writer_ || !progress_) return;

@@ -8,7 +8,7 @@
 #include "roundel/context.hpp"
 #include "train/checkpoint/checkpoint_writer.hpp"
 #include "train/launch/stop_request.hpp"
-#include "train/metrics/health_check.hpp"
+#include "train/metrics/divergence_check.hpp"
 #include "train/metrics/progress.hpp"
 #include "train/preparation.hpp"
 #include "train/replica.hpp"
@@ -62,7 +62,7 @@ class TrainingLoop {
   Remedies remedies_;
   Replica replica_;
   RunState state_;  ///< Its step, time and totals are those of the last snapshot.
-  HealthCheck health_{context_, run_.settings};
+  DivergenceCheck health_{context_, run_.settings};
   StopRequest stop_request_;
   Condition wants_stop_ = [this] { return stop_request_.pending(); };
   Condition wants_pause_ = [this] { return stop_request_.pending() || save_is_due(); };

@@ -45,7 +45,7 @@ std::size_t GpuCollectives::bucket_bytes(std::size_t fusion_threshold) {
   return round_up(std::clamp(fusion_threshold, std::size_t{1} << 20, std::size_t{128} << 20), 256);
 }
 
-GpuCollectives::GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> nccl,
+GpuCollectives::GpuCollectives(const Parts& parts, std::unique_ptr<NcclCommunicator> nccl,
                                GpuClaim claim)
     : device_(parts.device),
       hierarchy_(parts.hierarchy),
@@ -91,7 +91,7 @@ void GpuCollectives::share_gpu() {
 }
 
 void GpuCollectives::check_async_error() {
-  if (nccl_) nccl_->settled();
+  if (nccl_) nccl_->poll_async_error();
 }
 
 void GpuCollectives::close_nccl() {
@@ -127,7 +127,7 @@ bool GpuCollectives::abort() noexcept {
 }
 
 void GpuCollectives::finish_enqueue() {
-  poll_until(wait_policy_, [&] { return nccl_->settled(); });
+  poll_until(wait_policy_, [&] { return nccl_->poll_async_error(); });
 }
 
 void GpuCollectives::await_event(Event& event) {

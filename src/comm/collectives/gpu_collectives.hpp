@@ -37,7 +37,7 @@ class GpuCollectives : public Collectives {
   /// Returns the size of the fusion buffer, which is also that of the largest usual transfer.
   static std::size_t bucket_bytes(std::size_t fusion_threshold);
 
-  GpuCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> nccl, GpuClaim claim);
+  GpuCollectives(const Parts& parts, std::unique_ptr<NcclCommunicator> nccl, GpuClaim claim);
   /// Freeing device memory waits for the GPU, so NCCL is aborted first if it is still open.
   ~GpuCollectives() override {
     if (nccl_ && !nccl_->abort()) device_.abandon();
@@ -96,7 +96,7 @@ class GpuCollectives : public Collectives {
 
   Device& device_;
   CommHierarchy& hierarchy_;
-  std::unique_ptr<DeviceGroup> nccl_;
+  std::unique_ptr<NcclCommunicator> nccl_;
 
  private:
   WaitPolicy& wait_policy_;
@@ -107,11 +107,11 @@ class GpuCollectives : public Collectives {
 };
 
 std::unique_ptr<GpuCollectives> make_nccl_collectives(const GpuCollectives::Parts& parts,
-                                                      std::unique_ptr<DeviceGroup> nccl,
+                                                      std::unique_ptr<NcclCommunicator> nccl,
                                                       GpuClaim claim);
 /// `local` is null on all ranks or on none. Without it, a `claim` lets MPI move device memory.
 std::unique_ptr<GpuCollectives> make_staged_collectives(const GpuCollectives::Parts& parts,
-                                                        std::unique_ptr<DeviceGroup> local,
+                                                        std::unique_ptr<NcclCommunicator> local,
                                                         const GpuClaim& claim,
                                                         HostCollectives& host);
 

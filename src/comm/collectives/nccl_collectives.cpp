@@ -42,7 +42,7 @@ class NcclCollectives final : public GpuCollectives {
     if (equally_long(shards)) {
       nccl_->reduce_scatter(source, target, shards[0].size() / width, rule.type, rule.reduction);
     } else {
-      std::vector<DeviceGroup::Rooted> parts;
+      std::vector<NcclCommunicator::RootedOp> parts;
       parts.reserve(shards.size());
       for (int rank = 0; rank < hierarchy_.global().size(); ++rank) {
         parts.push_back({source + shards[rank].begin, target, shards[rank].size() / width, rank});
@@ -53,7 +53,7 @@ class NcclCollectives final : public GpuCollectives {
   }
 
   void broadcast(const Segments& tensors, int root) override {
-    std::vector<DeviceGroup::Rooted> parts;
+    std::vector<NcclCommunicator::RootedOp> parts;
     tensors.for_each(tensors.all(), [&](std::byte* data, Range part) {
       parts.push_back({data, data, part.size(), root});
     });
@@ -70,11 +70,11 @@ class NcclCollectives final : public GpuCollectives {
     if (!args.same_to_all) {
       device_.copy(args.target + args.incoming[me].begin, mine, args.incoming[me].size(),
                    device_.stream());
-      nccl_->exchange(args);
+      nccl_->alltoallv(args);
     } else if (equally_long(args.incoming)) {
       nccl_->allgather(mine, args.target, args.incoming[me].size());
     } else {
-      std::vector<DeviceGroup::Rooted> parts;
+      std::vector<NcclCommunicator::RootedOp> parts;
       for (int rank = 0; rank < hierarchy_.global().size(); ++rank) {
         const Range part = args.incoming[rank];
         parts.push_back({mine, args.target + part.begin, part.size(), rank});
@@ -86,7 +86,7 @@ class NcclCollectives final : public GpuCollectives {
 };
 
 std::unique_ptr<GpuCollectives> make_nccl_collectives(const GpuCollectives::Parts& parts,
-                                                      std::unique_ptr<DeviceGroup> nccl,
+                                                      std::unique_ptr<NcclCommunicator> nccl,
                                                       GpuClaim claim) {
   return std::make_unique<NcclCollectives>(parts, std::move(nccl), std::move(claim));
 }

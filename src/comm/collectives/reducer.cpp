@@ -43,7 +43,7 @@ T identity_element(Reduction reduction) {
 
 }  // namespace
 
-void Reducer::allreduce(std::span<const Conversion> tensors, const ReducePlan& plan) {
+void FusionBufferReducer::allreduce(std::span<const Conversion> tensors, const ReducePlan& plan) {
   Device& device = collectives_.device();
   const std::size_t width = size_of(plan.rule.type);
   if (is_direct(plan, tensors.size())) {
@@ -72,11 +72,11 @@ void Reducer::allreduce(std::span<const Conversion> tensors, const ReducePlan& p
   if (packed_ > 0) flush(plan);
 }
 
-bool Reducer::is_direct(const ReducePlan& plan, std::size_t tensors) const {
+bool FusionBufferReducer::is_direct(const ReducePlan& plan, std::size_t tensors) const {
   return plan.leaves_values_alone() && collectives_.reduces_directly(plan.rule, tensors);
 }
 
-void Reducer::flush(const ReducePlan& plan) {
+void FusionBufferReducer::flush(const ReducePlan& plan) {
   const ReduceRule packed = packed_rule(plan);
   segments_.clear();
   segments_.add(collectives_.fusion_buffer().data(), packed_ * size_of(packed.type));
@@ -88,8 +88,8 @@ void Reducer::flush(const ReducePlan& plan) {
   packed_ = 0;
 }
 
-void Reducer::reduce_scatter(const Conversion& tensor, std::vector<Range> shards, int rank,
-                             const ReducePlan& plan) {
+void FusionBufferReducer::reduce_scatter(const Conversion& tensor, std::vector<Range> shards,
+                                         int rank, const ReducePlan& plan) {
   const bool direct = is_direct(plan, 1);
   const ReduceRule rule = direct ? plan.rule : packed_rule(plan);
   const std::size_t width = size_of(rule.type);

@@ -21,9 +21,9 @@ struct ReducePlan {
   bool leaves_values_alone() const { return !scaled && compression == Compression::none; }
 };
 
-class Reducer {
+class FusionBufferReducer {
  public:
-  explicit Reducer(Collectives& collectives) : collectives_(collectives) {}
+  explicit FusionBufferReducer(Collectives& collectives) : collectives_(collectives) {}
 
   /// Each tensor's source and target are the same or do not overlap.
   void allreduce(std::span<const Conversion> tensors, const ReducePlan& plan);

@@ -22,8 +22,8 @@ constexpr std::size_t slab_bytes = std::size_t{64} << 20;
 
 class StagedCollectives final : public GpuCollectives {
  public:
-  StagedCollectives(const Parts& parts, std::unique_ptr<DeviceGroup> local, const GpuClaim& claim,
-                    HostCollectives& host)
+  StagedCollectives(const Parts& parts, std::unique_ptr<NcclCommunicator> local,
+                    const GpuClaim& claim, HostCollectives& host)
       : GpuCollectives(parts, std::move(local), claim),
         host_(host),
         cuda_aware_(claim && *claim == GpuUser::cuda_aware_mpi),
@@ -98,7 +98,7 @@ class StagedCollectives final : public GpuCollectives {
       return finish_enqueue();
     }
     const auto shards = [&](std::size_t unit) {
-      std::vector<DeviceGroup::Rooted> parts;
+      std::vector<NcclCommunicator::RootedOp> parts;
       for (int owner = 0; owner < hierarchy_.min_local_size(); ++owner) {
         const Range part = shard_of({0, range.size()}, hierarchy_.min_local_size(), owner);
         parts.push_back({data + part.begin, data + part.begin, part.size() / unit, owner});
@@ -192,7 +192,7 @@ class StagedCollectives final : public GpuCollectives {
 };
 
 std::unique_ptr<GpuCollectives> make_staged_collectives(const GpuCollectives::Parts& parts,
-                                                        std::unique_ptr<DeviceGroup> local,
+                                                        std::unique_ptr<NcclCommunicator> local,
                                                         const GpuClaim& claim,
                                                         HostCollectives& host) {
   return std::make_unique<StagedCollectives>(parts, std::move(local), claim, host);

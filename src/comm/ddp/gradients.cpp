@@ -1,5 +1,6 @@
-// Gradients, the counterpart of the Reducer in PyTorch's DDP: it counts each bucket's gradients as
-// the backward pass marks them ready, submits the bucket after its last one, and ends the step.
+// Gradients, the counterpart of the FusionBufferReducer in PyTorch's DDP: it counts each bucket's
+// gradients as the backward pass marks them ready, submits the bucket after its last one, and ends
+// the step.
 #include "roundel/gradients.hpp"
 
 #include <fmt/core.h>

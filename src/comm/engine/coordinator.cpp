@@ -153,7 +153,7 @@ void Coordinator::launch() {
     if (partial.id) {
       take_into_batch(*partial.id);
     } else {
-      batch_.push_back(executor_.join_zeros_for(partial.request));
+      batch_.push_back(executor_.make_joined_rank_input(partial.request));
     }
     transfer(group_.size() - static_cast<int>(partial.absent.size()));
   }

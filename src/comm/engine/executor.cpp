@@ -207,7 +207,7 @@ std::size_t Executor::payload_bytes(std::span<const OperationPointer> batch) con
   return hooks_.select(batch.front()->request.signature)->payload_bytes(bytes, {});
 }
 
-OperationPointer Executor::join_zeros_for(const protocol::Request& request) {
+OperationPointer Executor::make_joined_rank_input(const protocol::Request& request) {
   const Signature& signature = request.signature;
   auto operation = std::make_shared<Operation>();
   operation->request = request;
@@ -222,8 +222,8 @@ OperationPointer Executor::join_zeros_for(const protocol::Request& request) {
   }
 
   Device& device = group_.collectives(signature.memory).device();
-  operation->join_zeros = group_.collectives(signature.memory).scratch(signature.bytes());
-  std::byte* next = operation->join_zeros.get();
+  operation->joined_rank_input = group_.collectives(signature.memory).scratch(signature.bytes());
+  std::byte* next = operation->joined_rank_input.get();
   device.fill(next, signature.bytes(), identity_pattern(rule_of(signature, 1)), device.stream());
   std::vector<Shape> shapes = signature.further_shapes;
   shapes.insert(shapes.begin(), signature.shape);

@@ -22,10 +22,10 @@ class Executor {
   /// The size of this rank's contribution to the transfer, after any compression.
   std::size_t payload_bytes(std::span<const OperationPointer> batch) const;
   /// Makes the neutral operation that a joined rank runs for a request that it never made.
-  OperationPointer join_zeros_for(const protocol::Request& request);
+  OperationPointer make_joined_rank_input(const protocol::Request& request);
 
  private:
-  Reducer& reducer_for(Memory memory) {
+  FusionBufferReducer& reducer_for(Memory memory) {
     return memory == Memory::host ? host_reducer_ : *gpu_reducer_;
   }
   /// Also collects the batch's tensors in `tensors_`, each with its scale.
@@ -42,8 +42,8 @@ class Executor {
 
   ProcessGroup& group_;
   HookRegistry hooks_;  ///< Serves the operations that have no bucket to bring a hook.
-  Reducer host_reducer_;
-  std::optional<Reducer> gpu_reducer_;
+  FusionBufferReducer host_reducer_;
+  std::optional<FusionBufferReducer> gpu_reducer_;
   std::vector<Conversion> tensors_;
   Allocation input_copy_;
 };

@@ -60,7 +60,7 @@ RankGpuInfo query_rank_gpu(const Options& options, int local_index) {
     const GpuIdentity identity = identify_gpu(info.ordinal);
     info.uuid = identity.uuid;
     info.model = identity.model;
-    info.nccl_version = device_group_version();
+    info.nccl_version = loaded_nccl_version();
   } catch (const Error& error) {
     info.problem = error.what();
   }
@@ -113,18 +113,19 @@ class NcclProbe {
   NcclProbe(const GpuCollectives::Parts& parts, Duration limit) : parts_(parts), limit_(limit) {}
 
   /// Returns a working communicator on all ranks, or null on all.
-  std::unique_ptr<DeviceGroup> run(const Communicator& members, int ordinal, bool deterministic) {
+  std::unique_ptr<NcclCommunicator> run(const Communicator& members, int ordinal,
+                                        bool deterministic) {
     Device& device = parts_.device;
     std::string id;
     const std::size_t bucket_bytes = GpuCollectives::bucket_bytes(parts_.fusion_threshold);
     Allocation zeros;  // Its reuse waits for the stream, so NCCL must be aborted first.
-    std::unique_ptr<DeviceGroup> nccl;
+    std::unique_ptr<NcclCommunicator> nccl;
     EventPointer finished;
-    const auto settled = [&] { return nccl->settled(); };
+    const auto is_queued = [&] { return nccl->poll_async_error(); };
     const auto prepare = [&] {
       zeros = device.allocate_scratch(bucket_bytes);
       device.fill(zeros.get(), bucket_bytes, 0, device.stream());
-      if (members.rank() == 0) id = new_device_group_id(deterministic);
+      if (members.rank() == 0) id = new_nccl_id(deterministic);
     };
     if (!step(prepare, [] { return true; })) return nullptr;
     id = members.broadcast(id);
@@ -133,15 +134,18 @@ class NcclProbe {
     const auto can_allreduce = [&](std::size_t bytes) {
       const std::size_t count = bytes / sizeof(float);
       return step([&] { nccl->allreduce(zeros.get(), count, DataType::float32, Reduction::sum); },
-                  settled);
+                  is_queued);
     };
     const bool works =
-        step([&] { nccl = open_device_group(id, members.rank(), members.size(), ordinal, device); },
-             settled) &&
+        step(
+            [&] {
+              nccl = open_nccl_communicator(id, members.rank(), members.size(), ordinal, device);
+            },
+            is_queued) &&
         can_allreduce(sizeof(float)) && can_allreduce(protocol::front_bucket_bytes) &&
         can_allreduce(bucket_bytes) &&
         step([&] { finished = device.record_event(device.stream()); },
-             [&] { return settled() && finished->query(); });
+             [&] { return is_queued() && finished->query(); });
     if (works) return nccl;
     if (nccl && !nccl->abort()) throw CommunicationError("NCCL failed and could not be aborted");
     return nullptr;
@@ -267,7 +271,7 @@ ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& pa
     if (ranks.rank() == 0 && !failure.empty()) {
       log.write(LogLevel::warning, fmt::format("{}. Trying {} instead.", failure, to_string(path)));
     }
-    std::unique_ptr<DeviceGroup> nccl;
+    std::unique_ptr<NcclCommunicator> nccl;
     if (path != GpuPath::mpi) {
       std::string cause = gpu.why_no_nccl;
       if (cause.empty()) {

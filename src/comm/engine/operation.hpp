@@ -45,7 +45,7 @@ struct Operation {
   /// The engine drops this before it sets `done`, so that the caller's thread frees the result.
   std::shared_ptr<RowWork> rows;
   std::unique_ptr<BucketWork> bucket;
-  Allocation join_zeros;
+  Allocation joined_rank_input;
   /// The other rank of a send or recv, and its tag. A recv from any rank learns its peer.
   int peer = 0;
   int tag = 0;

@@ -21,7 +21,7 @@ std::string to_hex(const std::string& bytes) {
 
 void list_gpus(SystemInfo& found) {
   try {
-    found.nccl_version = device_group_version();
+    found.nccl_version = loaded_nccl_version();
     const GpuInventory inventory = find_gpus();
     found.why_no_gpu = inventory.why_none;
     for (int ordinal = 0; ordinal < inventory.count; ++ordinal) {

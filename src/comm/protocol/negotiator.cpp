@@ -78,7 +78,7 @@ bool Negotiator::conclude(std::span<const std::uint64_t> combined, Duration now,
 RequestList Negotiator::announce(Duration now) {
   RequestList list;
   if (can_announce_close()) {
-    announce_all();  // The root coordinator takes a closed rank's silence on a name as final.
+    announce_all();  // The root fails every request that a closed rank has not announced.
     list.closed = close_announced_ = true;
   }
   for (const Pending& pending : to_announce_) {
@@ -141,7 +141,7 @@ std::vector<std::string> Negotiator::describe_pending() const {
 void Negotiator::enqueue(const Pending& pending) {
   const Request& request = *pending.request;
   if (request.name.empty()) negotiating_unnamed_ = true;
-  // The root coordinator takes a joined rank's silence on a name as absence.
+  // Announce pending requests first, or the root would treat this rank as absent from them.
   if (request.name == join_name) announce_all();
   const std::optional<std::size_t> slot = cache_.find(request);
   if (!slot || cache_is_suspended() || bypass_cache_.contains(request.name)) {

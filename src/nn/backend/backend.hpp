@@ -15,7 +15,7 @@
 #include "nn/backend/operator.hpp"
 #include "nn/maths/activation_list.hpp"
 #include "nn/maths/optimizers.hpp"
-#include "nn/maths/row_tasks.hpp"
+#include "nn/maths/row_kernels.hpp"
 
 namespace roundel::nn {
 

@@ -33,7 +33,7 @@ struct StepState {
   std::int64_t updates = 0;            ///< Steps that were applied.
   std::int64_t failures_in_a_row = 0;  ///< Non-finite steps that a lower loss scale cannot mend.
   double totals[total_count]{};        ///< Over all steps with a finite loss.
-  std::int64_t targets_offered = 0;    ///< Over all steps.
+  std::int64_t targets_seen = 0;       ///< Over all steps.
 
   // The decision on the present step.
   bool applies = false;
@@ -62,7 +62,7 @@ ROUNDEL_HOST_DEVICE inline void step_grad_scaler(const StepRule& rule, const flo
                                                  double sum_of_squares, StepState& state) {
   const bool finite_loss = is_finite(totals[total_loss]);
   const bool finite = finite_loss && is_finite(sum_of_squares);
-  state.targets_offered += static_cast<std::int64_t>(totals[total_targets]);
+  state.targets_seen += static_cast<std::int64_t>(totals[total_targets]);
   for (int index = 0; finite_loss && index < total_count; ++index) {
     state.totals[index] += totals[index];
   }

@@ -4,7 +4,7 @@ may_include += {'src/nn/ops': [
 ]}
 
 # NAME.cpp defines register_NAME().
-op_files = ['activation', 'batch_norm', 'conv2d', 'custom', 'dropout', 'embedding', 'join',
+op_files = ['activation', 'add_concat', 'batch_norm', 'conv2d', 'custom', 'dropout', 'embedding',
             'linear', 'lstm', 'padding', 'pooling', 'reshape']
 
 sources = ['registry.cpp']

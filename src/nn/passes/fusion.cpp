@@ -8,7 +8,7 @@
 namespace roundel::nn {
 namespace {
 
-/// The sequence whose tokens the node's op takes for samples, if there is one.
+/// The sequence input whose tokens are the rows of the node's op, if there is one.
 int token_rows_of(const Node& node) {
   const bool by_token = find_op(node.op.name).on_sequences == OnSequences::by_token;
   return by_token ? node.sources[0].type.sequence : TensorType::dense;

@@ -45,7 +45,7 @@ struct Stage {
   std::vector<Use> inputs;
   std::vector<std::size_t> outputs;
   std::vector<ParameterUse> parameters;
-  int token_rows = TensorType::dense;  ///< The sequence whose tokens it takes for samples.
+  int token_rows = TensorType::dense;  ///< The sequence input whose tokens are its rows.
   bool requires_grad = false;
   bool recomputes_input = false;  ///< Its first input is recomputed just before its backward pass.
   Operands forward;

@@ -103,7 +103,7 @@ std::string CheckpointWriter::write_results(std::span<const float> weights, std:
       save_weights(folder_.file(run_files::model), graph_, weights, updates, description_);
     });
     try {
-      // A failed write or a crash may have left the best weights behind their checkpoint.
+      // After a failed write or a crash, best.safetensors may be older than the best checkpoint.
       retry_making_room([&] { update_best(nullptr); });
     } catch (const data::InputError& error) {
       // No restart would mend a damaged checkpoint, so the run must be able to finish without it.

@@ -7,8 +7,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// Each list serves both writing and reading. The names belong to the checkpoint format: a new
-// field must be optional, and none may be renamed.
+// Each list serves both writing and reading. The names belong to the checkpoint format, so none
+// may be renamed. Every checkpoint must have these fields, so a new one does not belong here.
 
 void list_fields(Score& score, const auto& field) {
   field("loss_sum", score.loss_sum);
@@ -22,7 +22,7 @@ void list_fields(Score& score, const auto& field) {
 void list_fields(nn::StepState& state, const auto& field) {
   field("updates", state.updates);
   field("failures_in_a_row", state.failures_in_a_row);
-  field("targets_offered", state.targets_offered);
+  field("targets_offered", state.targets_seen);
   field("loss_scale", state.loss_scale);
   field("steps_at_this_scale", state.steps_at_this_scale);
 }

@@ -1,5 +1,5 @@
 // The default hook. On the host it reduces a bucket where it lies, without a copy. Everything else
-// goes to the Reducer, which packs tensors into the fusion buffer if it must.
+// goes to the FusionBufferReducer, which packs tensors into the fusion buffer if it must.
 #include "comm/ddp/hooks/comm_hook.hpp"
 
 namespace roundel {

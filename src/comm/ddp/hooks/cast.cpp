@@ -1,5 +1,6 @@
 // Compresses float32 to float16 or bfloat16 around another hook, like fp16_compress_wrapper in
-// PyTorch. The Reducer casts as it packs the fusion buffer, which saves a pass over the tensors.
+// PyTorch. The FusionBufferReducer casts as it packs the fusion buffer, which saves a pass over the
+// tensors.
 #include <utility>
 
 #include "comm/ddp/hooks/comm_hook.hpp"

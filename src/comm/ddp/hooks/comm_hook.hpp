@@ -31,7 +31,7 @@ struct HookCall {
   const GradBucket* bucket;  ///< Null unless the tensors may be reduced in a bucket's memory.
   Memory memory;
   Collectives& collectives;  ///< These and the reducer suit `memory`.
-  Reducer& reducer;
+  FusionBufferReducer& reducer;
   HostCollectives& host;
   CommHierarchy& hierarchy;
 

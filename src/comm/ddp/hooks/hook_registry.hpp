@@ -32,7 +32,7 @@ void check_hook(const protocol::Signature& signature, bool declared);
 /// Throws UsageError for bad options. Returns those that all ranks must share but that no signature
 /// holds, as text, or nothing if there are none.
 std::string check_hook_options(const GradientOptions& options);
-/// How one gradient is reduced: exact gradients and other types than float32 are spared some hooks.
+/// How one gradient is reduced. Exact ones skip Adasum and compression; only float32 is compressed.
 ReduceOptions reduce_options_for(const GradientSpec& spec, const GradientOptions& options);
 
 }  // namespace roundel

@@ -13,9 +13,9 @@
 
 namespace roundel::train {
 
-class HealthCheck {
+class DivergenceCheck {
  public:
-  HealthCheck(Context& context, const Settings& settings)
+  DivergenceCheck(Context& context, const Settings& settings)
       : context_(context), settings_(settings) {}
 
   // Every rank must make the next three calls with the same values. Each call then either returns

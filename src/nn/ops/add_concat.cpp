@@ -63,7 +63,7 @@ Signature infer_join(const OpCall& call) {
 
 }  // namespace
 
-void register_join(OpRegistry& ops) {
+void register_add_concat(OpRegistry& ops) {
   constexpr std::size_t any = std::numeric_limits<std::size_t>::max();
   ops["add"] = {infer_join, plan_as<Join>, OnSequences::by_token, 2, 2};
   ops["concat"] = {infer_join, plan_as<Join>, OnSequences::by_token, 2, any};

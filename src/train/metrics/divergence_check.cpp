@@ -1,4 +1,4 @@
-#include "train/metrics/health_check.hpp"
+#include "train/metrics/divergence_check.hpp"
 
 #include <fmt/core.h>
 
@@ -12,7 +12,7 @@
 
 namespace roundel::train {
 
-void HealthCheck::check_steps(const nn::StepState& state, std::int64_t steps) {
+void DivergenceCheck::check_steps(const nn::StepState& state, std::int64_t steps) {
   constexpr std::int64_t max_skipped_in_a_row = 10;
   if (state.failures_in_a_row >= max_skipped_in_a_row ||
       2 * state.failures_in_a_row > settings_.steps) {
@@ -29,7 +29,7 @@ void HealthCheck::check_steps(const nn::StepState& state, std::int64_t steps) {
                    steps - state.updates, steps));
 }
 
-void HealthCheck::require_finite(double value, const char* what, std::int64_t steps) {
+void DivergenceCheck::require_finite(double value, const char* what, std::int64_t steps) {
   if (std::isfinite(value)) return;
   fail_job(
       fmt::format("{} is not finite by step {}, so no model was saved. Try a --lr below {:g}, a "
@@ -40,7 +40,7 @@ void HealthCheck::require_finite(double value, const char* what, std::int64_t st
       status_failed);
 }
 
-void HealthCheck::check_corruption(const Score& score, const data::Dataset& dataset) {
+void DivergenceCheck::check_corruption(const Score& score, const data::Dataset& dataset) {
   if (100 * score.corrupt <= dataset.size()) return;
   fail_job(fmt::format("{}: at least {} of its {} samples are corrupt, which is more than 1%. The "
                        "warnings above name them",
@@ -48,7 +48,7 @@ void HealthCheck::check_corruption(const Score& score, const data::Dataset& data
            status_bad_input);
 }
 
-void HealthCheck::check_data_unchanged() {
+void DivergenceCheck::check_data_unchanged() {
   if (is_stalled()) return;
   if (data_check_.valid()) data_check_.get();
   // The thread is detached, because the future of std::async would wait for it when destroyed.
@@ -65,12 +65,12 @@ void HealthCheck::check_data_unchanged() {
                                "it ends"));
 }
 
-bool HealthCheck::is_stalled() const {
+bool DivergenceCheck::is_stalled() const {
   return data_check_.valid() &&
          data_check_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
 }
 
-void HealthCheck::fail_job(const std::string& message, int status) {
+void DivergenceCheck::fail_job(const std::string& message, int status) {
   // A collective that failed on a GPU leaves garbage, which may be what a check has found. In that
   // case the barrier throws the real cause.
   context_.barrier("ill health");
