@@ -611,6 +611,10 @@ roundel_status roundel_profiler_end_phase(roundel_profiler* profiler, roundel_st
 roundel_status roundel_profiler_add(roundel_profiler* profiler, roundel_step_phase phase,
                                     double seconds);
 roundel_status roundel_profiler_end_step(roundel_profiler* profiler);
+/* Of `traffic`, which is what the step added to any contexts' statistics, it reads `bytes` and
+ * `transfer_time_ns`. */
+roundel_status roundel_profiler_end_step_with(roundel_profiler* profiler,
+                                              const roundel_statistics* traffic);
 roundel_status roundel_profiler_gather(roundel_profiler* profiler, roundel_verdict* verdict);
 /* Gives any rank's figures, as they were last gathered. */
 roundel_status roundel_profiler_figures(const roundel_profiler* profiler, int rank,

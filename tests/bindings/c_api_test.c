@@ -525,13 +525,16 @@ static void test_profiler(void) {
     OK(roundel_profiler_end_phase(profiler, ROUNDEL_PHASE_PAUSE));
     OK(roundel_profiler_add(profiler, ROUNDEL_PHASE_COMPUTE, rank == 2 ? 9 : 2));
     OK(roundel_profiler_add(profiler, ROUNDEL_PHASE_EXCHANGE, rank == 2 ? 1 : 8));
-    OK(roundel_profiler_end_step(profiler));
+    const roundel_statistics traffic = {.struct_size = sizeof traffic, .bytes = 1100};
+    OK(step == 5 ? roundel_profiler_end_step_with(profiler, &traffic)
+                 : roundel_profiler_end_step(profiler));
   }
   OK(roundel_profiler_gather(profiler, &verdict));
   EXPECT(verdict.limit == ROUNDEL_LIMIT_SLOW_RANK && strstr(verdict.text, "rank 2 (second)"));
   EXPECT(verdict.rank_count == 1 && verdict.ranks[0] == 2);
   OK(roundel_profiler_figures(profiler, 1, &figures));
   EXPECT(figures.steps == 11 && figures.wall == 10 && figures.wait > 6.99 && figures.wait < 7.01);
+  EXPECT(figures.bytes == 100);
   REFUSED(roundel_profiler_figures(profiler, 3, &figures), "no rank 3");
   OK(roundel_profiler_destroy(profiler));
 

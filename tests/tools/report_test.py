@@ -46,6 +46,21 @@ class Report(InFolder):
         self.roundel("report", "a")
         self.assertEqual((self.folder / "a/report.html").read_text(), page.source)
 
+    def test_a_python_script_need_not_know_its_batch_or_loss(self):
+        summary = new_summary(script="job.py")
+        for name in ("model", "global_batch", "samples_per_s", "val_accuracy", "step_ms"):
+            del summary[name]
+        lines = '{"kind": "script", "script": "job.py"}\n{"kind": "steps", "step": 10}\n'
+        self.make_run("a", summary, lines)
+        self.make_run("unfinished", None, lines)
+        for folder, steps in (("a", 200), ("unfinished", 10)):
+            page = self.page(folder)
+            self.assertIn("job.py", page.text)
+            self.assertIn(f"{folder}: {steps} steps\n", self.said)
+            self.assertNotRegex(page.text, "global batch|checkpoint|unknown kind|samples/s")
+        self.page("a", "unfinished")
+        self.assertIn("Python script", self.roundel("scale", "--from", "a", status=2).stderr)
+
     def test_the_verdict_is_of_speed_and_a_run_that_has_not_learnt_says_so_first(self):
         self.make_run("a", new_summary(learning_warning="Accuracy is <b>at chance\x1b."))
         page = self.page("a")

@@ -48,6 +48,16 @@ roundel_status roundel_profiler_end_step(roundel_profiler* profiler) {
   return guard(__func__, [&] { profiler_of(profiler).end_step(); });
 }
 
+roundel_status roundel_profiler_end_step_with(roundel_profiler* profiler,
+                                              const roundel_statistics* traffic) {
+  return guard(__func__, [&] {
+    const roundel_statistics given = read_struct(traffic, "traffic");
+    if (given.transfer_time_ns < 0) throw UsageError("the transfer time is negative");
+    profiler_of(profiler).end_step(
+        {.bytes = given.bytes, .transfer_time = std::chrono::nanoseconds(given.transfer_time_ns)});
+  });
+}
+
 roundel_status roundel_profiler_gather(roundel_profiler* profiler, roundel_verdict* verdict) {
   return guard(__func__, [&] {
     read_struct(verdict, "verdict");  // Refuses a bad struct before the other ranks see the call.

@@ -113,10 +113,13 @@ void read_summary(const std::string& path, RunRecord& run) {
   const Json json = parse_json(data::read_text(path, 1 << 28), path);
   const Fields fields(json, path);
   RunSummary& summary = run.summary.emplace();
+  run.is_script = fields.find("script") != nullptr;
   summary.last = parse_metrics(fields, "steps");
   summary.ranks = fields.count("ranks", 1);
   summary.nodes = fields.count("nodes", 1);
-  summary.global_batch = fields.count("global_batch", 1);
+  if (!run.is_script || fields.find("global_batch") != nullptr) {
+    summary.global_batch = fields.count("global_batch", 1);
+  }
   summary.resumed_from = fields.number("resumed_from");
   summary.peak_rss_mib = fields.number("peak_rss_mib");
   summary.exchanged_bytes = fields.number("exchanged_bytes_per_step");
@@ -139,8 +142,9 @@ void read_summary(const std::string& path, RunRecord& run) {
     summary.limit = verdict->text("limit");
     summary.verdict = verdict->text("text");
   }
-  for (const char* name : {"version", "model", "ranks", "nodes", "threads", "device", "gpu_path",
-                           "dtype", "tf32", "nondeterministic", "seed", "global_batch"}) {
+  for (const char* name :
+       {"version", "model", "script", "pytorch", "ranks", "nodes", "threads", "device", "gpu_path",
+        "dtype", "tf32", "nondeterministic", "seed", "global_batch"}) {
     const Json* value = fields.find(name);
     if (value == nullptr) continue;
     run.settings[name] =
@@ -168,6 +172,11 @@ void read_metrics(const std::string& path, RunRecord& run) {
     const Fields fields(json, place);
     const std::string kind = fields.text("kind");
     if (kind.empty()) fields.refuse("\"kind\" is missing");
+    if (kind == "script") {
+      run.is_script = true;
+      run.settings.emplace("script", fields.text("script"));
+      continue;
+    }
     if (kind != "steps" && kind != "epoch") {
       unknown_kind = kind;  // A later release may write more kinds.
       continue;
@@ -286,7 +295,7 @@ RunRecord read_run(const std::string& folder) {
   } else {
     run.notes.emplace_back("There is no metrics.jsonl, so there are no curves.");
   }
-  read_flags(fs::path(folder) / "checkpoints", run);
+  if (!run.is_script) read_flags(fs::path(folder) / "checkpoints", run);
   return run;
 }
 

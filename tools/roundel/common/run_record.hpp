@@ -67,6 +67,7 @@ struct RunRecord {
   /// The summary's settings go by their names, and the newest checkpoint's by their flags.
   std::map<std::string, std::string> settings;
   bool has_flags = false;
+  bool is_script = false;  ///< A Python script made the run, so it has no checkpoints or flags.
   std::vector<Metrics> steps, epochs;
   std::vector<std::string> notes;  ///< These sentences say what is missing or left out.
 

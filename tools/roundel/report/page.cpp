@@ -31,9 +31,11 @@ std::string describe_job(const RunRecord& run) {
   const auto add = [&](const std::string& part) {
     if (!part.empty()) text += (text.empty() ? "" : " · ") + part;
   };
+  add(run.setting("script"));
   if (run.summary) {
     add(counted(run.summary->ranks, "rank") + " on " + counted(run.summary->nodes, "node"));
-    add("global batch " + format_number(run.summary->global_batch));
+    const double batch = run.summary->global_batch;
+    if (std::isfinite(batch)) add("global batch " + format_number(batch));
   }
   add(run.setting("device"));
   add(run.setting("dtype"));

@@ -147,8 +147,11 @@ void run_report(const ReportArguments& arguments, std::ostream& terminal) {
     const Metrics last = run.latest();
     terminal << escape_controls(run.folder) << ": ";
     if (last.step > 0) {
-      terminal << counted(last.step, "step") << " at " << format_number(last.samples_per_s)
-               << " samples/s\n";
+      terminal << counted(last.step, "step");
+      if (std::isfinite(last.samples_per_s)) {
+        terminal << " at " << format_number(last.samples_per_s) << " samples/s";
+      }
+      terminal << "\n";
     } else {
       terminal << "no steps\n";
     }

@@ -36,6 +36,9 @@ std::vector<RunRecord> read_earlier_runs(const std::vector<std::string>& folders
   std::vector<RunRecord> runs;
   for (const std::string& folder : folders) {
     const RunRecord& run = runs.emplace_back(read_run(folder));
+    if (run.is_script) {
+      throw data::InputError(folder, "is a Python script's run, which has no buckets to replay");
+    }
     if (!(run.finished().last.samples_per_s > 0)) {
       throw data::InputError(folder + "/summary.json", "has no throughput: the run made no steps");
     }

@@ -76,6 +76,30 @@ class Placement(Struct):
     ]
 
 
+class Statistics(Struct):
+    _fields_ = [
+        (name, c_int64)
+        for name in ("operations", "transfers", "rounds", "bytes", "transfer_time_ns")
+    ]
+
+
+class Verdict(Struct):
+    _fields_ = [
+        ("limit", c_int),
+        ("text", c_char_p),
+        ("ranks", POINTER(c_int)),
+        ("rank_count", c_size_t),
+    ]
+
+
+class RankFigures(Struct):
+    _fields_ = [
+        ("steps", c_int64),
+        *((name, c_double) for name in ("data", "compute", "exchange", "wait", "update", "wall")),
+        *((name, c_double) for name in ("bytes", "transfer", "core_share", "busy_cores")),
+    ]
+
+
 _T, _HOW = POINTER(Tensor), POINTER(ReduceOptions)
 _ARGUMENTS: dict[str, list[Any]] = {
     "build_info": [Out, Out],
@@ -94,6 +118,13 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "log": [Handle, c_int, c_char_p],
     "start_timeline": [Handle, c_char_p],
     "stop_timeline": [Handle],
+    "records_timeline": [Handle, Out],
+    "add_span": [Handle, c_char_p, c_int64, c_int64, c_char_p],
+    "context_statistics": [Handle, POINTER(Statistics)],
+    "profiler_create": [Handle, c_int, Out],
+    "profiler_add": [Handle, c_int, c_double],
+    "profiler_gather": [Handle, POINTER(Verdict)],
+    "profiler_figures": [Handle, c_int, POINTER(RankFigures)],
     "buffer_create": [Handle, c_size_t, c_int, Out],
     "buffer_data": [Handle, Out],
     "buffer_destroy": [Handle],

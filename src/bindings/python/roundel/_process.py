@@ -68,6 +68,11 @@ def summary_of(error: BaseException) -> str:
     return "".join(traceback.format_exception_only(error)).strip()
 
 
+def has_failed() -> bool:
+    """Returns whether the process is ending because of an uncaught exception."""
+    return _exception is not None
+
+
 def _after_fork() -> None:
     global is_forked
     is_forked = is_forked or _is_watching
@@ -95,7 +100,7 @@ def watch_for_exceptions() -> None:
             return
         _exception = summary_of(error)
         # The launcher kills every rank once one has exited, and an outer hook may not have printed
-        # the traceback yet. So the abort waits for the exit, or for this timer if a thread blocks it.
+        # the traceback yet. So the abort waits for the exit, or for this timer if that is blocked.
         timer = threading.Timer(_SECONDS_FOR_A_TRACEBACK, _abort_after_exception)
         timer.daemon = True
         timer.start()

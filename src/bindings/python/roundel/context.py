@@ -1,5 +1,6 @@
 """Context, the Python form of roundel::Context."""
 
+import contextlib
 import ctypes
 import functools
 import math
@@ -109,6 +110,7 @@ class Context:
         # The handle is never destroyed. That would close the context, which is collective and so
         # cannot be left to the garbage collector. At exit the library closes it, unless that fails.
         self._context = handle
+        self._around_close: Callable[[], contextlib.AbstractContextManager[None]] | None = None
         _process.open_contexts[self] = self.abort
         _process.watch_for_exceptions()
         placement = Placement.sized()
@@ -179,7 +181,9 @@ class Context:
             source, target = self._rows("allreduce", tensor, out, name)
         how = _how(op, prescale, postscale, weight, compression)
         function = library.roundel_allreduce_async
-        return self._start(Work, function, (source, target), out, source, target, how, _c_name(name))
+        return self._start(
+            Work, function, (source, target), out, source, target, how, _c_name(name)
+        )
 
     def allreduce_group_async(
         self,
@@ -386,9 +390,13 @@ class Context:
 
     def close(self) -> None:
         """Finishes the operations in flight, and waits until every rank has closed."""
-        self._call_blocking(library.roundel_close)
-        release_abandoned()
-        _process.open_contexts.pop(self, None)
+        if _process.is_forked:
+            raise _process.refuse_child()
+        around, self._around_close = self._around_close or contextlib.nullcontext, None
+        with around():
+            self._call_blocking(library.roundel_close)
+            release_abandoned()
+            _process.open_contexts.pop(self, None)
 
     def abort(self, reason: str) -> None:
         """Fails the context on every rank, with an error that quotes `reason`."""

@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable
 from ctypes import POINTER, byref, c_bool, c_int, c_int64, c_size_t, c_void_p
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from roundel import _process, _tensors
 from roundel._library import Tensor, check, error_of, library
@@ -21,6 +21,17 @@ _WAIT_SLICE_MS = 100
 abandoned: collections.deque["Work[Any]"] = collections.deque()
 # The library's threads outlive the interpreter, so these tensors must not be freed at its end.
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(abandoned))
+
+
+class Observer(Protocol):
+    """Is told when a thread blocks on other ranks, so that a step's exchange can be timed."""
+
+    def before_wait(self) -> None: ...
+    def after_wait(self) -> None: ...
+    def future_made(self) -> None: ...
+
+
+observer: Observer | None = None
 
 
 class Owned:
@@ -58,7 +69,13 @@ class Work(Generic[T]):
             raise _process.refuse_child()
         with self._lock:
             if self._handle is not None:
-                self._wait(self._handle, timeout)
+                if watching := observer:
+                    watching.before_wait()
+                try:
+                    self._wait(self._handle, timeout)
+                finally:
+                    if watching:
+                        watching.after_wait()
         if self._error is not None:
             raise self._error
         result: T = self._result

@@ -8,11 +8,12 @@ import torch.distributed as dist
 
 from roundel.context import Context
 from roundel.errors import SettingError
+from roundel.torch._diagnosis import log
 from roundel.torch._store import LazyStore
 from roundel.torch._tensors import open_context
 from roundel.torch.process_group import BACKEND, ProcessGroupRoundel
 
-__all__ = ["ProcessGroupRoundel", "init_process_group"]
+__all__ = ["ProcessGroupRoundel", "init_process_group", "log"]
 
 _starting: list[Context] = []  # The context that init_process_group() has made for the world.
 # PyTorch's C++ code calls back into these objects, but does not keep them alive.

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from roundel import work as core
 from roundel.errors import Error
 from roundel.work import Work
 
@@ -66,6 +67,7 @@ class TorchWork(dist.Work):
         self._works, self._outputs, self._steps, self._futures = works, outputs, steps, futures
         self._future: Any = None
         self._error: Exception | None = None
+        self._copied: tuple[Any, torch.device] | None = None  # A CUDA event after the steps.
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         seconds = timeout.total_seconds() if timeout else None
@@ -80,6 +82,9 @@ class TorchWork(dist.Work):
     def _finish(self) -> None:
         if self._error is not None:
             raise self._error
+        if self._copied is not None:  # The steps may have been queued on another stream.
+            event, gpu = self._copied
+            torch.cuda.current_stream(gpu).wait_event(event)
         if self._steps:
             steps, self._steps = self._steps, []
             try:
@@ -91,6 +96,8 @@ class TorchWork(dist.Work):
             except Error as error:
                 self._error = error
                 raise
+            if gpus := [tensor.device for tensor in self._outputs if tensor.is_cuda]:
+                self._copied = torch.cuda.current_stream(gpus[0]).record_event(), gpus[0]
 
     def is_completed(self) -> bool:
         if not all(work.done() for work in self._works):
@@ -123,6 +130,8 @@ class TorchWork(dist.Work):
 
     def get_future(self) -> Any:
         if self._future is None:
+            if observer := core.observer:
+                observer.future_made()
             gpus = list({tensor.device for tensor in self._outputs if tensor.is_cuda})
             ended = torch.futures.Future(devices=gpus)
             # DDP's C++ code sees the error only if a callback has raised it.
@@ -134,6 +143,9 @@ class TorchWork(dist.Work):
         return self._future
 
     def _complete(self, future: Any, gpus: list[torch.device]) -> None:
+        if gpus:
+            # A new thread starts on GPU 0, and leaving the stream below would make a context there.
+            torch.cuda.set_device(gpus[0])
         # A side stream waits for the exchange, so that the backward pass's own stream does not.
         with torch.cuda.stream(torch.cuda.Stream(gpus[0])) if gpus else contextlib.nullcontext():
             try:
