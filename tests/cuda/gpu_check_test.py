@@ -62,6 +62,12 @@ class GpuCheck(unittest.TestCase):
         self.assertRegex(found["jpeg"], "^passed: weights within")
         self.assertRegex(found["killed-rank"], "^passed: on the path nccl .* resumed from step")
 
+    def test_the_python_package_runs_on_two_cards_and_on_one(self) -> None:
+        for gpus, path in (("2", "nccl"), ("1", "mpi")):
+            _, found = self.check("--only python", ROUNDEL_TEST_GPUS=gpus)
+            passed = rf"passed: on the path {path}, DLPack: \d+ tests passed; PyTorch: skipped"
+            self.assertRegex(found["python"], f"^({passed}|n/a: .* has no NumPy)")
+
     def test_overhead_is_not_applicable_to_one_gpu(self) -> None:
         status, found = self.check("--only overhead all-gpus", ROUNDEL_TEST_GPUS="1")
         self.assertEqual(status, 0)

@@ -56,3 +56,17 @@ test('every wait for the gpu is needed',
                 dependencies: [launch_dep, gtest_main], override_options: test_options),
      env: gpu_environment, depends: double_conformance, suite: 'slow', timeout: 900,
      is_parallel: false)
+
+# It needs only NumPy, which the Python that has PyTorch is sure to have.
+foreach path : ['nccl', 'mpi']
+  test('python on the gpu double, path ' + path, find_program('sh'),
+       args: ['-c', 'exec $ROUNDEL_TEST_MPIRUN -np 3 sh "$@"', 'sh', with_torch,
+              files('../bindings/python/gpu_test.py')],
+       env: {
+         'ROUNDEL_TEST_MPIRUN': ' '.join(test_launcher),
+         'ROUNDEL_GPU_PATH': path,
+         'ROUNDEL_LIBRARY': roundel_library_on_double.full_path(),
+         'PYTHONPATH': meson.project_source_root() / 'src/bindings/python',
+       },
+       depends: roundel_library_on_double, suite: 'pytorch', timeout: 60, is_parallel: false)
+endforeach

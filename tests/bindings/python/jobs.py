@@ -9,7 +9,7 @@ import textwrap
 import unittest
 from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[3]
+SOURCE = Path(__file__).resolve().parent.parent.parent.parent
 
 
 def mpirun(ranks, *command, python=sys.executable):
@@ -55,5 +55,7 @@ class JobTest(unittest.TestCase):
 
 def main_on_every_rank(rank):
     """Stops at the first failure, since the ranks' later calls would no longer match."""
-    runner = unittest.TextTestRunner(stream=sys.stderr, failfast=True, verbosity=int(rank == 0), warnings="ignore")
+    runner = unittest.TextTestRunner(
+        stream=sys.stderr, failfast=True, verbosity=int(rank == 0), warnings="ignore"
+    )
     unittest.main(testRunner=runner)

@@ -52,3 +52,11 @@ roundel_on_double_dep = declare_dependency(
   include_directories: public_include,
   dependencies: [gpu_double_dep, roundel_needs],
 )
+
+# The same as a shared library, for the Python package. It exports the double's CUDA runtime too.
+roundel_library_on_double = shared_library(
+  'roundel-on-double',
+  link_whole: [library_parts, gpu_host_code, roundel_kernels_on_host],
+  dependencies: [gpu_double_dep, roundel_needs],
+  link_args: '-Wl,-z,nodelete',
+)

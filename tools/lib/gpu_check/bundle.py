@@ -18,6 +18,7 @@ GLIBC = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"
 UNUSED_COMPONENT = re.compile(
     r"mca_(mtl|io|osc|atomic|memheap|scoll|spml|sshmem)_|_(ucx|uct|ofi|openib|usnic|flux)\.so"
 )
+PYTHON_TESTS = ("cuda_arrays.py", "gpu_test.py", "gpu_torch_test.py", "jobs.py")
 LAUNCHER = """#!/bin/sh
 here=$(dirname "$0")
 exec python3 -B "$here/check/main.py" --programs "$here/programs.ini" "$@"
@@ -82,14 +83,20 @@ def lay_out(top: Path, installation: Installation) -> None:
         role: Path("lib" if role == "module" else "bin", path.name)
         for role, path in installation.programs.items()
     }
+    # The programs ask for the library by its major version, so that name saves a second copy.
+    places["library"] = Path("lib", re.sub(r"(\.so\.\d+).*", r"\1", places["library"].name))
     for role, place in places.items():
-        copy_into(top / place.parent, [installation.programs[role]])
+        (top / place.parent).mkdir(parents=True, exist_ok=True)
+        shutil.copy(installation.programs[role], top / place)
     components = add_open_mpi(top, installation.programs["mpirun"])
     loader = add_libraries(top, [*installation.programs.values(), *components])
     ours = [*(top / place for place in places.values()), *top.glob("lib/libroundel.*")]
     subprocess.run(["strip", "--strip-debug", *ours], check=True)
 
     copy_into(top / "check", list(Path(__file__).parent.glob("*.py")))
+    copy_into(top / "python", [installation.python_tests / name for name in PYTHON_TESTS])
+    caches = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(installation.python_package, top / "python/roundel", ignore=caches)
     listing = ["[programs]", *(f"{role} = {place}" for role, place in places.items())]
     listing += ["[bundle]", f"glibc = {glibc_version()}", f"loader = {loader}", ""]
     (top / "programs.ini").write_text("\n".join(listing))

@@ -1,6 +1,7 @@
 """The checks. Each returns a line about what it found, or raises why it did not pass."""
 
 import array
+import importlib.util
 import json
 import math
 import os
@@ -126,10 +127,7 @@ class Checks:
         return f"weights within {deviation:.1e} of the CPU's"
 
     def killed_rank(self) -> str:
-        if len(self._gpus()) > 1:
-            path, ranks = "nccl", ranks_on("nccl", 2)
-        else:
-            path, ranks = "mpi", [self._on_one_card() | own for own in ranks_on("mpi", 2)]
+        path, ranks = self._two_ranks()
         out = self._scratch / "killed"
         train = [*self._installation.command("train"), "--device", "cuda", "--out", str(out)]
         try:
@@ -148,6 +146,18 @@ class Checks:
         if not re.search(rf"resum.* step {saved}\b", output):
             raise CheckFailed(f"the next job did not resume from step {saved}")
         return f"on the path {path} the job ended with an error, and resumed from step {saved}"
+
+    def python(self) -> str:
+        path, ranks = self._two_ranks()
+        if importlib.util.find_spec("numpy") is None:
+            raise NotApplicable(f"{sys.executable} has no NumPy")
+        found = f"on the path {path}, DLPack: {self._run_python(ranks, 'gpu_test.py')}; PyTorch: "
+        if importlib.util.find_spec("torch") is None:
+            return f"{found}skipped, since {sys.executable} has none"
+        probe = [sys.executable, "-c", "import torch; print('CUDA:', torch.cuda.is_available())"]
+        if "CUDA: True" not in self._runner.run(probe, dict(os.environ)):
+            return f"{found}skipped, since this PyTorch cannot use CUDA"
+        return found + self._run_python(ranks, "gpu_torch_test.py")
 
     def shared_mpi(self) -> str:
         return self._train_and_run_suite([self._on_one_card() | own for own in ranks_on("mpi", 2)])
@@ -256,6 +266,26 @@ class Checks:
         figures["pytorch"] = self._pytorch(model, dtype, steps, SPEED_BATCH)
         return f"{dtype}: {compare(figures, figures['pytorch'], SPEED_BATCH)}", figures
 
+    def _two_ranks(self) -> tuple[str, Ranks]:
+        """Returns the best GPU path that this host has for two ranks, and their variables."""
+        if len(self._gpus()) > 1:
+            return "nccl", ranks_on("nccl", 2)
+        return "mpi", [self._on_one_card() | own for own in ranks_on("mpi", 2)]
+
+    def _run_python(self, ranks: Ranks, test: str) -> str:
+        installation = self._installation
+        folders = [str(installation.python_package.parent), os.getenv("PYTHONPATH", "")]
+        variables = {
+            "ROUNDEL_LIBRARY": str(installation.programs["library"]),
+            "PYTHONPATH": ":".join(filter(None, folders)),
+        }
+        command = installation.command_for(Path(sys.executable))
+        command += ["-B", str(installation.python_tests / test)]
+        output = self._runner.run_on_ranks([own | variables for own in ranks], command)
+        if (ran := re.search(r"Ran ([1-9]\d*) tests?", output)) is None:
+            raise CheckFailed("no test ran")
+        return f"{ran[1]} tests passed"
+
     def _on_one_card(self) -> dict[str, str]:
         self._gpus()
         first = os.getenv("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
@@ -331,5 +361,6 @@ ALL_CHECKS = (
     Check("all-gpus", 55, Checks.all_gpus),
     Check("shared-nccl", 30, Checks.shared_nccl),
     Check("killed-rank", 25, Checks.killed_rank),
+    Check("python", 35, Checks.python),
     Check("sanitizer", 55, Checks.sanitizer),
 )

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 DEFAULT_DATA = Path("/usr/share/datasets/fashion-mnist")
+SOURCE = Path(__file__).resolve().parent.parent.parent.parent
 CUDA_LIBRARY = re.compile(r"lib(cuda|cudart|cudnn\w*|cublas\w*|nccl|nv\w+)\.so")
 
 
@@ -44,6 +45,8 @@ class Installation:
         root = listing.resolve().parent
         self.programs = {role: root / path for role, path in config["programs"].items()}
         self.data = DEFAULT_DATA
+        self.python_package = SOURCE / "src/bindings/python/roundel"
+        self.python_tests = SOURCE / "tests/bindings/python"
         self.environment = dict(os.environ)
         self._loader: list[str] = []
         self._libraries: list[Path] = []
@@ -55,9 +58,12 @@ class Installation:
 
     def command(self, role: str) -> list[str]:
         """What starts a program, on the bundle's C library if the host's is too old."""
+        return self.command_for(self.programs[role])
+
+    def command_for(self, program: Path) -> list[str]:
         search = ":".join([*map(str, self._glibc), self.environment.get("LD_LIBRARY_PATH", "")])
         prefix = [*self._loader, "--library-path", search] if self._loader else []
-        return [*prefix, str(self.programs[role])]
+        return [*prefix, str(program)]
 
     def missing_libraries(self) -> list[str]:
         return [name for name, path in self.cuda_libraries.items() if path is None]
@@ -65,6 +71,7 @@ class Installation:
     def _enter_bundle(self, root: Path, bundle: configparser.SectionProxy) -> None:
         if (root / "data").is_dir():
             self.data = root / "data"
+        self.python_package, self.python_tests = root / "python/roundel", root / "python"
         self._add_library_folder(root / "lib")
 
         def numbers(version: str) -> list[int]:

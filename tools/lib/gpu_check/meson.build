@@ -23,6 +23,7 @@ real_programs = {
   'allreduce_overhead': allreduce_overhead,
   'write_jpegs': write_jpegs,
   'module': gpu_trainer_module,
+  'library': roundel_library,
 }
 # To try the script itself without a GPU.
 double_programs = {
@@ -37,6 +38,7 @@ double_programs = {
     dependencies: roundel_on_double_dep),
   'write_jpegs': write_jpegs,
   'module': double_train,
+  'library': roundel_library_on_double,
 }
 
 lists = {}

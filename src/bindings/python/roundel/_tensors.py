@@ -77,7 +77,9 @@ def _describe_torch(tensor: Any, gpu: int, _written: bool) -> Tensor:
         _require_gpu(tensor.get_device(), gpu)
         memory, stream = DEVICE, current_stream(gpu)
     shape, code = tensor.shape, _code_of(tensor.dtype)
-    return Tensor(_TENSOR_SIZE, tensor.data_ptr(), code, memory, len(shape), _c_shape(shape), stream)
+    return Tensor(
+        _TENSOR_SIZE, tensor.data_ptr(), code, memory, len(shape), _c_shape(shape), stream
+    )
 
 
 def _describe_numpy(array: Any, _gpu: int, written: bool) -> Tensor:
@@ -109,8 +111,16 @@ def _describe_dlpack(tensor: Any, gpu: int, written: bool) -> Tensor:
     return described
 
 
+def _describe_device_array(array: "DeviceArray", _gpu: int, _written: bool) -> Tensor:
+    interface = array.__cuda_array_interface__
+    shape, code = interface["shape"], _CODES[interface["typestr"]]
+    return Tensor(_TENSOR_SIZE, interface["data"][0], code, DEVICE, len(shape), _c_shape(shape))
+
+
 @functools.cache
 def _describer(kind: type) -> Callable[[Any, int, bool], Tensor]:
+    if kind is DeviceArray:
+        return _describe_device_array
     if "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor):
         return _describe_torch
     if "numpy" in sys.modules and issubclass(kind, sys.modules["numpy"].ndarray):
@@ -120,7 +130,9 @@ def _describer(kind: type) -> Callable[[Any, int, bool], Tensor]:
     raise UnsuitableError(f"is a {kind.__name__}, not a NumPy array or a tensor with DLPack")
 
 
-def describe(tensor: Any, gpu: int, written: bool, call: str, name: str | None, role: str) -> Tensor:
+def describe(
+    tensor: Any, gpu: int, written: bool, call: str, name: str | None, role: str
+) -> Tensor:
     """Returns the C struct, which keeps `tensor` alive. The last three arguments are for errors."""
     kind: Any = type(tensor)
     try:
@@ -138,11 +150,14 @@ def current_stream(gpu: int) -> int:
 
 
 class DeviceArray:
-    """GPU memory of the library. CuPy, Numba and PyTorch take it without a copy."""
+    """GPU memory of the library. CuPy, Numba and PyTorch take it without a copy.
+
+    An operation on it follows the legacy default stream.
+    """
 
     def __init__(self, address: int, shape: Sequence[int], type_string: str, owner: object) -> None:
         self.owner = owner
-        self.__cuda_array_interface__ = {
+        self.__cuda_array_interface__: dict[str, Any] = {
             "version": 2,
             "data": (address, False),
             "shape": tuple(shape),

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from roundel.context import Context
 from roundel.errors import MismatchError, UsageError
@@ -15,7 +16,6 @@ from roundel.work import RowsWork, Work
 
 BACKEND = "roundel"
 
-Tensor = torch.Tensor
 _REDUCTIONS = {
     dist.ReduceOp.SUM: "sum",
     dist.ReduceOp.PREMUL_SUM: "sum",
@@ -41,12 +41,19 @@ def _reduction(opts: Any) -> tuple[str, float]:
     return _REDUCTIONS[kind], factor
 
 
+def _copy_back(target: Tensor, temporary: Tensor) -> None:
+    if temporary.is_cuda:
+        # PyTorch would otherwise reuse the memory on the stream that allocated it, before the copy.
+        temporary.record_stream(torch.cuda.current_stream(temporary.device))
+    target.copy_(temporary.view(target.shape))
+
+
 def _writable(tensor: Tensor, steps: list[Step]) -> Tensor:
     """Returns the tensor if it is contiguous, and otherwise a copy that a step writes back."""
     if tensor.layout is not torch.strided or tensor.is_contiguous():
         return tensor
     copy = tensor.detach().contiguous()
-    steps.append(lambda: tensor.copy_(copy))
+    steps.append(lambda: _copy_back(tensor, copy))
     return copy
 
 
@@ -207,7 +214,7 @@ class ProcessGroupRoundel(dist.ProcessGroup):
             for root, tensor in enumerate(inputs)
         ]
         mine = works[self.context.rank]
-        return self._work(works, outputs, [lambda: output.copy_(mine.wait().view(output.shape))])
+        return self._work(works, outputs, [lambda: _copy_back(output, mine.wait())])
 
     def reduce_scatter_single_coalesced(
         self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: Any = None
