@@ -21,6 +21,7 @@ from pathlib import Path
 import capped_link
 import machine
 import one_host
+import python_scripts
 import table
 from programs import CORES, RunFailed
 
@@ -48,6 +49,7 @@ def all_parts(smoke: bool, text: Path | None, records: Path | None) -> dict[str,
         "inception3": Part(partial(image_model, "inception3", 1.25, memory=0.7), ddp),
         "vgg16": Part(partial(image_model, "vgg16", 1.15), ddp),
         "seq2seq": Part(partial(one_host.seq2seq, smoke), ("ddp", "horovod")),
+        "python": Part(partial(python_scripts.turns, smoke), ("ddp", "horovod")),
         "records": Part(
             partial(one_host.records, records or Path(), smoke),
             obstacle="" if records else "needs --records",
