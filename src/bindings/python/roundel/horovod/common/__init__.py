@@ -1,0 +1,1 @@
+"""The parts of Horovod's API that are not about tensors, under Horovod's module names."""
