@@ -286,7 +286,7 @@ class LibtorchAdapter(WithLibtorch):
     def test_adapter(self) -> None:
         tests = quoted(SOURCE / "tests")
         self.shell(
-            f"{self.compiler} -I{tests} {tests}/embedding/libtorch_test.cpp "
+            f"{self.compiler} -I{tests} {tests}/bindings/libtorch_test.cpp "
             f"{tests}/support/mpi_world.cpp {self.libraries} -lgtest -o adapter"
         )
         output = self.launch(3, "./adapter")
