@@ -1,4 +1,5 @@
 # How other builds find the libraries: as a Meson subproject, by pkg-config and by CMake.
+may_include += {'src/packaging': []}
 meson.override_dependency('roundel', roundel_dep)
 
 pkgconfig = import('pkgconfig')
