@@ -19,7 +19,7 @@ endif
 
 # `meson dist` checks its archive with a plain `meson test`, which must not need root or PyTorch.
 if 'dist-unpack' in meson.project_source_root().split('/')
-  add_test_setup('quick', is_default: true, exclude_suites: ['root', 'pytorch', 'slow', 'large'])
+  add_test_setup('quick', is_default: true, exclude_suites: ['root', 'pytorch', 'python', 'slow', 'large'])
 endif
 
 # Arguments of sh that run a script with the Python that has PyTorch.
@@ -37,6 +37,7 @@ rapidcheck_dep = cpp.find_library('rapidcheck', has_headers: 'rapidcheck.h')
 subdir('base')
 subdir('comm')
 subdir('bindings')
+subdir('bindings/python')
 if has_nccl
   subdir('support/gpu_double')
   subdir('cuda')

@@ -22,6 +22,8 @@ COMMANDS = {
     ),
     r"mpirun .* --device cuda.*": "it needs GPUs",
     r"tools/benchmark.*": "it needs Horovod, an idle machine and a long time",
+    r"pip install \.|mpirun .* python docs/examples/train_ddp\.py": "install_test.py does both",
+    r"roundel-horovodrun .*": "tests/bindings/python/horovod_launch_test.py runs it",
     r"hf download .*": "it needs the internet; weights that `train` wrote stand in",
     r"python -c from torchvision\.models .*": "it names the classes of those weights",
 }
@@ -32,6 +34,8 @@ BLOCKS = {
     ("scaling.md", "text"): "output",
     ("troubleshooting.md", "text"): "output",
     ("library.md", "ini"): "outside_test.py builds with such a wrap file",
+    ("README.md", "python"): "it is the start of docs/examples/train_ddp.py",
+    ("horovod.md", "python"): "tests/bindings/python/horovod_test.py imports it so",
     ("data.md", "python"): "CI lacks the safetensors package, so only its syntax is checked",
 }
 

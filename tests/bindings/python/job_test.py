@@ -3,7 +3,7 @@
 import sys
 import unittest
 
-from jobs import JobTest, run
+from jobs import SOURCE, JobTest, mpirun, run
 
 START = """
             import os, signal, sys, threading, time
@@ -112,6 +112,11 @@ class Starts(JobTest):
     def test_without_mpirun_there_is_one_rank(self):
         finished = run([sys.executable, self.script(f"{START}            print(context.size)")])
         self.assertEqual(finished.stdout, "1\n")
+
+    def test_the_manuals_example(self):
+        finished = run(mpirun(2, SOURCE / "docs/examples/average.py"))
+        self.assert_succeeded(finished)
+        self.assertEqual(finished.stdout.count("[0.5 0.5 0.5]"), 2, finished.stdout)
 
     def test_a_library_that_does_not_load_says_what_to_install(self):
         finished = run([sys.executable, "-c", "import roundel"], {"ROUNDEL_LIBRARY": "absent.so"})
