@@ -1,5 +1,11 @@
 # Data sets and file formats. They need neither MPI nor a back end.
-data_dependencies = [dependency('zlib'), dependency('libarchive', include_type: 'system'),
+# The static libarchive adds only its tar reader. The shared one loads libxml2 and ICU, which cost
+# every rank 2 MiB, and gpu-check's bundle 8 MiB.
+libarchive = cpp.find_library('archive', static: true, required: false)
+if not libarchive.found()
+  libarchive = dependency('libarchive', include_type: 'system')
+endif
+data_dependencies = [dependency('zlib'), libarchive,
                      dependency('libjpeg', include_type: 'system'),
                      dependency('libpng', include_type: 'system'),
                      dependency('libutf8proc', include_type: 'system'),

@@ -38,9 +38,9 @@ TarReader::TarReader(const InputFile& file)
   };
   archive_read_support_format_tar(archive_.get());
   archive_read_set_options(archive_.get(), "read_concatenated_archives");
-  archive_read_set_format(archive_.get(), ARCHIVE_FORMAT_TAR);  // Setting options would undo this.
   if (archive_read_open2(archive_.get(), this, nullptr, read, skip, nullptr) != ARCHIVE_OK) {
-    fail("cannot be read");
+    if (callback_error_) std::rethrow_exception(callback_error_);
+    throw InputError(file_.path(), "is not a tar archive, plain or gzipped");
   }
 }
 
@@ -50,11 +50,7 @@ std::optional<TarMember> TarReader::next() {
     const int status = archive_read_next_header(archive_.get(), &entry);
     if (callback_error_) std::rethrow_exception(callback_error_);
     if (status == ARCHIVE_EOF) return std::nullopt;
-    if (status == ARCHIVE_RETRY) {
-      if (header_offset_ == 0)
-        throw InputError(file_.path(), "is not a tar archive, plain or gzipped");
-      fail("is damaged: its checksum is wrong");
-    }
+    if (status == ARCHIVE_RETRY) fail("is damaged: its checksum is wrong");
     // A name that the locale cannot spell draws a warning, but keeps its bytes.
     if (status != ARCHIVE_OK &&
         (status != ARCHIVE_WARN || archive_errno(archive_.get()) != EILSEQ)) {
