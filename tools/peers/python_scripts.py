@@ -7,9 +7,6 @@ from one_host import horovod_microseconds
 from programs import RUN_PEER, TWO_CORES, json_lines
 from table import Comparison, Turns
 
-# Horovod's environment has Python 3.9, which the package does not support.
-HOROVOD = "Horovod on PyTorch 2.1"
-
 
 def run(engine: str, script: str, *arguments: str) -> list[Any]:
     return json_lines([*TWO_CORES, RUN_PEER, engine, "2", script, *arguments])
@@ -28,8 +25,8 @@ def exchanges() -> list[Comparison]:
     return [
         Comparison("`dist.all_reduce` of 4 KiB", "µs", small, "Gloo", gloo[0], 8),
         Comparison("`dist.all_reduce` of 25 MiB", "ms", large / 1e3, "Gloo", gloo[1] / 1e3, 3),
-        Comparison("`hvd.allreduce` of 4 KiB", "µs", one, HOROVOD, horovod[0], 5),
-        Comparison(model, "ms", many / 1e3, HOROVOD, horovod[1] / 1e3, 2),
+        Comparison("`hvd.allreduce` of 4 KiB", "µs", one, "Horovod", horovod[0], 5),
+        Comparison(model, "ms", many / 1e3, "Horovod", horovod[1] / 1e3, 2),
     ]
 
 
@@ -40,7 +37,7 @@ def training(model: str, batch: int, steps: int) -> list[Comparison]:
     rows = []
     for engine, how, peer in (
         ("ddp", "with DDP", "Gloo"),
-        ("horovod", "with `hvd` on PyTorch 2.13", HOROVOD),
+        ("horovod", "with `hvd`", "Horovod"),
     ):
         (ours,) = run(f"roundel-{engine}", "train_step.py", *flags)
         (theirs,) = run(engine, "train_step.py", *flags)

@@ -256,6 +256,13 @@ ReducePlan Executor::plan_reduction(std::span<const OperationPointer> batch, int
   ReducePlan plan{rule_of(signature, contributors),
                   weighted || signature.prescale != 1 || signature.postscale != 1,
                   signature.postscale, signature.compression};
+  // Horovod's average is such a sum. As an average it needs no pass through the fusion buffer.
+  if (signature.reduction == Reduction::sum && signature.prescale == 1 && contributors > 1 &&
+      signature.postscale == 1.0 / contributors && signature.compression == Compression::none) {
+    plan.rule.reduction = Reduction::average;
+    plan.scaled = false;
+    plan.postscale = 1;
+  }
   if (!signature.travels_in_own_16_bits()) return plan;
   // Such a tensor needs no packing in shared memory, where it is never widened, or for a plain sum.
   if (signature.memory == Memory::host && group_.hierarchy().cross_size() == 1) {

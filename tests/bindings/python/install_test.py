@@ -39,7 +39,7 @@ class Install(JobTest):
         for index, python in enumerate(PYTHONS):
             must(python, "-m", "venv", "--system-site-packages", cls.top / f"env{index}")
             cls.pythons.append(cls.top / f"env{index}/bin/python")
-        quick = ["-Csetup-args=-Dcuda=disabled", "-Csetup-args=-Doptimization=0"]
+        quick = ["--config-settings=setup-args=-Dcuda=disabled", "--config-settings=setup-args=-Doptimization=0"]
         url = f"git+file://{cls.source}"
         must(cls.pythons[0], "-m", "pip", "wheel", "--no-deps", *quick, url, cwd=cls.top)
         (cls.wheel,) = cls.top.glob("*.whl")

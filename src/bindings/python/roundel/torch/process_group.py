@@ -296,6 +296,11 @@ class ProcessGroupRoundel(dist.ProcessGroup):
 
     # PyTorch would keep these on a C++ back end, which this group does not have.
 
+    supports_coalescing = supports_splitting = False
+
+    def _get_backend(self, device: torch.device) -> "ProcessGroupRoundel":
+        return self
+
     def getBackendName(self) -> str:
         return BACKEND
 
