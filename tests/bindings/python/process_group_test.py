@@ -23,6 +23,7 @@ class Collectives(unittest.TestCase):
         self.assertEqual(dist.get_backend(), "roundel")
         names = "RANK", "LOCAL_RANK", "WORLD_SIZE"
         self.assertEqual([int(os.environ[name]) for name in names], [rank, rank, 3])
+        self.assertEqual(os.environ["ACCELERATE_USE_CPU"], "true")
 
     def test_reductions(self):
         expected = {"SUM": 6, "AVG": 2, "MIN": 1, "MAX": 3, "PRODUCT": 6}

@@ -4,6 +4,7 @@ import os
 from datetime import timedelta
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from roundel.context import Context
@@ -39,6 +40,9 @@ def init_process_group(*, timeout: timedelta | None = None, device: str | None =
         WORLD_SIZE=str(context.size),
         LOCAL_WORLD_SIZE=str(context.local_size),
     )
+    if device == "cpu" or not torch.cuda.is_available():
+        # Without this, Hugging Face's Trainer would train a separate model on each CPU rank.
+        os.environ.setdefault("ACCELERATE_USE_CPU", "true")
     store = LazyStore(context)
     _kept.append(store)
     _starting[:] = [context]
