@@ -136,7 +136,7 @@ class Code(unittest.TestCase):
         source = '#include "prelude.hpp"\n'
         for block in manual.blocks("cpp"):
             page = block.page.stem.lower().replace("-", "_")
-            # The build compiles the files that are quoted, and the prelude cannot stand in for them.
+            # The build compiles the quoted files, and the prelude cannot stand in for them.
             if not block.quoted_file and ("torch::" not in block.text or TORCH_HEADERS.exists()):
                 includes, body = self.split(block)
                 source += f"{includes}namespace {page}::line_{block.line} {{{body}}}\n"

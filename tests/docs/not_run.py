@@ -12,7 +12,7 @@ COMMANDS = {
     r"mpirun -np \d+ \./(a\.out|tiny .*)": "outside_test.py runs both",
     r"cmake .*build-autoencoder.*": "it takes minutes; outside_test.py compiles the same sources",
     r"mpirun -np \d+ build-autoencoder/autoencoder \S+": "outside_test.py runs it",
-    r"(sbatch|srun) .*": "it needs Slurm, which tests/cluster/slurm starts for the templates and srun",
+    r"(sbatch|srun) .*": "it needs Slurm, which tests/cluster/slurm starts to test these",
     r"tools/deb( \S+)?": "tests/setup/package_test makes the package",
     r"tools/quickstart.*": "it installs packages; tests/setup/debian and conda prove it",
     r"meson (setup build(-cpu)? -.*|dist .*)": "it leads to a second build; see tests/setup/debian",

@@ -89,7 +89,7 @@ class SavedModelTest(JobTest):
         return done.stdout.decode(), done.stderr.decode()
 
     def predictions(self, source, data):
-        """Returns for each image its folder's name, the likeliest class, and each class's probability."""
+        """Returns each image's folder, its likeliest class, and each class's probability."""
         lines = map(json.loads, self.tool("predict", source, data, "--json")[0].splitlines())
         return [
             (

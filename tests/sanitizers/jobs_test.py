@@ -11,7 +11,9 @@ import sys
 import unittest
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("train/checkpoint", "models")]
+sys.path[:0] = [
+    str(Path(__file__).parents[1] / folder) for folder in ("train/checkpoint", "models")
+]
 from jobs import JobTest, stopped_step  # noqa: E402
 from pictures import write_png  # noqa: E402
 

@@ -55,7 +55,7 @@ void Engine::connect() {
   point_to_point_.emplace(group_, on_finished, std::bind_front(&Engine::fail_soon, this));
   coordinator_.emplace(group_, *point_to_point_, on_finished);
   next_round_ = Clock::now() + group_.heartbeat().value_or(idle_interval);
-  group_.mpi().before_finalize([this] { close_quietly(); });
+  group_.mpi().before_finalize({[this] { begin_close(); }, [this] { close_quietly(); }});
   if (group_.allows_threads()) {
     thread_ = start_thread_without_signals("roundel", [this] { run_in_background(); });
   }
@@ -349,6 +349,12 @@ void Engine::poll_for(const std::function<bool()>& done) {
     std::this_thread::yield();  // NCCL's proxy thread may need this core.
     return false;
   });
+}
+
+void Engine::begin_close() {
+  const Lock lock(mutex_);
+  closing_ = has_new_input_ = true;
+  wake_thread_.notify_one();
 }
 
 void Engine::close() {

@@ -87,6 +87,7 @@ class Engine {
   ~Engine() = default;
   static void destroy(Engine* engine) noexcept;
   void connect();
+  void begin_close();
 
   bool isolates(Isolation isolation) const;
   void run_in_background();

@@ -22,7 +22,7 @@ struct ProcessMpi {
   std::atomic<bool> ranks_may_be_dead{false};
   std::atomic<bool> is_stuck{false};
   std::function<void()> finalize;
-  std::vector<std::function<void()>*> closers;  ///< They close the open contexts, oldest first.
+  std::vector<MpiSession::Closer*> closers;  ///< Those of the open contexts, oldest first.
 };
 
 ProcessMpi& process_mpi() {
@@ -33,8 +33,11 @@ ProcessMpi& process_mpi() {
 void close_at_exit(int status, void*) {
   ProcessMpi& process = process_mpi();
   if (status != 0 || getpid() != process.owner) return;
-  for (std::unique_lock lock(process.mutex); !process.closers.empty(); lock.lock()) {
-    const std::function<void()> close = *process.closers.back();
+  std::unique_lock lock(process.mutex);
+  // Another rank may be closing its contexts in any order, so none may wait for its turn here.
+  for (const MpiSession::Closer* closer : process.closers) closer->begin();
+  for (; !process.closers.empty(); lock.lock()) {
+    const std::function<void()> close = process.closers.back()->close;
     process.closers.pop_back();
     lock.unlock();
     close();
@@ -143,11 +146,11 @@ bool MpiSession::takes_device_pointers() {
 }
 
 // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, while MPI still works.
-void MpiSession::before_finalize(std::function<void()> close) {
-  close_ = std::move(close);
+void MpiSession::before_finalize(Closer closer) {
+  closer_ = std::move(closer);
   {
     const std::lock_guard lock(process_mpi().mutex);
-    process_mpi().closers.push_back(&close_);
+    process_mpi().closers.push_back(&closer_);
   }
   check_mpi(MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key_, nullptr),
             "MPI_Comm_create_keyval");
@@ -164,7 +167,7 @@ int MpiSession::on_delete(MPI_Comm, int, void* session, void*) {
   auto& self = *static_cast<MpiSession*>(session);
   if (self.key_ == MPI_KEYVAL_INVALID) return MPI_SUCCESS;  // detach() is removing the attribute.
   self.key_ = MPI_KEYVAL_INVALID;
-  self.close_();
+  self.closer_.close();
   return MPI_SUCCESS;
 }
 
@@ -181,7 +184,7 @@ void MpiSession::end(EndState state) noexcept {
   if (state == EndState::ranks_may_be_dead) process_mpi().ranks_may_be_dead = true;
   if (state == EndState::mpi_is_stuck) process_mpi().is_stuck = true;
   const std::lock_guard lock(process_mpi().mutex);
-  std::erase(process_mpi().closers, &close_);
+  std::erase(process_mpi().closers, &closer_);
 }
 
 }  // namespace roundel

@@ -42,8 +42,12 @@ class MpiSession {
   bool allows_threads() const { return allows_threads_; }
   /// Returns whether MPI is CUDA-aware, and so can send and receive device memory.
   static bool takes_device_pointers();
-  /// Arranges for `close` to run if MPI_Finalize or a clean exit comes before end().
-  void before_finalize(std::function<void()> close);
+  struct Closer {
+    std::function<void()> begin;  ///< Starts to close the context, and does not wait.
+    std::function<void()> close;
+  };
+  /// Arranges for the context to close if MPI_Finalize or a clean exit comes before end().
+  void before_finalize(Closer closer);
   /// Arranges for a clean exit to close open contexts before it tears down the libraries that have
   /// been started so far, such as CUDA.
   static void close_contexts_first_at_exit();
@@ -57,7 +61,7 @@ class MpiSession {
   bool ended_ = false;
   bool allows_threads_ = false;
   int key_ = MPI_KEYVAL_INVALID;
-  std::function<void()> close_;
+  Closer closer_;
 };
 
 }  // namespace roundel

@@ -389,5 +389,18 @@ class Restarts(unittest.TestCase):
         hvd.init(process_sets=[ends])
 
 
+class Restoring(unittest.TestCase):
+    def test_a_step_that_is_dropped_leaves_nothing_in_flight(self):
+        weights = [nn.Parameter(torch.zeros(1)) for _ in range(2)]
+        named = zip(["first", "second"], weights, strict=True)
+        optimizer = hvd.DistributedOptimizer(torch.optim.SGD(weights, lr=1), named)
+        (100 * weights[rank % 2]).backward()
+        optimizer.load_state_dict(optimizer.state_dict())
+        optimizer.zero_grad()
+        (rank * sum(weights)).backward()
+        optimizer.step()
+        self.assertEqual([weight.item() for weight in weights], [-1, -1])
+
+
 if __name__ == "__main__":
     main_on_every_rank(rank)

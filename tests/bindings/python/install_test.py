@@ -1,8 +1,7 @@
-"""Builds one wheel from a git URL, and trains with it in a new environment for each Python given."""
+"""Builds one wheel from a git URL, and trains with it in a new environment of each Python."""
 
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import unittest
@@ -39,7 +38,10 @@ class Install(JobTest):
         for index, python in enumerate(PYTHONS):
             must(python, "-m", "venv", "--system-site-packages", cls.top / f"env{index}")
             cls.pythons.append(cls.top / f"env{index}/bin/python")
-        quick = ["--config-settings=setup-args=-Dcuda=disabled", "--config-settings=setup-args=-Doptimization=0"]
+        quick = [
+            "--config-settings=setup-args=-Dcuda=disabled",
+            "--config-settings=setup-args=-Doptimization=0",
+        ]
         url = f"git+file://{cls.source}"
         must(cls.pythons[0], "-m", "pip", "wheel", "--no-deps", *quick, url, cwd=cls.top)
         (cls.wheel,) = cls.top.glob("*.whl")

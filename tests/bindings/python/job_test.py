@@ -92,6 +92,18 @@ class Endings(JobTest):
         self.assert_succeeded(finished)
         self.assertEqual(finished.stdout, "")
 
+    def test_one_rank_may_close_in_any_order_while_another_exits(self):
+        finished = self.job(
+            2,
+            f"""{START}
+            groups = [context.subset([0, 1]) for _ in range(3)]
+            if context.rank == 0:
+                for group in groups[1], context, groups[0], groups[2]:
+                    group.close()
+            """,
+        )
+        self.assert_succeeded(finished)
+
     def test_children_leave_the_rank_alone(self):
         finished = self.job(
             2,

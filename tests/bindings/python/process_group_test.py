@@ -3,6 +3,7 @@
 import copy
 import os
 import unittest
+from datetime import timedelta
 
 import roundel.torch
 import torch
@@ -14,7 +15,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
-roundel.torch.init_process_group(device="cpu")
+context = roundel.torch.init_process_group(device="cpu")
 rank, size = dist.get_rank(), dist.get_world_size()
 
 
@@ -119,6 +120,32 @@ class Collectives(unittest.TestCase):
         self.assertEqual(functional.all_gather_tensor(torch.ones(1), 0, world).tolist(), [1] * 3)
         self.assertEqual(functional.reduce_scatter_tensor(torch.ones(3), "sum", 0, world).sum(), 3)
 
+    def test_a_callbacks_collectives_match_whenever_it_runs(self):
+        def reduce(value):
+            return dist.all_reduce(torch.tensor([value]), async_op=True).get_future()
+
+        def nested(_):
+            return reduce(10.0).then(lambda done: done.value()[0] + reduce(100.0).wait()[0]).wait()
+
+        first = reduce(0.0)
+        first.wait()
+        # The callback comes before the other collective on rank 0, and after it elsewhere.
+        if rank == 0:
+            chained, other = first.then(nested), reduce(1.0)
+        else:
+            other, chained = reduce(1.0), first.then(nested)
+        self.assertEqual((chained.wait().item(), other.wait()[0].item()), (330, 3))
+
+    def test_a_timeout_holds_while_a_future_waits_too(self):
+        if rank == 0:
+            work = dist.all_reduce(torch.ones(1), async_op=True)
+            future = work.get_future()
+            self.assertRaises(TimeoutError, work.wait, timedelta(seconds=0.1))
+        context.barrier(name="go")
+        if rank != 0:
+            future = dist.all_reduce(torch.ones(1), async_op=True).get_future()
+        self.assertEqual(future.wait()[0].item(), 3)
+
     def test_subgroups_of_this_back_end_and_of_gloo(self):
         for backend in None, "gloo":
             group, tensor = dist.new_group([0, 2], backend=backend), torch.tensor([rank + 1])
@@ -207,7 +234,7 @@ class EqualsOneProcess(unittest.TestCase):
 
         # Factors of full rank lose nothing.
         state = power.PowerSGDState(None, 13, start_powerSGD_iter=2, min_compression_rate=0)
-        model = DistributedDataParallel(Model())
+        model = DistributedDataParallel(Model(), bucket_cap_mb=1e-4)
         model.register_comm_hook(state, power.powerSGD_hook)
         self.check(model, tolerance=1e-3)
 

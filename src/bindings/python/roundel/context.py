@@ -6,7 +6,8 @@ import functools
 import math
 import operator
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from ctypes import byref, c_char_p, c_int, c_int64, c_void_p
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
@@ -36,6 +37,9 @@ _DEVICES = ("cpu", "auto", "cuda")
 _LOG_LEVELS = ("trace", "debug", "info", "warning", "error")
 _ANY_RANK = -1
 
+# While this is set, operations that were given no name take theirs from it.
+automatic_names: ContextVar[Iterator[str] | None] = ContextVar("automatic_names", default=None)
+
 
 def _choice(value: str, choices: tuple[str, ...], what: str) -> int:
     if value not in choices:
@@ -59,7 +63,8 @@ def _how(op: str, prescale: float, postscale: float, weight: float, compression:
 
 def _c_name(name: str | None) -> bytes | None:
     if name is None:
-        return None
+        names = automatic_names.get()
+        return None if names is None else next(names).encode()
     if not isinstance(name, str) or "\0" in name:
         raise UsageError(f"an operation's name must be a string without nulls, not {name!r}")
     return name.encode(errors="backslashreplace")

@@ -67,15 +67,18 @@ class Work(Generic[T]):
         """
         if _process.is_forked:
             raise _process.refuse_child()
-        with self._lock:
+        if not self._lock.acquire(timeout=-1 if timeout is None else timeout):
+            raise TimeoutError(f"the operation has not ended after {timeout} s")
+        watching = observer if self._handle is not None else None
+        try:
+            if watching:
+                watching.before_wait()
             if self._handle is not None:
-                if watching := observer:
-                    watching.before_wait()
-                try:
-                    self._wait(self._handle, timeout)
-                finally:
-                    if watching:
-                        watching.after_wait()
+                self._wait(self._handle, timeout)
+        finally:
+            self._lock.release()
+            if watching:
+                watching.after_wait()
         if self._error is not None:
             raise self._error
         result: T = self._result

@@ -13,6 +13,7 @@ import torch.distributed as dist
 
 from roundel import work as core
 from roundel.errors import Error
+from roundel.torch._callbacks import is_in_callback, name_callbacks
 from roundel.work import Work
 
 Step = Callable[[], object]
@@ -26,11 +27,12 @@ class FutureThread:
     """
 
     def __init__(self) -> None:
+        self.group = ""  # The name of the process group.
         self._tasks: queue.SimpleQueue[Step | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
     def submit(self, task: Step) -> None:
-        if threading.current_thread() is self._thread:
+        if is_in_callback():
             # A callback may wait for a future that it has just made, as PowerSGD's hook does.
             threading.Thread(target=task, daemon=True).start()
             return
@@ -62,9 +64,11 @@ class TorchWork(dist.Work):
         outputs: Sequence[torch.Tensor],
         steps: list[Step],
         futures: FutureThread | None,
+        number: int = 0,
     ) -> None:
         super().__init__()
         self._works, self._outputs, self._steps, self._futures = works, outputs, steps, futures
+        self._number = number  # It counts the collectives of the group, so the ranks agree on it.
         self._future: Any = None
         self._error: Exception | None = None
         self._copied: tuple[Any, torch.device] | None = None  # A CUDA event after the steps.
@@ -139,6 +143,7 @@ class TorchWork(dist.Work):
             if self._futures is None:
                 threading.Thread(target=self._complete, args=(ended, gpus), daemon=True).start()
             else:
+                name_callbacks(self._future, f"callback {self._futures.group}/{self._number}")
                 self._futures.submit(lambda: self._complete(ended, gpus))
         return self._future
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from roundel.context import Context
 from roundel.errors import MismatchError, UsageError
+from roundel.torch._callbacks import is_in_callback
 from roundel.torch._tensors import allreduce_sparse, wire_format
 from roundel.torch._work import FutureThread, Step, TorchWork
 from roundel.work import RowsWork, Work
@@ -86,10 +87,13 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         super().__init__(context.rank, context.size)
         self.context = context
         self._futures = FutureThread()
-        self._name = self._description = ""
+        self._number = 0
+        self._description = ""
 
     def _work(self, works: Sequence[Work[Any]], outputs: Any, steps: list[Step]) -> TorchWork:
-        return TorchWork(works, outputs, steps, self._futures)
+        # The numbers repeat, so that the names made from them stay in the response cache.
+        self._number = (self._number + (not is_in_callback())) % 1024
+        return TorchWork(works, outputs, steps, self._futures, self._number)
 
     def _by_rank(self, call: str, whole: Tensor, part: Tensor) -> Tensor:
         """Views `whole` as one `part` for each rank, so that a mismatch names the real shapes."""
@@ -305,10 +309,10 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         return BACKEND
 
     def getGroupName(self) -> str:
-        return self._name
+        return self._futures.group
 
     def setGroupName(self, name: str) -> None:
-        self._name = name
+        self._futures.group = name
 
     def getGroupDesc(self) -> str:
         return self._description

@@ -1,5 +1,6 @@
 """Reduces gradients while the backward pass is still running."""
 
+import contextlib
 import dataclasses
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from roundel.horovod.common.exceptions import HorovodInternalError
 from roundel.horovod.common.process_sets import ProcessSet
 from roundel.horovod.torch import mpi_ops
 
@@ -165,9 +167,16 @@ class Reducer:
                 for finish in self._started.pop(next(iter(self._started))):
                     finish()
         finally:
-            self.reset()
+            self._forget()
 
     def reset(self) -> None:
+        """Drops a step that is under way, once the library has finished with its gradients."""
+        if self._started:
+            with contextlib.suppress(HorovodInternalError):
+                self.wait()
+        self._forget()
+
+    def _forget(self) -> None:
         self._started.clear()
         self._passes.clear()
         for group in self._groups:
