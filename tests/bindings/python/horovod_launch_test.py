@@ -87,7 +87,7 @@ class Horovodrun(JobTest):
         self.assertEqual(json.loads((self.folder / "1").read_text()), [2, *texts])
 
     def test_flags_reach_mpirun_and_the_ranks(self):
-        hosts = self.script("one slots=2  # fast\n\ntwo:1\n", "hosts")
+        hosts = self.script("\ufeffone slots=2  # fast\n\ntwo:1\n", "hosts")
         command, variables = self.command_for(
             *["-np", "3", "--hostfile", hosts, "-p", "2222", "--network-interfaces", "lo"],
             *["--mpi-args=--report-bindings", "--fusion-threshold-mb", "2", "--no-stall-check"],
@@ -107,6 +107,18 @@ class Horovodrun(JobTest):
         _, variables = self.command_for("-np", "1", "--config-file", config, "--log-level", "DEBUG")
         self.assertEqual(variables["HOROVOD_FUSION_THRESHOLD"], "1048576")
         self.assertEqual(variables["HOROVOD_LOG_LEVEL"], "DEBUG")
+
+    @unittest.skipUnless(importlib.util.find_spec("yaml"), "PyYAML is not installed")
+    def test_mistakes_in_the_config_file_are_named(self):
+        for text, message in [
+            ("timeline: {file_name: a b}", "config.yaml, at timeline.file_name: unrecognized"),
+            ("logging: {level: LOUD}", "config.yaml, at logging.level: .*LOUD"),
+            ("stall-check: {enabled: false}", "without effect.*section 'stall-check'"),
+        ]:
+            self.script("#!/bin/sh", "mpirun").chmod(0o755)
+            flags = ["-np", "1", "--config-file", self.script(text, "config.yaml")]
+            finished = run([*HOROVODRUN, *flags, "true"], {"PATH": str(self.folder)})
+            self.assertRegex(finished.stdout, message)
 
     def test_what_cannot_be_honoured_is_refused_by_name(self):
         for flags in [

@@ -118,14 +118,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _read_config(path: str) -> list[str]:
-    """Returns the flags that Horovod's YAML file stands for."""
+def _read_config(path: str) -> tuple[list[str], list[str]]:
+    """Returns the flags that Horovod's YAML file stands for, and its unknown sections."""
     try:
         yaml = importlib.import_module("yaml")
     except ImportError:
         raise ValueError("--config-file needs PyYAML. Run `pip install pyyaml`.") from None
     try:
-        with open(path, encoding="utf-8") as file:
+        with open(path, "rb") as file:
             config = yaml.safe_load(file) or {}
     except (OSError, yaml.YAMLError) as error:
         raise ValueError(f"--config-file cannot be read: {error}") from None
@@ -133,17 +133,26 @@ def _read_config(path: str) -> list[str]:
         isinstance(config.get(section) or {}, dict) for section in _SECTIONS
     ):
         raise ValueError(f"--config-file {path} must hold sections of `key: value` lines")
-    flags = [f"--{config['controller']}".lower()] if config.get("controller") else []
+    controller = config.get("controller")
+    flags = {"controller": f"--{controller}".lower()} if controller else {}
     for section, prefix in _SECTIONS.items():
         for key, value in (config.get(section) or {}).items():
             name = prefix[:-1] if key == "enabled" else prefix + str(key).replace("_", "-")
             if value is True:
-                flags.append(f"--{name}")
+                flags[f"{section}.{key}"] = f"--{name}"
             elif value is False and name == "stall-check":
-                flags.append("--no-stall-check")
+                flags[f"{section}.{key}"] = "--no-stall-check"
             elif value is not False and value is not None:
-                flags.append(f"--{name}={value}")
-    return flags
+                flags[f"{section}.{key}"] = f"--{name}={value}"
+    parser = _parser()
+    for key, flag in flags.items():
+        try:
+            # argparse takes an unknown flag that has a space for the command.
+            if parser.parse_args([flag]).command:
+                raise ValueError(f"unrecognized arguments: {flag}")
+        except ValueError as error:
+            raise ValueError(f"--config-file {path}, at {key}: {error}") from None
+    return [*flags.values()], [key for key in config if key not in (*_SECTIONS, "controller")]
 
 
 def _refuse_impossible(flags: argparse.Namespace) -> None:
@@ -162,7 +171,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     """Raises a ValueError that names the flag, if one is wrong or cannot be honoured."""
     flags = _parser().parse_args(arguments)
     if flags.config_file:
-        flags = _parser().parse_args(_read_config(flags.config_file) + arguments)
+        from_file, unknown = _read_config(flags.config_file)
+        flags = _parser().parse_args(from_file + arguments)
+        flags.without_effect += [f"section {name!r} of {flags.config_file}" for name in unknown]
     if flags.command[:1] == ["--"]:
         del flags.command[0]
     if flags.version or flags.check_build:

@@ -20,9 +20,9 @@ def _hosts(flags: Namespace) -> list[tuple[str, int]]:
     flag, entries = "--hosts", (flags.hosts or f"localhost:{flags.num_proc}").split(",")
     if flags.hostfile:
         try:
-            with open(flags.hostfile, encoding="utf-8") as file:
+            with open(flags.hostfile, encoding="utf-8-sig") as file:
                 flag, entries = "--hostfile", [line.partition("#")[0] for line in file]
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             raise ValueError(f"--hostfile cannot be read: {error}") from None
     hosts = []
     for entry in filter(None, map(str.strip, entries)):
