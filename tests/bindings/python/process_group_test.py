@@ -2,6 +2,7 @@
 
 import copy
 import os
+import tempfile
 import unittest
 from datetime import timedelta
 
@@ -9,13 +10,15 @@ import roundel.torch
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+import torch.distributed.checkpoint as dcp
 from jobs import main_on_every_rank
 from torch import nn
+from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
-context = roundel.torch.init_process_group(device="cpu")
+context = roundel.torch.init_process_group(device=torch.device("cpu"))
 rank, size = dist.get_rank(), dist.get_world_size()
 
 
@@ -25,6 +28,16 @@ class Collectives(unittest.TestCase):
         names = "RANK", "LOCAL_RANK", "WORLD_SIZE"
         self.assertEqual([int(os.environ[name]) for name in names], [rank, rank, 3])
         self.assertEqual(os.environ["ACCELERATE_USE_CPU"], "true")
+
+    def test_mistakes_at_the_start_are_named(self):
+        start = roundel.torch.init_process_group
+        self.assertRaisesRegex(ValueError, "Remove 'nccl', rank=:", start, "nccl", rank=0)
+        self.assertRaisesRegex(ValueError, "must be a datetime.timedelta", start, timeout=60)
+        self.assertRaisesRegex(roundel.SettingError, "only once", start)
+
+    @unittest.skipIf(torch.__version__ < "2.14", "PyTorch allows it only on Gloo")
+    def test_a_monitored_barrier(self):
+        dist.monitored_barrier()
 
     def test_reductions(self):
         expected = {"SUM": 6, "AVG": 2, "MIN": 1, "MAX": 3, "PRODUCT": 6}
@@ -264,6 +277,28 @@ class EqualsOneProcess(unittest.TestCase):
         for shape in (1, 3), (3, 1):
             mesh = init_device_mesh("cpu", shape, mesh_dim_names=("replicate", "shard"))
             self.check(self.sharded(mesh))
+
+    def test_fsdp2_loads_weights_that_only_rank_0_has(self):
+        model = self.sharded(init_device_mesh("cpu", (3,)))
+        whole = {name: value + 1 for name, value in Model().state_dict().items()}
+        options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+        set_model_state_dict(model, {} if rank else dict(whole), options=options)
+        torch.testing.assert_close(model.head.weight.full_tensor(), whole["head.weight"])
+
+    def test_fsdp2_saves_in_the_background_while_other_collectives_run(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        paths = [folder.name]
+        dist.broadcast_object_list(paths)
+        model = self.sharded(init_device_mesh("cpu", (3,)))
+        for state in {"bias": model.head.bias.detach()}, model.state_dict():
+            # The other collective comes before the save's on rank 0, and after them elsewhere.
+            other = dist.all_reduce(torch.ones(1), async_op=True) if rank == 0 else None
+            dcp.async_save(state, checkpoint_id=f"{paths[0]}/{len(state)}").result()
+            (other or dist.all_reduce(torch.ones(1), async_op=True)).wait()
+        state["head.weight"].zero_()
+        dcp.load(state, checkpoint_id=f"{paths[0]}/{len(state)}")
+        torch.testing.assert_close(model.head.weight.full_tensor(), Model().head.weight)
 
     def test_a_loader_with_workers(self):
         loader = torch.utils.data.DataLoader(range(6), 2, num_workers=1)

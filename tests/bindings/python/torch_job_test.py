@@ -31,8 +31,19 @@ class Jobs(JobTest):
 
     def test_under_torchrun_it_says_what_to_run(self):
         variables = {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "4", "RANK": "0"}
-        finished = run([sys.executable, self.script(DDP.format("pass"))], variables)
-        self.assert_failed(finished, r"torchrun starts no MPI job.*mpirun -np 4 python \S+job.py")
+        finished = run([sys.executable, self.script(DDP.format("pass")), "a b"], variables)
+        self.assert_failed(
+            finished, r"torchrun starts no MPI job.*mpirun -np 4 python \S+job.py 'a b'"
+        )
+
+    def test_under_torchs_spawn_it_does_not_train_alone(self):
+        script = """
+            import torch, roundel.torch
+            def main(rank):
+                roundel.torch.init_process_group(device="cpu")
+            torch.multiprocessing.start_processes(main, nprocs=2, start_method="fork")
+        """
+        self.assert_failed(run([sys.executable, self.script(script)]), "spawn starts no MPI job")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import atexit
 import os
 import queue
+import shlex
 import sys
 import threading
 import traceback
@@ -34,7 +35,7 @@ def check_launch() -> None:
         ranks = os.environ.get("WORLD_SIZE", "N")
         raise SettingError(
             "torchrun starts no MPI job, so its processes cannot find each other through Roundel. "
-            f"Run this instead: mpirun -np {ranks} python {sys.argv[0]}"
+            f"Run this instead: mpirun -np {ranks} python {shlex.join(sys.orig_argv[1:])}"
         )
     if is_forked:
         raise refuse_child()

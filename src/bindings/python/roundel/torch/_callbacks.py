@@ -6,6 +6,7 @@ they match by a name that says which callback of which operation started them.
 """
 
 import itertools
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,6 +25,13 @@ def _names_under(parent: str) -> Iterator[str]:
 
 def is_in_callback() -> bool:
     return automatic_names.get() is not None
+
+
+def name_checkpoint_thread() -> None:
+    """Does the same for the thread of dcp.async_save, which runs beside the training thread."""
+    is_saving = threading.current_thread().name.startswith("AsyncCheckpointExecutor")
+    if is_saving and automatic_names.get() is None:
+        automatic_names.set(_names_under("async_save"))
 
 
 def name_callbacks(future: Any, name: str) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from roundel.context import Context
 from roundel.errors import MismatchError, UsageError
-from roundel.torch._callbacks import is_in_callback
+from roundel.torch._callbacks import is_in_callback, name_checkpoint_thread
 from roundel.torch._tensors import allreduce_sparse, wire_format
 from roundel.torch._work import FutureThread, Step, TorchWork
 from roundel.work import RowsWork, Work
@@ -143,6 +143,7 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         return self._work(works, tensors, steps)
 
     def broadcast(self, tensors: Sequence[Tensor] | Tensor, opts: Any = 0) -> TorchWork:
+        name_checkpoint_thread()
         steps: list[Step] = []
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
         root = getattr(opts, "rootRank", opts)
@@ -152,6 +153,7 @@ class ProcessGroupRoundel(dist.ProcessGroup):
     def allgather(
         self, output_lists: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor], opts: Any = None
     ) -> TorchWork:
+        name_checkpoint_thread()
         works, steps = [], []
         for outputs, tensor in zip(output_lists, inputs, strict=True):
             self._require_one_a_rank("all_gather", outputs, tensor)
@@ -183,6 +185,7 @@ class ProcessGroupRoundel(dist.ProcessGroup):
     def gather(
         self, output_lists: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor], opts: Any
     ) -> TorchWork:
+        name_checkpoint_thread()
         (tensor,) = inputs
         outputs = output_lists[0] if opts.rootRank == self.context.rank else []
         if outputs:
@@ -194,6 +197,7 @@ class ProcessGroupRoundel(dist.ProcessGroup):
     def scatter(
         self, outputs: Sequence[Tensor], input_lists: Sequence[Sequence[Tensor]], opts: Any
     ) -> TorchWork:
+        name_checkpoint_thread()
         steps: list[Step] = []
         (output,), whole = outputs, None
         if opts.rootRank == self.context.rank:
@@ -265,9 +269,13 @@ class ProcessGroupRoundel(dist.ProcessGroup):
         return self._work([work], [output], steps)
 
     def barrier(self, opts: Any = None) -> TorchWork:
+        name_checkpoint_thread()
         if self.context.gpu >= 0:  # Scripts rely on NCCL's barrier waiting for the GPU too.
             torch.cuda.current_stream(self.context.gpu).synchronize()
         return self._work([self.context.barrier_async()], [], [])
+
+    def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
+        self.barrier().wait()
 
     # Messages end in any order, so they cannot share the collectives' thread of futures.
 
@@ -301,6 +309,10 @@ class ProcessGroupRoundel(dist.ProcessGroup):
     # PyTorch would keep these on a C++ back end, which this group does not have.
 
     supports_coalescing = supports_splitting = False
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("cpu"), *([torch.device("cuda")] if self.context.gpu >= 0 else [])]
 
     def _get_backend(self, device: torch.device) -> "ProcessGroupRoundel":
         return self
