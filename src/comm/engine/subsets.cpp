@@ -98,11 +98,13 @@ Context Context::subset_by_members(const std::vector<int>& ranks) {
   if (!distinct.contains(rank())) {
     throw UsageError(fmt::format("rank {} is not a member of {}", rank(), describe_members(ranks)));
   }
-  if (!group.allows_threads()) throw UsageError("subset_by_members needs MPI_THREAD_MULTIPLE");
   if (gpu() >= 0 && gpu_path() != GpuPath::mpi && !group.launch_order()) {
     throw UsageError("on NCCL, every rank must call expect_subsets() before subset_by_members()");
   }
   meet_members(*this, ranks, distinct);
+  if (!group.allows_threads()) {
+    return Context(start_subset(group, group.ranks().create_group_aside(ranks)));
+  }
   // A member may yet freeze inside MPI. The heartbeats then fail this context, which ends the wait.
   const auto members = std::make_shared<std::optional<Communicator>>();
   Worker creator("roundel subset");

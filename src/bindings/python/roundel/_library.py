@@ -6,6 +6,7 @@ releases the GIL around every call.
 
 import ctypes
 import os
+import re
 import sys
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
@@ -202,7 +203,9 @@ library = _load()
 
 def error_of(status: int) -> Exception:
     """Returns the exception for the call that this thread has just made."""
-    return _ERRORS.get(status, errors.Error)(library.roundel_last_error().decode(errors="replace"))
+    message = library.roundel_last_error().decode(errors="replace")
+    # The C function's name means nothing to a Python program.
+    return _ERRORS.get(status, errors.Error)(re.sub(r"^roundel_\w+: ", "", message))
 
 
 def check(status: int) -> None:
