@@ -57,7 +57,7 @@ class DeviceBatch {
   template <class T>
   T* take(std::size_t count);
   void check(const HostBatch& batch) const;
-  void pack(const HostBatch& batch, std::size_t input, std::size_t offset, std::int32_t* labels);
+  void pack(const HostBatch& batch, std::size_t index, std::size_t offset, std::int32_t* labels);
 
   std::vector<Input> inputs_;
   TensorType output_;

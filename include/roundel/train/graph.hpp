@@ -28,7 +28,7 @@ struct TensorType {
   int sequence = dense;
 
   /// An image, or a vector if it has one pixel.
-  static TensorType of(const SampleShape& extent);
+  static TensorType of(const SampleShape& shape);
   /// The last dimension as channels. A matrix is an image that is one pixel wide.
   SampleShape extent() const;
   bool operator==(const TensorType& other) const {

@@ -34,7 +34,7 @@ struct ParameterGroup {
       : role(parameter.role),
         requires_grad(parameter.requires_grad),
         learning_rate_scale(parameter.learning_rate_scale) {}
-  auto operator<=>(const ParameterGroup&) const = default;
+  auto operator<=>(const ParameterGroup&) const = default;  // NOLINT(modernize-use-nullptr)
 
   Role role;
   bool requires_grad = true;

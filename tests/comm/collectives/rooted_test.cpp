@@ -93,7 +93,8 @@ TEST_P(Collectives, SixteenBitFloatsMayTravelInTheirOwnType) {
       how.compression = compression;
       // These sums are exact in 16 bits, whether they are divided first or last.
       const Values mine(3 * size, (rank + 1.0L) * size);
-      const long double result = size * (size + 1) / 2 * (reduction == Reduction::sum ? size : 1);
+      const long double result =
+          size * (size + 1) / 2.0L * (reduction == Reduction::sum ? size : 1);
       const Buffer buffer = buffer_of(mine, type);
       EXPECT_VALUES(read_values(context.reduce_scatter(buffer.tensor(), how).tensor, nullptr),
                     Values(3, result));

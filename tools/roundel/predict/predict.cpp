@@ -254,7 +254,8 @@ void run_predict(const PredictArguments& arguments, std::ostream& results, std::
     for (std::size_t index = 0; index < batch.size(); ++index) {
       const std::string& file = batch[index];
       if (const auto& [sample, cause] = images[index]; sample.empty()) {
-        warnings << "warning: skipped " << escape_controls(file + ": " + cause) << '\n';
+        warnings << "warning: skipped " << escape_controls(file) << ": " << escape_controls(cause)
+                 << '\n';
         if (arguments.json) results << json_line({{"file", file}, {"error", cause}});
         ++skipped;
         continue;
