@@ -268,8 +268,9 @@ void PointToPoint::finish() {
 
 std::set<OperationPointer> PointToPoint::abandon() {
   failed_ = true;
-  // Only a copy that is stuck inside CUDA keeps this lock for long.
-  const std::unique_lock tensors(tensors_, min_stuck_time);
+  // Only a copy that is stuck inside CUDA keeps this lock for long. ThreadSanitizer does not see
+  // a lock that is taken with a deadline on the steady clock.
+  const std::unique_lock tensors(tensors_, std::chrono::system_clock::now() + min_stuck_time);
   const std::lock_guard lock(mutex_);
   submitted_.clear();
   return std::exchange(unfinished_, {});
