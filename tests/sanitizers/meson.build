@@ -6,7 +6,9 @@ sanitizer_environment = {
   'ASAN_OPTIONS': 'strict_init_order=1:verify_asan_link_order=0:intercept_tls_get_addr=0',
   'LSAN_OPTIONS': 'print_suppressions=0:suppressions=' + meson.current_source_dir() / 'leaks.txt',
   'UBSAN_OPTIONS': 'halt_on_error=1:print_stacktrace=1',
-  'TSAN_OPTIONS': 'halt_on_error=1:suppressions=' + meson.current_source_dir() / 'races.txt',
+  # A suppression can match only a stack that is still in the history.
+  'TSAN_OPTIONS': 'halt_on_error=1:history_size=6:suppressions=' +
+                  meson.current_source_dir() / 'races.txt',
   # Open MPI's TCP transport, which these ranks do not need, takes two locks in both orders.
   'OMPI_MCA_btl': 'self,vader',
 }
