@@ -40,7 +40,8 @@ mpi_tests = executable('mpi_tests', 'ddp/autotune_test.cpp', 'engine/engine_test
                        override_options: test_options)
 foreach ranks : ['1', '2', '3', '4', '5', '8']
   test('mpi on @0@ ranks'.format(ranks), mpirun, args: [mpirun_flags, '-np', ranks, mpi_tests],
-       suite: ranks == '8' ? ['slow', 'library'] : 'library', timeout: 240, is_parallel: false)
+       suite: ranks in ['4', '8'] ? ['slow', 'library'] : 'library', timeout: 240,
+       is_parallel: false)
 endforeach
 test('mpi on 3 ranks without threads', mpirun, args: [mpirun_flags, '-np', '3', mpi_tests],
      env: {'ROUNDEL_TEST_THREADLESS': '1'}, suite: 'library', timeout: 240, is_parallel: false)

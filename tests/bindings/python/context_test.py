@@ -155,7 +155,7 @@ class Mistakes(unittest.TestCase):
             (lambda: context.allreduce(np.ones(1), name="a\0b"), "without nulls"),
             (lambda: context.allreduce(np.ones(1), out=np.ones(2)), r"shape \[2\]"),
             (lambda: context.broadcast(np.ones(1), 2**32), "out of range"),
-            (lambda: context.broadcast(np.ones(1), size), "^broadcast.*the root is 3"),
+            (lambda: context.broadcast(np.ones(1), size), "^unnamed broadcast: the root is 3"),
         ]:
             self.assertRaisesRegex(roundel.UsageError, cause, call)
 
