@@ -211,3 +211,10 @@ def error_of(status: int) -> Exception:
 def check(status: int) -> None:
     if status:
         raise error_of(status)
+
+
+def build_info() -> tuple[bool, int]:
+    """Returns whether the library was built with CUDA, and NCCL's version code or 0."""
+    has_cuda, nccl_version = c_bool(), c_int()
+    check(library.roundel_build_info(ctypes.byref(has_cuda), ctypes.byref(nccl_version)))
+    return has_cuda.value, nccl_version.value

@@ -3,22 +3,20 @@
 import importlib.util
 import os
 import sys
-from ctypes import byref, c_bool, c_int
 
 import roundel
 from roundel import horovod
-from roundel._library import check, library
+from roundel._library import build_info
 from roundel.horovod.runner import _flags, _mpirun
 
 
 def _describe_build() -> str:
-    has_cuda, nccl_version = c_bool(), c_int()
-    check(library.roundel_build_info(byref(has_cuda), byref(nccl_version)))
+    has_cuda, nccl_version = build_info()
     present = {
         "PyTorch": importlib.util.find_spec("torch") is not None,
         "MPI": True,
-        "CUDA": has_cuda.value,
-        "NCCL": nccl_version.value > 0,
+        "CUDA": has_cuda,
+        "NCCL": nccl_version > 0,
     } | dict.fromkeys(["TensorFlow", "MXNet", "Gloo", "DDL", "CCL"], False)
     return "\n".join(f"    [{'X' if found else ' '}] {name}" for name, found in present.items())
 

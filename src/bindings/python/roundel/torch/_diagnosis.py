@@ -172,7 +172,6 @@ class Recording:
 
 
 def _close_quietly(context: Context) -> None:
-    with contextlib.suppress(
-        Error
-    ):  # The library has logged it, and a traceback would add nothing.
+    # The library has logged it, and a traceback would add nothing.
+    with contextlib.suppress(Error):
         context.close()

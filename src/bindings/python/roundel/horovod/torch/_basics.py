@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from ctypes import byref, c_bool, c_int
 from typing import Any
 
 import torch
 
-from roundel._library import check, library
+from roundel._library import build_info
 from roundel.context import Context
 from roundel.horovod.common.process_sets import (
     ProcessSet,
@@ -116,19 +115,13 @@ def mpi_threads_supported() -> bool:
     return world().mpi_threads
 
 
-def _build_info() -> tuple[bool, int]:
-    has_cuda, nccl_version = c_bool(), c_int()
-    check(library.roundel_build_info(byref(has_cuda), byref(nccl_version)))
-    return has_cuda.value, nccl_version.value
-
-
 def cuda_built() -> bool:
-    return _build_info()[0]
+    return build_info()[0]
 
 
 def nccl_built() -> int:
     """Returns NCCL's version code, or 0."""
-    return _build_info()[1]
+    return build_info()[1]
 
 
 def mpi_built() -> bool:
