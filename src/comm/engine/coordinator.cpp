@@ -89,7 +89,8 @@ void Coordinator::conclude_round() {
   result_.partial_launches.clear();
   result_.rejections.clear();
   result_.ended_join.reset();
-  needs_slow_path_ = negotiator_.conclude(bits_, clock_.elapsed(), result_);
+  concluded_at_ = clock_.elapsed();
+  needs_slow_path_ = negotiator_.conclude(bits_, concluded_at_, result_);
   phase_ = Phase::concluded;
 }
 
@@ -133,12 +134,17 @@ void Coordinator::run_slow_path() {
 }
 
 void Coordinator::report_stalls() {
-  const protocol::Stalls stalls = root_->check_for_stalls(clock_.elapsed());
+  const protocol::Stalls stalls = root_->check_for_stalls(concluded_at_);
   if (!stalls.error.empty()) throw CommunicationError(stalls.error);
   if (!stalls.warning.empty()) group_.log().write(LogLevel::warning, stalls.warning);
 }
 
-void Coordinator::launch() {
+void Coordinator::launch_fused() {
+  if (result_.launches.size() == 1) {  // A blocking call has nothing to be fused with.
+    trace_.end_fusion(1, 1);
+    take_into_batch(result_.launches.front());
+    return transfer(group_.size());
+  }
   ready_.clear();
   for (const protocol::RequestId id : result_.launches) {
     ready_.push_back(&accepted_[id]->request.signature);
@@ -149,6 +155,10 @@ void Coordinator::launch() {
     for (const std::size_t position : positions) take_into_batch(result_.launches[position]);
     transfer(group_.size());
   }
+}
+
+void Coordinator::launch() {
+  launch_fused();
   for (const protocol::PartialLaunch& partial : result_.partial_launches) {
     if (partial.id) {
       take_into_batch(*partial.id);

@@ -59,6 +59,7 @@ class Coordinator {
   void run_slow_path();
   void report_stalls();
   void launch();
+  void launch_fused();
   void transfer(int contributors);
   void run_transfer(int contributors);
   void take_into_batch(protocol::RequestId id);
@@ -73,6 +74,7 @@ class Coordinator {
   InFlightTransfers in_flight_;
   RoundTrace trace_{group_};
   AwakeClock clock_;
+  Duration concluded_at_{};  ///< When the latest round's votes were counted.
   protocol::Negotiator negotiator_;
   std::optional<protocol::RootCoordinator> root_;  ///< Only rank 0 has one.
   std::vector<OperationPointer> accepted_;         ///< Indexed by request id.

@@ -1,14 +1,10 @@
 #include "comm/engine/engine.hpp"
 
-#include <fmt/core.h>
-
 #include <functional>
 #include <utility>
 
-#include "base/text.hpp"
 #include "base/thread.hpp"
 #include "comm/health/timeouts.hpp"
-#include "comm/transport/control_channel.hpp"
 
 namespace roundel::detail {
 namespace {
@@ -16,10 +12,6 @@ namespace {
 constexpr Duration idle_interval = std::chrono::hours(1);
 constexpr const char* gpu_is_still_working =
     "work on the GPU could not be stopped, and may still write to tensors. End the process.";
-/// This exceeds the 10 s that NCCL gets to abort plus the 5 s that the stream gets to drain.
-constexpr Duration gpu_abort_timeout = std::chrono::seconds(16);
-/// How often a blocked caller asks the watchdog about the driver.
-constexpr Duration driver_check_interval = std::chrono::milliseconds(200);
 
 }  // namespace
 
@@ -125,81 +117,6 @@ void Engine::wait(Operation& operation, Isolation isolation) {
   run_due_callbacks();
 }
 
-bool Engine::wait_until(Operation& operation, Clock::time_point deadline) {
-  throw_if_forked();
-  if (operation.request.signature.is_point_to_point()) {
-    wait_for_message(operation, deadline);
-  } else if (!operation.done) {
-    Lock lock(mutex_);
-    if (group_.allows_threads()) {
-      ++timed_callers_;
-      group_.monitor().set_caller_blocked(true);
-      drive_briefly(lock, operation, deadline);
-      leave_to_thread(lock, operation, deadline);
-      if (--timed_callers_ + blocked_callers_ == 0) group_.monitor().set_caller_blocked(false);
-    } else {
-      // Even a deadline that has passed allows one round, or nothing would ever advance.
-      drive_until(lock, Isolation::unless_handled, [&, before = statistics_.rounds] {
-        return operation.done || driver_abandoned_ ||
-               (statistics_.rounds > before && Clock::now() >= deadline);
-      });
-      fail_if_abandoned(operation);
-    }
-  }
-  run_due_callbacks();
-  return operation.done;
-}
-
-// Between nodes a caller would hand each round to a helper thread, so driving would save nothing.
-void Engine::drive_briefly(Lock& lock, const Operation& operation, Clock::time_point deadline) {
-  if (group_.hierarchy().cross_size() > 1 || !Coordinator::is_brief(operation.request.signature))
-    return;
-  const Clock::time_point limit = std::min(deadline, Clock::now() + group_.monitor().spin_time());
-  while (!operation.done && !driving_ && !mid_round_ && !stopped_ && round_is_due()) {
-    drive(lock, isolates(Isolation::unless_handled), limit);
-    if (Clock::now() >= limit) break;
-  }
-}
-
-void Engine::leave_to_thread(Lock& lock, Operation& operation, Clock::time_point deadline) {
-  if (!driving_ && (has_work_ || has_new_input_ || stopped_)) wake_thread_.notify_one();
-  while (!operation.done) {
-    if (driving_ && group_.watchdog().can_abandon_engine()) abandon_driver();
-    fail_if_abandoned(operation);
-    const Clock::time_point now = Clock::now();
-    if (operation.done || now >= deadline) return;
-    wake_callers_.wait_until(lock, std::min(deadline, now + driver_check_interval));
-  }
-}
-
-// This enters no round, because a round would wait for ranks that have no part in the message.
-void Engine::wait_for_message(const Operation& operation, Clock::time_point deadline) {
-  for (Clock::time_point moved = Clock::now(); !operation.done;) {
-    const Clock::time_point next_check = std::min(deadline, Clock::now() + wait_check_period);
-    if (group_.allows_threads()) {
-      Lock lock(mutex_);
-      if (wake_callers_.wait_until(lock, next_check, [&] { return operation.done.load(); })) return;
-      if (driving_ && group_.watchdog().can_abandon_engine()) abandon_driver();
-    } else {
-      do {
-        if (point_to_point_->serve()) moved = Clock::now();
-        if (operation.done) return;
-        std::this_thread::sleep_for(backoff_after(Clock::now() - moved));
-      } while (Clock::now() < next_check);
-    }
-    point_to_point_->check_thread();
-    if (!group_.heartbeat()) check_for_failures(Isolation::always);
-    if (Clock::now() >= deadline) return;
-  }
-}
-
-bool Engine::wait_for_end(Operation& operation, Clock::time_point deadline) {
-  if (!wait_until(operation, deadline)) return false;
-  bool ended = !operation.finished;
-  if (!ended) poll_for([&] { return (ended = poll(operation)) || Clock::now() >= deadline; });
-  return ended;
-}
-
 void Engine::on_done(Callbacks::Entry entry) {
   throw_if_forked();
   Lock lock(mutex_);
@@ -225,13 +142,6 @@ void Engine::fail_soon(std::exception_ptr cause) {
   wake_thread_.notify_one();
 }
 
-bool Engine::wait_passively(const Operation& operation, Duration limit) {
-  Lock lock(mutex_);
-  if (!group_.allows_threads()) return operation.done;
-  wake_thread_.notify_one();
-  return wake_callers_.wait_for(lock, limit, [&] { return operation.done.load(); });
-}
-
 bool Engine::poll(Operation& operation) {
   throw_if_forked();
   if (operation.request.signature.is_point_to_point()) return wait_until(operation, Clock::now());
@@ -252,103 +162,6 @@ bool Engine::poll(Operation& operation) {
   if (!failing_) return operation.finished->query();
   const Lock lock(mutex_);
   return stopped_;
-}
-
-void Engine::await(Event& event, Isolation isolation) {
-  poll_for([&] {
-    group_.watchdog().throw_if_stuck();
-    return failing_ || event.query();
-  });
-  throw_if_failed(isolation);
-  trim_gpu_cache();
-}
-
-void Engine::synchronize(const Operation& operation, std::optional<Stream> stream,
-                         Isolation isolation) {
-  if (operation.error) std::rethrow_exception(operation.error);
-  if (!operation.finished) return;
-  group_.select_gpu();
-  stream ? operation.finished->wait(*stream) : await(*operation.finished, isolation);
-}
-
-void Engine::check() {
-  throw_if_forked();
-  group_.watchdog().throw_if_stuck();
-  group_.select_gpu();
-  check_for_failures(Isolation::unless_handled);
-  throw_if_failed(Isolation::unless_handled);
-}
-
-// An event alone proves nothing: NCCL's kernels also end, with wrong results, when they fail here
-// or a peer aborts them.
-void Engine::throw_if_failed(Isolation isolation) {
-  Lock lock(mutex_);
-  if (!stopped_ && !failing_) {
-    if (isolates(isolation) && !prober_) prober_.emplace("roundel probe");
-    ++probes_;
-    lock.unlock();
-    if (isolates(isolation)) {
-      // The driver may be going on without MPI, so the watchdog would not notice this call.
-      const Duration limit = call_timeout(group_.options());
-      prober_->post([this] { probe(); });
-      if (!prober_->wait_for(limit)) {
-        group_.monitor().request_failure(std::make_exception_ptr(CommunicationError(
-            fmt::format("a call to MPI or NCCL has been stuck for {} ({})",
-                        describe_duration(limit), call_timeout_name(group_.options())))));
-        probe_found_failure_ = true;
-      }
-    } else {
-      probe();
-    }
-    if (!probe_found_failure_ && !failing_) return;
-    lock.lock();
-  }
-  has_new_input_ = true;
-  drive_until(lock, isolation, [&] { return stopped_; });
-  if (!failure_) return;
-  failure_was_seen_ = true;
-  std::rethrow_exception(failure_);
-}
-
-void Engine::probe() noexcept {
-  try {
-    group_.select_gpu();
-    if (group_.gpu_collectives() != nullptr) group_.gpu_collectives()->check_async_error();
-    if (has_abort_notice(group_.ranks())) probe_found_failure_ = true;
-  } catch (const std::exception&) {
-    group_.monitor().request_failure(std::current_exception());
-    probe_found_failure_ = true;
-  }
-  const Lock lock(mutex_);
-  --probes_;
-  if (stopped_) wake_callers_.notify_all();
-}
-
-void Engine::await_local(Event& event) {
-  poll_for([&] { return event.query(); });
-}
-
-void Engine::poll_for(const std::function<bool()>& done) {
-  class GpuWaitPolicy final : public WaitPolicy {
-   public:
-    explicit GpuWaitPolicy(Engine& engine) : engine_(engine) {}
-    Duration spin_time() const override {
-      return std::chrono::microseconds(engine_.group_.topology().core_share >= 1 ? 1000 : 0);
-    }
-    void check(Duration, const std::vector<int>&) override {
-      engine_.check_for_failures(Isolation::always);
-    }
-
-   private:
-    Engine& engine_;
-  } policy(*this);
-
-  group_.select_gpu();
-  poll_until(policy, [&] {
-    if (done()) return true;
-    std::this_thread::yield();  // NCCL's proxy thread may need this core.
-    return false;
-  });
 }
 
 void Engine::begin_close() {
@@ -405,26 +218,6 @@ void Engine::run_in_background() {
       wake_thread_.wait_until(lock, Clock::time_point(next_round_));
     }
   }
-}
-
-template <class Done>
-void Engine::drive_until(Lock& lock, Isolation isolation, Done done) {
-  ++blocked_callers_;
-  group_.monitor().set_caller_blocked(true);
-  while (!done()) {
-    if (driving_ && group_.watchdog().can_abandon_engine()) {
-      abandon_driver();
-    } else if (driving_) {
-      wake_callers_.wait_for(lock, driver_check_interval);
-    } else if (round_is_due()) {
-      drive(lock, isolates(isolation));
-    } else {
-      wake_callers_.wait_until(lock, Clock::time_point(next_round_));
-    }
-  }
-  if (--blocked_callers_ > 0) return;
-  if (timed_callers_ == 0) group_.monitor().set_caller_blocked(false);
-  if (!driving_ && (has_work_ || has_new_input_ || stopped_)) wake_thread_.notify_one();
 }
 
 void Engine::drive(Lock& lock, bool isolating, std::optional<Clock::time_point> limit) {
@@ -499,32 +292,6 @@ void Engine::handle_failure(const std::exception_ptr& cause) noexcept {
     group_.gpu()->abandon();
     group_.log().write(LogLevel::error, gpu_is_still_working);
   }
-}
-
-// The watchdog is disarmed by now, so the abort runs on a thread that can be abandoned.
-bool Engine::abort_gpu() noexcept {
-  try {
-    const auto drained = std::make_shared<bool>(false);
-    gpu_aborter_.emplace("roundel abort").post([this, drained] {
-      try {
-        group_.select_gpu();
-      } catch (const Error&) {
-        // NCCL must be aborted even if the GPU has failed.
-      }
-      *drained = group_.gpu_collectives()->abort();
-    });
-    return gpu_aborter_->wait_for(gpu_abort_timeout) && *drained;
-  } catch (const std::exception&) {
-    return false;
-  }
-}
-
-void Engine::trim_gpu_cache() {
-  Lock lock(mutex_);
-  // A GPU that looks idle may be about to get one of this context's collectives.
-  if (group_.gpu() == nullptr || driving_ || has_work_ || has_new_input_ || stopped_) return;
-  lock.unlock();
-  group_.gpu()->trim_cache();
 }
 
 void Engine::abandon_driver() {
@@ -614,11 +381,6 @@ void Engine::shut_down() noexcept {
   });
   run_due_callbacks();
   callbacks_.flush(call_timeout(group_.options()));
-}
-
-bool Engine::probes_have_ended() {
-  Lock lock(mutex_);
-  return wake_callers_.wait_for(lock, call_timeout(group_.options()), [&] { return probes_ == 0; });
 }
 
 void run_blocking(const std::shared_ptr<Engine>& engine, OperationPointer operation) {

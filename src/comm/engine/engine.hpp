@@ -82,6 +82,9 @@ class Engine {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
+  /// How often a blocked caller asks the watchdog about the driver.
+  static constexpr Duration driver_check_interval = std::chrono::milliseconds(200);
+
   Engine(std::optional<MPI_Comm> comm, Settings settings, std::shared_ptr<LaunchOrder> launch_order)
       : group_(comm, std::move(settings), std::move(launch_order)) {}
   ~Engine() = default;
@@ -169,6 +172,26 @@ class Engine {
   bool may_be_freed_ = true;
   std::thread thread_;
 };
+
+template <class Done>
+void Engine::drive_until(Lock& lock, Isolation isolation, Done done) {
+  ++blocked_callers_;
+  group_.monitor().set_caller_blocked(true);
+  while (!done()) {
+    if (driving_ && group_.watchdog().can_abandon_engine()) {
+      abandon_driver();
+    } else if (driving_) {
+      wake_callers_.wait_for(lock, driver_check_interval);
+    } else if (round_is_due()) {
+      drive(lock, isolates(isolation));
+    } else {
+      wake_callers_.wait_until(lock, Clock::time_point(next_round_));
+    }
+  }
+  if (--blocked_callers_ > 0) return;
+  if (timed_callers_ == 0) group_.monitor().set_caller_blocked(false);
+  if (!driving_ && (has_work_ || has_new_input_ || stopped_)) wake_thread_.notify_one();
+}
 
 /// Submits the operation, drives the engine until it has ended, and throws its error.
 void run_blocking(const std::shared_ptr<Engine>& engine, OperationPointer operation);

@@ -5,7 +5,8 @@ may_include += {'src/comm/engine': [
 ]}
 library_parts += static_library(
   'roundel-comm-engine',
-  'context.cpp', 'coordinator.cpp', 'engine.cpp', 'executor.cpp', 'failure.cpp', 'gpu_setup.cpp',
-  'point_to_point.cpp', 'process_group.cpp', 'submission.cpp', 'subsets.cpp', 'work.cpp',
+  'context.cpp', 'coordinator.cpp', 'engine.cpp', 'engine_gpu.cpp', 'engine_timed_waits.cpp',
+  'executor.cpp', 'failure.cpp', 'gpu_setup.cpp', 'point_to_point.cpp', 'process_group.cpp',
+  'submission.cpp', 'subsets.cpp', 'work.cpp',
   kwargs: library_part,
 )
