@@ -27,6 +27,8 @@ simulations = finds_races ? '*.Random*Jobs*' : '*.RandomLargeJobs*'
 test('sanitized base', base_tests, env: sanitizer_environment, suite: 'sanitizers', timeout: 600)
 test('sanitized units', unit_tests, args: '--gtest_filter=-' + simulations,
      env: sanitizer_environment, suite: 'sanitizers', timeout: 600)
+# ThreadSanitizer may stop a rank for half a minute while it matches a report to its suppressions.
+slow_reports = {'ROUNDEL_DEAD_AFTER': '400'}
 foreach name, run : {
   'mpi': [[mpi_tests, '--gtest_filter=-*ManyChunks*/OneNode:*ManyChunks*/RoundRobin'], {}],
   'mpi without threads': [[mpi_tests, '--gtest_filter=-*ManyChunks*'],
@@ -35,7 +37,8 @@ foreach name, run : {
   'C API': [c_api_test, {}],
 }
   test('sanitized ' + name, mpirun, args: [mpirun_flags, '-np', '3', run[0]],
-       env: sanitizer_environment + run[1], suite: 'sanitizers', timeout: 600, is_parallel: false)
+       env: sanitizer_environment + slow_reports + run[1], suite: 'sanitizers', timeout: 600,
+       is_parallel: false)
 endforeach
 
 if has_trainer

@@ -57,7 +57,8 @@ class Install(JobTest):
                 self.assertIn(f"rank {rank}: y = 3.00 x + 1.00", finished.stdout)
 
     def test_the_launcher_runs_a_horovod_script(self):
-        script = self.script("import horovod.torch as hvd; hvd.init(); print('size', hvd.size())")
+        # Unbuffered, Python writes each argument of print by itself, and mpirun tags each piece.
+        script = self.script("import horovod.torch as hvd; hvd.init(); print(f'size {hvd.size()}')")
         python = self.pythons[0]
         finished = run([python.with_name("roundel-horovodrun"), "-np", "2", python, script])
         self.assert_succeeded(finished)
