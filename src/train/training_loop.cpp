@@ -205,6 +205,7 @@ void TrainingLoop::take_snapshot() {
   state_.totals = totals_now();  // This waits for the GPU, which does not count as a pause.
   state_.seconds = seconds();
   state_.optimizer = replica_.optimizer_state();
+  if (run_.folder) state_.held_metrics = run_.folder->metrics().held();
   check_training();
   const auto start = last_save_ = Clock::now();
   // The barrier throws if an allreduce failed on another rank's GPU and left garbage here.

@@ -147,9 +147,10 @@ void RunFolder::begin(const RunState& start, const Task& task, int kept_checkpoi
   remove_output(file(run_files::summary));
   // An earlier model stays until it is replaced, unless it came from a run of no steps.
   if (start.step == 0) remove_output(file(run_files::model));
-  metrics_.emplace(file(run_files::metrics),
-                   MetricsLog::Start{start.step, start.seconds, start.epoch_is_closed()}, task,
-                   warn_);
+  metrics_.emplace(
+      file(run_files::metrics),
+      MetricsLog::Start{start.step, start.seconds, start.epoch_is_closed(), start.held_metrics},
+      task, warn_);
   checkpoints_.begin(task, kept_checkpoints);
 }
 

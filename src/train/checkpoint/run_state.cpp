@@ -102,6 +102,9 @@ void to_json(Json& json, const RunState& state) {
     json["flag_bytes"][flag] = std::vector<std::uint8_t>(value.begin(), value.end());
   }
   if (!state.corrupt_probes.empty()) json["corrupt_probes"] = state.corrupt_probes;
+  if (const HeldLines& held = state.held_metrics; !held.text.empty()) {
+    json["held_metrics"] = std::pair{held.offset, held.text};
+  }
 }
 
 void from_json(const Json& json, RunState& state) {
@@ -111,6 +114,8 @@ void from_json(const Json& json, RunState& state) {
     state.flags[flag].assign(bytes.begin(), bytes.end());
   }
   state.corrupt_probes = json.value("corrupt_probes", state.corrupt_probes);
+  std::tie(state.held_metrics.offset, state.held_metrics.text) =
+      json.value("held_metrics", std::pair<std::uint64_t, std::string>());
 }
 
 std::string dump_record(const Json& json) {

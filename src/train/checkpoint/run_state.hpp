@@ -31,6 +31,7 @@ struct RunState : SavedSettings {
   Totals recorded;     ///< The totals at the last "steps" line of metrics.jsonl.
   Totals epoch_start;  ///< The totals after the last epoch that was validated and reported.
   Report last_epoch;
+  HeldLines held_metrics;
   double best_validation_loss = -1;  ///< Negative before the first validation.
   std::int64_t epochs_since_best = 0;
   /// These two medians are for the summary, and are set only where a job stops or ends.

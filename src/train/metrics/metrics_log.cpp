@@ -44,9 +44,9 @@ void add_events(EventFile& events, const Json& line, const Task& task, double se
 }
 
 /// Adds the lines that are to be kept to `events`, and returns their length in bytes.
-std::uint64_t replay(const std::string& path, const MetricsLog::Start& start, const Task& task,
+std::uint64_t replay(const std::string& lines, const MetricsLog::Start& start, const Task& task,
                      EventFile& events) {
-  std::istringstream file(read_output(path));
+  std::istringstream file(lines);
   std::uint64_t length = 0;
   // A last line without a line break was cut short by a crash, and is dropped.
   for (std::string line; std::getline(file, line) && !file.eof();) {
@@ -79,8 +79,13 @@ MetricsLog::MetricsLog(std::string path, const Start& start, const Task& task, W
       task_(&task),
       warn_(std::move(warn)),
       file_(open_output(path_, O_RDWR | O_CREAT)),
-      events_(std::filesystem::path(path_).parent_path()),
-      length_(replay(path_, start, task, events_)) {
+      events_(std::filesystem::path(path_).parent_path()) {
+  std::string lines = read_output(path_);
+  const bool restores = !start.held.text.empty() && lines.size() >= start.held.offset;
+  if (restores) lines = lines.substr(0, start.held.offset) + start.held.text;
+  lines.resize(replay(lines, start, task, events_));
+  length_ = restores ? std::min<std::uint64_t>(start.held.offset, lines.size()) : lines.size();
+  unwritten_ = lines.substr(length_);
   change_output(path_, "cannot write", [&] {
     return ::ftruncate(file_.number(), static_cast<off_t>(length_)) == 0 ? 0 : errno;
   });
@@ -97,7 +102,7 @@ void MetricsLog::append(const char* kind, const Report& report) {
                {"samples_per_s", report.samples_per_second}};
   add_scores(line, report, *task_);
   add_events(events_, line, *task_, 0);
-  const bool was_failing = !unwritten_.empty();
+  const bool was_failing = std::exchange(is_failing_, true);
   unwritten_ += line.dump() + "\n";
   try {
     // Training must not wait out the retries again at each line of a long outage.
@@ -106,6 +111,7 @@ void MetricsLog::append(const char* kind, const Report& report) {
     if (was_failing) return;
     return warn_(fmt::format("{}. Its lines are held until it can be written", error.what()));
   }
+  is_failing_ = false;
   flush_events();
 }
 

@@ -26,6 +26,12 @@ struct Report {
 /// Adds the train_* and val_* fields. A mean over no samples is written as null.
 void add_scores(nlohmann::ordered_json& json, const Report& report, const Task& task);
 
+/// Lines that could not be written yet. A checkpoint carries them, so that they outlive the job.
+struct HeldLines {
+  std::uint64_t offset = 0;  ///< Where they belong in the file.
+  std::string text = {};
+};
+
 class MetricsLog {
  public:
   /// The point of the run at which this job starts.
@@ -33,6 +39,7 @@ class MetricsLog {
     std::int64_t step;
     double seconds;
     bool epoch_is_closed;  ///< An epoch ends at `step`, and its line will not be written again.
+    HeldLines held = {};
   };
 
   /// Opens or creates the file, and drops every line that the job will write again. Throws
@@ -44,6 +51,7 @@ class MetricsLog {
   void append(const char* kind, const Report& report);
   /// Makes a last attempt to write the waiting lines, and warns if they are lost.
   void close();
+  HeldLines held() const { return {length_, unwritten_}; }
   /// Makes the lines so far survive a power cut. Any thread may call this.
   void sync() const;
 
@@ -56,8 +64,9 @@ class MetricsLog {
   Warn warn_;
   data::Descriptor file_;
   EventFile events_;
-  std::uint64_t length_;  ///< The bytes of the whole lines in the file.
+  std::uint64_t length_ = 0;  ///< The bytes of the whole lines in the file.
   std::string unwritten_;
+  bool is_failing_ = false;
   bool has_warned_of_events_ = false;
 };
 

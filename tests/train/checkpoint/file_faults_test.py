@@ -89,6 +89,13 @@ class Reading(FaultTest):
     def test_a_rank_that_cannot_read_has_the_job_save_the_step_before(self):
         self.check_a_failed_read_saves(3, "--accumulate 2")
 
+    def test_metrics_that_could_not_be_written_come_back_from_the_checkpoint(self):
+        fault = self.fault(self.folder, "write out/metrics.jsonl", errno.ENOSPC, skip=2)
+        output = self.train(1, f"{self.recipe} --steps 20", variables=fault)
+        self.assertIn("It lacks its last 3 lines", output)
+        self.train(1, "--resume --steps 32")
+        self.assert_same_run(self.out, self.undisturbed(1, self.recipe))
+
     def test_an_unreadable_checkpoint_is_neither_renamed_nor_removed(self):
         self.train(1, f"{self.recipe} --steps 9 --keep-checkpoints 2")
         before = self.out.contents()
