@@ -6,3 +6,4 @@
 #include "norm_kernels.cu"
 #include "optimizer_kernels.cu"
 #include "sum_kernels.cu"
+#include "transformer_kernels.cu"

@@ -25,7 +25,7 @@ cudaDataType cuda_type(Precision type) {
   return type == Precision::fp32 ? CUDA_R_32F : type == Precision::bf16 ? CUDA_R_16BF : CUDA_R_16F;
 }
 
-cublasOperation_t operation_on(const Matrix& matrix) {
+cublasOperation_t operation_on(const TypedMatrix& matrix) {
   return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
 }
 
@@ -46,20 +46,47 @@ Cublas::Cublas(const Gpu& gpu) : on_floats_(compute_type_for_floats(gpu)) {
                "cublasSetMathMode");
 }
 
-// cuBLAS is column-major, so it sees every matrix transposed and the operands swap places.
 void Cublas::gemm(const Matrix& left, const Matrix& right, Precision operand_type,
                   const GemmOutput& product, Precision product_type) {
-  const float alpha = 1.0F;
-  const float beta = product.accumulate ? 1.0F : 0.0F;
+  const auto typed = [](const Matrix& matrix, bool is_float) {
+    return TypedMatrix{reinterpret_cast<std::byte*>(const_cast<float*>(matrix.values)),
+                       matrix.rows,
+                       matrix.columns,
+                       matrix.stride,
+                       0,
+                       is_float,
+                       matrix.transposed};
+  };
+  gemm(typed(left, false), typed(right, false),
+       typed({product.values, left.rows, right.columns, product.stride},
+             product_type == Precision::fp32),
+       operand_type, {.accumulate = product.accumulate});
+}
+
+// cuBLAS is column-major, so it sees every matrix transposed and the operands swap places.
+void Cublas::gemm(const TypedMatrix& left, const TypedMatrix& right, const TypedMatrix& product,
+                  Precision type, const GemmOptions& options) {
+  const float beta = options.accumulate ? 1.0F : 0.0F;
   const auto narrow = [](std::int64_t size) { return static_cast<int>(size); };
-  check_cublas(cublasGemmEx(handle_.get(), operation_on(right), operation_on(left),
-                            narrow(right.columns), narrow(left.rows), narrow(left.columns), &alpha,
-                            right.values, cuda_type(operand_type), narrow(right.stride),
-                            left.values, cuda_type(operand_type), narrow(left.stride), &beta,
-                            product.values, cuda_type(product_type), narrow(product.stride),
-                            operand_type == Precision::fp32 ? on_floats_ : CUBLAS_COMPUTE_32F,
-                            CUBLAS_GEMM_DEFAULT),
-               "cublasGemmEx");
+  const int m = narrow(right.columns), n = narrow(left.rows), k = narrow(left.columns);
+  const cudaDataType operands = cuda_type(type);
+  const cudaDataType result = product.is_float ? CUDA_R_32F : operands;
+  const cublasComputeType_t compute = type == Precision::fp32 ? on_floats_ : CUBLAS_COMPUTE_32F;
+  if (options.batches == 1) {
+    return check_cublas(
+        cublasGemmEx(handle_.get(), operation_on(right), operation_on(left), m, n, k,
+                     &options.scale, right.values, operands, narrow(right.stride), left.values,
+                     operands, narrow(left.stride), &beta, product.values, result,
+                     narrow(product.stride), compute, CUBLAS_GEMM_DEFAULT),
+        "cublasGemmEx");
+  }
+  check_cublas(cublasGemmStridedBatchedEx(
+                   handle_.get(), operation_on(right), operation_on(left), m, n, k, &options.scale,
+                   right.values, operands, narrow(right.stride), right.batch_stride, left.values,
+                   operands, narrow(left.stride), left.batch_stride, &beta, product.values, result,
+                   narrow(product.stride), product.batch_stride, options.batches, compute,
+                   CUBLAS_GEMM_DEFAULT),
+               "cublasGemmStridedBatchedEx");
 }
 
 }  // namespace roundel::nn::gpu

@@ -27,6 +27,7 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
   DeviceMemory& memory() override { return memory_; }
   MathKernels& math() override { return *this; }
   TensorKernels& tensors() override { return *this; }
+  TransformerKernels& transformer() override { return *transformer_; }
   OptimizerKernels& optimizer() override { return *this; }
 
   std::vector<TunedKernel> tuned_kernels() override {
@@ -117,6 +118,7 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
 
   Gpu gpu_;
   std::function<Plan(const PlanRequest&)> plan_convolution_ = make_convolution_planner(gpu_);
+  std::unique_ptr<TransformerKernels> transformer_ = make_transformer_kernels(gpu_);
   DeviceMemory memory_{*gpu_.device, gpu_.settings.while_waiting};
 };
 

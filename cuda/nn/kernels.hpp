@@ -55,6 +55,7 @@ void pool_backward(Queue queue, const Pooling& pooling, const void* output_gradi
                    void* input_gradient);
 
 void run_row_task(cudaStream_t stream, MatrixShape matrix, const RowTask& task);
+void run_transformer_task(Queue queue, std::size_t rows, const TransformerTask& task);
 
 struct DropoutMask {
   float rate;

@@ -12,6 +12,7 @@ namespace {
 template <class Element>
 struct SoftmaxCrossEntropy {
   int classes;
+  int stride;
   const Element* logits;
   const std::int32_t* labels;
   float smoothing;
@@ -21,7 +22,7 @@ struct SoftmaxCrossEntropy {
   float* totals;
 
   __device__ void operator()() const {
-    const Index start = blockIdx.x * classes;
+    const Index start = blockIdx.x * stride;
     const auto logit_at = [&](std::size_t at) { return static_cast<float>(logits[start + at]); };
     const auto for_each_logit = [&](auto use) {
       for_each_strided<8>(threadIdx.x, blockDim.x, classes, logit_at, use);
@@ -73,10 +74,11 @@ void row_losses(Queue queue, const LossOperands& operands, float* row_totals) {
         operands.logit_gradient.empty() ? nullptr : operands.logit_gradient.address();
     run_blocks(
         queue.stream, "the loss kernel", operands.rows, threads,
-        SoftmaxCrossEntropy<Element>{
-            operands.classes, reinterpret_cast<const Element*>(operands.logits.address()),
-            operands.labels.address(), operands.label_smoothing, operands.gradient_scale,
-            operands.loss_scale.address(), reinterpret_cast<Element*>(gradient), row_totals});
+        SoftmaxCrossEntropy<Element>{operands.classes, operands.stride,
+                                     reinterpret_cast<const Element*>(operands.logits.address()),
+                                     operands.labels.address(), operands.label_smoothing,
+                                     operands.gradient_scale, operands.loss_scale.address(),
+                                     reinterpret_cast<Element*>(gradient), row_totals});
   });
 }
 

@@ -26,6 +26,7 @@ gpu_trainer_host_code = static_library(
   'cudnn_descriptors.cpp',
   'linear.cpp',
   'simple_layers.cpp',
+  'transformer.cpp',
   include_directories: [public_include, source_include],
   dependencies: [cuda_headers, fmt, dl],
   gnu_symbol_visibility: 'inlineshidden', pic: true,

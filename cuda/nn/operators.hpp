@@ -23,6 +23,9 @@ class Cublas {
   /// Floats are rounded as far as the GPU's settings allow.
   void gemm(const Matrix& left, const Matrix& right, Precision operand_type,
             const GemmOutput& product, Precision product_type);
+  /// `type` is that of the matrices that are not floats.
+  void gemm(const TypedMatrix& left, const TypedMatrix& right, const TypedMatrix& product,
+            Precision type, const GemmOptions& options);
 
  private:
   cublasComputeType_t on_floats_;
@@ -63,6 +66,7 @@ std::size_t tensor_bytes(const SampleShape& shape, int samples, Precision type);
 
 /// Returns the planner of convolutions, which owns cuDNN's handle.
 std::function<Plan(const PlanRequest&)> make_convolution_planner(Gpu& gpu);
+std::unique_ptr<TransformerKernels> make_transformer_kernels(Gpu& gpu);
 Plan plan_linear(Gpu& gpu, const PlanRequest& request);
 Plan plan_batch_norm(Gpu& gpu, const PlanRequest& request);
 Plan plan_pool(Gpu& gpu, const PlanRequest& request);

@@ -16,13 +16,22 @@ namespace {
 bool holds_tokens(const Input& input) { return input.type.dtype == DType::int32; }
 
 std::size_t bytes_of(const Input& input, SampleType type) {
-  return sample_bytes(input.type.extent(), holds_tokens(input) ? SampleType::token : type);
+  return (input.causal ? 2 : 1) *
+         sample_bytes(input.type.extent(), holds_tokens(input) ? SampleType::token : type);
 }
 
 std::size_t bytes_of(const std::vector<Input>& inputs, SampleType type) {
   std::size_t bytes = 0;
   for (const Input& input : inputs) bytes += bytes_of(input, type);
   return bytes;
+}
+
+/// Fills `order` with the rows, sorted by their keys.
+void sort_rows(const std::int32_t* keys, int rows, std::int32_t* order) {
+  std::iota(order, order + rows, 0);
+  std::sort(order, order + rows, [&](int left, int right) {
+    return std::tie(keys[left], left) < std::tie(keys[right], right);
+  });
 }
 
 }  // namespace
@@ -38,7 +47,21 @@ TokenLimits::TokenLimits(const Graph& graph)
   }
 }
 
+std::string TokenLimits::fault_in_causal(const std::int32_t* tokens) const {
+  const int length = inputs_[0].type.shape[0];
+  if (tokens[0] < 0) return "is empty";
+  for (int step = 0; step < length && tokens[step] >= 0; ++step) {
+    for (const auto& [token, limit] : {std::pair{tokens[step], embedded_[0]},
+                                       {tokens[length + step], output_.extent().channels}}) {
+      if (token < limit) continue;
+      return fmt::format("has the token {}, but the model has {}, numbered from 0", token, limit);
+    }
+  }
+  return {};
+}
+
 std::string TokenLimits::fault_in(const void* sample, SampleType type) const {
+  if (inputs_[0].causal) return fault_in_causal(static_cast<const std::int32_t*>(sample));
   const auto* bytes = static_cast<const std::byte*>(sample);
   for (int index = 0; index < std::ssize(inputs_); bytes += bytes_of(inputs_[index++], type)) {
     const Input& input = inputs_[index];
@@ -78,14 +101,15 @@ DeviceBatch::DeviceBatch(Backend& backend, const Graph& graph, int capacity)
   if (bytes_of(inputs_, SampleType::float32) != sample_bytes(graph.input(), SampleType::float32)) {
     throw ShapeError("layers on sequences need an input of 1x2xN, not " + describe(graph.input()));
   }
-  // Labels and indices, and then one table for a dense input or five for tokens.
+  // Labels and indices, and then one table for a dense input or up to six for tokens, of
+  // which the keys take twice the room.
   std::size_t bytes = align_up(4 * output_.extent().area() * capacity) + align_up(8 * capacity);
   for (std::size_t index = 0; index < inputs_.size(); ++index) {
     const std::size_t count = inputs_[index].type.extent().count();
-    bytes += align_up(4 * count * capacity) * (holds_tokens(inputs_[index]) ? 6 : 1);
+    bytes += align_up(4 * count * capacity) * (holds_tokens(inputs_[index]) ? 7 : 1);
     if (!holds_tokens(inputs_[index])) continue;
     unpacked_.resize(std::max(unpacked_.size(), count * capacity));
-    tokens_[index].first_rows.reserve(count + 1);
+    tokens_[index].first_rows.reserve(std::max<std::size_t>(count, capacity) + 1);
   }
   feeder_ = std::make_unique<Feeder>(backend.memory(), bytes);
 }
@@ -165,10 +189,44 @@ void DeviceBatch::pack(const HostBatch& batch, std::size_t index, std::size_t of
       packed.first_rows.push_back(rows);
     }
   }
-  std::iota(rows_by_token, rows_by_token + rows, 0);
-  std::sort(rows_by_token, rows_by_token + rows, [&](int left, int right) {
-    return std::tie(tokens[left], left) < std::tie(tokens[right], right);
-  });
+  sort_rows(tokens, rows, rows_by_token);
+}
+
+int DeviceBatch::pack_causal(const HostBatch& batch, std::int32_t* labels) {
+  const int length = inputs_[0].type.shape[0];
+  const auto table = [&] { return take<std::int32_t>(samples_ * length); };
+  std::int32_t *tokens = table(), *rows_by_token = table(), *target_rows = table();
+  std::int32_t *positions = table(), *rows_by_position = table();
+  auto* row_keys = take<std::int64_t>(samples_ * length);
+  PackedTokens& packed = tokens_[0];
+  packed = {std::move(packed.first_rows),
+            tokens,
+            rows_by_token,
+            nullptr,
+            row_keys,
+            nullptr,
+            positions,
+            rows_by_position,
+            target_rows,
+            batch.first_position};
+  packed.first_rows.assign(1, 0);
+  int rows = 0;
+  int targets = 0;
+  for (std::int64_t sample = 0; sample < samples_; ++sample) {
+    const auto* own = reinterpret_cast<const std::int32_t*>(batch.data) + 2 * sample * length;
+    for (int step = 0; step < length && own[step] >= 0; ++step, ++rows) {
+      tokens[rows] = own[step];
+      positions[rows] = batch.first_position + step;
+      row_keys[rows] = batch.indices[sample] * length + step;
+      if (own[length + step] < 0 || output_.sequence == TensorType::dense) continue;
+      labels[targets] = own[length + step];
+      target_rows[targets++] = rows;
+    }
+    packed.first_rows.push_back(rows);
+  }
+  sort_rows(tokens, rows, rows_by_token);
+  sort_rows(positions, rows, rows_by_position);
+  return output_.sequence == TensorType::dense ? rows_of(output_) : targets;
 }
 
 void DeviceBatch::load(const HostBatch& batch) {
@@ -182,10 +240,13 @@ void DeviceBatch::load(const HostBatch& batch) {
   if (output_.sequence == TensorType::dense) std::copy_n(batch.labels, rows_of(output_), labels);
 
   const std::size_t stride = bytes_of(inputs_, batch.type);
+  int causal_targets = 0;
   for (std::size_t index = 0, offset = 0; index < inputs_.size(); ++index) {
     const Input& input = inputs_[index];
     const std::size_t bytes = bytes_of(input, batch.type);
-    if (holds_tokens(input)) {
+    if (input.causal) {
+      causal_targets = pack_causal(batch, labels);
+    } else if (holds_tokens(input)) {
       pack(batch, index, offset, labels);
     } else {
       auto* samples = take<std::byte>(samples_ * bytes);
@@ -203,16 +264,22 @@ void DeviceBatch::load(const HostBatch& batch) {
 
   // Everything so far points into the staging buffer, and now moves to the back end's copy of it.
   const std::byte* copy = feeder_->submit(staged_bytes_);
-  const auto on_device = [&]<class T>(const T* staged) {
+  const auto on_device = [&]<class T>(const T* staged) -> const T* {
+    if (staged == nullptr) return nullptr;
     return reinterpret_cast<const T*>(copy +
                                       (reinterpret_cast<const std::byte*>(staged) - staging_));
   };
   indices_ = {on_device(indices), static_cast<std::size_t>(samples_)};
-  labels_ = {on_device(labels), static_cast<std::size_t>(rows_of(output_))};
+  labels_ = {on_device(labels),
+             static_cast<std::size_t>(inputs_[0].causal ? causal_targets : rows_of(output_))};
   for (std::size_t index = 0; index < inputs_.size(); ++index) {
     if (PackedTokens& own = tokens_[index]; holds_tokens(inputs_[index])) {
-      own = {std::move(own.first_rows),  on_device(own.tokens),   on_device(own.rows_by_token),
-             on_device(own.padded_rows), on_device(own.row_keys), on_device(own.samples)};
+      own.row_keys = on_device(own.row_keys);
+      for (const std::int32_t** table :
+           {&own.tokens, &own.rows_by_token, &own.padded_rows, &own.samples, &own.positions,
+            &own.rows_by_position, &own.target_rows}) {
+        *table = on_device(*table);
+      }
     } else {
       raw_[index].data = {on_device(raw_[index].data.address()), raw_[index].data.size()};
     }

@@ -19,6 +19,7 @@ struct HostBatch {
   /// One for each row of the first output, padding included, unless a shifted input has them.
   const std::int32_t* labels;
   const std::int64_t* indices;  ///< Each sample's position in its data set.
+  int first_position = 0;       ///< Of a causal input that goes on from a key-value cache.
 };
 
 /// The sizes of the tables that a graph indexes with a sample's tokens.
@@ -30,6 +31,8 @@ class TokenLimits {
   std::string fault_in(const void* sample, SampleType type = SampleType::token) const;
 
  private:
+  std::string fault_in_causal(const std::int32_t* tokens) const;
+
   std::vector<Input> inputs_;
   std::vector<int> embedded_;  ///< For each input, the rows of the smallest embedding of it.
   TensorType output_;
@@ -58,6 +61,8 @@ class DeviceBatch {
   T* take(std::size_t count);
   void check(const HostBatch& batch) const;
   void pack(const HostBatch& batch, std::size_t index, std::size_t offset, std::int32_t* labels);
+  /// Returns the number of targets.
+  int pack_causal(const HostBatch& batch, std::int32_t* labels);
 
   std::vector<Input> inputs_;
   TensorType output_;

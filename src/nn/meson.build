@@ -6,7 +6,7 @@ nn_dependencies = [cpp.find_library('dnnl', has_headers: 'oneapi/dnnl/dnnl.hpp')
                    dependency('openmp'), fmt]
 nn_part = {'include_directories': project_includes, 'dependencies': nn_dependencies}
 # For the parts that have no loop over elements.
-nn_planning_part = nn_part + {'override_options': light_optimization + ['unity_size=16']}
+nn_planning_part = nn_part + {'override_options': light_optimization + ['unity_size=24']}
 
 nn_parts = []
 subdir('graph')

@@ -6,21 +6,24 @@ namespace roundel::nn {
 
 void cross_entropy(Backend& backend, const NetworkOutput& logits, const LossOptions& options,
                    DeviceSpan<float> totals) {
-  if (logits.rows != std::ssize(logits.labels))
-    throw ShapeError("each row of logits needs a label");
+  if (logits.rows != std::ssize(logits.labels) || logits.values.empty())
+    throw ShapeError("each row of logits needs a label, and must not be fused with its loss");
   backend.tensors().cross_entropy({logits.rows, logits.columns, logits.values, logits.labels,
                                    options.weight, options.loss_scale, options.label_smoothing,
                                    logits.gradient, totals});
 }
 
 std::vector<float> download(Backend& backend, const NetworkOutput& output) {
+  if (output.values.empty())
+    throw ShapeError("an output that is fused with its loss is not stored");
   std::vector<float> values(static_cast<std::size_t>(output.rows) * output.columns);
   backend.tensors().download(values.data(), output.values, std::ssize(values));
   return values;
 }
 
 Network::Network(Backend& backend, const Graph& graph, int capacity,
-                 const std::vector<DeviceSpan<float>>& gradients, WeightLayout layout)
+                 const std::vector<DeviceSpan<float>>& gradients, WeightLayout layout,
+                 Recompute recompute)
     : backend_(backend),
       parameters_(backend, graph.parameters(), gradients, layout),
       batch_(backend, graph, capacity) {
@@ -28,13 +31,13 @@ Network::Network(Backend& backend, const Graph& graph, int capacity,
     throw ShapeError("a network needs parameters, and a vector of logits as its output");
   }
   program_ = fuse_ops(backend, graph.without_unused_border(), capacity, !gradients.empty());
-  plan_recomputation(program_);
+  plan_recomputation(program_, recompute);
   arena_ = place_activations(backend, program_, capacity,
                              std::bind_front(&ParameterStore::copies_of, &parameters_));
   std::size_t max_sums = 0;
   for (Stage& stage : program_.stages) {
     max_sums = std::max(max_sums, stage.plan.synchronized_sums);
-    for (Operands* operands : {&stage.forward, &stage.backward}) {
+    for (Operands* operands : {&stage.forward, &stage.rerun, &stage.backward}) {
       operands->tokens = batch_.tokens().data();
       for (const ParameterUse& use : stage.parameters) {
         operands->parameters.emplace_back(parameters_.tensors()[use.index]);
@@ -43,6 +46,15 @@ Network::Network(Backend& backend, const Graph& graph, int capacity,
     }
   }
   zero_sums_ = backend.memory().allocate<double>(max_sums);
+}
+
+const Operands& Network::acquire(const Stage& stage, Operands& operands,
+                                 Activations ParameterUse::*copy) {
+  for (std::size_t own = 0; own < stage.parameters.size(); ++own) {
+    const ParameterUse& use = stage.parameters[own];
+    operands.parameters[own] = parameters_.acquire(use.index, use.*copy);
+  }
+  return operands;
 }
 
 void Network::run_forward(const HostBatch& batch, const TrainingOptions* training) {
@@ -63,7 +75,7 @@ void Network::run_forward(const HostBatch& batch, const TrainingOptions* trainin
   if (options.on_fed) options.on_fed();
 
   for (Stage& stage : program_.stages) {
-    for (Operands* operands : {&stage.forward, &stage.backward}) {
+    for (Operands* operands : {&stage.forward, &stage.rerun, &stage.backward}) {
       operands->samples = batch.samples;
       operands->sample_indices = batch_.indices();
       if (stage.token_rows != TensorType::dense) {
@@ -76,11 +88,7 @@ void Network::run_forward(const HostBatch& batch, const TrainingOptions* trainin
       operands->random_key = options.random_key;
       operands->sum_over_ranks = options.sum_over_ranks;
     }
-    for (std::size_t own = 0; own < stage.parameters.size(); ++own) {
-      const ParameterUse& use = stage.parameters[own];
-      stage.forward.parameters[own] = parameters_.acquire(use.index, use.forward_copy);
-    }
-    stage.plan.implementation->forward(stage.forward);
+    stage.plan.implementation->forward(acquire(stage, stage.forward, &ParameterUse::forward_copy));
     if (layer_done_ && training_) layer_done_(stage.name, /*backward=*/false);
   }
 }
@@ -89,6 +97,24 @@ NetworkOutput Network::output(std::size_t index) const {
   const ProgramValue& value = program_.values[program_.outputs.at(index)];
   return {batch_.rows_of(value.type), value.type.extent().channels, value.data,
           training_ ? value.gradient : Activations(), batch_.labels()};
+}
+
+void Network::cross_entropy(const LossOptions& options, DeviceSpan<float> totals) const {
+  const Stage& last = program_.stages.back();
+  if (!last.plan.fuses_loss) return nn::cross_entropy(backend_, output(), options, totals);
+  last.plan.implementation->loss(last.backward, {0,
+                                                 output().columns,
+                                                 {},
+                                                 batch_.labels(),
+                                                 options.weight,
+                                                 options.loss_scale,
+                                                 options.label_smoothing,
+                                                 {},
+                                                 totals});
+}
+
+bool Network::reruns_stages() const {
+  return std::ranges::any_of(program_.stages, &Stage::is_rerun);
 }
 
 void Network::run_backward(Stage& stage) {
@@ -100,15 +126,20 @@ void Network::run_backward(Stage& stage) {
     const Stage& source = program_.stages[program_.values[stage.inputs.front().index].stage];
     source.plan.implementation->recompute(source.backward);
   }
-  for (std::size_t own = 0; own < stage.parameters.size(); ++own) {
-    const ParameterUse& use = stage.parameters[own];
-    stage.backward.parameters[own] = parameters_.acquire(use.index, use.backward_copy);
+  for (const ParameterUse& use : stage.parameters) {
+    if (use.adds_to_gradients && !use.accumulates) {
+      backend_.memory().zero(parameters_.gradient_target(use));
+    }
   }
-  stage.plan.implementation->backward(stage.backward);
+  stage.plan.implementation->backward(acquire(stage, stage.backward, &ParameterUse::backward_copy));
 }
 
 void Network::backward(const GradientReady& ready) {
   for (auto stage = program_.stages.rbegin(); stage != program_.stages.rend(); ++stage) {
+    for (const std::size_t index : stage->reruns_first) {
+      Stage& inner = program_.stages[index];
+      inner.plan.implementation->forward(acquire(inner, inner.rerun, &ParameterUse::rerun_copy));
+    }
     if (stage->requires_grad) run_backward(*stage);
     for (auto use = stage->parameters.rbegin(); use != stage->parameters.rend(); ++use) {
       if (parameters_.release(*use)) ready(use->index);
@@ -133,6 +164,7 @@ void Network::join_batch_norm_sums(const SumOverRanks& sum_over_ranks) {
   };
   for (const Stage& stage : program_.stages) add_zeros(stage);
   for (auto stage = program_.stages.rbegin(); stage != program_.stages.rend(); ++stage) {
+    for (const std::size_t index : stage->reruns_first) add_zeros(program_.stages[index]);
     if (stage->requires_grad) add_zeros(*stage);
   }
 }

@@ -2,7 +2,7 @@
 // A Network never communicates by itself, and leaves the loss to its caller:
 //
 //   network.forward(batch, options);
-//   cross_entropy(backend, network.output(), loss_options, totals);
+//   network.cross_entropy(loss_options, totals);
 //   network.backward(on_gradient_ready);
 #pragma once
 
@@ -58,7 +58,7 @@ class Network {
   /// `gradients` is where each parameter's gradient goes; with none it cannot train.
   Network(Backend& backend, const Graph& graph, int capacity,
           const std::vector<DeviceSpan<float>>& gradients = {},
-          WeightLayout layout = WeightLayout::pytorch);
+          WeightLayout layout = WeightLayout::pytorch, Recompute recompute = Recompute::cheap_ops);
 
   ParameterStore& parameters() { return parameters_; }
   const ParameterStore& parameters() const { return parameters_; }
@@ -69,15 +69,22 @@ class Network {
     run_forward(batch, &options);
   }
   NetworkOutput output(std::size_t index = 0) const;
+  /// The loss of the first output, which the last operator may compute by itself.
+  void cross_entropy(const LossOptions& options, DeviceSpan<float> totals) const;
   /// Every output's gradient must have been written. A frozen parameter's gradient is zero.
   void backward(const GradientReady& ready);
 
   /// A rank with no samples calls this in place of both passes, and adds zeros to the others' sums.
   void join_batch_norm_sums(const SumOverRanks& sum_over_ranks);
+  /// Whether any stage runs twice, and the bytes of all activations.
+  bool reruns_stages() const;
+  std::size_t activation_bytes() const { return arena_.span().size(); }
   void watch_layers(LayerDone done) { layer_done_ = std::move(done); }
 
  private:
   void run_forward(const HostBatch& batch, const TrainingOptions* training);
+  /// Points the operands at the stage's parameters, and returns them.
+  const Operands& acquire(const Stage& stage, Operands& operands, Activations ParameterUse::*copy);
   void run_backward(Stage& stage);
 
   Backend& backend_;

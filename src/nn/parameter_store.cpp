@@ -52,6 +52,12 @@ void ParameterStore::to_stored_layout(std::size_t index, std::span<float> host) 
   transpose_on_host(index, copy.data(), host.data(), true);
 }
 
+void ParameterStore::to_pytorch_layout(std::size_t index, std::span<float> host) const {
+  if (!is_stored_transposed(index)) return;
+  const std::vector<float> copy(host.begin(), host.end());
+  transpose_on_host(index, copy.data(), host.data(), false);
+}
+
 void ParameterStore::upload(std::size_t index, DeviceSpan<float> device, const float* host) const {
   if (!is_stored_transposed(index)) return backend_.memory().upload(device, host);
   std::vector<float> converted(device.size());
@@ -61,13 +67,8 @@ void ParameterStore::upload(std::size_t index, DeviceSpan<float> device, const f
 
 void ParameterStore::download(std::size_t index, float* host,
                               DeviceSpan<const float> device) const {
-  DeviceMemory& memory = backend_.memory();
-  if (!is_stored_transposed(index)) return memory.download(host, device);
-  // Training waits for this during a save, so the host's own memory is read only once.
-  if (memory.stream() == nullptr) return transpose_on_host(index, device.address(), host, false);
-  std::vector<float> stored(device.size());
-  memory.download(stored.data(), device);
-  transpose_on_host(index, stored.data(), host, false);
+  backend_.memory().download(host, device);
+  to_pytorch_layout(index, {host, device.size()});
 }
 
 void ParameterStore::set_weights(const std::vector<float>& weights) {
@@ -91,7 +92,9 @@ std::vector<float> ParameterStore::weights() const {
 ParameterCopies ParameterStore::copies_of(const ParameterUse& use) const {
   const std::size_t bytes = tensors_[use.index].bytes();
   const bool converts = taps_of(use.index) > 1 && !is_stored_transposed(use.index);
-  const bool writes_aside = converts || use.accumulates || !parameters_[use.index].requires_grad;
+  const bool writes_aside = parameters_[use.index].requires_grad
+                                ? converts || (use.accumulates && !use.adds_to_gradients)
+                                : !use.skips_frozen;
   return {converts ? bytes : 0, writes_aside ? bytes : 0};
 }
 
@@ -106,7 +109,8 @@ DeviceSpan<const float> ParameterStore::acquire(std::size_t index, Activations c
 
 DeviceSpan<float> ParameterStore::gradient_target(const ParameterUse& use) const {
   if (!use.gradient_copy.empty()) return {floats(use.gradient_copy), tensors_[use.index].size()};
-  return gradients_.empty() ? DeviceSpan<float>() : gradients_[use.index];
+  const bool has_none = gradients_.empty() || !parameters_[use.index].requires_grad;
+  return has_none ? DeviceSpan<float>() : gradients_[use.index];
 }
 
 bool ParameterStore::release(const ParameterUse& use) const {
@@ -120,7 +124,7 @@ bool ParameterStore::release(const ParameterUse& use) const {
     backend_.math().run(parameter.shape[0] * taps, parameter.shape[1],
                         TransposeFilters{taps, parameter.shape[1], floats(use.gradient_copy),
                                          gradient.address(), false, use.accumulates});
-  } else if (use.accumulates) {
+  } else if (use.accumulates && !use.adds_to_gradients) {
     backend_.math().add(gradient, gradient_target(use));
   }
   return use.is_first_reader;

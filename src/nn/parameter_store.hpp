@@ -31,8 +31,11 @@ class ParameterStore {
   /// These copy any tensor that is shaped like a parameter. The host has it in PyTorch's layout.
   void upload(std::size_t index, DeviceSpan<float> device, const float* host) const;
   void download(std::size_t index, float* host, DeviceSpan<const float> device) const;
-  /// Converts such a tensor on the host, from PyTorch's layout to the store's.
+  /// These convert such a tensor on the host. Any thread may call them.
   void to_stored_layout(std::size_t index, std::span<float> host) const;
+  void to_pytorch_layout(std::size_t index, std::span<float> host) const;
+  /// Whether the two layouts differ.
+  bool is_stored_transposed(std::size_t index) const;
 
   ParameterCopies copies_of(const ParameterUse& use) const;
   /// Returns the parameter as a kernel reads it. `copy` is used if it must be converted.
@@ -45,7 +48,6 @@ class ParameterStore {
  private:
   /// The taps of a filter, or 1 if kernels read the parameter as PyTorch has it.
   std::int64_t taps_of(std::size_t index) const;
-  bool is_stored_transposed(std::size_t index) const;
   void transpose_on_host(std::size_t index, const float* from, float* to, bool to_stored) const;
 
   Backend& backend_;

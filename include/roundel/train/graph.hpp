@@ -46,6 +46,9 @@ struct Input {
   /// Teacher forcing: ops read start_token and then all tokens but the last, and the tokens
   /// themselves are the labels.
   bool shifted = false;
+  /// A language model's input. A sample holds the tokens and then as many labels. It ends at a
+  /// negative token, and a negative label is no target.
+  bool causal = false;
 };
 
 /// One output of a node, or one input of the graph.
@@ -85,7 +88,7 @@ struct Node {
 
 enum class Role : std::uint8_t {
   weight,
-  norm,  ///< A norm's scale or shift, which weight decay leaves alone.
+  norm,  ///< A norm's scale or shift, or a projection's bias, which weight decay leaves alone.
   /// A norm's running mean or variance. Its "gradient" is the micro-batch's value times its share
   /// of the step, so the allreduce of gradients also keeps the ranks' statistics equal.
   statistic,
@@ -109,6 +112,8 @@ struct Parameter {
   float learning_rate_scale = 1.0F;
   /// Kernels read this filter with its second dimension, the input channels, last.
   bool channels_last = false;
+  /// False for a frozen weight that every job loads anew, such as the base of a LoRA adapter.
+  bool is_saved = true;
 
   std::size_t count() const;
 };
@@ -146,6 +151,8 @@ class Graph {
   /// These take a glob, such as "layer1.*", and throw if no parameter's name matches it.
   Graph& freeze(const std::string& pattern);
   Graph& scale_learning_rate(const std::string& pattern, float scale);
+  /// Freezes every parameter that the glob does not match, and leaves those out of saved files.
+  Graph& train_only_adapters(const std::string& pattern);
 
   const std::vector<Input>& inputs() const { return inputs_; }
   Value input_value(int index) const;
@@ -168,6 +175,9 @@ class Graph {
 
   /// All parameters end to end.
   std::vector<float> initial_weights(std::uint64_t seed) const;
+  /// Writes `count` of those values, from element `first` of one parameter on.
+  void draw_initial_weights(std::uint64_t seed, std::size_t parameter, std::size_t first,
+                            std::size_t count, float* target) const;
 
  private:
   Value resolve(const Value& value) const;

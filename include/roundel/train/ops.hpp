@@ -5,7 +5,7 @@
 
 namespace roundel::nn::ops {
 
-/// "relu", "sigmoid" or "tanh".
+/// "relu", "sigmoid", "tanh", "silu", "gelu", or "gelu_tanh" for GPT-2's approximation.
 inline Op activation(const std::string& name) { return {name}; }
 /// Reads an int32 input, and appends a dimension of `features`.
 inline Op embedding(int words, int features) { return {"embedding", std::pair{words, features}}; }
@@ -18,5 +18,55 @@ inline Op reshape(const std::vector<int>& shape) { return {"reshape", shape}; }
 inline Op pad_packed_sequence() { return {"pad_packed_sequence"}; }
 /// Turns a dense value into a sequence that is as long as `like`.
 inline Op pack_padded_sequence(const Value& like) { return {"pack_padded_sequence", like.type}; }
+
+// The ops of transformers. Those from position_embedding() on need an Input that is `causal`.
+
+inline Op layer_norm(float epsilon = 1e-5F) { return {"layer_norm", epsilon}; }
+inline Op rms_norm(float epsilon = 1e-6F) { return {"rms_norm", epsilon}; }
+/// The SiLU of its first input, times the second.
+inline Op swiglu() { return {"swiglu"}; }
+
+/// A linear layer whose bias, like a norm's parameters, has no weight decay.
+struct Projection {
+  int features;
+  bool bias = true;
+  bool transposed = false;  ///< The weight is inputs x features, as in GPT-2's Conv1D.
+  int lora_rank = 0;        ///< Adds the parameters lora_A.weight and lora_B.weight.
+  float lora_scale = 1.0F;
+};
+inline Op projection(const Projection& settings) { return {"projection", settings}; }
+
+/// Like embedding(), but looks up each token's position.
+inline Op position_embedding(int positions, int features) {
+  return {"position_embedding", std::pair{positions, features}};
+}
+
+struct Rotary {
+  std::vector<float> frequencies;  ///< One for each pair of a head's features.
+  int positions = 0;               ///< Needed only if they go beyond the input's length.
+};
+inline Op rotary(const Rotary& settings) { return {"rotary", settings}; }
+
+struct Attention {
+  int heads;
+  int key_heads;  ///< Fewer than `heads` for grouped queries.
+  int head_size;
+  float scale;
+  float dropout = 0.0F;
+  int cache_length = 0;  ///< Keeps the keys and values of so many positions, for generation.
+};
+/// Reads queries, keys and values, as three inputs or end to end in one.
+inline Op causal_attention(const Attention& settings) { return {"causal_attention", settings}; }
+
+struct LinearCrossEntropy {
+  int classes;
+  std::int64_t max_logits = std::int64_t{1} << 25;  ///< How many may exist at once.
+};
+/// A last layer without a bias, fused with the loss. Its output cannot be read.
+inline Op linear_cross_entropy(const LinearCrossEntropy& settings) {
+  return {"linear_cross_entropy", settings};
+}
+/// Gives each sample's last token, as a dense vector.
+inline Op last_token() { return {"last_token"}; }
 
 }  // namespace roundel::nn::ops

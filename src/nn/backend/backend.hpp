@@ -13,6 +13,7 @@
 
 #include "nn/backend/memory.hpp"
 #include "nn/backend/operator.hpp"
+#include "nn/backend/transformer_kernels.hpp"
 #include "nn/maths/activation_list.hpp"
 #include "nn/maths/optimizers.hpp"
 #include "nn/maths/row_kernels.hpp"
@@ -77,8 +78,9 @@ struct LossOperands {
   float gradient_scale;
   DeviceSpan<const float> loss_scale;  ///< One more factor, unless it is empty.
   float label_smoothing;
-  Activations logit_gradient;  ///< Empty when evaluating.
+  Activations logit_gradient;  ///< Empty when evaluating. It may be the logits' own memory.
   DeviceSpan<float> totals;    ///< Overwritten.
+  int stride = classes;        ///< From one row of logits to the next.
 };
 
 /// Work on activations, whose type is the back end's choice.
@@ -129,6 +131,7 @@ class Backend {
   virtual DeviceMemory& memory() = 0;
   virtual MathKernels& math() = 0;
   virtual TensorKernels& tensors() = 0;
+  virtual TransformerKernels& transformer() = 0;
   virtual OptimizerKernels& optimizer() = 0;
   /// The first that matches and suits is used, so longer chains come first.
   virtual std::vector<TunedKernel> tuned_kernels() = 0;

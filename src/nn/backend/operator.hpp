@@ -15,6 +15,7 @@
 namespace roundel::nn {
 
 class Backend;
+struct LossOperands;
 
 /// A batch of activations or of their gradients, in a type that the back end chooses.
 using Activations = DeviceSpan<std::byte>;
@@ -23,11 +24,16 @@ inline float* floats(Activations activations) {
   return reinterpret_cast<float*>(activations.address());
 }
 
+inline std::byte* address_or_null(Activations activations) {
+  return activations.empty() ? nullptr : activations.address();
+}
+
 /// An allreduce of sums, such as a batch norm's, in order with the back end's other work.
 using SumOverRanks = std::function<void(DeviceSpan<double>)>;
 
 /// One integer input of a batch, with a row for each token. Sequences are packed as in PyTorch, so
 /// that no padding is computed on: each has a slot, longest first, and rows go step by step.
+/// The rows of a causal input go sample by sample instead, and `first_rows` is that of each sample.
 struct PackedTokens {
   std::vector<int> first_rows;  ///< The first row of each time step, and then the number of rows.
 
@@ -37,6 +43,12 @@ struct PackedTokens {
   const std::int32_t* padded_rows = nullptr;  ///< Where each row would be in a dense batch.
   const std::int64_t* row_keys = nullptr;     ///< Each row's key for dropout.
   const std::int32_t* samples = nullptr;      ///< The sample in each slot.
+
+  // A causal input has these instead of `padded_rows` and `samples`.
+  const std::int32_t* positions = nullptr;
+  const std::int32_t* rows_by_position = nullptr;
+  const std::int32_t* target_rows = nullptr;  ///< The row of each label.
+  int first_position = 0;
 
   int steps() const { return static_cast<int>(first_rows.size()) - 1; }
   int rows() const { return first_rows.back(); }
@@ -59,7 +71,8 @@ struct Operands {
   /// The first node's sources, and then those of fused nodes that lie outside the operator.
   std::vector<Activations> inputs;
   std::vector<Activations> outputs;
-  DeviceSpan<std::byte> saved;  ///< Plan::saved_bytes that last from forward to backward.
+  DeviceSpan<std::byte> saved;    ///< Plan::saved_bytes that last from forward to backward.
+  DeviceSpan<std::byte> scratch;  ///< Plan::scratch_bytes that last for this call only.
   std::vector<DeviceSpan<const float>> parameters;
 
   std::vector<Activations> output_gradients;           ///< The operator may overwrite them.
@@ -79,13 +92,19 @@ class Operator {
   virtual void backward(const Operands& operands) = 0;
   /// Writes the last forward pass's output again, if the Plan has `recomputes_output`.
   virtual void recompute(const Operands& /*operands*/) {}
+  /// If the Plan has `fuses_loss`, this does the work of both passes and of the loss.
+  virtual void loss(const Operands& /*operands*/, const LossOperands& /*loss*/) {}
 };
+
+struct Plan;
 
 struct PlanRequest {
   Backend& backend;
   std::vector<Node> nodes;  ///< Several if they are to be fused.
   int capacity;             ///< The largest number of samples in a batch.
   bool input_requires_grad;
+  /// The first op's own plan, if it has one. A tuned kernel may check itself against that.
+  Plan (*plain_plan)(const PlanRequest&) = nullptr;
 
   const Node& node() const { return nodes.front(); }
   bool fuses(std::string_view op) const {
@@ -96,14 +115,22 @@ struct PlanRequest {
 
 /// An operator, and what it saves for backward.
 struct Plan {
-  std::unique_ptr<Operator> implementation;
-  bool saves_input = false;
+  std::unique_ptr<Operator> implementation = {};
+  bool saves_input = false;  ///< The first one.
   bool saves_output = false;
   std::size_t saved_bytes = 0;
   /// Recompute the output in backward instead of storing it. The input must be saved.
   bool recomputes_output = false;
   /// How many sums each pass gives to Operands::sum_over_ranks.
   std::size_t synchronized_sums = 0;
+  bool saves_other_inputs = false;
+  std::size_t scratch_bytes = 0;
+  /// The operator is given no memory for the gradient of a frozen parameter, and computes none.
+  bool skips_frozen = false;
+  /// It adds to its parameters' gradients, so a tied weight needs no second gradient.
+  bool adds_to_gradients = false;
+  /// It is the last operator, and its output is never stored.
+  bool fuses_loss = false;
 };
 
 /// Plans an operator whose backward pass needs only gradients.

@@ -33,7 +33,8 @@ class CpuDevice final : public HostDevice {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Precision precision, Precision stored) {
+  CpuBackend(Precision precision, Precision stored)
+      : transformer_(make_transformer_kernels(stored)) {
     workspace_.precision = precision;
     workspace_.stored = stored;
   }
@@ -42,6 +43,7 @@ class CpuBackend final : public Backend {
   DeviceMemory& memory() override { return memory_; }
   MathKernels& math() override { return *math_; }
   TensorKernels& tensors() override { return *tensors_; }
+  TransformerKernels& transformer() override { return *transformer_; }
   OptimizerKernels& optimizer() override { return *optimizer_; }
 
   std::vector<TunedKernel> tuned_kernels() override {
@@ -70,6 +72,7 @@ class CpuBackend final : public Backend {
   DeviceMemory memory_{device_, [] {}};
   std::unique_ptr<MathKernels> math_ = make_math_kernels();
   std::unique_ptr<TensorKernels> tensors_ = make_tensor_kernels(workspace_);
+  std::unique_ptr<TransformerKernels> transformer_;
   std::unique_ptr<OptimizerKernels> optimizer_ = make_optimizer_kernels();
 };
 

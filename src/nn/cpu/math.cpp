@@ -8,18 +8,19 @@
 #include "nn/cpu/operators.hpp"
 
 namespace roundel::nn::cpu {
-namespace {
 
-void sgemm(const Matrix& left, const Matrix& right, const GemmOutput& product) {
+void sgemm(const Matrix& left, const Matrix& right, const GemmOutput& product, float scale) {
   const dnnl_status_t status =
       dnnl_sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', left.rows,
-                 right.columns, left.columns, 1.0F, left.values, left.stride, right.values,
+                 right.columns, left.columns, scale, left.values, left.stride, right.values,
                  right.stride, product.accumulate ? 1.0F : 0.0F, product.values, product.stride);
   if (status == dnnl_out_of_memory) throw std::bad_alloc();
   if (status != dnnl_success) {
     throw std::runtime_error("oneDNN's GEMM failed with status " + std::to_string(status));
   }
 }
+
+namespace {
 
 constexpr std::int64_t max_transposed_rows = 64;
 
@@ -65,14 +66,7 @@ class HostMathKernels final : public MathKernels {
   }
 
   void sum_rows(const Matrix& values, float* sums) override {
-    parallel_for(values.columns, values.rows, [&](auto part) {
-      std::fill(sums + part.begin, sums + part.end, 0.0F);
-      for (std::int64_t row = 0; row < values.rows; ++row) {
-        const float* terms = values.values + row * values.stride;
-        for (std::int64_t index = part.begin; index < part.end; ++index)
-          sums[index] += terms[index];
-      }
-    });
+    sum_rows_of(values.values, values.rows, values.columns, values.stride, sums);
   }
 
   void run(std::int64_t rows, std::int64_t columns, const RowTask& task) override {

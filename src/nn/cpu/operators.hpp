@@ -58,6 +58,22 @@ void convert(const From* from, std::int64_t count, To* to) {
   for_each_element(count, [=](std::int64_t index) { to[index] = To(float(from[index])); });
 }
 
+template <class Value>
+void sum_rows_of(const Value* values, std::int64_t rows, std::int64_t columns, std::int64_t stride,
+                 float* sums) {
+  parallel_for(columns, rows, [&](auto part) {
+    std::fill(sums + part.begin, sums + part.end, 0.0F);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const Value* terms = values + row * stride;
+      for (std::int64_t index = part.begin; index < part.end; ++index)
+        sums[index] += float(terms[index]);
+    }
+  });
+}
+
+/// oneDNN's GEMM.
+void sgemm(const Matrix& left, const Matrix& right, const GemmOutput& product, float scale = 1.0F);
+
 /// A convolution's forward pass alone, for operators that build on it.
 class ForwardConvolution {
  public:
@@ -83,6 +99,7 @@ Plan plan_dropout(Workspace& workspace, const PlanRequest& request);
 
 std::unique_ptr<MathKernels> make_math_kernels();
 std::unique_ptr<TensorKernels> make_tensor_kernels(Workspace& workspace);
+std::unique_ptr<TransformerKernels> make_transformer_kernels(Precision stored);
 std::unique_ptr<OptimizerKernels> make_optimizer_kernels();
 
 }  // namespace roundel::nn::cpu

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "nn/cpu/operators.hpp"
+#include "nn/cpu/team.hpp"
 #include "nn/maths/cross_entropy.hpp"
 #include "nn/maths/elements.hpp"
 
@@ -40,6 +41,38 @@ void import_into(const RawSamples& raw, const SampleShape& kept, Value* to) {
   } else {
     import_as<float>(raw, kept, to, [](float value, int) { return value; });
   }
+}
+
+/// Softmax cross-entropy of one row. Writes `scale` times its gradient unless that is null.
+RowLoss host_row_loss(const float* logits, int classes, Target target, float scale,
+                      float* gradient) {
+  constexpr int worth_vectors = 2048;
+  if (classes < worth_vectors) return row_loss(logits, classes, target, scale, gradient);
+  const LaneTeam team;
+  const float labelled = logits[target.label];
+  SoftmaxSums sums{team.max(classes, [&](int at) { return logits[at]; }), 0, 0, 0};
+  const float largest = sums.largest;
+  // Of equal logits the first wins, as in outranks().
+  const float* after = logits + target.label;
+  sums.ahead = static_cast<int>(team.sum(target.label, [&](int at) {
+    return logits[at] < labelled ? 0.0F : 1.0F;
+  }) + team.sum(classes - target.label, [&](int at) {
+    return after[at] <= labelled ? 0.0F : 1.0F;
+  }));
+  if (target.smoothing > 0) {
+    sums.shortfalls = team.sum(classes, [&](int at) { return largest - logits[at]; });
+  }
+  const auto power = [&](int at) { return exponential(logits[at] - largest); };
+  if (gradient == nullptr) {
+    sums.exponentials = team.sum(classes, power);
+    return loss_of(sums, labelled, classes, target);
+  }
+  sums.exponentials = team.sum(classes, [&](int at) { return gradient[at] = power(at); });
+  const float share = scale / sums.exponentials;
+  const float spread = scale * target.smoothing / static_cast<float>(classes);
+  team.each(classes, [&](int at) { gradient[at] = gradient[at] * share - spread; });
+  gradient[target.label] -= scale * (1 - target.smoothing);
+  return loss_of(sums, labelled, classes, target);
 }
 
 class HostTensorKernels final : public TensorKernels {
@@ -102,7 +135,7 @@ class HostTensorKernels final : public TensorKernels {
 
   void cross_entropy(const LossOperands& operands) override {
     if (workspace_.stored == Precision::fp32) return loss_on_floats(operands);
-    const std::int64_t count = std::int64_t{operands.rows} * operands.classes;
+    const std::int64_t count = std::int64_t{operands.rows} * operands.stride;
     const std::size_t bytes = sizeof(float) * count;
     workspace_.activations.reserve(2 * bytes);
     LossOperands wide = operands;
@@ -129,8 +162,8 @@ class HostTensorKernels final : public TensorKernels {
                         (operands.loss_scale.empty() ? 1.0F : *operands.loss_scale.address());
     parallel_for(operands.rows, operands.classes, [&](auto part) {
       for (std::int64_t row = part.begin; row < part.end; ++row) {
-        const std::int64_t start = row * operands.classes;
-        rows[row] = row_loss(
+        const std::int64_t start = row * operands.stride;
+        rows[row] = host_row_loss(
             floats(operands.logits) + start, operands.classes,
             {operands.labels.address()[row], operands.label_smoothing}, scale,
             operands.logit_gradient.empty() ? nullptr : floats(operands.logit_gradient) + start);

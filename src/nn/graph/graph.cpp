@@ -37,6 +37,20 @@ void check_inputs(const OpDef& definition, const OpCall& call) {
   }
 }
 
+/// The rows of a causal input lie in another order than those of other sequences.
+void check_packing(const OpCall& call, const std::vector<Input>& inputs) {
+  const OpDef& definition = find_op(call.op.name);
+  for (const TensorType& type : call.inputs) {
+    const bool is_causal = is_sequence(type) && inputs.at(type.sequence).causal;
+    if (definition.on_sequences == OnSequences::causal && (!is_causal || type.shape.size() > 2)) {
+      throw ShapeError(call.place + " needs a vector for each token of a causal input");
+    }
+    if (definition.on_sequences == OnSequences::whole && is_causal && type.dtype != DType::int32) {
+      throw ShapeError(fmt::format("{}: {} cannot read a causal input", call.place, call.op.name));
+    }
+  }
+}
+
 Signature infer(OpCall call) {
   const OpDef& definition = find_op(call.op.name);
   check_inputs(definition, call);
@@ -90,9 +104,14 @@ Graph Graph::with_inputs(std::vector<Input> inputs) {
       throw ShapeError("the input " + inputs[index].name +
                        " is empty, or is not a vector of int32 with its own index as `sequence`");
     }
+    if (inputs[index].causal &&
+        (inputs.size() > 1 || !is_sequence(type) || inputs[index].shifted)) {
+      throw ShapeError("a causal input must be a sequence, and the graph's only input");
+    }
     elements += static_cast<int>(type.extent().count());
   }
   Graph graph(inputs.size() == 1 ? inputs.front().type.extent() : SampleShape{elements});
+  if (inputs.front().causal) graph.sample_ = {1, 2, elements};
   graph.inputs_ = std::move(inputs);
   graph.last_output_ = graph.tip_ = graph.input_value(0);
   return graph;
@@ -117,6 +136,7 @@ std::vector<Value> Graph::apply(const Op& op, const std::vector<Value>& sources,
   for (const Value& source : sources) {
     call.inputs.push_back(node.sources.emplace_back(resolve(source)).type);
   }
+  check_packing(call, inputs_);
   Signature signature = infer(call);
   for (const TensorType& type : signature.outputs) {
     if (is_empty(type)) throw ShapeError(call.place + " would give " + describe(type.extent()));

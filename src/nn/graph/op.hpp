@@ -41,7 +41,8 @@ struct Signature {
 enum class OnSequences : std::uint8_t {
   refused,
   by_token,  ///< The op takes each token for a sample, and never learns of the sequence.
-  whole,
+  whole,     ///< The op reads sequences that are packed step by step, as an LSTM does.
+  causal,    ///< The op reads only the sequences of a causal Input.
 };
 
 struct OpDef {

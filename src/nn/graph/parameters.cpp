@@ -80,6 +80,13 @@ Graph& Graph::freeze(const std::string& pattern) {
   return *this;
 }
 
+Graph& Graph::train_only_adapters(const std::string& pattern) {
+  const std::vector<Parameter*> adapters = matching(parameters_, pattern);
+  for (Parameter& parameter : parameters_) parameter.requires_grad = parameter.is_saved = false;
+  for (Parameter* adapter : adapters) adapter->requires_grad = adapter->is_saved = true;
+  return *this;
+}
+
 Graph& Graph::scale_learning_rate(const std::string& pattern, float scale) {
   for (Parameter* parameter : matching(parameters_, pattern))
     parameter->learning_rate_scale = scale;
@@ -92,14 +99,20 @@ std::size_t Graph::weight_count() const {
   return total;
 }
 
-std::vector<float> Graph::initial_weights(std::uint64_t seed) const {
+void Graph::draw_initial_weights(std::uint64_t seed, std::size_t parameter, std::size_t first,
+                                 std::size_t count, float* target) const {
   const std::uint64_t key = random_key(seed, RandomUse::weights);
-  std::vector<float> weights;
-  weights.reserve(weight_count());
-  for (const Parameter& parameter : parameters_) {
-    for (std::size_t left = parameter.count(); left > 0; --left) {
-      weights.push_back(draw(parameter.start, key, weights.size()));
-    }
+  for (std::size_t index = 0; index < parameter; ++index) first += parameters_[index].count();
+  for (std::size_t index = 0; index < count; ++index) {
+    target[index] = draw(parameters_[parameter].start, key, first + index);
+  }
+}
+
+std::vector<float> Graph::initial_weights(std::uint64_t seed) const {
+  std::vector<float> weights(weight_count());
+  float* next = weights.data();
+  for (std::size_t index = 0; index < parameters_.size(); next += parameters_[index++].count()) {
+    draw_initial_weights(seed, index, 0, parameters_[index].count(), next);
   }
   return weights;
 }

@@ -19,8 +19,11 @@ enum Total : std::uint8_t {
   total_count
 };
 
-constexpr double adam_beta1 = 0.9;
-constexpr double adam_beta2 = 0.999;
+/// Adam's decay rates.
+struct Betas {
+  double first = 0.9;
+  double second = 0.999;
+};
 
 constexpr float first_loss_scale = 65536.0F;
 constexpr std::int64_t steps_before_doubling = 2000;
@@ -50,6 +53,7 @@ struct StepRule {
   bool scales_loss = false;
   float gain = 1.0F;           ///< Multiplies the gradients, but not the statistics.
   float squares_share = 1.0F;  ///< Turns the ranks' sum of squares into that of one gradient.
+  Betas betas = {};
 
   ROUNDEL_HOST_DEVICE bool needs_norm() const { return scales_loss || max_norm < INFINITY; }
 };
@@ -75,8 +79,8 @@ ROUNDEL_HOST_DEVICE inline void step_grad_scaler(const StepRule& rule, const flo
         rule.max_norm / (sqrt(sum_of_squares * rule.squares_share) * unscale + 1e-6);
     state.gradient_factor = clip < 1 ? unscale * static_cast<float>(clip) : unscale;
     const auto updates = static_cast<double>(++state.updates);
-    state.first_correction = static_cast<float>(1 - pow(adam_beta1, updates));
-    state.second_correction_root = static_cast<float>(sqrt(1 - pow(adam_beta2, updates)));
+    state.first_correction = static_cast<float>(1 - pow(rule.betas.first, updates));
+    state.second_correction_root = static_cast<float>(sqrt(1 - pow(rule.betas.second, updates)));
   }
   const bool overflowed = rule.scales_loss && !finite && state.loss_scale > 1;
   state.failures_in_a_row = finite || (overflowed && finite_loss) ? 0 : state.failures_in_a_row + 1;

@@ -5,7 +5,7 @@ may_include += {
 }
 
 # Each is a struct in activations/, in the file of the same name in lower case.
-activations = ['Relu', 'Sigmoid', 'Tanh']
+activations = ['Gelu', 'GeluTanh', 'Relu', 'Sigmoid', 'Silu', 'Tanh']
 
 includes = []
 types = []

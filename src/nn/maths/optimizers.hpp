@@ -16,6 +16,18 @@ ROUNDEL_HOST_DEVICE inline bool is_adam(OptimizerKind kind) {
 
 constexpr float adam_epsilon = 1e-8F;
 
+/// Betas as floats. Each complement is taken before rounding, as in PyTorch.
+struct MomentRates {
+  constexpr MomentRates(Betas betas = {})
+      : first_gain(static_cast<float>(1 - betas.first)),
+        second_decay(static_cast<float>(betas.second)),
+        second_gain(static_cast<float>(1 - betas.second)) {}
+
+  float first_gain;
+  float second_decay;
+  float second_gain;
+};
+
 /// The numbers that one step applies to every element.
 struct UpdateRule {
   OptimizerKind kind = OptimizerKind::sgd;
@@ -24,6 +36,7 @@ struct UpdateRule {
   float weight_decay = 0.0F;
   float clip_value = INFINITY;
   bool of_statistics = false;
+  MomentRates rates = {};
 
   /// Returns the factor that turns the allreduced values into what the step applies.
   ROUNDEL_HOST_DEVICE float factor(const StepState& state) const {
@@ -56,9 +69,9 @@ ROUNDEL_HOST_DEVICE inline void adam_update(const UpdateRule& rule, const StepSt
   const bool decoupled = rule.kind == OptimizerKind::adamw;
   gradient += (decoupled ? 0.0F : rule.weight_decay) * weight;
   weight *= 1.0F - rule.learning_rate * (decoupled ? rule.weight_decay : 0.0F);
-  first_moment += static_cast<float>(1 - adam_beta1) * (gradient - first_moment);
-  second_moment = static_cast<float>(adam_beta2) * second_moment +
-                  static_cast<float>(1 - adam_beta2) * gradient * gradient;
+  first_moment += rule.rates.first_gain * (gradient - first_moment);
+  second_moment =
+      rule.rates.second_decay * second_moment + rule.rates.second_gain * gradient * gradient;
   const float denominator = sqrtf(second_moment) / state.second_correction_root + adam_epsilon;
   weight -= rule.learning_rate / state.first_correction * (first_moment / denominator);
 }

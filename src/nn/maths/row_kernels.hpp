@@ -30,27 +30,6 @@ struct ScatterRows {
   }
 };
 
-/// Row k of the target becomes the sum of the source's rows whose key is k, if there are any. The
-/// first of them does the whole sum, so no atomics are needed.
-struct SumRowsByKey {
-  std::int64_t rows;
-  std::int64_t width;
-  const std::int32_t* keys;
-  const std::int32_t* rows_by_key;
-  const float* source;
-  float* target;
-
-  ROUNDEL_HOST_DEVICE void operator()(std::int64_t place, std::int64_t column) const {
-    const std::int32_t key = keys[rows_by_key[place]];
-    if (place > 0 && keys[rows_by_key[place - 1]] == key) return;
-    float sum = 0.0F;
-    for (; place < rows && keys[rows_by_key[place]] == key; ++place) {
-      sum += source[rows_by_key[place] * width + column];
-    }
-    target[key * width + column] = sum;
-  }
-};
-
 struct AddRow {
   std::int64_t width;
   const float* addend;
@@ -154,7 +133,7 @@ struct TransposeFilters {
   }
 };
 
-using RowTask = std::variant<GatherRows, ScatterRows, SumRowsByKey, AddRow, LstmCell,
-                             LstmCellBackward, Rescale, TransposeFilters>;
+using RowTask = std::variant<GatherRows, ScatterRows, AddRow, LstmCell, LstmCellBackward, Rescale,
+                             TransposeFilters>;
 
 }  // namespace roundel::nn

@@ -1,4 +1,4 @@
-// Looks up a row of a table for each token.
+// Looks up a row of a table for each token, or for its position.
 #include "nn/backend/backend.hpp"
 #include "nn/graph/op.hpp"
 
@@ -8,35 +8,49 @@ namespace {
 class EmbeddingLookup final : public Operator {
  public:
   explicit EmbeddingLookup(const PlanRequest& request)
-      : backend_(request.backend),
+      : kernels_(request.backend.transformer()),
         input_(request.node().sources[0].port),
-        width_(request.node().output.channels) {}
+        width_(request.node().output.channels),
+        by_position_(request.node().op.name == "position_embedding") {}
 
   void forward(const Operands& operands) override {
     const PackedTokens& packed = operands.tokens[input_];
-    backend_.math().run(packed.rows(), width_,
-                        GatherRows{width_, packed.tokens, operands.parameters[0].address(),
-                                   floats(operands.output())});
+    kernels_.run(packed.rows(), LoadRows{width_, operands.parameters[0].address(), width_,
+                                         operands.output().address(), width_, keys(packed)});
   }
 
   void backward(const Operands& operands) override {
     const PackedTokens& packed = operands.tokens[input_];
-    backend_.memory().zero(operands.parameter_gradients[0]);
-    backend_.math().run(packed.rows(), width_,
-                        SumRowsByKey{packed.rows(), width_, packed.tokens, packed.rows_by_token,
-                                     floats(operands.output_gradient()),
-                                     operands.parameter_gradients[0].address()});
+    kernels_.run(packed.rows(),
+                 SumRowsByKey{width_, packed.rows(), keys(packed),
+                              by_position_ ? packed.rows_by_position : packed.rows_by_token,
+                              operands.output_gradient().address(),
+                              operands.parameter_gradients[0].address()});
   }
 
  private:
-  Backend& backend_;
+  const std::int32_t* keys(const PackedTokens& packed) const {
+    return by_position_ ? packed.positions : packed.tokens;
+  }
+
+  TransformerKernels& kernels_;
   int input_;
-  std::int64_t width_;
+  int width_;
+  bool by_position_;
 };
+
+Plan plan_embedding(const PlanRequest& request) {
+  return {.implementation = std::make_unique<EmbeddingLookup>(request),
+          .skips_frozen = true,
+          .adds_to_gradients = true};
+}
 
 Signature infer_embedding(const OpCall& call) {
   const auto [words, features] = call.attributes<std::pair<int, int>>();
   TensorType type = call.inputs[0];
+  if (call.op.name == "position_embedding" && words < type.shape[0]) {
+    throw ShapeError(call.place + " has fewer positions than the input");
+  }
   type.dtype = DType::floating;
   type.shape.push_back(features);
   return {{type}, {{"weight", {words, features}, {Distribution::normal, 1}}}};
@@ -46,10 +60,10 @@ Signature infer_embedding(const OpCall& call) {
 
 void register_embedding(OpRegistry& ops) {
   ops["embedding"] = {.infer = infer_embedding,
-                      .plan = plan_as<EmbeddingLookup>,
+                      .plan = plan_embedding,
                       .on_sequences = OnSequences::whole,
-                      .reads = DType::int32,
-                      .needs_floats = true};
+                      .reads = DType::int32};
+  (ops["position_embedding"] = ops["embedding"]).on_sequences = OnSequences::causal;
 }
 
 }  // namespace roundel::nn

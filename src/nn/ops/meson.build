@@ -4,8 +4,9 @@ may_include += {'src/nn/ops': [
 ]}
 
 # NAME.cpp defines register_NAME().
-op_files = ['activation', 'add_concat', 'batch_norm', 'conv2d', 'custom', 'dropout', 'embedding',
-            'linear', 'lstm', 'padding', 'pooling', 'reshape']
+op_files = ['activation', 'add_concat', 'attention', 'batch_norm', 'conv2d', 'custom', 'dropout',
+            'embedding', 'layer_norm', 'linear', 'lm_head', 'lstm', 'padding', 'pooling',
+            'projection', 'reshape', 'rotary', 'swiglu']
 
 sources = ['registry.cpp']
 calls = []

@@ -18,6 +18,7 @@ struct OptimizerSettings {
   std::optional<double> clip_norm = {};
   std::optional<double> clip_value = {};
   bool scales_loss = false;
+  Betas betas = {};
 };
 
 /// Turns this rank's gradient and its norm into the job's. By default they are the same.

@@ -1,5 +1,6 @@
 #include "nn/optim/schedule.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <initializer_list>
 #include <numbers>
@@ -11,9 +12,11 @@ double Schedule::rate(std::int64_t step) const {
     return peak_rate * static_cast<double>(step + 1) / static_cast<double>(warmup_steps);
   }
   if (kind == ScheduleKind::cosine) {
-    const double progress =
-        static_cast<double>(step - warmup_steps) / static_cast<double>(total_steps - warmup_steps);
-    return peak_rate * 0.5 * (1 + std::cos(std::numbers::pi * progress));
+    const double progress = step >= total_steps
+                                ? 1
+                                : static_cast<double>(step - warmup_steps) /
+                                      static_cast<double>(total_steps - warmup_steps);
+    return min_rate + (peak_rate - min_rate) * 0.5 * (1 + std::cos(std::numbers::pi * progress));
   }
   double current = peak_rate;
   if (kind == ScheduleKind::step) {
@@ -22,7 +25,7 @@ double Schedule::rate(std::int64_t step) const {
       if (9 * step >= ninths * total_steps) current *= 0.1;
     }
   }
-  return current;
+  return std::max(current, min_rate);
 }
 
 }  // namespace roundel::nn

@@ -12,8 +12,9 @@ struct Schedule {
   double peak_rate = 0;
   std::int64_t warmup_steps = 0;
   std::int64_t total_steps = 1;
+  double min_rate = 0;  ///< The decay ends here.
 
-  /// Steps count from 0, and end before total_steps.
+  /// Steps count from 0. From total_steps on, the rate stays where the decay ends.
   double rate(std::int64_t step) const;
 };
 

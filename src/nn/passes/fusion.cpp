@@ -76,14 +76,15 @@ class Fusion {
         request.nodes.push_back(lower(nodes_[first + link]));
       }
     };
+    const std::string& op = nodes_[first].op.name;
+    request.plain_plan = find_op(op).plan;
     for (const TunedKernel& kernel : kernels_) {
       if (!is_chain(first, kernel.ops)) continue;
       cover(kernel.ops.size());
       if (kernel.suits(request)) return kernel.plan(request);
     }
     cover(1);
-    const std::string& op = request.node().op.name;
-    if (const auto portable = find_op(op).plan) return portable(request);
+    if (request.plain_plan != nullptr) return request.plain_plan(request);
     throw std::logic_error("the back end " + backend_.name() + " has no kernel for " + op);
   }
 
@@ -96,6 +97,9 @@ class Fusion {
     PlanRequest request{
         backend_, {}, capacity_ * rows, program_.values[find(source)].requires_grad};
     stage.plan = plan(first, request);
+    if (stage.plan.fuses_loss && (first + 1 != nodes_.size() || graph_.outputs().size() > 1)) {
+      throw ShapeError(nodes_[first].op.name + " must be the last op, and give the only output");
+    }
     for (const Node& node : request.nodes) {
       if (node.readers == 0) {
         throw ShapeError("nothing reads the output of layer " + std::to_string(node.index));
@@ -106,7 +110,8 @@ class Fusion {
         stage.requires_grad |= program_.values[find(input)].requires_grad;
       }
       for (const std::size_t index : node.parameters) {
-        stage.parameters.push_back({{index}});
+        stage.parameters.push_back(
+            {{index}, false, stage.plan.skips_frozen, stage.plan.adds_to_gradients});
         stage.requires_grad |= trains_ && graph_.parameters()[index].requires_grad;
       }
       stage.name += (stage.name.empty() ? "" : " + ") + label_of(node);

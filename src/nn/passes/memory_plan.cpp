@@ -40,25 +40,90 @@ class Placement {
   std::vector<std::pair<Activations*, std::size_t>> operands_;
 };
 
-}  // namespace
+/// When a stage runs. It has a `rerun` only if it is rerun.
+struct Moments {
+  std::size_t forward;
+  std::optional<std::size_t> rerun;
+  std::size_t backward;
+};
 
 // The inputs are imported at moment 0 and stage i runs forward at moment i + 1. Then comes the
-// loss, and then the stages run backward.
+// loss, and then the stages run backward. A stage that fuses the loss does all its work at once.
+std::vector<Moments> schedule(const std::vector<Stage>& stages) {
+  std::vector<Moments> moments(stages.size());
+  std::size_t now = stages.size() + 1;
+  for (std::size_t index = stages.size(); index-- > 0;) {
+    for (const std::size_t rerun : stages[index].reruns_first) moments[rerun].rerun = ++now;
+    moments[index].forward = index + 1;
+    moments[index].backward = stages[index].plan.fuses_loss ? index + 1 : ++now;
+  }
+  return moments;
+}
+
+/// The tensors of one value. The first two differ if it is computed twice.
+struct ValueTensors {
+  std::size_t forward, backward, gradient;
+};
+
+void place_stage(Placement& placement, Stage& stage, const Moments& at,
+                 const std::vector<ValueTensors>& tensors) {
+  const auto in_backward_if = [&](bool saved) {
+    return saved && stage.requires_grad ? std::optional(at.backward) : std::nullopt;
+  };
+  const std::size_t saved = placement.add(stage.plan.saved_bytes);
+  const std::size_t saved_again = at.rerun ? placement.add(stage.plan.saved_bytes) : saved;
+  placement.use(saved, stage.forward.saved, at.forward);
+  placement.use(saved_again, stage.rerun.saved, at.rerun);
+  placement.use(saved_again, stage.backward.saved, in_backward_if(true));
+  for (const auto& [operands, moment] : {std::pair{&stage.forward, std::optional(at.forward)},
+                                         {&stage.rerun, at.rerun},
+                                         {&stage.backward, in_backward_if(true)}}) {
+    operands->inputs = operands->input_gradients = std::vector<Activations>(stage.inputs.size());
+    operands->outputs = operands->output_gradients = std::vector<Activations>(stage.outputs.size());
+    if (!moment || stage.plan.scratch_bytes == 0) continue;
+    if (stage.plan.fuses_loss && operands == &stage.backward) continue;
+    const std::size_t scratch = placement.add(stage.plan.scratch_bytes);
+    placement.use(scratch, operands->scratch, moment);
+    if (stage.plan.fuses_loss) placement.use(scratch, stage.backward.scratch, moment);
+  }
+  for (std::size_t port = 0; port < stage.outputs.size(); ++port) {
+    const ValueTensors& own = tensors[stage.outputs[port]];
+    placement.use(own.forward, stage.forward.outputs[port], at.forward);
+    placement.use(own.backward, stage.rerun.outputs[port], at.rerun);
+    placement.use(own.backward, stage.backward.outputs[port],
+                  in_backward_if(stage.plan.saves_output));
+    placement.use(own.gradient, stage.backward.output_gradients[port], at.backward);
+  }
+  for (std::size_t port = 0; port < stage.inputs.size(); ++port) {
+    const auto [index, accumulates] = stage.inputs[port];
+    const ValueTensors& source = tensors[index];
+    placement.use(source.forward, stage.forward.inputs[port], at.forward);
+    placement.use(source.backward, stage.rerun.inputs[port], at.rerun);
+    placement.use(stage.plan.fuses_loss ? source.forward : source.backward,
+                  stage.backward.inputs[port], in_backward_if(stage.saves_input(port)));
+    placement.use(
+        accumulates ? placement.add(placement.bytes_of(source.gradient)) : source.gradient,
+        stage.backward.input_gradients[port], at.backward);
+  }
+}
+
+}  // namespace
+
 Buffer<std::byte> place_activations(
     Backend& backend, Program& program, int capacity,
     const std::function<ParameterCopies(const ParameterUse&)>& copies_of) {
-  struct Tensors {
-    std::size_t forward, backward, gradient;
-  };
   Placement placement;
-  std::vector<Tensors> tensors;
+  std::vector<ValueTensors> tensors;
   for (ProgramValue& value : program.values) {
     const bool is_input = value.stage == ProgramValue::no_stage;
-    const bool is_tokens = value.type.dtype == DType::int32;  // Those are in Operands::tokens.
+    const Stage* source = is_input ? nullptr : &program.stages[value.stage];
+    // Tokens are in Operands::tokens.
+    const bool is_stored =
+        value.type.dtype != DType::int32 && (is_input || !source->plan.fuses_loss);
     const std::size_t bytes =
-        is_tokens ? 0 : backend.tensors().bytes(value.type.extent(), capacity);
+        is_stored ? backend.tensors().bytes(value.type.extent(), capacity) : 0;
     const std::size_t data = placement.add(bytes);
-    const bool recomputed = !is_input && program.stages[value.stage].plan.recomputes_output;
+    const bool recomputed = !is_input && (source->plan.recomputes_output || source->is_rerun);
     tensors.push_back({data, recomputed ? placement.add(bytes) : data,
                        placement.add(value.requires_grad ? bytes : 0)});
     placement.use(data, value.data, is_input ? 0 : value.stage + 1);
@@ -69,44 +134,19 @@ Buffer<std::byte> place_activations(
     placement.use(tensors[output].forward, program.values[output].data, loss);
     placement.use(tensors[output].gradient, program.values[output].gradient, loss);
   }
-  for (std::size_t forward = 1; forward < loss; ++forward) {
-    Stage& stage = program.stages[forward - 1];
-    const std::size_t backward = 2 * loss - forward;
-    const auto in_backward_if = [&](bool saved) {
-      return saved && stage.requires_grad ? std::optional(backward) : std::nullopt;
-    };
-    const std::size_t saved = placement.add(stage.plan.saved_bytes);
-    placement.use(saved, stage.forward.saved, forward);
-    placement.use(saved, stage.backward.saved, in_backward_if(true));
-    for (Operands* operands : {&stage.forward, &stage.backward}) {
-      operands->inputs = operands->input_gradients = std::vector<Activations>(stage.inputs.size());
-      operands->outputs = operands->output_gradients =
-          std::vector<Activations>(stage.outputs.size());
-    }
-    for (std::size_t port = 0; port < stage.outputs.size(); ++port) {
-      const Tensors& own = tensors[stage.outputs[port]];
-      placement.use(own.forward, stage.forward.outputs[port], forward);
-      placement.use(own.backward, stage.backward.outputs[port],
-                    in_backward_if(stage.plan.saves_output));
-      placement.use(own.gradient, stage.backward.output_gradients[port], backward);
-    }
-    for (std::size_t port = 0; port < stage.inputs.size(); ++port) {
-      const auto [index, accumulates] = stage.inputs[port];
-      const Tensors& source = tensors[index];
-      placement.use(source.forward, stage.forward.inputs[port], forward);
-      placement.use(source.backward, stage.backward.inputs[port],
-                    in_backward_if(port == 0 && stage.plan.saves_input));
-      placement.use(
-          accumulates ? placement.add(placement.bytes_of(source.gradient)) : source.gradient,
-          stage.backward.input_gradients[port], backward);
-    }
+  const std::vector<Moments> moments = schedule(program.stages);
+  for (std::size_t index = 0; index < moments.size(); ++index) {
+    Stage& stage = program.stages[index];
+    const Moments& at = moments[index];
+    place_stage(placement, stage, at, tensors);
     for (ParameterUse& use : stage.parameters) {
       const ParameterCopies copies = copies_of(use);
       if (copies.value_bytes + copies.gradient_bytes == 0) continue;
-      placement.use(placement.add(copies.value_bytes), use.forward_copy, forward);
+      placement.use(placement.add(copies.value_bytes), use.forward_copy, at.forward);
+      if (at.rerun) placement.use(placement.add(copies.value_bytes), use.rerun_copy, at.rerun);
       if (!stage.requires_grad) continue;
-      placement.use(placement.add(copies.value_bytes), use.backward_copy, backward);
-      placement.use(placement.add(copies.gradient_bytes), use.gradient_copy, backward);
+      placement.use(placement.add(copies.value_bytes), use.backward_copy, at.backward);
+      placement.use(placement.add(copies.gradient_bytes), use.gradient_copy, at.backward);
     }
   }
   return placement.allocate(backend.memory());

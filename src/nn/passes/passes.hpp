@@ -32,8 +32,11 @@ struct Use {
 
 struct ParameterUse : Use {
   bool is_first_reader = false;  ///< Its gradient is complete after this stage.
-  /// Memory for the parameter in the forward and backward passes, if the store must convert it.
+  bool skips_frozen = false;     ///< This and the next are the Plan's.
+  bool adds_to_gradients = false;
+  /// Memory for the parameter in each pass, if the store must convert it.
   Activations forward_copy = {};
+  Activations rerun_copy = {};
   Activations backward_copy = {};
   Activations gradient_copy = {};  ///< Unless the operator can write straight to the store.
 };
@@ -48,8 +51,15 @@ struct Stage {
   int token_rows = TensorType::dense;  ///< The sequence input whose tokens are its rows.
   bool requires_grad = false;
   bool recomputes_input = false;  ///< Its first input is recomputed just before its backward pass.
+  bool is_rerun = false;          ///< Its forward pass runs a second time, with `rerun`.
+  std::vector<std::size_t> reruns_first = {};  ///< The stages to rerun before its backward pass.
   Operands forward;
+  Operands rerun;
   Operands backward;  ///< These differ, because a recomputed value lies elsewhere the second time.
+
+  bool saves_input(std::size_t port) const {
+    return requires_grad && (port == 0 ? plan.saves_input : plan.saves_other_inputs);
+  }
 };
 
 struct Program {
@@ -61,8 +71,13 @@ struct Program {
 /// Fusion: cuts the graph into stages, with the longest chain that the back end has a kernel for.
 Program fuse_ops(Backend& backend, const Graph& graph, int capacity, bool trains);
 
+enum class Recompute : std::uint8_t {
+  cheap_ops,  ///< Such as norms.
+  blocks,     ///< All that a skip connection spans, which is activation checkpointing.
+};
+
 /// Recomputation: chooses where values that are not stored are computed again.
-void plan_recomputation(Program& program);
+void plan_recomputation(Program& program, Recompute what);
 
 /// How much memory a stage needs beside the parameter store's for one parameter.
 struct ParameterCopies {

@@ -131,3 +131,26 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
   return enqueue(call, handle->stream, multiply) == cudaSuccess ? CUBLAS_STATUS_SUCCESS
                                                                 : CUBLAS_STATUS_EXECUTION_FAILED;
 }
+
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t transa,
+                                          cublasOperation_t transb, int m, int n, int k,
+                                          const void* alpha, const void* A, cudaDataType Atype,
+                                          int lda, long long strideA, const void* B,
+                                          cudaDataType Btype, int ldb, long long strideB,
+                                          const void* beta, void* C, cudaDataType Ctype, int ldc,
+                                          long long strideC, int batchCount,
+                                          cublasComputeType_t computeType, cublasGemmAlgo_t algo) {
+  if (batchCount > 1 && strideC < m) violation("the products of a batched GEMM overlap");
+  for (int batch = 0; batch < batchCount; ++batch) {
+    const auto offset = [&](cudaDataType type, long long stride) {
+      return bytes_in(format_of(type)) * batch * stride;
+    };
+    const cublasStatus_t status =
+        cublasGemmEx(handle, transa, transb, m, n, k, alpha,
+                     static_cast<const char*>(A) + offset(Atype, strideA), Atype, lda,
+                     static_cast<const char*>(B) + offset(Btype, strideB), Btype, ldb, beta,
+                     static_cast<char*>(C) + offset(Ctype, strideC), Ctype, ldc, computeType, algo);
+    if (status != CUBLAS_STATUS_SUCCESS) return status;
+  }
+  return CUBLAS_STATUS_SUCCESS;
+}

@@ -1,0 +1,145 @@
+// A transformer's linear layer. Its weights may be stored transposed, as GPT-2 has them, and it may
+// carry a LoRA adapter, which adds scale x B A to them.
+#include <cmath>
+#include <utility>
+
+#include "nn/backend/backend.hpp"
+#include "nn/graph/op.hpp"
+#include "roundel/train/ops.hpp"
+
+namespace roundel::nn {
+namespace {
+
+class ProjectionOperator final : public Operator {
+ public:
+  explicit ProjectionOperator(const PlanRequest& request)
+      : kernels_(request.backend.transformer()),
+        settings_(request.node().attributes<ops::Projection>()),
+        rows_per_sample_(request.node().input.area()),
+        inputs_(request.node().input.channels),
+        low_rank_bytes_(request.backend.tensors().bytes({rank_, request.node().input.height},
+                                                        request.capacity)) {}
+
+  std::size_t saved_bytes() const { return low_rank_bytes_; }
+  std::size_t scratch_bytes() const { return layout_.bytes(); }
+
+  void forward(const Operands& operands) override {
+    const TypedMatrix input = rows_of(operands, operands.input(), inputs_);
+    const TypedMatrix output = rows_of(operands, operands.output(), outputs_);
+    if (settings_.bias) {
+      kernels_.run(output.rows,
+                   LoadRows{outputs_, operands.parameters[1].address(), 0, output.values});
+    }
+    kernels_.gemm(input, weights(operands).transpose(), output, {.accumulate = settings_.bias});
+    if (rank_ == 0) return;
+    const TypedMatrix low_rank = rows_of(operands, operands.saved, rank_);
+    kernels_.gemm(input, lora_a(operands).transpose(), low_rank, {});
+    kernels_.gemm(low_rank, lora_b(operands).transpose(), output, {settings_.lora_scale, true});
+  }
+
+  void backward(const Operands& operands) override {
+    const TypedMatrix input = rows_of(operands, operands.input(), inputs_);
+    const TypedMatrix gradient = rows_of(operands, operands.output_gradient(), outputs_);
+    const TypedMatrix input_gradient = rows_of(operands, operands.input_gradient(), inputs_);
+    const bool passes_on = !operands.input_gradient().empty();
+    if (settings_.transposed) {
+      write_gradient(operands, 0, input, gradient);
+    } else {
+      write_gradient(operands, 0, gradient, input);
+    }
+    if (settings_.bias && !operands.parameter_gradients[1].empty()) {
+      kernels_.sum_rows(gradient, operands.parameter_gradients[1].address());
+    }
+    if (passes_on) kernels_.gemm(gradient, weights(operands), input_gradient, {});
+    if (rank_ == 0) return;
+
+    const TypedMatrix low_rank = rows_of(operands, operands.saved, rank_);
+    const TypedMatrix low_rank_gradient{low_rank_gradient_.in(operands), input.rows, rank_};
+    kernels_.gemm(gradient, lora_b(operands), low_rank_gradient, {settings_.lora_scale});
+    write_gradient(operands, first_of_adapter_, low_rank_gradient, input);
+    write_gradient(operands, first_of_adapter_ + 1, gradient, low_rank, settings_.lora_scale);
+    if (!passes_on) return;
+    kernels_.gemm(low_rank_gradient, lora_a(operands), input_gradient, {.accumulate = true});
+  }
+
+ private:
+  TypedMatrix rows_of(const Operands& operands, Activations values, int width) const {
+    return {values.address(), operands.samples * rows_per_sample_, width};
+  }
+
+  /// The result is valid until the next call.
+  TypedMatrix parameter(const Operands& operands, int index, int rows, int columns) const {
+    return kernels_.weight_operand(
+        TypedMatrix::of_floats(operands.parameters[index].address(), rows, columns),
+        operand_.in(operands));
+  }
+  TypedMatrix weights(const Operands& operands) const {
+    return settings_.transposed ? parameter(operands, 0, inputs_, outputs_).transpose()
+                                : parameter(operands, 0, outputs_, inputs_);
+  }
+  TypedMatrix lora_a(const Operands& operands) const {
+    return parameter(operands, first_of_adapter_, rank_, inputs_);
+  }
+  TypedMatrix lora_b(const Operands& operands) const {
+    return parameter(operands, first_of_adapter_ + 1, outputs_, rank_);
+  }
+
+  /// The gradient is the transpose of `left` times `right`. A frozen parameter has none.
+  void write_gradient(const Operands& operands, int index, const TypedMatrix& left,
+                      const TypedMatrix& right, float scale = 1.0F) const {
+    const DeviceSpan<float> target = operands.parameter_gradients[index];
+    if (target.empty()) return;
+    kernels_.gemm(left.transpose(), right,
+                  TypedMatrix::of_floats(target.address(), left.columns, right.columns), {scale});
+  }
+
+  TransformerKernels& kernels_;
+  ops::Projection settings_;
+  std::int64_t rows_per_sample_;
+  int inputs_;
+  int outputs_ = settings_.features;
+  int rank_ = settings_.lora_rank;
+  int first_of_adapter_ = settings_.bias ? 2 : 1;
+  std::size_t low_rank_bytes_;
+  ScratchLayout layout_;
+  ScratchLayout::Part operand_ = layout_.add(kernels_.weight_operand_bytes(
+      std::int64_t{std::max(inputs_, rank_)} * std::max(outputs_, rank_)));
+  ScratchLayout::Part low_rank_gradient_ = layout_.add(low_rank_bytes_);
+};
+
+Plan plan_projection(const PlanRequest& request) {
+  auto projection = std::make_unique<ProjectionOperator>(request);
+  Plan plan{.saves_input = true,
+            .saved_bytes = projection->saved_bytes(),
+            .scratch_bytes = projection->scratch_bytes(),
+            .skips_frozen = true};
+  plan.implementation = std::move(projection);
+  return plan;
+}
+
+Signature infer_projection(const OpCall& call) {
+  const auto& settings = call.attributes<ops::Projection>();
+  TensorType type = call.inputs[0];
+  call.require_in_range(settings.lora_rank >= 0);
+  if (type.shape.empty() || type.shape.size() > 2) {
+    throw ShapeError(call.place + " needs a flattened input");
+  }
+  const int inputs = std::exchange(type.shape.back(), settings.features);
+  std::vector<Parameter> parameters = weight_and_bias({settings.features, inputs}, settings.bias);
+  if (settings.transposed) parameters[0].shape = {inputs, settings.features};
+  if (settings.bias) parameters[1].role = Role::norm;
+  if (settings.lora_rank > 0) {
+    // B starts as zeros, so a new adapter changes nothing.
+    parameters.push_back({"lora_A.weight", {settings.lora_rank, inputs}, parameters[0].start});
+    parameters.push_back({"lora_B.weight", {settings.features, settings.lora_rank}});
+  }
+  return {{type}, std::move(parameters)};
+}
+
+}  // namespace
+
+void register_projection(OpRegistry& ops) {
+  ops["projection"] = {infer_projection, plan_projection, OnSequences::by_token};
+}
+
+}  // namespace roundel::nn
