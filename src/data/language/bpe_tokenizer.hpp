@@ -1,0 +1,51 @@
+// Byte-level BPE, from the tokenizer files of a Hugging Face folder.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/language/chat_template.hpp"
+
+namespace roundel::data {
+
+/// The contents of files, by their names.
+using FileContents = std::map<std::string, std::string>;
+
+/// Any thread may call any method. Failures are InputErrors or SystemErrors.
+class BpeTokenizer {
+ public:
+  /// Reads tokenizer.json and the files that go with it.
+  static BpeTokenizer open(const std::string& folder);
+  /// `folder` only names the files in messages.
+  BpeTokenizer(FileContents files, const std::string& folder);
+
+  /// What a saved model's folder needs, so that Transformers finds the same tokenizer there.
+  const FileContents& files() const;
+  /// One more than the largest token.
+  int size() const;
+
+  /// Encodes UTF-8, and adds no special token.
+  std::vector<std::int32_t> encode(std::string_view text) const;
+  /// What Transformers puts before a text when it adds special tokens, such as Llama 3's BOS.
+  const std::vector<std::int32_t>& prefix() const;
+  /// The token's bytes, which may be part of a character. Empty if there is no such token.
+  std::string decode(std::int32_t token) const;
+  bool is_special(std::int32_t token) const;
+  /// The `eos_token`, or -1 if there is none.
+  std::int32_t eos() const;
+
+  bool has_chat_template() const;
+  /// Throws if there is none, or if it cannot be rendered.
+  ChatTemplate chat_template() const;
+
+ private:
+  struct Tables;
+  std::shared_ptr<const Tables> tables_;
+};
+
+}  // namespace roundel::data
