@@ -33,6 +33,9 @@ bool is_python_attribute(const Value& object, const std::string& name) {
 
 bool contains(const Value& whole, const Value& part) {
   if (whole.is(Type::string)) return find_text(whole.text(), part.text()) != std::string::npos;
+  if (whole.is(Type::dict) && (part.is_array() || part.is(Type::dict))) {
+    refuse(part.describe() + " as a key");
+  }
   const Value::Items items = whole.iterate();
   return std::find(items.begin(), items.end(), part) != items.end();
 }

@@ -113,6 +113,7 @@ TEST(ChatTemplates, RefuseWhatTheyCannotRender) {
       {"{{ bos_token + 'a' }}", "the undefined \"bos_token\""},
       {"{{ messages }}", "printing a list"},
       {"{{ 1.5 }}", "floating-point"},
+      {"{{ [] in messages[0] }}", "a list as a key"},
       {"{{ 'é' | upper }}", "not ASCII"},
       {"{{ [] | tojson(sort_keys=true) }}", "sort_keys"},
       {"{{ messages[0].items is defined }}", "the attribute \"items\""},
