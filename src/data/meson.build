@@ -14,6 +14,8 @@ data_part = {'include_directories': project_includes, 'dependencies': [data_depe
 
 data_parts = []
 subdir('formats')
+subdir('jinja')
+subdir('language')
 subdir('loader')
 subdir('text')
 subdir('vision')

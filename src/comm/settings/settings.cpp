@@ -138,7 +138,8 @@ std::vector<Variable> variables() {
       {"ROUNDEL_HOST_NAME", setter(&Options::host_name, std::identity())},
       {"ROUNDEL_TIMELINE", setter(&Options::timeline, parse_timeline)},
       {"ROUNDEL_TIMELINE_LIMIT", setter(&Options::timeline_limit, parse_bytes)},
-      // The trainer and the tools read this one. It is listed so that it is not taken for a typo.
+      // The trainer and the tools read these. They are listed so that they are not taken for typos.
+      {"ROUNDEL_CACHE", [](Options&, const std::string&) {}},
       {"ROUNDEL_FILE_RETRY", [](Options&, const std::string&) {}},
   };
 }

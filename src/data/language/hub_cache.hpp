@@ -1,4 +1,4 @@
-// Finds a Hugging Face folder by its path, or by its name in the local cache. Nothing is downloaded.
+// Finds a Hugging Face folder by its path, or by its name in the local cache, without downloading.
 #pragma once
 
 #include <string>
