@@ -23,6 +23,7 @@
 #include "roundel/report/report.hpp"
 #include "roundel/run/run.hpp"
 #include "roundel/scale/scale.hpp"
+#include "roundel/tokenize/tokenize.hpp"
 
 namespace roundel::tool {
 
@@ -148,6 +149,21 @@ inline Action declare_pack(CLI::App& flags) {
   flags.add_flag("--force", args->force, "Replace files that are already there");
   return [args](const Invocation&) {
     run_pack(*args, std::cout, std::cerr);
+    return 0;
+  };
+}
+
+inline Action declare_tokenize(CLI::App& flags) {
+  const auto args = std::make_shared<TokenizeArguments>();
+  flags.add_option("MODEL", args->model, "A Hugging Face folder, or ORG/NAME in the local cache")
+      ->required();
+  flags.add_option("FILE", args->files, "Text, JSON lines with \"text\", or a folder of them")
+      ->required();
+  flags.add_option("--out", args->out, "The .bin file to write")->required();
+  add_encoding_flag(flags, args->encoding, "the files");
+  flags.add_flag("--force", args->force, "Replace a file that is already there");
+  return [args](const Invocation&) {
+    run_tokenize(*args, std::cout, std::cerr);
     return 0;
   };
 }

@@ -30,6 +30,7 @@ constexpr Command commands[] = {
     {"run", Kind::launcher, declare_run,
      "Run the launcher's command after --, and resume the job if it fails."},
     {"pack", Kind::local, declare_pack, "Write a data set as RecordIO, with its class names."},
+    {"tokenize", Kind::local, declare_tokenize, "Write text as a token file, in llm.c's format."},
     {"predict", Kind::local, declare_predict, "Classify JPEG and PNG images with a saved model."},
     {"chat", Kind::local, declare_chat, "Talk to a saved seq2seq model: a line in, a line out."},
     {"report", Kind::local, declare_report, "Write an HTML page about a run, or compare two runs."},

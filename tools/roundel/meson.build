@@ -3,7 +3,7 @@ may_include += {'tools/roundel': [
   'include/roundel', 'include/roundel/train', 'src/base', 'src/data/formats',
   'src/train/config/table', 'src/train/launch', 'tools/roundel/bench', 'tools/roundel/chat',
   'tools/roundel/common', 'tools/roundel/doctor', 'tools/roundel/pack', 'tools/roundel/predict',
-  'tools/roundel/report', 'tools/roundel/run', 'tools/roundel/scale',
+  'tools/roundel/report', 'tools/roundel/run', 'tools/roundel/scale', 'tools/roundel/tokenize',
 ]}
 
 tool_part = {
@@ -20,6 +20,7 @@ subdir('predict')
 subdir('report')
 subdir('run')
 subdir('scale')
+subdir('tokenize')
 
 # Without libroundel and a GPU back end, which the tests link in forms of their own.
 commands_dep = declare_dependency(
