@@ -25,6 +25,21 @@ data_test_settings = {
 
 test('data sets and formats', data_tests, args: '--gtest_filter=-Shared*', kwargs: data_test_settings)
 
+test('data of language models',
+     executable('language_data_tests', '../support/fixtures.cpp', 'language/bpe_tokenizer_test.cpp',
+                'language/chat_template_test.cpp', 'language/corpus_test.cpp',
+                dependencies: [roundel_data_dep, json, launch_dep, gtest_main],
+                override_options: test_options),
+     suite: 'data', timeout: 120)
+
+# tools/check --all installs this Python, with Transformers and the two models' tokenizers.
+test('python tokenizers', find_program('sh'),
+     args: ['-c', 'test -x "$0" || exit 77; exec "$0" "$@"',
+            meson.project_source_root() / '.cache/pytorch-2.14/bin/python',
+            files('language/tokenizers_test.py'), roundel_program,
+            meson.project_source_root() / '../shared/data'],
+     suite: 'python', timeout: 240)
+
 # Status 77 reports a test as skipped.
 if_shared_data = ['-c', 'test -d "$ROUNDEL_TEST_SHARED_DATA" || exit 77; exec "$0" "$1"']
 test('image data from other projects', find_program('sh'),
