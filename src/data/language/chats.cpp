@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/counts.hpp"
 #include "data/language/all_cores.hpp"
 #include "data/language/documents.hpp"
 #include "data/language/json_lines.hpp"
@@ -36,16 +37,34 @@ class ChatWriter {
   void add(std::vector<Message> messages, std::int64_t file, std::int64_t number) {
     for (const Message& message : messages) bytes_ += sizeof message + message.content.size();
     batch_.push_back({std::move(messages), {.file = file, .number = number}});
+    check_roles(batch_.back());
     if (bytes_ >= batch_bytes_) flush();
   }
 
   ChatTotals finish() {
     flush();
     dropped_.add_note(totals_.notes);
+    if (odd_roles_ > 0) {
+      totals_.notes.push_back(
+          fmt::format("{}: {} with a role other than system, user, assistant or tool. Only "
+                      "\"assistant\" counts "
+                      "as an answer. The first is {}",
+                      sources_.name, counted(odd_roles_, "message"), first_odd_role_));
+    }
     return std::move(totals_);
   }
 
  private:
+  /// A role such as "Assistant" or "gpt" would otherwise drop answers from the loss unnoticed.
+  void check_roles(const PendingChat& chat) {
+    for (const Message& message : chat.messages) {
+      const std::string& role = message.role;
+      if (role == "system" || role == "user" || role == "assistant" || role == "tool") continue;
+      if (odd_roles_++ > 0) continue;
+      first_odd_role_ = quoted_excerpt(role) + ", at " + describe_chat(sources_, chat.stored);
+    }
+  }
+
   void flush() {
     run_on_all_cores(batch_.size(), [&](std::size_t index) { encode(batch_[index]); });
     std::vector<std::int32_t> tokens;
@@ -134,6 +153,8 @@ class ChatWriter {
   std::vector<PendingChat> batch_;
   std::int64_t stored_tokens_ = 0;
   DroppedBytes dropped_;
+  std::int64_t odd_roles_ = 0;
+  std::string first_odd_role_;
   ChatTotals totals_;
 };
 

@@ -184,6 +184,12 @@ TEST_F(CorpusTest, CutsAndDropsLongChats) {
   EXPECT_TRUE(mentions(corpus.notes.at(1), {"left out 1 of 3 chats", "line 3"}));
 }
 
+TEST_F(CorpusTest, NotesUnusualRoles) {
+  const std::string odd = R"({"messages": [{"role": "Assistant", "content": "b"}]})";
+  EXPECT_TRUE(mentions(open("a.jsonl", chat({"q", "a"}) + odd).notes.at(0),
+                       {"1 message", "\"Assistant\"", "line 2"}));
+}
+
 TEST_F(CorpusTest, TurnsDialoguesIntoChats) {
   std::string pairs;
   for (int line = 0; line < 45; ++line) pairs += "hi\tline " + std::to_string(line) + "\n";
