@@ -5,4 +5,5 @@ nn_parts += static_library(
   'models.cpp',
   kwargs: nn_part,
 )
+subdir('language')
 subdir('vision')

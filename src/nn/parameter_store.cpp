@@ -47,13 +47,13 @@ void ParameterStore::transpose_on_host(std::size_t index, const float* from, flo
 }
 
 void ParameterStore::to_stored_layout(std::size_t index, std::span<float> host) const {
-  if (!is_stored_transposed(index)) return;
+  if (host.empty() || !is_stored_transposed(index)) return;
   const std::vector<float> copy(host.begin(), host.end());
   transpose_on_host(index, copy.data(), host.data(), true);
 }
 
 void ParameterStore::to_pytorch_layout(std::size_t index, std::span<float> host) const {
-  if (!is_stored_transposed(index)) return;
+  if (host.empty() || !is_stored_transposed(index)) return;
   const std::vector<float> copy(host.begin(), host.end());
   transpose_on_host(index, copy.data(), host.data(), false);
 }
@@ -67,6 +67,7 @@ void ParameterStore::upload(std::size_t index, DeviceSpan<float> device, const f
 
 void ParameterStore::download(std::size_t index, float* host,
                               DeviceSpan<const float> device) const {
+  if (device.empty()) return;
   backend_.memory().download(host, device);
   to_pytorch_layout(index, {host, device.size()});
 }

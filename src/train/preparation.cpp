@@ -31,11 +31,14 @@ void print_notes(const Context& context, const Flags& flags, const PreparedRun& 
     warn(context, fmt::format("--momentum has no effect with --optimizer {}",
                               name_of(run.settings.optimizer.kind)));
   }
+  if (flags.betas && !nn::is_adam(run.settings.optimizer.kind)) {
+    warn(context, "--betas has no effect with --optimizer " + name_of(run.settings.optimizer.kind));
+  }
   if (flags.powersgd_rank && run.settings.exchange.compression != Compression::powersgd) {
     warn(context, "--powersgd-rank has no effect without --compress powersgd");
   }
   if (context.gpu() < 0 && run.settings.graph.has_sequences() &&
-      run.settings.flags.precision != nn::Precision::fp32) {
+      run.settings.graph.needs_floats() && run.settings.flags.precision != nn::Precision::fp32) {
     warn(context, "on the CPU, layers on sequences compute in fp32 whatever --dtype says");
   }
   if (run.threads > std::max(context.core_share(), 1.0) &&
@@ -237,10 +240,22 @@ class Preparation {
     });
   }
 
-  InitialValues initial_values() const {
-    if (!checkpoint_) return {first_weights()};
-    const FileDeadline deadline = output_deadline();
-    return read_values(*checkpoint_, run_.settings);
+  InitialValues initial_values() {
+    const nn::Graph& graph = run_.settings.graph;
+    WeightReader reader;
+    if (!checkpoint_ || !std::ranges::all_of(graph.parameters(), &nn::Parameter::is_saved)) {
+      const FileDeadline deadline("at start-up for the weights of " + run_.settings.model);
+      reader = run_.task_data.task->open_weights(run_.settings.flags, graph);
+    }
+    if (checkpoint_) {
+      const FileDeadline deadline = output_deadline();
+      return read_values(std::move(*checkpoint_), run_.settings, reader);
+    }
+    if (!reader) return {first_weights()};
+    return {.job_state = {},
+            .read = [reader](StateTensor tensor, std::size_t first, std::span<float> target) {
+              reader(tensor.parameter, first, target);
+            }};
   }
 
   std::vector<float> first_weights() const {
@@ -313,6 +328,7 @@ class Preparation {
     if (flags_.resume && !resuming_) {
       print_line(run_.folder->path() + " holds no checkpoint, so the run starts afresh");
     }
+    run_.folder->write_companions(run_.task_data.companion_files, resuming_);
     run_.folder->begin(run_.start, *run_.task_data.task, flags_.keep_checkpoints);
   }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "nn/graph/random.hpp"
+#include "train/launch/job_end.hpp"
 
 namespace roundel::train {
 namespace {
@@ -38,7 +39,8 @@ Replica::Replica(Context& context, nn::Backend& backend, const Settings& setting
       sample_type_(task_data.training->type()),
       strategy_(make_strategy(settings.exchange)),
       exchange_(context, backend, settings.graph, strategy_->exchange_options()),
-      network_(backend, settings.graph, settings.capacity, gradients_, strategy_->weight_layout()),
+      network_(backend, settings.graph, settings.capacity, gradients_, strategy_->weight_layout(),
+               settings.flags.recompute ? nn::Recompute::blocks : nn::Recompute::cheap_ops),
       optimizer_(backend, settings.optimizer, exchange_.shards_of(network_.parameters().tensors()),
                  exchange_.shards_of(gradients_), exchange_.groups_of_shards()),
       validation_totals_(backend.memory().allocate<double>(nn::total_count)),
@@ -60,6 +62,9 @@ Replica::Replica(Context& context, nn::Backend& backend, const Settings& setting
   if (settings.micro_batches > 1) {
     for (const auto& span : gradients_)
       accumulated_.push_back(backend.memory().allocate<float>(span.size()));
+  }
+  if (settings.flags.recompute && !network_.reruns_stages() && context.rank() == 0) {
+    warn(context, "--recompute has no effect: " + settings.model + " has no residual blocks");
   }
   if (context.gpu() >= 0) warm_up(task_data);
   restore(std::move(values), start);

@@ -75,7 +75,10 @@ class Replica {
   void cast_vote();
   float count_votes();
   std::int64_t global_batch() const { return settings_.batching.batch_of(steps_).size; }
-  float sample_weight() const { return 1.0F / static_cast<float>(global_batch()); }
+  float sample_weight() const {
+    return 1.0F /
+           static_cast<float>(static_cast<double>(global_batch()) * settings_.targets_per_sample);
+  }
   std::size_t totals_index() const { return gradients_.size() - 1; }
   nn::DeviceSpan<float> totals() const { return gradients_.back().slice(0, nn::total_count); }
   nn::DeviceSpan<float> votes() const { return gradients_.back().slice(nn::total_count, 1); }

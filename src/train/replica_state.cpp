@@ -16,13 +16,25 @@ Tensor rows_of(float* values, std::int64_t rows, std::size_t count) {
 
 }  // namespace
 
-InitialValues read_values(const CheckpointFile& file, const Settings& settings) {
-  InitialValues values{file.read(state_layout(settings))};
+InitialValues read_values(CheckpointFile file, const Settings& settings,
+                          const WeightReader& unsaved) {
+  InitialValues values;
   const std::string name = make_strategy(settings.exchange)->rank_state_name();
   if (const auto shape = file.shape_of(name); shape && shape->size() == 2) {
     values.rank_states = file.read({{name, "F32", *shape}});
     values.rank_state_count = shape->front();
   }
+  if (!unsaved && !settings.recipe.streams_checkpoints) {
+    values.job_state = file.read(state_layout(settings));
+    return values;
+  }
+  file.require(state_layout(settings));
+  values.read = [saved = std::make_shared<CheckpointFile>(std::move(file)), graph = settings.graph,
+                 unsaved](StateTensor tensor, std::size_t first, std::span<float> target) {
+    if (!graph.parameters()[tensor.parameter].is_saved)
+      return unsaved(tensor.parameter, first, target);
+    saved->read(tensor.name_in(graph), first, target);
+  };
   return values;
 }
 
@@ -36,42 +48,60 @@ TensorLayout ReplicaState::layout() const {
   return layout;
 }
 
-Spans ReplicaState::split_like(const Spans& like, float*& next) const {
+std::size_t ReplicaState::piece_size(std::size_t parameter) const {
+  constexpr std::size_t max_piece = std::size_t{1} << 21;
+  const nn::ParameterStore& store = *strategy_.state().store;
+  const std::size_t count = store.tensors()[parameter].size();
+  return store.is_stored_transposed(parameter) ? count : std::min(count, max_piece);
+}
+
+void ReplicaState::load_piece(StateTensor tensor, std::size_t first, std::span<float> piece) const {
   const ModelState& state = strategy_.state();
-  Spans parts;
-  for (const auto& tensor : like) {
-    state.store->to_stored_layout(parts.size() % state.parameters().size(), {next, tensor.size()});
-    parts.emplace_back(std::exchange(next, next + tensor.size()), tensor.size());
-  }
-  return parts;
+  state.store->to_stored_layout(tensor.parameter, piece);
+  const nn::DeviceSpan<float> own = state.set(tensor.set)[tensor.parameter];
+  const std::size_t own_first = tensor.set == 0 ? 0 : exchange_.shard(tensor.parameter).begin;
+  const std::size_t begin = std::max(first, own_first);
+  const std::size_t end = std::min(first + piece.size(), own_first + own.size());
+  if (begin >= end) return;
+  exchange_.backend().memory().upload(own.slice(begin - own_first, end - begin),
+                                      &piece[begin - first]);
 }
 
-void ReplicaState::upload(const Spans& targets, const Spans& on_host) const {
-  for (std::size_t index = 0; index < targets.size(); ++index) {
-    exchange_.backend().memory().upload(targets[index], on_host[index].address());
-  }
-}
-
+// The state goes out a piece at a time, so that no rank holds it twice.
 void ReplicaState::load(InitialValues values, bool with_moments) {
-  const ModelState& state = strategy_.state();
-  const std::size_t moment_count = with_moments ? state.moments.size() : 0;
-  values.job_state.resize(element_count(state.parameters()) * (1 + moment_count));
+  using Clock = std::chrono::steady_clock;
+  const Spans& parameters = strategy_.state().parameters();
+  std::vector<StateTensor> tensors;
+  for (std::size_t index = 0; index < parameters.size(); ++index) tensors.push_back({0, index});
+  std::ranges::copy_if(tensors_, std::back_inserter(tensors),
+                       [&](StateTensor tensor) { return with_moments && tensor.set > 0; });
+
   // Without the barriers, rank 0 would time the others' lateness, or only its own sending.
   context_.barrier("initial weights begin");
-  const auto start = std::chrono::steady_clock::now();
-  context_.broadcast(values.job_state, 0, "initial weights");
+  Clock::time_point start = Clock::now();
+  std::size_t sent = 0;
+  std::vector<float> piece;
+  for (const StateTensor tensor : tensors) {
+    const std::size_t count = parameters[tensor.parameter].size();
+    for (std::size_t first = 0; first < count; first += piece.size(), sent += piece.size()) {
+      piece.resize(std::min(piece_size(tensor.parameter), count - first));
+      const Clock::time_point before_reading = Clock::now();
+      if (context_.rank() == 0 && values.read) {
+        values.read(tensor, first, piece);
+      } else if (context_.rank() == 0) {
+        if (sent + piece.size() > values.job_state.size())
+          throw std::length_error("too few weights");
+        std::copy_n(&values.job_state[sent], piece.size(), piece.begin());
+      }
+      start += Clock::now() - before_reading;
+      context_.broadcast(piece, 0, "initial weights");
+      load_piece(tensor, first, piece);
+    }
+  }
   context_.barrier("initial weights end");
-  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  if (context_.size() > 1) {
-    seconds_per_value_ = taken.count() / static_cast<double>(values.job_state.size());
-  }
-  float* next = values.job_state.data();
-  upload(state.parameters(), split_like(state.parameters(), next));
-  if (!with_moments) return;
-  for (const Spans& shards : state.moments) {
-    upload(shards, exchange_.shards_of(split_like(state.parameters(), next)));
-  }
-  if (rank_state_count() > 0) load_rank_state(values);
+  const std::chrono::duration<double> taken = Clock::now() - start;
+  if (context_.size() > 1) seconds_per_value_ = taken.count() / static_cast<double>(sent);
+  if (with_moments && rank_state_count() > 0) load_rank_state(values);
 }
 
 void ReplicaState::load_rank_state(InitialValues& values) {
@@ -93,23 +123,111 @@ void ReplicaState::load_rank_state(InitialValues& values) {
   } else {
     return;
   }
-  const Spans tensors = strategy_.rank_state();
-  float* next = mine.data();
-  upload(tensors, split_like(tensors, next));
+  const ModelState& state = strategy_.state();
+  const float* next = mine.data();
+  std::size_t index = 0;
+  for (const nn::DeviceSpan<float>& tensor : strategy_.rank_state()) {
+    const std::size_t parameter = index++ % state.parameters().size();
+    if (!tensor.empty())
+      state.store->upload(parameter, tensor, std::exchange(next, next + tensor.size()));
+  }
 }
 
-void ReplicaState::copy(std::span<float> target) {
-  if (!target.empty() && target.size() != count_values(layout())) {
-    throw std::length_error("the state does not fit its snapshot");
+std::size_t ReplicaState::snapshot_size() const {
+  if (context_.rank() != 0) return 0;
+  const bool streams = settings_.recipe.streams_checkpoints;
+  return count_values(layout()) - (streams ? count_values(state_layout(settings_)) : 0);
+}
+
+void ReplicaState::reserve_snapshot() { snapshot_.resize(snapshot_size()); }
+
+// Training waits for this copy, so the layout is converted later, by the thread that writes.
+void ReplicaState::take_snapshot() {
+  reserve_snapshot();
+  std::span<float> rest = snapshot_;
+  Spans gathered;
+  for (std::size_t index = 0; index < tensors_.size() && !settings_.recipe.streams_checkpoints;
+       ++index) {
+    const StateTensor tensor = tensors_[index];
+    if (index == 0 || tensor.set != tensors_[index - 1].set)
+      gathered = strategy_.gather(tensor.set);
+    if (context_.rank() != 0) continue;
+    exchange_.backend().memory().download(rest.data(), gathered[tensor.parameter]);
+    rest = rest.subspan(gathered[tensor.parameter].size());
   }
-  const std::size_t job_state = target.empty() ? 0 : count_values(state_layout(settings_));
-  strategy_.gather_state(target.first(job_state));
-  if (rank_state_count() > 0) copy_rank_states(target.subspan(job_state));
+  if (rank_state_count() > 0) copy_rank_states(rest);
+}
+
+TensorValues ReplicaState::snapshot_values() const {
+  return [this, stored = values_in(layout(), snapshot_)](std::size_t index, const FloatSink& sink) {
+    const nn::ParameterStore& store = *strategy_.state().store;
+    if (index >= tensors_.size() || !store.is_stored_transposed(tensors_[index].parameter))
+      return stored(index, sink);
+    stored(index, [&](std::span<const float> whole) {
+      std::vector<float> converted(whole.begin(), whole.end());
+      store.to_pytorch_layout(tensors_[index].parameter, converted);
+      sink(converted);
+    });
+  };
+}
+
+void ReplicaState::give_pieces(std::size_t parameter, nn::DeviceSpan<float> values,
+                               const FloatSink& sink) const {
+  const nn::ParameterStore& store = *strategy_.state().store;
+  if (context_.gpu() < 0 && !store.is_stored_transposed(parameter))
+    return sink({values.address(), values.size()});
+  std::vector<float> piece;
+  for (std::size_t first = 0; first < values.size(); first += piece.size()) {
+    piece.resize(std::min(piece_size(parameter), values.size() - first));
+    store.download(parameter, piece.data(), values.slice(first, piece.size()));
+    sink(piece);
+  }
+}
+
+// Rank 0 may read the state several times, as when it retries a write. So it names each set that it
+// needs, and the others gather what they are told until it is done.
+void ReplicaState::stream(const std::function<void(const TensorValues&)>& use) {
+  constexpr int done = -1;
+  const auto announce = [this](int set) {
+    context_.broadcast(Tensor(&set, {1}), 0, "checkpoint is being written");
+    return set;
+  };
+  if (context_.rank() != 0) {
+    for (int set = 0; (set = announce(done)) != done;) strategy_.gather(set);
+    return;
+  }
+  int gathered_set = done;
+  Spans gathered;
+  use([&](std::size_t index, const FloatSink& sink) {
+    if (index >= tensors_.size()) return sink(snapshot_);
+    const StateTensor tensor = tensors_[index];
+    if (std::exchange(gathered_set, tensor.set) != tensor.set)
+      gathered = strategy_.gather(announce(tensor.set));
+    give_pieces(tensor.parameter, gathered[tensor.parameter], sink);
+  });
+  announce(done);
+}
+
+void ReplicaState::lend(const std::function<void(const TensorValues&)>& use) {
+  if (settings_.recipe.streams_checkpoints) return stream(use);
+  if (context_.rank() == 0) use(snapshot_values());
+}
+
+TensorValues ReplicaState::weights() {
+  return [this, gathered = strategy_.gather(0)](std::size_t index, const FloatSink& sink) {
+    give_pieces(tensors_[index].parameter, gathered[tensors_[index].parameter], sink);
+  };
 }
 
 void ReplicaState::copy_rank_states(std::span<float> target) {
   std::vector<float> mine(rank_state_size());
-  strategy_.state().download(strategy_.rank_state(), mine);
+  const ModelState& state = strategy_.state();
+  float* next = mine.data();
+  std::size_t index = 0;
+  for (const nn::DeviceSpan<float>& tensor : strategy_.rank_state()) {
+    state.store->download(index++ % state.parameters().size(),
+                          std::exchange(next, next + tensor.size()), tensor);
+  }
   if (rank_state_count() < context_.size()) {
     context_.allreduce(mine, Reduction::sum, "own state");
     std::copy_n(mine.begin(), target.size(), target.begin());

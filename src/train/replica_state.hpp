@@ -3,6 +3,9 @@
 // Every checkpoint holds the job's state: the whole weights and moments, averaged if the ranks'
 // differ. PowerSGD and local SGD add a rank state for each rank, with which a job of the same size
 // resumes bit for bit.
+//
+// Rank 0 usually copies the state to a snapshot, which is written while training goes on. A run
+// that streams its checkpoints has no room for that copy, and waits while they are written.
 #pragma once
 
 #include <span>
@@ -18,9 +21,13 @@ struct InitialValues {
   std::vector<float> job_state;  ///< The weights, followed after any steps by the moments.
   std::vector<float> rank_states = {};
   std::int64_t rank_state_count = 0;
+  /// If this is set, it is asked for each piece of the state instead of `job_state`.
+  std::function<void(StateTensor tensor, std::size_t first, std::span<float> target)> read = {};
 };
 
-InitialValues read_values(const CheckpointFile& file, const Settings& settings);
+/// `unsaved` gives the weights that the checkpoint leaves out.
+InitialValues read_values(CheckpointFile file, const Settings& settings,
+                          const WeightReader& unsaved);
 
 /// Every rank makes the calls that are not const.
 class ReplicaState {
@@ -29,14 +36,23 @@ class ReplicaState {
   ReplicaState(const Settings& settings, GradientExchange& exchange, Strategy& strategy)
       : settings_(settings), exchange_(exchange), strategy_(strategy) {}
 
-  /// The names and shapes of the tensors that copy() writes.
+  /// The names and shapes of a checkpoint's tensors.
   TensorLayout layout() const;
   void load(InitialValues values, bool with_moments);
-  /// `target` is empty on the ranks that do not save. Waits for the back end.
-  void copy(std::span<float> target);
 
-  /// Estimates of the communication in copy(), and in one averaging of the weights under local SGD.
-  /// They are scaled from the time of the broadcast in load().
+  /// Allocates and touches the snapshot, which takes several times as long as filling it.
+  void reserve_snapshot();
+  void free_snapshot() { snapshot_ = std::vector<float>(); }
+  /// Nothing may still be reading the last snapshot. Waits for the back end.
+  void take_snapshot();
+  /// Calls `use` on rank 0, with the tensors of layout(). They are valid until the next snapshot,
+  /// on any thread, or if the run streams its checkpoints only during the call. It must not throw.
+  void lend(const std::function<void(const TensorValues&)>& use);
+  /// The tensors of weights_layout(). Any rank may read them, until the next step.
+  TensorValues weights();
+
+  /// Estimates of the communication for a checkpoint, and in one averaging of the weights under
+  /// local SGD. They are scaled from the time of the broadcasts in load().
   double expected_copy_seconds() const;
   double expected_averaging_seconds() const;
 
@@ -45,10 +61,14 @@ class ReplicaState {
   /// How many rank states a checkpoint holds: one for each rank, or if those would be too large,
   /// their sum or none.
   std::int64_t rank_state_count() const;
-  /// Cuts host memory at `next` into tensors of the sizes of `like`, converts those to the
-  /// parameter store's layout, and moves `next` past them.
-  Spans split_like(const Spans& like, float*& next) const;
-  void upload(const Spans& targets, const Spans& on_host) const;
+  std::size_t snapshot_size() const;
+  /// The elements of a parameter that pass through the host at a time.
+  std::size_t piece_size(std::size_t parameter) const;
+  void load_piece(StateTensor tensor, std::size_t first, std::span<float> piece) const;
+  void give_pieces(std::size_t parameter, nn::DeviceSpan<float> values,
+                   const FloatSink& sink) const;
+  TensorValues snapshot_values() const;
+  void stream(const std::function<void(const TensorValues&)>& use);
   void load_rank_state(InitialValues& values);
   void copy_rank_states(std::span<float> target);
 
@@ -56,6 +76,9 @@ class ReplicaState {
   GradientExchange& exchange_;
   Strategy& strategy_;
   Context& context_ = exchange_.context();
+  std::vector<StateTensor> tensors_ = state_tensors(settings_);
+  /// The job's state in the parameter store's layout, unless it is streamed, and the rank states.
+  std::vector<float> snapshot_;
   double seconds_per_value_ = 0;
 };
 

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <numeric>
+#include <cmath>
 
 #include "train/checkpoint/weights_file.hpp"
 #include "train/launch/job_end.hpp"
@@ -13,7 +13,7 @@ namespace roundel::train {
 namespace {
 
 /// All ranks read the loss at the same steps, so they agree on a divergence without a message.
-constexpr std::int64_t steps_between_records = 50;
+constexpr std::int64_t steps_between_checks = 50;
 
 double seconds_since(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -51,7 +51,7 @@ TrainingLoop::TrainingLoop(Context& context, const Flags& flags, PreparedRun run
     if (!run_.folder) return;
     writer_.emplace(*run_.folder, run_.settings.graph, to_metadata(run_.task_data.description),
                     replica_.state().layout());
-    if (run_.start.step < run_.settings.steps) writer_->snapshot();  // Allocates its memory.
+    if (run_.start.step < run_.settings.steps) replica_.state().reserve_snapshot();
   });
   last_save_ = start_ = Clock::now();
 }
@@ -89,8 +89,8 @@ void TrainingLoop::train_step() {
   const Replica::StepResult result = replica_.step(wants_pause_, wants_stop_);
   if (result == Replica::StepResult::abandoned) stop(agree_on_stop().value());
   const std::int64_t step = replica_.steps();
-  if (step % steps_between_records == 0) {
-    check_training();
+  if (step % steps_between_checks == 0) check_training();
+  if (step % run_.settings.flags.log_every == 0) {
     const Report report = report_since(state_.recorded);
     if (run_.folder) run_.folder->metrics().append("steps", report);
   }
@@ -170,25 +170,52 @@ void TrainingLoop::save_before_validation() {
 void TrainingLoop::save() {
   replica_.timer().pause();
   take_snapshot();
-  if (!writer_) return;
   // While the loss is not finite, the weights may have diverged, and must not replace a checkpoint.
-  if (state_.optimizer.failures_in_a_row == 0) return writer_->write_in_background(state_);
-  warn(context_, fmt::format("step {} was not saved: its loss is not finite", state_.step));
+  if (state_.optimizer.failures_in_a_row > 0) {
+    if (writer_)
+      warn(context_, fmt::format("step {} was not saved: its loss is not finite", state_.step));
+    return;
+  }
+  if (!run_.settings.recipe.streams_checkpoints) {
+    return replica_.state().lend([&](const TensorValues& values) {
+      if (writer_) writer_->write_in_background(state_, values);
+    });
+  }
+  use_state("saved", [&](CheckpointWriter& writer, const TensorValues& values) {
+    writer.write_or_warn(state_, values);
+  });
+  longest_pause_ = std::max(longest_pause_, seconds_since(last_save_));
+  last_save_ = Clock::now();
+}
+
+void TrainingLoop::use_state(
+    const char* name, const std::function<void(CheckpointWriter&, const TensorValues&)>& use) {
+  std::exception_ptr failure;
+  replica_.state().lend([&](const TensorValues& values) {
+    try {
+      if (writer_) use(*writer_, values);
+    } catch (...) {
+      failure = std::current_exception();
+    }
+  });
+  const auto report_failure = [&] {
+    if (failure) std::rethrow_exception(failure);
+  };
+  on_all_ranks(&context_, report_failure, name);
 }
 
 // The checkpoint comes first, because the job may be killed at any moment.
 void TrainingLoop::stop(const std::string& cause) {
   record_medians();
   take_snapshot();
-  const auto write_checkpoint = [&] {
-    if (!writer_ || !progress_ || state_.step == 0) return;
-    if (const std::string problem = writer_->write_now(state_); !problem.empty()) {
+  use_state("saved", [&](CheckpointWriter& writer, const TensorValues& values) {
+    if (!progress_ || state_.step == 0) return;
+    if (const std::string problem = writer.write_now(state_, values); !problem.empty()) {
       throw data::SystemError(fmt::format("stopping because {}, but {}", cause, problem));
     }
     progress_->stop(state_.step, cause, run_.folder->path());
     run_.folder->metrics().close();
-  };
-  on_all_ranks(&context_, write_checkpoint, "saved");
+  });
   const auto report_read_errors = [&] {
     for (const BatchReader* reader : replica_.readers()) {
       if (reader->error()) std::rethrow_exception(reader->error());
@@ -210,12 +237,13 @@ void TrainingLoop::take_snapshot() {
   const auto start = last_save_ = Clock::now();
   // The barrier throws if an allreduce failed on another rank's GPU and left garbage here.
   if (context_.gpu() >= 0) context_.barrier("snapshot");
-  replica_.state().copy(writer_ ? writer_->snapshot() : std::span<float>());
-  const auto check_files = [&] {
-    health_.check_data_unchanged();
-    if (writer_) writer_->check_folder(state_);
-  };
-  on_all_ranks(&context_, check_files, "files are unchanged");
+  if (writer_) writer_->wait();
+  replica_.state().take_snapshot();
+  on_all_ranks(
+      &context_, [&] { health_.check_data_unchanged(); }, "files are unchanged");
+  use_state("folder is held", [&](CheckpointWriter& writer, const TensorValues& values) {
+    writer.check_folder(state_, values);
+  });
   longest_pause_ = std::max(longest_pause_, seconds_since(start));
 }
 
@@ -242,14 +270,14 @@ double TrainingLoop::time_to_stop() const {
 }
 
 void TrainingLoop::finish() {
-  // This frees the snapshot, which makes room for the copy of the weights below.
   if (writer_) summary_.checkpoints = writer_->finish();
+  replica_.state().free_snapshot();
   const Profile profile = replica_.timer().gather(remedies_);
   summary_.buckets = replica_.timer().buckets();
-  // No loss has checked the last update. The sum is finite only if every weight is.
-  const std::vector<float> weights = replica_.weights();
-  health_.require_finite(std::accumulate(weights.begin(), weights.end(), 0.0), "a weight",
-                         replica_.steps());
+  // No loss has checked the last update.
+  const TensorValues weights = replica_.state().weights();
+  const bool is_finite = all_finite(weights, weights_layout(run_.settings.graph).size());
+  health_.require_finite(is_finite ? 0 : NAN, "a weight", replica_.steps());
 
   summary_.last_epoch = state_.last_epoch;
   summary_.samples_per_second = state_.samples_per_second;
@@ -295,6 +323,7 @@ Report TrainingLoop::report_since(Totals& last) {
     report.samples_per_second =
         static_cast<double>(report.training.samples) / (now.step_seconds - last.step_seconds);
   }
+  report.tokens_per_second = report.samples_per_second * run_.task_data.tokens_per_sample;
   last = now;
   return report;
 }

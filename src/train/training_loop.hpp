@@ -41,6 +41,9 @@ class TrainingLoop {
   /// Brings the state up to date, and on rank 0 copies the tensors for the writer. Throws JobEnded
   /// if the data has been overwritten, or --out is no longer this job's.
   void take_snapshot();
+  /// Calls `use` on rank 0 with the tensors of that snapshot. If it throws, all ranks throw.
+  void use_state(const char* name,
+                 const std::function<void(CheckpointWriter&, const TensorValues&)>& use);
   bool save_is_due() const;
   void record_medians();
   void finish();

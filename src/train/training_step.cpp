@@ -101,6 +101,10 @@ void Replica::backward(const data::Batch& batch, MicroBatch micro_batch) {
     return;
   }
   on_gradient_ready(totals_index(), micro_batch);
+  // A frozen parameter has no gradient, so nothing need wait for it.
+  for (std::size_t index = 0; index < totals_index(); ++index) {
+    if (gradients_[index].empty()) on_gradient_ready(index, micro_batch);
+  }
   network_.backward(
       [this, micro_batch](std::size_t index) { on_gradient_ready(index, micro_batch); });
 }

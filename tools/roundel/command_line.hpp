@@ -17,6 +17,9 @@
 #include "roundel/chat/chat.hpp"
 #include "roundel/common/usage_error.hpp"
 #include "roundel/doctor/doctor.hpp"
+#include "roundel/generate/generate.hpp"
+#include "roundel/generate/trained_model.hpp"
+#include "roundel/merge/merge.hpp"
 #include "roundel/options.hpp"
 #include "roundel/pack/pack.hpp"
 #include "roundel/predict/predict.hpp"
@@ -192,17 +195,67 @@ inline Action declare_predict(CLI::App& flags) {
   };
 }
 
-inline Action declare_chat(CLI::App& flags) {
-  const auto args = std::make_shared<ChatArguments>();
-  flags.add_option("MODEL", args->model, "A run's folder, model file or checkpoint")->required();
+inline void add_generation_flags(CLI::App& flags, GenerateArguments& args) {
   flags
-      .add_option("--temperature", args->temperature,
-                  "Above 0, draw words at random. Default: the likeliest")
+      .add_option("MODEL", args.model,
+                  "A run's folder, model file or checkpoint, a Hugging Face folder, or ORG/NAME")
+      ->required();
+  flags
+      .add_option("--temperature", args.sampling.temperature,
+                  "Above 0, draw at random. Default: the likeliest")
       ->check(in_range(0.0, 100.0));
-  flags.add_option("--seed", args->seed, "Of those draws. Default: 0");
-  add_encoding_flag(flags, args->encoding, "the questions");
+  flags.add_option("--seed", args.sampling.seed, "Of those draws. Default: 0");
+  flags.option_defaults()->group("For language models");
+  flags
+      .add_option("--top-k", args.sampling.top_k, "Draw from only so many of the likeliest tokens")
+      ->check(in_range(0, 1'000'000));
+  flags
+      .add_option("--top-p", args.sampling.top_p,
+                  "Draw from the likeliest that together have this probability")
+      ->check(in_range(0.0, 1.0));
+  flags.add_option("--max-new-tokens", args.max_new_tokens, "Default: 256")
+      ->check(in_range(0, 1'000'000));
+  flags.add_option("--tokenizer", args.tokenizer, "A folder or ORG/NAME. Default: the model's");
+}
+
+inline Action declare_generate(CLI::App& flags) {
+  const auto args = std::make_shared<GenerateArguments>();
+  flags.add_option("--prompt", args->prompt, "The text to continue")->required();
+  add_generation_flags(flags, *args);
   return [args](const Invocation&) {
-    run_chat(*args, std::cin, std::cout, std::cerr, ::isatty(STDIN_FILENO) != 0);
+    run_generate(*args, std::cout, std::cerr);
+    return 0;
+  };
+}
+
+inline Action declare_chat(CLI::App& flags) {
+  const auto args = std::make_shared<GenerateArguments>();
+  add_encoding_flag(flags, args->encoding, "the questions");
+  add_generation_flags(flags, *args);
+  flags.add_option("--system", args->system, "The system message. Default: the template's");
+  return [args, &flags](const Invocation&) {
+    const bool prompts = ::isatty(STDIN_FILENO) != 0;
+    if (is_language_model(args->model)) {
+      run_language_chat(*args, std::cin, std::cout, std::cerr, prompts);
+      return 0;
+    }
+    for (const std::string name :
+         {"--top-k", "--top-p", "--max-new-tokens", "--tokenizer", "--system"}) {
+      if (flags.count(name) > 0) throw UsageError(name + ": applies only to language models");
+    }
+    run_chat({args->model, args->sampling.temperature, args->sampling.seed, args->encoding},
+             std::cin, std::cout, std::cerr, prompts);
+    return 0;
+  };
+}
+
+inline Action declare_merge(CLI::App& flags) {
+  const auto args = std::make_shared<MergeArguments>();
+  flags.add_option("MODEL", args->model, "An adapter's folder, or a run's folder or checkpoint")
+      ->required();
+  flags.add_option("--out", args->out, "A new folder")->required();
+  return [args](const Invocation&) {
+    run_merge(*args, std::cerr);
     return 0;
   };
 }

@@ -15,6 +15,8 @@ struct ModelOptions {
   int classes = 0;
   float dropout = 0.0F;
   int hidden_size = 0;  ///< Of a model of dialogues, whose classes are its words.
+  int lora_rank = 0;    ///< Of a language model's adapters.
+  float lora_scale = 1.0F;
 };
 
 struct Model {

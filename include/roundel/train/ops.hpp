@@ -1,14 +1,19 @@
 // The ops for Graph::apply() that are not among the layers. Their maths is PyTorch's.
 #pragma once
 
+#include <array>
+
 #include "roundel/train/graph.hpp"
 
 namespace roundel::nn::ops {
 
 /// "relu", "sigmoid", "tanh", "silu", "gelu", or "gelu_tanh" for GPT-2's approximation.
 inline Op activation(const std::string& name) { return {name}; }
-/// Reads an int32 input, and appends a dimension of `features`.
-inline Op embedding(int words, int features) { return {"embedding", std::pair{words, features}}; }
+/// Reads an int32 input, and appends a dimension of `features`. The row `padding_index` gets no
+/// gradient.
+inline Op embedding(int words, int features, int padding_index = -1) {
+  return {"embedding", std::array{words, features, padding_index}};
+}
 /// Reads a sequence and, if given, an initial state. Gives the sequence of hidden vectors and the
 /// final state. A state is the hidden vector and the cell, end to end.
 inline Op lstm(int features) { return {"lstm", features}; }
@@ -38,7 +43,7 @@ inline Op projection(const Projection& settings) { return {"projection", setting
 
 /// Like embedding(), but looks up each token's position.
 inline Op position_embedding(int positions, int features) {
-  return {"position_embedding", std::pair{positions, features}};
+  return {"position_embedding", std::array{positions, features, -1}};
 }
 
 struct Rotary {

@@ -56,13 +56,19 @@ int try_to_write(const Descriptor& file, std::string_view bytes) {
   return 0;
 }
 
-int try_to_replace(const std::string& path, const std::string& partial,
-                   std::span<const std::string_view> pieces) {
+int try_to_replace(const std::string& path, const std::string& partial, const ByteSource& source) {
   Descriptor file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (file.number() < 0) return errno;
-  for (const std::string_view piece : pieces) {
-    if (const int code = try_to_write(file, piece); code != 0) return code;
+  int write_error = 0;
+  try {
+    source([&](std::string_view piece) {
+      if (write_error == 0) write_error = try_to_write(file, piece);
+    });
+  } catch (...) {
+    ::unlink(partial.c_str());
+    throw;
   }
+  if (write_error != 0) return write_error;
   if (::fsync(file.number()) != 0) return errno;
   if (const int code = file.close(); code != 0) return code;
   return std::rename(partial.c_str(), path.c_str()) == 0 ? 0 : errno;
@@ -272,14 +278,19 @@ void write_at(const Descriptor& file, const std::string& path, std::uint64_t off
 }
 
 // After a failed fsync() the kernel may have dropped the pages, so only a new file can be trusted.
-void write_atomically(const std::string& path, std::span<const std::string_view> pieces) {
+void write_atomically(const std::string& path, const ByteSource& source) {
   const std::string partial = path + ".partial";
   Backoff backoff;
-  while (const int code = try_to_replace(path, partial, pieces)) {
+  while (const int code = try_to_replace(path, partial, source)) {
     ::unlink(partial.c_str());
     if (!is_system_fault(code) || !backoff.pause()) check_written(path, code);
   }
   sync_folder_of(path);
+}
+
+void write_atomically(const std::string& path, std::span<const std::string_view> pieces) {
+  write_atomically(path,
+                   ByteSource([&](const ByteSink& sink) { std::ranges::for_each(pieces, sink); }));
 }
 
 fs::file_type entry_type(const fs::path& path) {

@@ -147,8 +147,13 @@ void write_all(const Descriptor& file, const std::string& path, std::string_view
 void write_at(const Descriptor& file, const std::string& path, std::uint64_t offset,
               std::string_view bytes);
 
+using ByteSink = std::function<void(std::string_view piece)>;
+/// Gives a file's bytes to the sink, in order. It may be asked more than once.
+using ByteSource = std::function<void(const ByteSink&)>;
+
 /// Replaces the file, so that after a crash it is either whole or as it was. A transient error
 /// restarts the write from the first byte. Throws std::system_error with the last errno.
+void write_atomically(const std::string& path, const ByteSource& source);
 void write_atomically(const std::string& path, std::span<const std::string_view> pieces);
 inline void write_atomically(const std::string& path,
                              std::initializer_list<std::string_view> list) {

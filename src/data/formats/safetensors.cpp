@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -241,6 +242,14 @@ void SafetensorsFile::read_integers(const StoredTensor& tensor, std::uint64_t fi
                                        quote(tensor.name), tensor.type));
 }
 
+void read_finite(const SafetensorsFile& file, const StoredTensor& tensor, std::uint64_t first,
+                 std::span<float> target) {
+  file.read_floats(tensor, first, target.size(), target.data());
+  if (!std::ranges::all_of(target, [](float value) { return std::isfinite(value); })) {
+    throw InputError(file.path(), tensor.name + " holds NaN or infinite values");
+  }
+}
+
 std::uint64_t TensorToStore::bytes() const {
   std::uint64_t total = width_of(type);
   for (const std::int64_t size : shape) total *= static_cast<std::uint64_t>(size);
@@ -248,7 +257,7 @@ std::uint64_t TensorToStore::bytes() const {
 }
 
 void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
-                       std::span<const std::string_view> pieces, const Metadata& metadata) {
+                       const ByteSource& values, const Metadata& metadata) {
   Json header = {{"__metadata__", metadata}};
   header["__metadata__"]["format"] = "pt";  // Hugging Face's loaders look for this entry.
   std::uint64_t offset = 0;
@@ -259,15 +268,20 @@ void write_safetensors(const std::string& path, const std::vector<TensorToStore>
                            {"data_offsets", {offset, offset + bytes}}};
     offset += bytes;
   }
-  std::uint64_t given = 0;
-  for (const std::string_view piece : pieces) given += piece.size();
-  if (offset != given) throw std::invalid_argument(path + ": shapes and values disagree");
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const std::uint64_t length = text.size();
-  std::vector<std::string_view> all{{reinterpret_cast<const char*>(&length), length_bytes}, text};
-  all.insert(all.end(), pieces.begin(), pieces.end());
-  write_atomically(path, all);
+  write_atomically(path, ByteSource([&](const ByteSink& sink) {
+                     sink({reinterpret_cast<const char*>(&length), length_bytes});
+                     sink(text);
+                     std::uint64_t given = 0;
+                     values([&](std::string_view piece) {
+                       given += piece.size();
+                       sink(piece);
+                     });
+                     if (offset != given)
+                       throw std::invalid_argument(path + ": shapes and values disagree");
+                   }));
 }
 
 }  // namespace roundel::data

@@ -55,6 +55,10 @@ class SafetensorsFile {
   Metadata metadata_;
 };
 
+/// Reads weights from element `first` on. Throws InputError if one is NaN or infinite.
+void read_finite(const SafetensorsFile& file, const StoredTensor& tensor, std::uint64_t first,
+                 std::span<float> target);
+
 struct TensorToStore {
   std::string name;
   std::string type;
@@ -63,12 +67,17 @@ struct TensorToStore {
   std::uint64_t bytes() const;
 };
 
-/// `pieces` hold the tensors end to end, and are not copied. The file appears whole or not at all.
+/// `values` gives the tensors end to end. The file appears whole or not at all.
 void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
-                       std::span<const std::string_view> pieces, const Metadata& metadata = {});
+                       const ByteSource& values, const Metadata& metadata = {});
 inline void write_safetensors(const std::string& path, const std::vector<TensorToStore>& tensors,
                               std::string_view values, const Metadata& metadata = {}) {
-  write_safetensors(path, tensors, std::span(&values, 1), metadata);
+  write_safetensors(
+      path, tensors, [values](const ByteSink& sink) { sink(values); }, metadata);
+}
+
+inline std::string_view bytes_of(std::span<const float> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
 }  // namespace roundel::data

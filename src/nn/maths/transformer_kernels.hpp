@@ -77,11 +77,12 @@ struct SumRowsByKey {
   const std::int32_t* rows_by_key;
   const void* source;
   float* target;
+  int skipped_key;
 
   template <class Element, class Team>
   ROUNDEL_HOST_DEVICE void run(std::int64_t place, Team team) const {
     const std::int64_t key = keys[rows_by_key[place]];
-    if (place > 0 && keys[rows_by_key[place - 1]] == key) return;
+    if (key == skipped_key || (place > 0 && keys[rows_by_key[place - 1]] == key)) return;
     float* sums = target + key * width;
     for (; place < rows && keys[rows_by_key[place]] == key; ++place) {
       const RowOf<Element> terms(source, std::int64_t{rows_by_key[place]} * width);

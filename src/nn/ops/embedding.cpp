@@ -1,4 +1,6 @@
 // Looks up a row of a table for each token, or for its position.
+#include <array>
+
 #include "nn/backend/backend.hpp"
 #include "nn/graph/op.hpp"
 
@@ -11,6 +13,7 @@ class EmbeddingLookup final : public Operator {
       : kernels_(request.backend.transformer()),
         input_(request.node().sources[0].port),
         width_(request.node().output.channels),
+        padding_index_(request.node().attributes<std::array<int, 3>>()[2]),
         by_position_(request.node().op.name == "position_embedding") {}
 
   void forward(const Operands& operands) override {
@@ -25,7 +28,7 @@ class EmbeddingLookup final : public Operator {
                  SumRowsByKey{width_, packed.rows(), keys(packed),
                               by_position_ ? packed.rows_by_position : packed.rows_by_token,
                               operands.output_gradient().address(),
-                              operands.parameter_gradients[0].address()});
+                              operands.parameter_gradients[0].address(), padding_index_});
   }
 
  private:
@@ -36,6 +39,7 @@ class EmbeddingLookup final : public Operator {
   TransformerKernels& kernels_;
   int input_;
   int width_;
+  int padding_index_;
   bool by_position_;
 };
 
@@ -46,7 +50,7 @@ Plan plan_embedding(const PlanRequest& request) {
 }
 
 Signature infer_embedding(const OpCall& call) {
-  const auto [words, features] = call.attributes<std::pair<int, int>>();
+  const auto [words, features, padding_index] = call.attributes<std::array<int, 3>>();
   TensorType type = call.inputs[0];
   if (call.op.name == "position_embedding" && words < type.shape[0]) {
     throw ShapeError(call.place + " has fewer positions than the input");

@@ -4,6 +4,8 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 namespace roundel::train {
@@ -15,12 +17,6 @@ using Json = nlohmann::ordered_json;
 std::uint32_t checksum_of(std::string_view bytes, std::uint32_t so_far = 0) {
   return static_cast<std::uint32_t>(
       crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
-
-void append_parameters(TensorLayout& layout, const nn::Graph& graph, const std::string& prefix) {
-  for (const nn::Parameter& parameter : graph.parameters()) {
-    layout.push_back({prefix + parameter.name, "F32", parameter.shape});
-  }
 }
 
 Json read_record(const data::SafetensorsFile& file) {
@@ -37,41 +33,60 @@ Json read_record(const data::SafetensorsFile& file) {
 
 }  // namespace
 
-TensorLayout weights_layout(const nn::Graph& graph) {
-  TensorLayout layout;
-  append_parameters(layout, graph, "");
-  return layout;
+std::string StateTensor::name_in(const nn::Graph& graph) const {
+  constexpr std::array prefixes{"", "optimizer/first_moment/", "optimizer/second_moment/"};
+  return prefixes.at(set) + graph.parameters()[parameter].name;
+}
+
+std::vector<StateTensor> state_tensors(const Settings& settings) {
+  const std::vector<nn::Parameter>& parameters = settings.graph.parameters();
+  std::vector<StateTensor> tensors;
+  for (int set = 0; set <= (nn::is_adam(settings.optimizer.kind) ? 2 : 1); ++set) {
+    for (std::size_t index = 0; index < parameters.size(); ++index) {
+      if (set == 0 ? parameters[index].is_saved : parameters[index].requires_grad)
+        tensors.push_back({set, index});
+    }
+  }
+  return tensors;
 }
 
 TensorLayout state_layout(const Settings& settings) {
-  TensorLayout layout = weights_layout(settings.graph);
-  append_parameters(layout, settings.graph, "optimizer/first_moment/");
-  if (nn::is_adam(settings.optimizer.kind)) {
-    append_parameters(layout, settings.graph, "optimizer/second_moment/");
+  TensorLayout layout;
+  for (const StateTensor& tensor : state_tensors(settings)) {
+    layout.push_back({tensor.name_in(settings.graph), "F32",
+                      settings.graph.parameters()[tensor.parameter].shape});
   }
   return layout;
 }
 
-std::size_t count_values(const TensorLayout& layout) {
-  std::size_t bytes = 0;
-  for (const data::TensorToStore& tensor : layout) bytes += tensor.bytes();
-  return bytes / sizeof(float);
+bool all_finite(const TensorValues& values, std::size_t count) {
+  int finite = 1;  // The loop has no early exit, so that the compiler can vectorise it.
+  for (std::size_t tensor = 0; tensor < count; ++tensor) {
+    values(tensor, [&](std::span<const float> piece) {
+      int own = 1;
+      for (const float value : piece) own &= static_cast<int>(std::isfinite(value));
+      finite &= own;
+    });
+  }
+  return finite != 0;
 }
 
 void write_checkpoint(const std::string& path, const RunState& state, const TensorLayout& layout,
-                      std::span<const float> values, data::Metadata description) {
-  const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+                      const TensorValues& values, data::Metadata description) {
   Json record = {{"version", checkpoint_version}, {"written_by", ROUNDEL_VERSION}, {"run", state}};
-  std::size_t offset = 0;
-  for (const data::TensorToStore& tensor : layout) {
-    record["tensors"][tensor.name] = {{"dtype", tensor.type},
-                                      {"shape", tensor.shape},
-                                      {"crc32", checksum_of(bytes.substr(offset, tensor.bytes()))}};
-    offset += tensor.bytes();
+  for (std::size_t index = 0; index < layout.size(); ++index) {
+    std::uint32_t checksum = 0;
+    values(index, [&](std::span<const float> piece) {
+      checksum = checksum_of(data::bytes_of(piece), checksum);
+    });
+    const data::TensorToStore& tensor = layout[index];
+    record["tensors"][tensor.name] = {
+        {"dtype", tensor.type}, {"shape", tensor.shape}, {"crc32", checksum}};
   }
   const std::string text = dump_record(record);
   description[record_key] = text;
   description[record_checksum_key] = std::to_string(checksum_of(text));
+  const auto bytes = [&](const data::ByteSink& sink) { give_bytes(values, layout.size(), sink); };
   data::write_safetensors(path, layout, bytes, description);
 }
 
@@ -115,9 +130,7 @@ std::optional<Shape> CheckpointFile::shape_of(const std::string& name) const {
   return file_.tensor(name).shape;
 }
 
-std::vector<float> CheckpointFile::read(const TensorLayout& layout) const {
-  std::vector<float> values(count_values(layout));
-  float* target = values.data();
+void CheckpointFile::require(const TensorLayout& layout) const {
   for (const data::TensorToStore& wanted : layout) {
     const data::StoredTensor& tensor = file_.tensor(wanted.name);
     if (tensor.shape != wanted.shape) {
@@ -125,8 +138,30 @@ std::vector<float> CheckpointFile::read(const TensorLayout& layout) const {
                        fmt::format("{} has the shape {}, but the model needs {}", wanted.name,
                                    data::describe(tensor.shape), data::describe(wanted.shape)));
     }
-    file_.read_floats(tensor, 0, tensor.count, target);
-    target += tensor.count;
+  }
+}
+
+TensorValues CheckpointFile::values(const TensorLayout& layout) const {
+  require(layout);
+  return [this, layout](std::size_t index, const FloatSink& sink) {
+    const std::size_t count = layout[index].bytes() / sizeof(float);
+    std::vector<float> buffer(std::min(count, std::size_t{1} << 20));
+    for (std::size_t first = 0; first < count; first += buffer.size()) {
+      const std::span piece = std::span(buffer).first(std::min(buffer.size(), count - first));
+      read(layout[index].name, first, piece);
+      sink(piece);
+    }
+  };
+}
+
+std::vector<float> CheckpointFile::read(const TensorLayout& layout) const {
+  require(layout);
+  std::vector<float> values(count_values(layout));
+  std::span<float> rest = values;
+  for (const data::TensorToStore& wanted : layout) {
+    const std::size_t count = wanted.bytes() / sizeof(float);
+    read(wanted.name, 0, rest.first(count));
+    rest = rest.subspan(count);
   }
   return values;
 }

@@ -12,6 +12,7 @@
 #include "data/formats/safetensors.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/checkpoint/run_state.hpp"
+#include "train/checkpoint/tensor_values.hpp"
 #include "train/config/settings.hpp"
 
 namespace roundel::train {
@@ -23,18 +24,22 @@ constexpr int checkpoint_version = 1;
 inline constexpr const char* record_key = "roundel.checkpoint";
 inline constexpr const char* record_checksum_key = "roundel.checkpoint.crc32";
 
-/// The names and shapes of tensors whose values lie end to end in one array.
-using TensorLayout = std::vector<data::TensorToStore>;
+/// A parameter's weights, which are set 0, or its first or second moment.
+struct StateTensor {
+  int set;
+  std::size_t parameter;
 
-TensorLayout weights_layout(const nn::Graph& graph);
-/// Lays out the weights, followed by the optimizer's moments.
+  std::string name_in(const nn::Graph& graph) const;
+};
+
+/// The saved weights, followed by the optimizer's moments. A frozen parameter has none of those.
+std::vector<StateTensor> state_tensors(const Settings& settings);
 TensorLayout state_layout(const Settings& settings);
-std::size_t count_values(const TensorLayout& layout);
 
 /// The file appears whole or not at all. `description` is a model file's metadata, which lets
 /// the checkpoint serve as a model. Throws std::system_error.
 void write_checkpoint(const std::string& path, const RunState& state, const TensorLayout& layout,
-                      std::span<const float> values, data::Metadata description);
+                      const TensorValues& values, data::Metadata description);
 
 /// The file is sound, but a later version of this program wrote it.
 class NewerFormat : public data::InputError {
@@ -57,6 +62,13 @@ class CheckpointFile {
   std::optional<Shape> shape_of(const std::string& name) const;
   /// Returns the values of those tensors, end to end.
   std::vector<float> read(const TensorLayout& layout) const;
+  /// Throws unless the file has those tensors.
+  void require(const TensorLayout& layout) const;
+  void read(const std::string& name, std::size_t first, std::span<float> target) const {
+    file_.read_floats(file_.tensor(name), first, target.size(), target.data());
+  }
+  /// Reads them as they are asked for. This file must outlive the result.
+  TensorValues values(const TensorLayout& layout) const;
 
  private:
   data::SafetensorsFile file_;

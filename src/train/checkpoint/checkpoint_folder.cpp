@@ -98,7 +98,7 @@ void CheckpointFolder::begin(const Task& task, int kept) {
 }
 
 void CheckpointFolder::add(const RunState& state, const TensorLayout& layout,
-                           std::span<const float> values, const data::Metadata& description) {
+                           const TensorValues& values, const data::Metadata& description) {
   // This must not recreate the run's folder: if that has been deleted, so has its lock.
   const int code =
       data::retry(path_, [&] { return ::mkdir(path_.c_str(), 0777) == 0 ? 0 : errno; });

@@ -37,7 +37,7 @@ class CheckpointFolder {
   /// damaged, and removes those that a killed job left half written.
   void begin(const Task& task, int kept);
   /// Writes a checkpoint, and only then removes those that need not be kept.
-  void add(const RunState& state, const TensorLayout& layout, std::span<const float> values,
+  void add(const RunState& state, const TensorLayout& layout, const TensorValues& values,
            const data::Metadata& description);
   /// Removes the oldest checkpoint that is neither the newest nor the best, if there is one.
   bool remove_oldest_spare();

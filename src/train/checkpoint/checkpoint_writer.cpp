@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -17,12 +16,6 @@ namespace {
 
 constexpr const char* validation_key = "roundel.validation";
 
-bool all_finite(std::span<const float> values) {
-  int finite = 1;  // The loop has no early exit, so that the compiler can vectorise it.
-  for (const float value : values) finite &= static_cast<int>(std::isfinite(value));
-  return finite != 0;
-}
-
 }  // namespace
 
 CheckpointWriter::CheckpointWriter(RunFolder& folder, const nn::Graph& graph,
@@ -30,18 +23,11 @@ CheckpointWriter::CheckpointWriter(RunFolder& folder, const nn::Graph& graph,
     : folder_(folder),
       graph_(graph),
       description_(std::move(description)),
-      layout_(std::move(layout)),
-      value_count_(count_values(layout_)) {
+      layout_(std::move(layout)) {
   read_best();
 }
 
-std::span<float> CheckpointWriter::snapshot() {
-  wait();
-  snapshot_.resize(value_count_);
-  return snapshot_;
-}
-
-void CheckpointWriter::check_folder(const RunState& state) {
+void CheckpointWriter::check_folder(const RunState& state, const TensorValues& values) {
   const std::string& path = folder_.path();
   try {
     const FileDeadline deadline("for the lock of --out " + path);
@@ -55,7 +41,7 @@ void CheckpointWriter::check_folder(const RunState& state) {
   try {
     RunFolder rescue = RunFolder::create_rescue(path, warn_);
     rescue.checkpoints().begin(checkpoints_.task(), 1);
-    rescue.checkpoints().add(state, layout_, snapshot_, description_);
+    rescue.checkpoints().add(state, layout_, values, description_);
     outcome = fmt::format("Step {} was saved elsewhere. Continue with --resume --out {}",
                           state.step, data::shell_quoted(rescue.path()));
   } catch (const std::runtime_error& error) {
@@ -64,47 +50,51 @@ void CheckpointWriter::check_folder(const RunState& state) {
   folder_.lock().throw_lost(". " + outcome);
 }
 
-void CheckpointWriter::write_in_background(const RunState& state) {
-  writing_ = std::async(std::launch::async, [this, state] {
-    const std::string problem = write(state);
-    if (std::exchange(is_failing_, !problem.empty()) == !problem.empty()) return;
-    warn_(is_failing_ ? problem + ". Training goes on, and each later checkpoint is tried"
-                      : fmt::format("checkpoints are saved again, from step {}", state.step));
-  });
+void CheckpointWriter::write_or_warn(const RunState& state, const TensorValues& values) {
+  const std::string problem = write(state, values);
+  if (std::exchange(is_failing_, !problem.empty()) == !problem.empty()) return;
+  warn_(is_failing_ ? problem + ". Training goes on, and each later checkpoint is tried"
+                    : fmt::format("checkpoints are saved again, from step {}", state.step));
 }
 
-std::string CheckpointWriter::write_now(const RunState& state) {
+void CheckpointWriter::write_in_background(const RunState& state, const TensorValues& values) {
+  writing_ =
+      std::async(std::launch::async, [this, state, values] { write_or_warn(state, values); });
+}
+
+std::string CheckpointWriter::write_now(const RunState& state, const TensorValues& values) {
   wait();
-  return write(state);
+  return write(state, values);
 }
 
 double CheckpointWriter::expected_seconds() const {
   // Until a write has been timed, assume a slow disk and that the best weights are written too.
   constexpr double slow_disk_bytes_per_second = 50e6;
   const double longest = longest_write_;
-  const std::size_t bytes = (value_count_ + graph_.weight_count()) * sizeof(float);
+  const std::size_t bytes =
+      (count_values(layout_) + count_values(weights_layout(graph_))) * sizeof(float);
   return longest > 0 ? longest : static_cast<double>(bytes) / slow_disk_bytes_per_second;
 }
 
 CheckpointStats CheckpointWriter::finish() {
   wait();
-  snapshot_ = std::vector<float>();
   stats_.longest_write = longest_write_;
   return stats_;
 }
 
-std::string CheckpointWriter::write_results(std::span<const float> weights, std::int64_t updates,
+std::string CheckpointWriter::write_results(const TensorValues& weights, std::int64_t updates,
                                             const Summary& summary, const Profile& profile) {
   folder_.metrics().close();
   try {
     const FileDeadline deadline("for the model to be written to --out " + folder_.path());
     folder_.lock().check();
     retry_making_room([&] {
-      save_weights(folder_.file(run_files::model), graph_, weights, updates, description_);
+      save_weights(folder_.file(summary.task_data.weights_file.c_str()), graph_, weights, updates,
+                   description_);
     });
     try {
       // After a failed write or a crash, best.safetensors may be older than the best checkpoint.
-      retry_making_room([&] { update_best(nullptr); });
+      retry_making_room([&] { update_best(nullptr, {}); });
     } catch (const data::InputError& error) {
       // No restart would mend a damaged checkpoint, so the run must be able to finish without it.
       warn_(fmt::format("{} is not up to date: {}", best_path_, error.what()));
@@ -117,18 +107,18 @@ std::string CheckpointWriter::write_results(std::span<const float> weights, std:
   return best_ ? fmt::format("those of step {}, in {}", best_->step, best_path_) : "";
 }
 
-// The background thread holds a FileDeadline while it works, which limits this wait too.
 void CheckpointWriter::wait() {
   if (writing_.valid()) writing_.get();
 }
 
-std::string CheckpointWriter::write(const RunState& state) {
+std::string CheckpointWriter::write(const RunState& state, const TensorValues& values) {
   const auto start = std::chrono::steady_clock::now();
   try {
     // No loss has been computed since the last update, so the run may have diverged unnoticed. Such
     // weights must not displace good checkpoints.
-    if (!all_finite(snapshot_)) throw std::runtime_error("it holds NaN or infinite values");
-    add_checkpoint(state);
+    if (!all_finite(values, layout_.size()))
+      throw std::runtime_error("it holds NaN or infinite values");
+    add_checkpoint(state, values);
   } catch (const std::runtime_error& error) {
     ++stats_.failed;
     const std::optional<std::int64_t> newest = checkpoints_.newest_step();
@@ -138,7 +128,7 @@ std::string CheckpointWriter::write(const RunState& state) {
   }
   try {
     const FileDeadline deadline("for the best weights to be written to " + best_path_);
-    retry_making_room([&] { update_best(&state); });
+    retry_making_room([&] { update_best(&state, values); });
     best_is_failing_ = false;
   } catch (const std::runtime_error& error) {
     if (!std::exchange(best_is_failing_, true)) {
@@ -151,12 +141,12 @@ std::string CheckpointWriter::write(const RunState& state) {
   return {};
 }
 
-void CheckpointWriter::add_checkpoint(const RunState& state) {
+void CheckpointWriter::add_checkpoint(const RunState& state, const TensorValues& values) {
   const FileDeadline deadline("for a checkpoint to be written to " +
                               checkpoints_.file(state.step).string());
   folder_.lock().check();
   folder_.metrics().sync();
-  const auto add = [&] { checkpoints_.add(state, layout_, snapshot_, description_); };
+  const auto add = [&] { checkpoints_.add(state, layout_, values, description_); };
   try {
     retry_making_room(add);
   } catch (const std::system_error& error) {
@@ -199,22 +189,20 @@ void CheckpointWriter::read_best() {
   }
 }
 
-// Writes the weights of the best checkpoint if they beat those in the file. If `snapshot_state` is
-// that checkpoint's, the weights are still in memory and need not be read back.
-void CheckpointWriter::update_best(const RunState* snapshot_state) {
+// Writes the weights of the best checkpoint if they beat those in the file. If `current` is that
+// checkpoint's state, the weights are among the `values` and need not be read back.
+void CheckpointWriter::update_best(const RunState* current, const TensorValues& values) {
   const std::optional<std::int64_t> step = checkpoints_.best_step();
   if (!step) return;
   const Score& score = checkpoints_.validation(*step);
   if (best_ && !checkpoints_.task().is_better(score, best_->validation)) return;
-  if (snapshot_state != nullptr && snapshot_state->step == *step) {
-    return write_best(*snapshot_state, std::span(snapshot_).first(graph_.weight_count()));
-  }
+  if (current != nullptr && current->step == *step) return write_best(*current, values);
   const CheckpointFile checkpoint(checkpoints_.file(*step));
   checkpoint.verify();
-  write_best(checkpoint.state(), checkpoint.read(weights_layout(graph_)));
+  write_best(checkpoint.state(), checkpoint.values(weights_layout(graph_)));
 }
 
-void CheckpointWriter::write_best(const RunState& state, std::span<const float> weights) {
+void CheckpointWriter::write_best(const RunState& state, const TensorValues& weights) {
   const Score score = state.validation();
   data::Metadata metadata = description_;
   metadata[validation_key] = nlohmann::json{

@@ -1,7 +1,7 @@
 // Saves a run: its checkpoints, its best weights, and at the end its model and its summary.
 //
-// Training waits only while its tensors are copied to a snapshot in host memory. A background
-// thread, which never calls MPI or CUDA, writes the snapshot in an order that is safe at any crash:
+// A snapshot is written by a background thread, which never calls MPI or CUDA. A streamed state is
+// written by the caller's. Either keeps an order that is safe at any crash:
 //
 //   1. Check that the folder is still locked by this job, and sync metrics.jsonl.
 //   2. Write the checkpoint under a temporary name, sync it, and rename it (write_checkpoint).
@@ -14,7 +14,6 @@
 #include <atomic>
 #include <functional>
 #include <future>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -30,24 +29,24 @@ class CheckpointWriter {
   CheckpointWriter(RunFolder& folder, const nn::Graph& graph, data::Metadata description,
                    TensorLayout layout);
 
-  /// Waits for the write in progress, and returns the memory for the next checkpoint's tensors. The
-  /// first call allocates and touches that memory, which takes several times as long as filling it.
-  std::span<float> snapshot();
-  /// Throws SystemError if this job has lost --out. It first saves the snapshot in a new folder,
-  /// which the message names.
-  void check_folder(const RunState& state);
-  /// Returns at once. A failure is a warning, and leaves the newest and the best checkpoint alone.
-  void write_in_background(const RunState& state);
+  /// Waits for the write in progress. The background thread's FileDeadline limits this wait too.
+  void wait();
+  /// Throws SystemError if this job has lost --out. It first saves the state in a new folder, which
+  /// the message names.
+  void check_folder(const RunState& state, const TensorValues& values);
+  /// A failure of these two is a warning, and leaves the newest and the best checkpoint alone.
+  void write_or_warn(const RunState& state, const TensorValues& values);
+  void write_in_background(const RunState& state, const TensorValues& values);
   /// Returns what went wrong, or an empty string.
-  std::string write_now(const RunState& state);
+  std::string write_now(const RunState& state, const TensorValues& values);
   /// Estimates how long a write takes.
   double expected_seconds() const;
 
-  /// Waits for the write in progress, and frees the snapshot. The caller fills in the pauses.
+  /// Waits for the write in progress. The caller fills in the pauses.
   CheckpointStats finish();
   /// Writes the files of a finished run, after finish(). Returns words that say which weights are
   /// the best, or an empty string if none were validated. Throws SystemError.
-  std::string write_results(std::span<const float> weights, std::int64_t updates,
+  std::string write_results(const TensorValues& weights, std::int64_t updates,
                             const Summary& summary, const Profile& profile);
 
  private:
@@ -57,14 +56,13 @@ class CheckpointWriter {
     Score validation;
   };
 
-  void wait();
-  std::string write(const RunState& state);
-  void add_checkpoint(const RunState& state);
+  std::string write(const RunState& state, const TensorValues& values);
+  void add_checkpoint(const RunState& state, const TensorValues& values);
   void retry_making_room(const std::function<void()>& write);
 
   void read_best();
-  void update_best(const RunState* snapshot_state);
-  void write_best(const RunState& state, std::span<const float> weights);
+  void update_best(const RunState* current, const TensorValues& values);
+  void write_best(const RunState& state, const TensorValues& weights);
   bool remove_redundant_best();
 
   RunFolder& folder_;
@@ -72,11 +70,9 @@ class CheckpointWriter {
   const nn::Graph& graph_;
   data::Metadata description_;
   TensorLayout layout_;
-  std::size_t value_count_;
   const Warn& warn_ = folder_.warn();
   std::string best_path_ = folder_.file(run_files::best);
   std::optional<Best> best_;
-  std::vector<float> snapshot_;
   CheckpointStats stats_;
   std::atomic<double> longest_write_{0};
   // These three keep a lasting problem from being reported at every checkpoint.

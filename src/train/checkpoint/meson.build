@@ -1,7 +1,8 @@
 # A run's folder, its checkpoints, and files of weights. checkpoint_writer.cpp does the saving.
 may_include += {'src/train/checkpoint': [
   'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/data/loader',
-  'src/data/text', 'src/data/vision', 'src/models', 'src/nn/maths', 'src/train/config',
+  'src/data/text', 'src/data/vision', 'src/models', 'src/models/language',
+  'src/nn/maths', 'src/train/config',
   'src/train/config/table', 'src/train/launch', 'src/train/metrics', 'src/train/tasks',
 ]}
 train_parts += static_library(

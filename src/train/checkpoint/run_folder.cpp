@@ -47,10 +47,15 @@ bool holds(const std::string& folder, const char* name) {
   return data::path_exists(fs::path(folder) / name);
 }
 
+bool holds_model(const std::string& folder) {
+  return holds(folder, run_files::model) || holds(folder, run_files::adapter);
+}
+
 /// Returns the name of any file that a run has left in the folder, or null.
 const char* earlier_output(const std::string& folder) {
-  for (const char* name : {run_files::model, run_files::summary, run_files::metrics,
-                           run_files::checkpoints, run_files::best}) {
+  for (const char* name :
+       {run_files::model, run_files::summary, run_files::metrics, run_files::checkpoints,
+        run_files::best, run_files::adapter, "model.safetensors.index.json"}) {
     if (holds(folder, name)) return name;
   }
   return nullptr;
@@ -71,7 +76,7 @@ struct FinishedRun {
 };
 
 std::optional<FinishedRun> read_finished_run(const std::string& folder) {
-  if (!holds(folder, run_files::model) || !holds(folder, run_files::summary)) return std::nullopt;
+  if (!holds_model(folder) || !holds(folder, run_files::summary)) return std::nullopt;
   try {
     const auto json = nlohmann::json::parse(read_output(fs::path(folder) / run_files::summary));
     return FinishedRun{json.at("model").get<std::string>(), json.at("steps").get<std::int64_t>()};
@@ -137,16 +142,35 @@ bool RunFolder::has_finished(const Settings& settings,
                                  settings.steps, newest->path()));
   }
   if (finished && finished->steps == 0) return false;  // The earlier job only evaluated a model.
-  if (!holds(path_, run_files::model) && !holds(path_, run_files::best)) return false;
+  if (!holds_model(path_) && !holds(path_, run_files::best)) return false;
   throw InputError("--out " + path_,
                    "holds a model but no checkpoint, and starting afresh would replace it. "
                    "Choose another folder, with --init-from to start from that model");
+}
+
+void RunFolder::write_companions(const std::map<std::string, std::string>& files,
+                                 bool resumes) const {
+  for (const auto& [name, contents] : files) {
+    const std::string path = file(name.c_str());
+    if (data::path_exists(path)) {
+      if (resumes || read_output(path) == contents) continue;
+      throw InputError(
+          "--out " + path_,
+          "already holds another " + name + ", which the run would replace. Choose another folder");
+    }
+    try {
+      data::write_atomically(path, {contents});
+    } catch (const std::system_error& error) {
+      throw data::SystemError(error.what());
+    }
+  }
 }
 
 void RunFolder::begin(const RunState& start, const Task& task, int kept_checkpoints) {
   remove_output(file(run_files::summary));
   // An earlier model stays until it is replaced, unless it came from a run of no steps.
   if (start.step == 0) remove_output(file(run_files::model));
+  if (start.step == 0 && holds(path_, run_files::adapter)) remove_output(file(run_files::adapter));
   metrics_.emplace(
       file(run_files::metrics),
       MetricsLog::Start{start.step, start.seconds, start.epoch_is_closed(), start.held_metrics},

@@ -17,6 +17,7 @@ inline constexpr const char* checkpoints = "checkpoints";
 inline constexpr const char* metrics = "metrics.jsonl";
 inline constexpr const char* best = "best.safetensors";
 inline constexpr const char* model = "model.safetensors";
+inline constexpr const char* adapter = "adapter_model.safetensors";
 inline constexpr const char* summary = "summary.json";
 }  // namespace run_files
 
@@ -49,6 +50,8 @@ class RunFolder {
 
   /// Turns the folder into that of an unfinished run that has got as far as `start`.
   void begin(const RunState& start, const Task& task, int kept_checkpoints);
+  /// Writes the files that belong beside the model. A new run replaces none that differs.
+  void write_companions(const std::map<std::string, std::string>& files, bool resumes) const;
 
  private:
   RunFolder(std::string path, std::chrono::milliseconds lock_timeout, const Warn& warn);

@@ -7,6 +7,7 @@
 
 #include "data/formats/files.hpp"
 #include "data/formats/text_file.hpp"
+#include "models/language/language_model.hpp"
 #include "train/checkpoint/run_folder.hpp"
 #include "train/config/table/additions.hpp"
 
@@ -188,11 +189,18 @@ const models::Model& offered_model(const std::string& name, const std::string& s
 }
 
 StoredModel open_stored_model(const std::string& path, const models::Model* asked) {
+  const auto refuse_language_model = [&] {
+    throw InputError(path,
+                     "a language model is opened by its folder. Pass that to train as --model, or "
+                     "to roundel generate or roundel chat");
+  };
+  if (asked != nullptr && asked->task == models::language_task) refuse_language_model();
   StoredModel stored;
   stored.path = path;
   if (data::is_folder(path)) choose_file(path, stored);
   const data::SafetensorsFile file(stored.path);
   stored.description = read_description(file.metadata(), stored.path);
+  if (stored.description.task == models::language_task) refuse_language_model();
   stored.is_checkpoint = file.metadata().contains(record_key);
   if (stored.is_checkpoint) {
     const CheckpointFile checkpoint(stored.path);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cmath>
 
 #include "data/formats/text_file.hpp"
 #include "data/loader/dataset.hpp"
@@ -19,6 +18,7 @@ using data::InputError;
 using Style = data::Transform::Style;
 
 constexpr const char* model_key = "roundel.model";
+constexpr const char* task_key = "roundel.task";
 constexpr const char* classes_key = "roundel.classes";
 constexpr const char* input_key = "roundel.input";
 constexpr const char* samples_key = "roundel.samples";
@@ -150,19 +150,11 @@ std::vector<data::StoredTensor> match_tensors(const data::SafetensorsFile& file,
   return tensors;
 }
 
-void read_finite(const data::SafetensorsFile& file, const data::StoredTensor& tensor,
-                 float* target) {
-  file.read_floats(tensor, 0, tensor.count, target);
-  if (!std::all_of(target, target + tensor.count, [](float x) { return std::isfinite(x); })) {
-    throw InputError(file.path(), tensor.name + " holds NaN or infinite values");
-  }
-}
-
 /// Copies the stored slices `rows` along `axis` to slices 0, 1 and so on of `target`.
 void read_rows(const data::SafetensorsFile& file, const data::StoredTensor& tensor,
                std::size_t axis, const std::vector<int>& rows, float* target) {
   std::vector<float> values(tensor.count);
-  read_finite(file, tensor, values.data());
+  read_finite(file, tensor, 0, values);
   std::int64_t slice = 1;
   for (std::size_t inner = axis + 1; inner < tensor.shape.size(); ++inner) {
     slice *= tensor.shape[inner];
@@ -180,6 +172,7 @@ void read_rows(const data::SafetensorsFile& file, const data::StoredTensor& tens
 data::Metadata to_metadata(const ModelDescription& description) {
   data::Metadata metadata;
   if (!description.name.empty()) metadata[model_key] = description.name;
+  if (!description.task.empty()) metadata[task_key] = description.task;
   if (description.classes > 0) metadata[classes_key] = std::to_string(description.classes);
   if (description.input) metadata[input_key] = describe(*description.input);
   if (description.type) metadata[samples_key] = sample_names.at(*description.type);
@@ -204,7 +197,8 @@ ModelDescription read_description(const data::Metadata& metadata, const std::str
                                .type = reader.choice(samples_key, sample_names),
                                .style = reader.choice(transform_key, style_names),
                                .hidden_size = reader.size(hidden_size_key, max_hidden_size),
-                               .vocabulary = data::vocabulary_text(metadata)};
+                               .vocabulary = data::vocabulary_text(metadata),
+                               .task = std::string(reader.text(task_key))};
   for (std::string_view rest = reader.text(class_names_key); !rest.empty();) {
     description.class_names.emplace_back(data::take_line(rest));
   }
@@ -278,7 +272,7 @@ std::vector<float> load_weights(const std::string& path, const nn::Graph& graph,
     const data::StoredTensor& tensor = tensors[index];
     const nn::Parameter& parameter = graph.parameters()[index];
     if (const GrowingAxis* in_head = axis_in(head, index); in_head == nullptr) {
-      read_finite(file, tensor, target);
+      read_finite(file, tensor, 0, {target, tensor.count});
     } else if (!rows.empty()) {
       std::vector<std::int64_t> fitted = tensor.shape;
       const bool has_rows =
@@ -292,7 +286,7 @@ std::vector<float> load_weights(const std::string& path, const nn::Graph& graph,
   return weights;
 }
 
-void save_weights(const std::string& path, const nn::Graph& graph, std::span<const float> weights,
+void save_weights(const std::string& path, const nn::Graph& graph, const TensorValues& weights,
                   std::int64_t steps, const data::Metadata& metadata) {
   // The 8-byte counters come first, so that they are aligned whatever the number of weights.
   std::vector<data::TensorToStore> tensors;
@@ -303,12 +297,13 @@ void save_weights(const std::string& path, const nn::Graph& graph, std::span<con
     tensors.push_back({name.append(counter_suffix), "I64", {}});
     counters.append(reinterpret_cast<const char*>(&steps), sizeof steps);
   }
-  for (const nn::Parameter& parameter : graph.parameters()) {
-    tensors.push_back({parameter.name, "F32", parameter.shape});
-  }
-  const std::array<std::string_view, 2> pieces{
-      counters, {reinterpret_cast<const char*>(weights.data()), weights.size_bytes()}};
-  data::write_safetensors(path, tensors, pieces, metadata);
+  const TensorLayout layout = weights_layout(graph);
+  tensors.insert(tensors.end(), layout.begin(), layout.end());
+  const auto values = [&](const data::ByteSink& sink) {
+    sink(counters);
+    give_bytes(weights, layout.size(), sink);
+  };
+  data::write_safetensors(path, tensors, values, metadata);
 }
 
 }  // namespace roundel::train

@@ -10,6 +10,7 @@
 
 #include "data/formats/safetensors.hpp"
 #include "models/models.hpp"
+#include "train/checkpoint/tensor_values.hpp"
 #include "train/tasks/task_data.hpp"
 
 namespace roundel::train {
@@ -55,7 +56,11 @@ std::vector<float> load_weights(const std::string& path, const nn::Graph& graph,
                                 const std::vector<int>& rows = {}, std::uint64_t seed = 0);
 
 /// `steps` is stored as the num_batches_tracked of each batch norm. The weights are not copied.
-void save_weights(const std::string& path, const nn::Graph& graph, std::span<const float> weights,
+void save_weights(const std::string& path, const nn::Graph& graph, const TensorValues& weights,
                   std::int64_t steps = 0, const data::Metadata& metadata = {});
+inline void save_weights(const std::string& path, const nn::Graph& graph,
+                         std::span<const float> weights) {
+  save_weights(path, graph, values_in(weights_layout(graph), weights));
+}
 
 }  // namespace roundel::train

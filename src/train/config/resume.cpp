@@ -20,6 +20,7 @@ std::string shown_value(const FlagValues& values, const std::string& flag) {
 void record_settings(SavedSettings& saved, const Settings& settings, const TaskData& task_data) {
   saved.data = {{"--data", task_data.training_identity},
                 {"--val-data", task_data.validation_identity}};
+  if (!task_data.model_identity.empty()) saved.data["--model"] = task_data.model_identity;
   saved.flags.clear();
   for (const Setting& row : setting_table()) {
     const std::optional<std::string> value = row.argument(settings.flags);

@@ -22,8 +22,9 @@ void check_flags_suit_task(const Flags& flags) {
     const std::optional<std::string> value = row.argument(flags);
     // Every task accepts a value that turns a feature off, as in --dropout 0.
     if (!value || value == "0" || value == "-0" || row.task.empty()) continue;
-    if (row.task == flags.model->task_name() || task_of(*flags.model).accepts_flag(row.flag))
-      continue;
+    const bool suits =
+        (", " + row.task + ", ").find(", " + flags.model->task_name() + ", ") != std::string::npos;
+    if (suits || task_of(*flags.model).accepts_flag(row.flag)) continue;
     throw InputError(row.flag, "does not apply to --model " + flags.model->name);
   }
 }
@@ -37,9 +38,11 @@ Value resolve(std::optional<Value>& flag, std::type_identity_t<Value> fallback) 
 nn::Graph build_graph(const Flags& flags, const TaskData& task_data, float dropout) {
   const models::Model& model = *flags.model;
   const nn::SampleShape shape = task_data.training->extent();
+  const int lora_rank = flags.lora_rank.value_or(0);
   try {
-    return model.build(
-        {shape, task_data.classes, dropout, flags.hidden_size.value_or(model.usual.hidden_size)});
+    return model.build({shape, task_data.classes, dropout,
+                        flags.hidden_size.value_or(model.usual.hidden_size), lora_rank,
+                        static_cast<float>(lora_alpha_of(flags) / std::max(lora_rank, 1))});
   } catch (const nn::ShapeError& error) {
     throw InputError(task_data.training->source(),
                      fmt::format("samples of {} do not suit --model {}: {}", describe(shape),
@@ -78,11 +81,10 @@ void choose_batches(Settings& settings, int ranks, std::optional<std::int64_t> k
   settings.micro_batches = flags.accumulate.value_or(1);
   if (!flags.batch_size) {
     global_batch =
-        flags.global_batch.value_or(kept_global_batch.value_or(flags.model->recipe.global_batch));
+        flags.global_batch.value_or(kept_global_batch.value_or(settings.recipe.global_batch));
     if (!flags.accumulate && !flags.sync_bn) {
       const std::int64_t share = settings.batching.batch_of(0).part(0, ranks).size;
-      settings.micro_batches =
-          static_cast<int>((share - 1) / flags.model->recipe.most_in_a_pass + 1);
+      settings.micro_batches = static_cast<int>((share - 1) / settings.recipe.most_in_a_pass + 1);
     }
   } else {
     const std::int64_t at_once = *flags.batch_size * ranks;
@@ -132,30 +134,49 @@ void check_batch_norm(Settings& settings, int ranks) {
   }
 }
 
-// A small --steps does not shorten the schedule, so a short run is the start of the full one.
-void choose_schedule(Settings& settings, std::int64_t planned_epochs, int ranks, bool is_resumed) {
+/// Returns the steps of the warm-up, and records them in one of its two flags.
+std::int64_t choose_warmup(Settings& settings, std::int64_t total_steps) {
   constexpr double max_share_of_warmup = 0.2;
   Flags& flags = settings.flags;
-  const models::Recipe& recipe = flags.model->recipe;
-  const std::int64_t steps_per_epoch = settings.batching.steps_per_epoch();
-  const std::int64_t total_steps = std::max(planned_epochs * steps_per_epoch, settings.steps);
-  const double epochs = static_cast<double>(total_steps) / static_cast<double>(steps_per_epoch);
+  const models::Recipe& recipe = settings.recipe;
+  const double longest = flags.schedule == nn::ScheduleKind::constant ? 0 : max_share_of_warmup;
+  if (flags.warmup_steps || (recipe.warmup_steps > 0 && !flags.warmup_epochs)) {
+    return resolve(
+        flags.warmup_steps,
+        std::min<std::int64_t>(recipe.warmup_steps,
+                               std::llround(longest * static_cast<double>(total_steps))));
+  }
+  const auto steps_per_epoch = static_cast<double>(settings.batching.steps_per_epoch());
+  const double epochs = static_cast<double>(total_steps) / steps_per_epoch;
+  return std::llround(
+      std::min(resolve(flags.warmup_epochs, std::min(recipe.warmup_epochs, longest * epochs)) *
+                   steps_per_epoch,
+               1e18));
+}
+
+// A small --steps does not shorten the schedule, so a short run is the start of the full one.
+void choose_schedule(Settings& settings, std::int64_t planned_steps, int ranks, bool is_resumed) {
+  Flags& flags = settings.flags;
+  const models::Recipe& recipe = settings.recipe;
+  const std::int64_t total_steps =
+      flags.schedule_steps.value_or(std::max(planned_steps, settings.steps));
   const nn::ScheduleKind kind = resolve(flags.schedule, recipe.schedule);
-  const bool warmup_was_given = flags.warmup_epochs.has_value();
-  const double warmup_epochs = resolve(
-      flags.warmup_epochs, kind == nn::ScheduleKind::constant
-                               ? 0
-                               : std::min(recipe.warmup_epochs, max_share_of_warmup * epochs));
-  const std::int64_t warmup_steps =
-      std::llround(std::min(warmup_epochs * static_cast<double>(steps_per_epoch), 1e18));
-  settings.schedule = {kind, resolve(flags.lr, default_learning_rate(recipe, settings, ranks)),
-                       warmup_steps, total_steps};
+  const bool warmup_was_given = flags.warmup_epochs || flags.warmup_steps;
+  const std::int64_t warmup_steps = choose_warmup(settings, total_steps);
+  const double rate = resolve(flags.lr, default_learning_rate(recipe, settings, ranks));
+  if (recipe.min_rate_share > 0) resolve(flags.min_lr, recipe.min_rate_share * rate);
+  if (flags.min_lr > rate)
+    throw InputError("--min-lr", fmt::format("is above the peak rate, {:g}", rate));
+  settings.schedule = {kind, rate, warmup_steps, total_steps, flags.min_lr.value_or(0)};
   // A resumed run inherits its warm-up as if it were given, and --steps may only pause it.
   const std::int64_t length = is_resumed ? total_steps : settings.steps;
   if (warmup_was_given && settings.steps > 0 && warmup_steps > length) {
-    settings.notes.push_back(fmt::format(
-        "--warmup-epochs {:g} is {} steps, but the run has only {}, so the rate never reaches {:g}",
-        warmup_epochs, warmup_steps, length, settings.schedule.peak_rate));
+    const std::string flag = flags.warmup_epochs
+                                 ? fmt::format("--warmup-epochs {:g}", *flags.warmup_epochs)
+                                 : "the warm-up";
+    settings.notes.push_back(
+        fmt::format("{} is {} steps, but the run has only {}, so the rate never reaches {:g}", flag,
+                    warmup_steps, length, rate));
   }
 }
 
@@ -186,8 +207,8 @@ SampleRange Settings::micro_batch(std::int64_t step, int index, int rank, int ra
 Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ranks,
                           std::optional<std::int64_t> kept_global_batch) {
   check_flags_suit_task(flags);
-  const models::Recipe& recipe = flags.model->recipe;
   Settings settings;
+  const models::Recipe& recipe = settings.recipe = task_data.recipe.value_or(flags.model->recipe);
   Flags& resolved = settings.flags = flags;
   settings.model = flags.model->name;
   settings.exchange = {flags.compression.value_or(Compression::none),
@@ -197,14 +218,18 @@ Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ran
   if (flags.patience && !task_data.validation) {
     throw InputError("--patience", "needs validation data; pass --val-data");
   }
-  settings.graph =
-      build_graph(flags, task_data, resolve(resolved.dropout, static_cast<float>(recipe.dropout)));
+  if (recipe.dropout >= 0) resolve(resolved.dropout, static_cast<float>(recipe.dropout));
+  settings.graph = build_graph(flags, task_data, resolved.dropout.value_or(-1));
   check_graph(settings, task_data);
 
   settings.batching.samples = task_data.training->size();
   choose_batches(settings, ranks, kept_global_batch);
-  const std::int64_t planned_epochs = resolve(resolved.epochs, recipe.epochs);
-  settings.steps = flags.steps.value_or(planned_epochs * settings.batching.steps_per_epoch());
+  settings.targets_per_sample = std::max(task_data.tokens_per_sample, 1.0);
+  const std::int64_t planned_steps =
+      recipe.steps > 0 && !flags.epochs
+          ? recipe.steps
+          : resolve(resolved.epochs, recipe.epochs) * settings.batching.steps_per_epoch();
+  settings.steps = flags.steps.value_or(planned_steps);
   check_batch_norm(settings, ranks);
 
   if (!flags.clip_norm) resolved.clip_norm = recipe.clip_norm;
@@ -214,7 +239,11 @@ Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ran
                         resolved.clip_norm,
                         flags.clip_value,
                         flags.precision == nn::Precision::fp16};
-  choose_schedule(settings, planned_epochs, ranks, kept_global_batch.has_value());
+  nn::Betas& betas = settings.optimizer.betas;
+  if (recipe.beta2 != betas.second && nn::is_adam(settings.optimizer.kind))
+    resolve(resolved.betas, {betas.first, recipe.beta2});
+  if (resolved.betas) betas = {resolved.betas->first, resolved.betas->second};
+  choose_schedule(settings, planned_steps, ranks, kept_global_batch.has_value());
   complete_for_checkpoint(settings, task_data);
   return settings;
 }
@@ -233,6 +262,7 @@ std::string fingerprint(const Settings& settings, const TaskData& task_data) {
     text += fmt::format("{}: {}\n", flag, value);
   };
   line("--model", settings.model);
+  line("--model", task_data.model_identity);
   line("--data", task_data.training_identity);
   line("--val-data", task_data.validation_identity);
   line("--global-batch or --batch-size", fmt::format("{} a step", settings.batching.global_batch));

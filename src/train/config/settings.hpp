@@ -20,12 +20,14 @@ struct Settings {
   Flags flags;
 
   std::string model;
+  models::Recipe recipe;
   nn::Graph graph{{}};
   ExchangeMethod exchange;
   Batching batching{1, 1};
   int micro_batches = 1;  ///< A rank splits its share of a step into this many.
   int capacity = 1;       ///< The samples in the largest micro-batch.
   std::int64_t steps = 0;
+  double targets_per_sample = 1;  ///< Roughly. It keeps the gradients of long samples in range.
   nn::OptimizerSettings optimizer;
   nn::Schedule schedule;
   std::vector<std::string> notes;  ///< Warnings for rank 0 to print.

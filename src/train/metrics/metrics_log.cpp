@@ -38,6 +38,7 @@ void add_events(EventFile& events, const Json& line, const Task& task, double se
   if (!metrics.empty()) add(group + metrics[0].name, "train_" + metrics[0].name);
   add(group + "lr", "lr");
   add(group + "samples_per_s", "samples_per_s");
+  add(group + "tokens_per_s", "tokens_per_s");
   add("val/loss", "val_loss");
   for (const Metric& metric : metrics) add("val/" + metric.name, "val_" + metric.name);
   events.add(line["step"].get<std::int64_t>(), seconds_ago, scalars);
@@ -100,6 +101,7 @@ void MetricsLog::append(const char* kind, const Report& report) {
                {"seconds", report.seconds},
                {"lr", report.learning_rate},
                {"samples_per_s", report.samples_per_second}};
+  if (report.tokens_per_second > 0) line["tokens_per_s"] = report.tokens_per_second;
   add_scores(line, report, *task_);
   add_events(events_, line, *task_, 0);
   const bool was_failing = std::exchange(is_failing_, true);

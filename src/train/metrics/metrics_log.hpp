@@ -21,6 +21,7 @@ struct Report {
   double samples_per_second = 0;
   Score training;
   Score validation;  ///< This has no samples if the interval did not end with a validation.
+  double tokens_per_second = 0;  ///< This is 0 unless the task counts tokens.
 };
 
 /// Adds the train_* and val_* fields. A mean over no samples is written as null.

@@ -24,12 +24,23 @@ std::string format_duration(double seconds) {
 }
 
 /// Running statistics are left out, as PyTorch leaves out buffers.
-std::int64_t count_parameters(const nn::Graph& graph) {
-  std::size_t count = 0;
+std::string describe_parameters(const nn::Graph& graph) {
+  std::int64_t count = 0;
+  std::int64_t trained = 0;
   for (const nn::Parameter& parameter : graph.parameters()) {
-    if (is_learned(parameter)) count += parameter.count();
+    const auto size = static_cast<std::int64_t>(is_learned(parameter) ? parameter.count() : 0);
+    count += size;
+    trained += parameter.requires_grad ? size : 0;
   }
-  return static_cast<std::int64_t>(count);
+  return counted(count, "parameter") +
+         (trained < count ? " (" + grouped(trained) + " trained)" : "");
+}
+
+std::string describe_sample(const TaskData& task_data) {
+  const nn::SampleShape shape = task_data.training->extent();
+  if (task_data.tokens_per_sample == 0) return describe(shape);
+  return (task_data.tokens_per_sample < shape.width ? "up to " : "") +
+         counted(shape.width, "token");
 }
 
 std::string describe_data(const TaskData& task_data) {
@@ -37,10 +48,14 @@ std::string describe_data(const TaskData& task_data) {
     return "none, so the weights are only saved; --val-data evaluates them";
   const data::Dataset* validation = task_data.validation.get();
   return fmt::format("{}: {} of {}, {} for validation{}", task_data.training->source(),
-                     counted(task_data.training->size(), "sample"),
-                     describe(task_data.training->extent()),
+                     counted(task_data.training->size(), "sample"), describe_sample(task_data),
                      validation != nullptr ? grouped(validation->size()) : "none",
                      validation != nullptr ? " from " + validation->source() : "");
+}
+
+std::string describe_loss(const Score& training, const TaskData& task_data) {
+  if (task_data.tokens_per_sample == 0) return fmt::format("loss {:.4f}", training.loss());
+  return task_data.task->describe_score(training, task_data.classes);
 }
 
 std::string describe_device(const Summary& job) {
@@ -48,7 +63,10 @@ std::string describe_device(const Summary& job) {
   const bool is_fp32 = precision == nn::Precision::fp32;
   if (job.gpu_path == GpuPath::automatic) {
     return fmt::format("{}, {} a rank{}", job.device, counted(job.threads, "thread"),
-                       is_fp32 ? "" : ", convolutions in " + name_of(precision));
+                       is_fp32 ? ""
+                               : (job.task_data.tokens_per_sample > 0 ? ", activations in "
+                                                                      : ", convolutions in ") +
+                                     name_of(precision));
   }
   if (!is_fp32) return job.device + ", " + name_of(precision);
   return job.device + (job.tf32 ? ", TF32 allowed" : ", full fp32");
@@ -69,8 +87,8 @@ std::string describe_recipe(const Settings& settings) {
 void Progress::start(double seconds) {
   next_update_ = seconds + interval();
   print_line(fmt::format("model   {}, {}, {} {}", settings_.model,
-                         counted(count_parameters(settings_.graph), "parameter"),
-                         task_data_.classes, task_data_.task->output_noun()));
+                         describe_parameters(settings_.graph), task_data_.classes,
+                         task_data_.task->output_noun()));
   if (const ClassNames& names = task_data_.description.class_names; !names.empty()) {
     print_line("classes " + list_classes(names));
   }
@@ -87,7 +105,7 @@ void Progress::start(double seconds) {
 
 void Progress::update(const Report& report) {
   next_update_ = report.seconds + interval();
-  const std::string figures = fmt::format("loss {:.4f}  {}  {}", report.training.loss(),
+  const std::string figures = fmt::format("{}  {}  {}", describe_loss(report.training, task_data_),
                                           time_left(report), throughput(report.samples_per_second));
   if (columns_ == 0) {
     return print_progress(fmt::format("step {}/{}  {}", report.step, settings_.steps, figures),
@@ -108,8 +126,8 @@ void Progress::end_epoch(const Report& report) {
   if (columns_ == 0) next_update_ = report.seconds + interval();
   std::string line = report.training.samples == 0
                          ? "no training"
-                         : fmt::format("epoch {}/{}  loss {:.4f}", report.epoch, settings_.epochs(),
-                                       report.training.loss());
+                         : fmt::format("epoch {}/{}  {}", report.epoch, settings_.epochs(),
+                                       describe_loss(report.training, task_data_));
   if (report.validation.samples > 0) {
     line +=
         "  validation " + task_data_.task->describe_score(report.validation, task_data_.classes);
@@ -163,8 +181,10 @@ void Progress::stop(std::int64_t step, const std::string& cause, const std::stri
 }
 
 std::string Progress::throughput(double samples_per_second) const {
-  return fmt::format("{} samples/s in all, {} a rank", format_speed(samples_per_second),
-                     format_speed(samples_per_second / job_.ranks));
+  const double tokens = task_data_.tokens_per_sample;
+  const double speed = samples_per_second * (tokens > 0 ? tokens : 1);
+  return fmt::format("{} {}/s in all, {} a rank", format_speed(speed),
+                     tokens > 0 ? "tokens" : "samples", format_speed(speed / job_.ranks));
 }
 
 std::string Progress::time_left(const Report& report) const {

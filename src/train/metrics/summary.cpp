@@ -56,6 +56,9 @@ void write_summary(const std::string& path, const Summary& summary, const Profil
                {"global_batch", settings.batching.global_batch},
                {"seconds", summary.last_epoch.seconds},
                {"samples_per_s", summary.samples_per_second}};
+  if (const double tokens = summary.task_data.tokens_per_sample; tokens > 0) {
+    json["tokens_per_s"] = summary.samples_per_second * tokens;
+  }
   add_scores(json, summary.last_epoch, task);
   for (const auto& [name, value] :
        task.summary_metrics(summary.last_epoch.validation, summary.task_data)) {

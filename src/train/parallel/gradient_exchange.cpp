@@ -7,14 +7,15 @@ namespace roundel::train {
 namespace {
 
 bool stays_local(const nn::Parameter& parameter, const ExchangeOptions& options) {
-  return options.keeps_gradients_local && is_learned(parameter);
+  return options.keeps_gradients_local && parameter.requires_grad && is_learned(parameter);
 }
 
 Gradients declare(Context& context, const nn::Graph& graph, const ExchangeOptions& options) {
   std::vector<GradientSpec> specs;
   for (const nn::Parameter& parameter : graph.parameters()) {
-    specs.push_back({parameter.name, stays_local(parameter, options) ? Shape{0} : parameter.shape,
-                     DataType::float32, /*exact=*/!is_learned(parameter)});
+    const bool travels = parameter.requires_grad && !stays_local(parameter, options);
+    specs.push_back({parameter.name, travels ? parameter.shape : Shape{0}, DataType::float32,
+                     /*exact=*/!is_learned(parameter)});
   }
   specs.push_back(
       {"loss, accuracy and votes", {nn::total_count + 1}, DataType::float32, /*exact=*/true});
@@ -89,7 +90,7 @@ std::vector<nn::ParameterGroup> GradientExchange::groups_of_shards() const {
 void GradientExchange::allgather(const Spans& tensors) {
   std::vector<Tensor> views(gradients_.size());
   for (std::size_t index = 0; index < tensors.size(); ++index) {
-    views[index] = tensor_of(tensors[index]);
+    views[index] = tensor_of(tensors[index].slice(0, gradients_[index].size()));
   }
   declared_.gather(views, backend_.memory().stream());
 }

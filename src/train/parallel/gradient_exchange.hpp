@@ -36,8 +36,8 @@ class GradientExchange {
   const std::vector<nn::Parameter>& parameters() const { return graph_.parameters(); }
   const Gradients& declared() const { return declared_; }
 
-  /// Each parameter's gradient. One more tensor follows them, with the batch's totals and the votes
-  /// to pause, and every strategy sums that one at every step.
+  /// Each parameter's gradient, which is empty if it is frozen. One more tensor follows them, with
+  /// the batch's totals and the votes to pause, and every strategy sums that one at every step.
   const Spans& gradients() const { return gradients_; }
   /// Starts the allreduce of any bucket that this gradient completes.
   void ready(std::size_t index) { declared_.ready(index, backend_.memory().stream()); }
@@ -52,6 +52,7 @@ class GradientExchange {
   /// The parts that this rank updates, of tensors that are shaped like the parameters. They are the
   /// whole tensors unless the optimizer is sharded.
   Spans shards_of(const Spans& tensors) const;
+  const GradientShard& shard(std::size_t parameter) const { return shards_[parameter]; }
   std::vector<nn::ParameterGroup> groups_of_shards() const;
   /// Gives every rank all shards of those tensors. This overwrites the gradients.
   void allgather(const Spans& tensors);

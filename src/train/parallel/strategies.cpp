@@ -12,6 +12,15 @@
 namespace roundel::train {
 namespace {
 
+/// Leaves out the tensors whose target is empty.
+void copy_tensors(nn::Backend& backend, const Spans& from, const Spans& to) {
+  for (std::size_t index = 0; index < to.size(); ++index) {
+    if (to[index].empty()) continue;
+    backend.memory().device().copy(to[index].address(), from[index].address(), to[index].bytes(),
+                                   backend.memory().stream());
+  }
+}
+
 /// Plain data parallelism, as in PyTorch's DistributedDataParallel. An allreduce sums the
 /// gradients, perhaps compressed, and every rank makes the same update.
 class DataParallel final : public Strategy {
@@ -82,19 +91,12 @@ class Zero1 final : public Strategy {
   void sync_parameters() override { exchange().allgather(state().parameters()); }
 
   // Between steps the gradients' memory is free, so each moment's shards are gathered there.
-  void gather_state(std::span<float> target) override {
-    nn::Backend& backend = exchange().backend();
-    const Spans whole(exchange().gradients().begin(), exchange().gradients().end() - 1);
-    const Spans mine = exchange().shards_of(whole);
-    target = state().download(state().parameters(), target);
-    for (const Spans& shards : state().moments) {
-      for (std::size_t index = 0; index < mine.size(); ++index) {
-        backend.memory().zero(mine[index]);
-        backend.math().add(mine[index], shards[index]);
-      }
-      exchange().allgather(whole);
-      target = state().download(whole, target);
-    }
+  Spans gather(int set) override {
+    if (set == 0) return state().parameters();
+    Spans whole(exchange().gradients().begin(), exchange().gradients().end() - 1);
+    copy_tensors(exchange().backend(), state().set(set), exchange().shards_of(whole));
+    exchange().allgather(whole);
+    return whole;
   }
 
   int gather_cost() const override { return 1; }
@@ -115,7 +117,8 @@ class PeriodicAveraging final : public Strategy {
   void attach(GradientExchange& exchange, ModelState state, std::int64_t steps_done) override {
     std::vector<Tensor> learned;
     for (std::size_t index = 0; index < state.parameters().size(); ++index) {
-      if (!is_learned(exchange.parameters()[index])) continue;
+      const nn::Parameter& parameter = exchange.parameters()[index];
+      if (!is_learned(parameter) || !parameter.requires_grad) continue;
       learned.push_back(exchange.tensor_of(state.parameters()[index]));
     }
     averager_.emplace(exchange.context(), std::move(learned), method().local_steps, steps_done);
@@ -136,16 +139,31 @@ class PeriodicAveraging final : public Strategy {
   }
   bool weights_differ() const override { return true; }
 
-  void gather_state(std::span<float> target) override {
-    const Spans tensors = state().all();
-    std::vector<float> mean(element_count(tensors));
-    state().download(tensors, mean);
-    exchange().context().allreduce(mean, Reduction::average, "common state");
-    std::copy_n(mean.begin(), target.size(), target.begin());
+  // The means are taken in the gradients' memory. A frozen parameter is the same on all ranks.
+  Spans gather(int set) override {
+    Spans means(exchange().gradients().begin(), exchange().gradients().end() - 1);
+    copy_tensors(exchange().backend(), state().set(set), means);
+    std::vector<Work> works;
+    for (std::size_t index = 0; index < means.size(); ++index) {
+      if (means[index].empty()) {
+        means[index] = state().set(set)[index];
+      } else {
+        works.push_back(exchange().context().allreduce_async(
+            exchange().tensor_of(means[index]), Reduction::average,
+            "mean of " + exchange().parameters()[index].name));
+      }
+    }
+    for (Work& work : works) work.wait();
+    return means;
   }
 
   int gather_cost() const override { return 2; }  // An allreduce sends each value about twice.
-  Spans rank_state() const override { return state().all(); }
+  Spans rank_state() const override {
+    Spans tensors = exchange().shards_of(state().parameters());  // This leaves out frozen ones.
+    for (const Spans& moments : state().moments)
+      tensors.insert(tensors.end(), moments.begin(), moments.end());
+    return tensors;
+  }
   std::string rank_state_name() const override { return "ranks/local_sgd"; }
 
  private:
@@ -208,20 +226,6 @@ std::string ExchangeMethod::describe() const {
     flags.push_back(fmt::format("--powersgd-rank {}", powersgd_rank));
   }
   return fmt::format("{}", fmt::join(flags, " "));
-}
-
-Spans ModelState::all() const {
-  Spans tensors = parameters();
-  for (const Spans& shards : moments) tensors.insert(tensors.end(), shards.begin(), shards.end());
-  return tensors;
-}
-
-std::span<float> ModelState::download(const Spans& tensors, std::span<float> target) const {
-  for (std::size_t index = 0; index < tensors.size() && !target.empty(); ++index) {
-    store->download(index % parameters().size(), target.data(), tensors[index]);
-    target = target.subspan(tensors[index].size());
-  }
-  return target;
 }
 
 void Strategy::attach(GradientExchange& exchange, ModelState state, std::int64_t /*steps_done*/) {

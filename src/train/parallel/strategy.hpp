@@ -37,12 +37,8 @@ struct ModelState {
   std::vector<Spans> moments;
 
   const Spans& parameters() const { return store->tensors(); }
-  /// The parameters and then the moments, which is a checkpoint's order.
-  Spans all() const;
-  /// Copies one or more sets of tensors that are shaped like the parameters to the start of
-  /// `target`, in PyTorch's layout. Returns the rest of `target`, and does nothing if that is
-  /// empty.
-  std::span<float> download(const Spans& tensors, std::span<float> target) const;
+  /// Set 0 is the parameters, and the others are the moments.
+  const Spans& set(int index) const { return index == 0 ? parameters() : moments[index - 1]; }
 };
 
 /// The defaults are those of ranks that hold equal gradients, weights and optimizer state.
@@ -85,10 +81,10 @@ class Strategy {
 
   // Checkpoints.
 
-  /// Assembles the job's whole parameters and moments in `target`, which is empty on the ranks that
-  /// do not save. Every rank must call this.
-  virtual void gather_state(std::span<float> target) { state_.download(state_.all(), target); }
-  /// About how many times gather_state() sends each value over the network.
+  /// Returns the job's whole tensors of one set. Every rank must call this. They may lie in the
+  /// gradients' memory, and so last only until the next call or step.
+  virtual Spans gather(int set) { return state_.set(set); }
+  /// About how many times gather() sends each value over the network.
   virtual int gather_cost() const { return 0; }
   /// The tensors that differ between ranks, which a bit-exact resume needs of each.
   virtual Spans rank_state() const { return {}; }

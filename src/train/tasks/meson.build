@@ -1,6 +1,7 @@
 # A task owns its data, the batch, the loss and the metrics. Each is a folder here.
 task_names = [
   'classification',
+  'language',
   'seq2seq',
 ]
 

@@ -7,8 +7,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,6 +49,10 @@ struct Metric {
   std::optional<double> value;
 };
 
+/// Writes the values of one of a graph's parameters, from element `first` on.
+using WeightReader =
+    std::function<void(std::size_t parameter, std::size_t first, std::span<float>)>;
+
 /// A task has no state: one object serves the whole process, and TaskData holds what it opens.
 class Task {
  public:
@@ -76,13 +82,18 @@ class Task {
   virtual nn::HostBatch make_batch(const data::Batch& loaded, nn::SampleType type) const;
   /// Follows the forward pass. It writes the batch's `totals` and, in training, the gradient of
   /// each of the network's outputs. The default is the cross-entropy with the labels.
-  virtual void loss(nn::Backend& backend, const nn::Network& network,
+  virtual void loss(nn::Backend& /*backend*/, const nn::Network& network,
                     const nn::LossOptions& options, nn::DeviceSpan<float> totals) const {
-    nn::cross_entropy(backend, network.output(), options, totals);
+    network.cross_entropy(options, totals);
   }
 
   // Saved models.
 
+  /// Opens the weights that come with --model. Only rank 0 calls this. Without a reader, they are
+  /// random or those of --init-from. Throws InputError.
+  virtual WeightReader open_weights(const Flags& /*flags*/, const nn::Graph& /*graph*/) const {
+    return {};
+  }
   /// Fills in, from the model of --init-from, the sizes that no flag gives.
   virtual void inherit_sizes(const ModelDescription& /*stored*/, Flags& /*flags*/) const {}
   /// Fills in the flags for the sizes that the data has chosen, so that checkpoints record them.

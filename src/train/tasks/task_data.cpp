@@ -92,7 +92,8 @@ ModelDescription describe_trained(const Flags& flags, const TaskData& task_data)
       .style = task_data.transform ? task_data.transform->style : data::Transform::Style::thumbnail,
       .class_names = dataset.class_names(),
       .hidden_size = flags.hidden_size.value_or(flags.model->usual.hidden_size),
-      .vocabulary = task_data.vocabulary};
+      .vocabulary = task_data.vocabulary,
+      .task = flags.model->task};
   if (std::ssize(description.class_names) > task_data.classes) {
     description.class_names.resize(task_data.classes);
   }

@@ -19,6 +19,10 @@ class Task;
 /// Whether the run scores and saves the weights of --init-from as they are.
 inline bool only_evaluates(const Flags& flags) { return flags.init_from && flags.steps == 0; }
 
+inline double lora_alpha_of(const Flags& flags) {
+  return flags.lora_alpha.value_or(2.0 * flags.lora_rank.value_or(0));
+}
+
 /// What a file of weights says about its model, so that the file can be used on its own. A field is
 /// zero or empty if it is unknown, as in a file that another program wrote, or if the task has
 /// none.
@@ -31,6 +35,7 @@ struct ModelDescription {
   std::vector<std::string> class_names = {};  ///< There may be fewer names than classes.
   int hidden_size = 0;
   std::string vocabulary = {};
+  std::string task = {};  ///< Model::task, which most models leave empty.
 };
 
 /// Such as "3x64x64 photographs". The description must have an input.
@@ -52,7 +57,14 @@ struct TaskData {
   std::vector<int> lengths = {};
   /// What a trivial model scores on the validation data, in the task's own metric, or 0.
   double baseline = 0;
-  std::vector<std::string> notes = {};  ///< Warnings for rank 0 to print.
+  std::vector<std::string> notes = {};        ///< Warnings for rank 0 to print.
+  std::optional<models::Recipe> recipe = {};  ///< Replaces the model's own.
+  /// The mean length of a training sample, if the task's work is counted in tokens, or 0.
+  double tokens_per_sample = 0;
+  std::string weights_file = "model.safetensors";  ///< The name of the trained model in --out.
+  std::map<std::string, std::string> companion_files = {};  ///< What it needs beside it, by name.
+  /// Tells apart two models that --model may name alike. A resumed run must have the same.
+  std::string model_identity = {};
 
   // open_task_data() sets the rest.
   const Task* task = nullptr;

@@ -88,9 +88,17 @@ class Fields {
 };
 
 Metrics parse_metrics(const Fields& fields, const char* step) {
-  return {fields.amount(step),       fields.number("seconds"),     fields.number("samples_per_s"),
-          fields.number("lr"),       fields.number("train_loss"),  fields.number("train_accuracy"),
-          fields.number("val_loss"), fields.number("val_accuracy")};
+  return {fields.amount(step),
+          fields.number("seconds"),
+          fields.number("samples_per_s"),
+          fields.number("lr"),
+          fields.number("train_loss"),
+          fields.number("train_accuracy"),
+          fields.number("val_loss"),
+          fields.number("val_accuracy"),
+          fields.number("tokens_per_s"),
+          fields.number("train_perplexity"),
+          fields.number("val_perplexity")};
 }
 
 PhaseTimes read_phases(const Fields& fields) {
@@ -264,6 +272,7 @@ Metrics RunRecord::latest() const {
   Metrics last = steps.back();
   last.val_loss = epoch.val_loss;
   last.val_accuracy = epoch.val_accuracy;
+  last.val_perplexity = epoch.val_perplexity;
   return last;
 }
 

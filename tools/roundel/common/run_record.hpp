@@ -41,6 +41,10 @@ struct Metrics {
   double train_accuracy = absent;
   double val_loss = absent;
   double val_accuracy = absent;
+  // Only a language model has these.
+  double tokens_per_s = absent;
+  double train_perplexity = absent;
+  double val_perplexity = absent;
 };
 
 struct RunSummary {

@@ -74,7 +74,10 @@ std::string tiles(const RunRecord& run) {
     if (std::isfinite(value)) all += fmt::format(html::tile, name, format_number(value), unit);
   };
   const Metrics last = run.latest();
+  add("Tokens a second", last.tokens_per_s, "");
   add("Samples a second", last.samples_per_s, "");
+  add("Validation perplexity", last.val_perplexity, "");
+  if (std::isnan(last.val_perplexity)) add("Training perplexity", last.train_perplexity, "");
   add("Validation accuracy", 100 * last.val_accuracy, "%");
   if (std::isnan(last.val_accuracy)) add("Training loss", last.train_loss, "");
   add("Steps", last.step, "");
@@ -166,11 +169,16 @@ std::string curve_card(const Runs& runs, LineChart chart, double Metrics::*train
 }
 
 std::string curve_cards(const Runs& runs) {
+  const bool counts_tokens = std::ranges::all_of(
+      runs, [](const RunRecord& run) { return std::isfinite(run.latest().tokens_per_s); });
   const std::string cards =
       curve_card(runs, {"Loss", true}, &Metrics::train_loss, &Metrics::val_loss) +
       curve_card(runs, {"Accuracy, %", false}, &Metrics::train_accuracy, &Metrics::val_accuracy,
                  100) +
-      curve_card(runs, {"Throughput, samples/s", true}, &Metrics::samples_per_s) +
+      (counts_tokens ? curve_card(runs, {"Perplexity", true}, &Metrics::train_perplexity,
+                                  &Metrics::val_perplexity) +
+                           curve_card(runs, {"Throughput, tokens/s", true}, &Metrics::tokens_per_s)
+                     : curve_card(runs, {"Throughput, samples/s", true}, &Metrics::samples_per_s)) +
       curve_card(runs, {"Learning rate", true}, &Metrics::learning_rate);
   return fmt::format(html::group, "charts", cards);
 }

@@ -148,7 +148,9 @@ void run_report(const ReportArguments& arguments, std::ostream& terminal) {
     terminal << escape_controls(run.folder) << ": ";
     if (last.step > 0) {
       terminal << counted(last.step, "step");
-      if (std::isfinite(last.samples_per_s)) {
+      if (std::isfinite(last.tokens_per_s)) {
+        terminal << " at " << format_number(last.tokens_per_s) << " tokens/s";
+      } else if (std::isfinite(last.samples_per_s)) {
         terminal << " at " << format_number(last.samples_per_s) << " samples/s";
       }
       terminal << "\n";

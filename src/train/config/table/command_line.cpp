@@ -36,7 +36,9 @@ std::string describe_recipes() {
          "  The default rate of sgd and nesterov follows the global batch, but that of mlp, cnn "
          "and\n"
          "  seq2seq never grows. Without --sync-bn, ImageNet models take at most 32 samples in a "
-         "pass.\n\n"
+         "pass.\n"
+         "  Language models have a recipe each for pretraining, fine-tuning and LoRA, which a run "
+         "prints.\n\n"
          "Exit status: 0 finished; 2 bad flags or input; 75 stopped on request, with a "
          "checkpoint;\n1 anything else.";
 }
@@ -111,6 +113,9 @@ CommandLine parse_command_line(const std::string& program, std::vector<std::stri
 
   if (flags.batch_size && flags.global_batch) {
     throw InputError("--batch-size", "cannot be combined with --global-batch; give one of them");
+  }
+  if (flags.warmup_steps && flags.warmup_epochs) {
+    throw InputError("--warmup-steps", "cannot be combined with --warmup-epochs; give one of them");
   }
   if (flags.resume && !flags.out) {
     throw InputError("--resume", "needs --out, the folder of the run to continue");

@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "data/formats/text_file.hpp"
+#include "models/language/language_model.hpp"
 #include "roundel/train/input_error.hpp"
 
 namespace roundel::train {
@@ -53,6 +54,18 @@ bool read(takes::Real type, const std::string& text, Value& value) {
                            number < (type == takes::Real::fraction ? 1 - 1e-7 : 1e38);
   if (is_in_range) value = static_cast<Value>(number);
   return is_in_range;
+}
+
+void fill_in(Setting& row, takes::Fractions) {
+  row.placeholder = "B1,B2";
+  row.range = "two numbers of at least 0 and below 1, such as 0.9,0.95";
+}
+
+bool read(takes::Fractions, const std::string& text, std::pair<double, double>& value) {
+  const std::size_t comma = text.find(',');
+  return comma != std::string::npos &&
+         read(takes::Real::fraction, text.substr(0, comma), value.first) &&
+         read(takes::Real::fraction, text.substr(comma + 1), value.second);
 }
 
 /// Reads H:MM:SS or D-HH:MM:SS, and returns 0 for anything else. Slurm also reads A:B as minutes
@@ -111,6 +124,14 @@ bool read(const takes::Choice<Value>& type, const std::string& text, Value& valu
   return found != type.end();
 }
 
+bool read(const takes::Choice<const models::Model*>& type, const std::string& text,
+          const models::Model*& model) {
+  if (read<const models::Model*>(type, text, model)) return true;
+  if (!models::names_language_model(text)) return false;
+  model = &models::model_for(text);
+  return true;
+}
+
 std::string describe_bad_value(const Setting& row, const std::string& text) {
   if (row.is_switch()) return fmt::format("takes no value, but has '{}'", text);
   if (row.is_choice) {
@@ -125,6 +146,8 @@ template <class Type, class Value>
 std::string to_text(const Type& type, const Value& value) {
   if constexpr (std::is_pointer_v<Value>) {
     return value->name;
+  } else if constexpr (std::is_same_v<Type, takes::Fractions>) {
+    return fmt::format("{},{}", value.first, value.second);
   } else if constexpr (std::is_enum_v<Value>) {
     return std::ranges::find(type, value, &Type::value_type::second)->first;
   } else {
@@ -189,7 +212,9 @@ void refuse_unknown_flag(const std::string& flag) {
 
 takes::Choice<const models::Model*> model_choices() {
   takes::Choice<const models::Model*> choices;
-  for (const models::Model& model : available_models()) choices.emplace_back(model.name, &model);
+  for (const auto* offered : {&available_models(), &models::built_in_language_models()}) {
+    for (const models::Model& model : *offered) choices.emplace_back(model.name, &model);
+  }
   return choices;
 }
 

@@ -9,6 +9,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "data/loader/dataset.hpp"
@@ -53,7 +54,10 @@ struct Flags : private SettingRows {
 
   Heading model_heading = heading("Model");
   const models::Model* model = row(&Flags::model, "--model", model_choices(),
-                                   {.default_value = default_model().name, .ranks = same_effect});
+                                   {.help = "Or a Hugging Face folder of type gpt2, llama or "
+                                            "qwen2, or its ORG/NAME in the local cache",
+                                    .default_value = default_model().name,
+                                    .ranks = same_effect});
   std::optional<int> num_classes =
       row(&Flags::num_classes, "--num-classes", takes::Integer{2, data::max_classes},
           {.help = "Outputs of the model",
@@ -62,9 +66,10 @@ struct Flags : private SettingRows {
            .task = "classification"});
   std::optional<float> dropout =
       row(&Flags::dropout, "--dropout", takes::Real::fraction,
-          {.help = "Share dropped after each hidden dense layer, or before the last layer",
+          {.help = "Share dropped after each hidden dense layer, or before the last layer.\nIn a "
+                   "language model it replaces the rates of config.json",
            .resume = warn,
-           .task = "classification"});
+           .task = "classification, language"});
   bool sync_bn = row(&Flags::sync_bn, "--sync-bn", takes::Nothing{},
                      {.help = "Batch norm takes its statistics over all ranks, and over the whole\n"
                               "global batch unless --accumulate splits it",
@@ -79,7 +84,7 @@ struct Flags : private SettingRows {
   std::optional<std::string> data =
       row(&Flags::data, "--data", takes::Text{"PATH"},
           {.help = "RecordIO, a folder of class folders, WebDataset shards, CIFAR, IDX,\n"
-                   "safetensors, dialogues, or 'synthetic'.\n",
+                   "safetensors, dialogues, text, JSON lines, token files, or 'synthetic'.\n",
            .default_value = default_data,
            .resume = may_change,
            .ranks = same_effect});
@@ -115,19 +120,42 @@ struct Flags : private SettingRows {
            .task = "seq2seq"});
   std::optional<int> vocab_size =
       row(&Flags::vocab_size, "--vocab-size", takes::Integer{nn::first_word + 1, data::max_classes},
-          {.help = "Most words, with 4 special tokens",
+          {.help = "Most words, with 4 special tokens; or the tokens of gpt-char",
            .default_value = std::to_string(models::find_model("seq2seq")->usual.classes),
            .ranks = same_effect,
-           .task = "seq2seq"});
+           .task = "seq2seq, language"});
   std::optional<int> max_tokens =
       row(&Flags::max_tokens, "--max-tokens", takes::Integer{2, max_sequence_length},
           {.help = "Questions and answers are cut to this",
            .default_value = std::to_string(models::find_model("seq2seq")->usual.input.width),
            .ranks = same_effect,
            .task = "seq2seq"});
-  std::optional<std::int64_t> max_conversations =
-      row(&Flags::max_conversations, "--max-conversations", takes::Integer{1},
-          {.help = "Read only the first so many", .ranks = same_effect, .task = "seq2seq"});
+  std::optional<std::int64_t> max_conversations = row(
+      &Flags::max_conversations, "--max-conversations", takes::Integer{1},
+      {.help = "Read only the first so many", .ranks = same_effect, .task = "seq2seq, language"});
+
+  Heading language_heading = heading("For language models");
+  std::optional<int> seq_len =
+      row(&Flags::seq_len, "--seq-len", takes::Integer{1, 1 << 20},
+          {.help = "Tokens in a sample",
+           .default_value = "1024 or the model's limit; for chats, the longest",
+           .ranks = same_effect,
+           .task = "language"});
+  std::optional<std::string> tokenizer =
+      row(&Flags::tokenizer, "--tokenizer", takes::Text{"DIR"},
+          {.help = "A folder with tokenizer.json, or its ORG/NAME",
+           .default_value = "the model's",
+           .resume = may_change,
+           .ranks = same_effect,
+           .task = "language"});
+  std::optional<int> lora_rank =
+      row(&Flags::lora_rank, "--lora-rank", takes::Integer{0, 1024},
+          {.help = "Train only adapters of this rank, on every linear layer of the blocks",
+           .task = "language"});
+  std::optional<double> lora_alpha = row(&Flags::lora_alpha, "--lora-alpha", takes::Real::positive,
+                                         {.help = "The adapters are scaled by this over their rank",
+                                          .default_value = "twice the rank",
+                                          .task = "language"});
 
   Heading steps_heading = heading("Steps");
   std::optional<std::int64_t> global_batch =
@@ -173,9 +201,12 @@ struct Flags : private SettingRows {
                                  {.help = "Peak learning rate, used as given", .resume = warn});
   std::optional<double> momentum = row(&Flags::momentum, "--momentum", takes::Real::fraction,
                                        {.help = "For sgd and nesterov", .resume = warn});
+  std::optional<std::pair<double, double>> betas = row(
+      &Flags::betas, "--betas", takes::Fractions{}, {.help = "For adam and adamw", .resume = warn});
   std::optional<double> weight_decay =
       row(&Flags::weight_decay, "--weight-decay", takes::Real::non_negative,
-          {.help = "Applies to every parameter but the norms'", .resume = warn});
+          {.help = "Applies to every parameter but the norms' and a language model's biases",
+           .resume = warn});
   double label_smoothing = row(&Flags::label_smoothing, "--label-smoothing", takes::Real::fraction,
                                {.help = "Share of each training target spread over all classes",
                                 .default_value = "0",
@@ -188,7 +219,22 @@ struct Flags : private SettingRows {
           {.help = "Linear rise of the rate",
            .default_value = "the recipe's, but at most a fifth\nof --epochs; with constant, 0",
            .resume = warn,
-           .ranks = same_effect});
+           .ranks = same_effect,
+           .overridden_by = "--warmup-steps"});
+  std::optional<std::int64_t> warmup_steps =
+      row(&Flags::warmup_steps, "--warmup-steps", takes::Integer{0},
+          {.help = "The same in steps",
+           .resume = warn,
+           .ranks = same_effect,
+           .overridden_by = "--warmup-epochs"});
+  std::optional<std::int64_t> schedule_steps =
+      row(&Flags::schedule_steps, "--schedule-steps", takes::Integer{1},
+          {.help = "The rate falls over so many steps, instead of over --epochs", .resume = warn});
+  std::optional<double> min_lr = row(&Flags::min_lr, "--min-lr", takes::Real::non_negative,
+                                     {.help = "The rate falls to this",
+                                      .resume = warn,
+                                      .overridden_by = "--lr",
+                                      .when_unset = "0"});
   std::optional<double> clip_norm =
       row(&Flags::clip_norm, "--clip-norm", takes::Real::positive,
           {.help = "Largest norm of the reduced gradient", .resume = warn, .when_unset = "inf"});
@@ -249,6 +295,10 @@ struct Flags : private SettingRows {
                              .ranks = same_effect});
   nn::Precision precision = row(&Flags::precision, "--dtype", precision_choices(),
                                 {.help = "What to compute in; weights stay fp32", .resume = warn});
+  bool recompute =
+      row(&Flags::recompute, "--recompute", takes::Nothing{.negatable = true},
+          {.help = "Keep only each residual block's input, and recompute the rest in backward",
+           .resume = may_change});
   bool no_tf32 = row(&Flags::no_tf32, "--no-tf32", takes::Nothing{},
                      {.help = "On a GPU, multiply in full fp32: slower, for comparisons",
                       .resume = not_saved,
@@ -263,6 +313,10 @@ struct Flags : private SettingRows {
                                     .default_value = "its share of the cores",
                                     .resume = not_saved,
                                     .ranks = any});
+  std::int64_t log_every = row(&Flags::log_every, "--log-every", takes::Integer{1},
+                               {.help = "Steps between the lines of metrics.jsonl",
+                                .default_value = "50",
+                                .resume = may_change});
   std::optional<std::string> timeline =
       row(&Flags::timeline, "--timeline", takes::Text{"FILE"},
           {.help = "Write a Chrome trace of all ranks", .resume = not_saved, .ranks = any});

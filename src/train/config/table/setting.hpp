@@ -25,6 +25,8 @@ struct Integer {
   std::uint64_t max = 1'000'000'000;
 };
 enum class Real : std::uint8_t { positive, non_negative, fraction };
+/// Two fractions with a comma between them.
+struct Fractions {};
 /// A time such as 90s or 3:30:00. The field holds seconds.
 struct Time {
   /// A century, which still fits a clock's count of nanoseconds.
@@ -63,7 +65,7 @@ struct Columns {
   std::string default_value = {};
   OnResume resume = OnResume::must_match;
   Ranks ranks = Ranks::same;
-  /// The only task that the flag suits, if it does not suit all.
+  /// The tasks that the flag suits, with ", " between them, if it does not suit all.
   std::string task = {};
   /// If a resumed run is given that other flag, it does not inherit this one.
   std::string overridden_by = {};

@@ -1,0 +1,11 @@
+# `roundel merge`.
+may_include += {'tools/roundel/merge': [
+  'src/data/formats', 'src/data/language', 'src/models/language', 'src/train/checkpoint',
+  'tools/roundel/generate',
+]}
+tool_parts += static_library(
+  'roundel-merge',
+  'merge.cpp',
+  override_options: ['optimization=0'],  # Its own code is not hot.
+  kwargs: tool_part,
+)
