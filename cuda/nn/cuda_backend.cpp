@@ -125,6 +125,7 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
 }  // namespace
 
 std::size_t tensor_bytes(const SampleShape& shape, int samples, Precision type) {
+  if (shape.count() == 0) return 0;
   const std::int64_t limit = std::numeric_limits<std::int32_t>::max() / shape.count();
   if (samples > limit) {
     throw OutOfGpuMemory(fmt::format(
