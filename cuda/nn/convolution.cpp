@@ -12,15 +12,12 @@ constexpr float one = 1.0F;
 constexpr float zero = 0.0F;
 
 struct Cudnn {
-  explicit Cudnn(Device& device) : workspace(device), filter_gradient(device) {
-    cudnnHandle_t created = nullptr;
-    check_cudnn(cudnnCreate(&created), "cudnnCreate");
-    handle.reset(created);
-    check_cudnn(cudnnSetStream(created, static_cast<cudaStream_t>(device.stream())),
-                "cudnnSetStream");
-  }
+  explicit Cudnn(Device& device)
+      : handle(make_cudnn_handle(static_cast<cudaStream_t>(device.stream()))),
+        workspace(device),
+        filter_gradient(device) {}
 
-  CudnnOwner<cudnnContext> handle{nullptr, cudnnDestroy};
+  CudnnOwner<cudnnContext> handle;
   Scratch workspace;
   Scratch filter_gradient;
 };

@@ -16,11 +16,6 @@ CudnnOwner<Opaque> make(cudnnStatus_t (*create)(Opaque**), cudnnStatus_t (*destr
   return {descriptor, destroy};
 }
 
-cudnnDataType_t cudnn_type(Precision type) {
-  if (type == Precision::fp32) return CUDNN_DATA_FLOAT;
-  return type == Precision::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_HALF;
-}
-
 CudnnOwner<cudnnTensorStruct> describe_batch(const SampleShape& shape, int samples,
                                              Precision type) {
   auto tensor = make(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
@@ -31,6 +26,19 @@ CudnnOwner<cudnnTensorStruct> describe_batch(const SampleShape& shape, int sampl
 }
 
 }  // namespace
+
+cudnnDataType_t cudnn_type(Precision type) {
+  if (type == Precision::fp32) return CUDNN_DATA_FLOAT;
+  return type == Precision::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_HALF;
+}
+
+CudnnOwner<cudnnContext> make_cudnn_handle(cudaStream_t stream) {
+  cudnnHandle_t created = nullptr;
+  check_cudnn(cudnnCreate(&created), "cudnnCreate");
+  CudnnOwner<cudnnContext> handle(created, cudnnDestroy);
+  check_cudnn(cudnnSetStream(created, stream), "cudnnSetStream");
+  return handle;
+}
 
 std::string explain(cudnnStatus_t status) {
   std::string text = cudnnGetErrorString(status);

@@ -18,6 +18,10 @@ void check_cudnn(cudnnStatus_t status, const char* call);
 template <class Opaque>
 using CudnnOwner = std::unique_ptr<Opaque, cudnnStatus_t (*)(Opaque*)>;
 
+cudnnDataType_t cudnn_type(Precision type);
+/// Unlike the rest of this file, a handle needs a GPU.
+CudnnOwner<cudnnContext> make_cudnn_handle(cudaStream_t stream);
+
 /// A convolution of channels-last tensors of one type, for one batch size. It accumulates in fp32.
 struct ConvolutionDescriptors {
   /// Throws if cuDNN finds another size for the output than the node has.
