@@ -4,6 +4,8 @@
 #include <limits>
 #include <stdexcept>
 
+#include "cudnn_attention.hpp"
+#include "fused_attention.hpp"
 #include "operators.hpp"
 
 namespace roundel::nn {
@@ -44,7 +46,8 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
             {{"avg_pool2d"}, by(plan_pool)},
             {{"adaptive_avg_pool2d"}, by(plan_pool)},
             {{"flatten"}, by(plan_flatten)},
-            {{"dropout"}, by(plan_dropout)}};
+            {{"dropout"}, by(plan_dropout)},
+            attention_};
   }
 
  private:
@@ -119,6 +122,8 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
   Gpu gpu_;
   std::function<Plan(const PlanRequest&)> plan_convolution_ = make_convolution_planner(gpu_);
   std::unique_ptr<TransformerKernels> transformer_ = make_transformer_kernels(gpu_);
+  TunedKernel attention_ =
+      make_fused_attention(make_cudnn_attention(gpu_), gpu_.settings, gpu_.attention_workspace);
   DeviceMemory memory_{*gpu_.device, gpu_.settings.while_waiting};
 };
 

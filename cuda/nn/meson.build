@@ -18,12 +18,18 @@ endif
 # Apart from the kernels, so that the tests can link the same objects to their own libraries.
 gpu_trainer_host_code = static_library(
   'roundel-train-cuda-host',
+  'attention_check.cpp',
+  'attention_graphs.cpp',
   'batch_norm.cpp',
   'convolution.cpp',
   'convolution_algorithms.cpp',
   'cublas.cpp',
   'cuda_backend.cpp',
+  'cudnn_attention.cpp',
   'cudnn_descriptors.cpp',
+  'cudnn_graph.cpp',
+  'cudnn_plan.cpp',
+  'fused_attention.cpp',
   'linear.cpp',
   'simple_layers.cpp',
   'transformer.cpp',

@@ -49,6 +49,7 @@ struct Gpu {
   cudaStream_t stream = static_cast<cudaStream_t>(device->stream());
   Scratch terms{*device};  ///< Holds the terms of the sum that is under way.
   Scratch partial_sums{*device};
+  Scratch attention_workspace{*device};
   Cublas cublas{*this};
 };
 

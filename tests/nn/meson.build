@@ -44,17 +44,20 @@ endif
 
 # For a real GPU, so meson test does not run it.
 gpu_kernel_tests = executable(
-  'gpu_kernel_tests', 'back_end_cuda.cpp', 'gpu_precision_test.cpp',
+  'gpu_kernel_tests', 'back_end_cuda.cpp', 'gpu_attention_test.cpp', 'gpu_precision_test.cpp',
   dependencies: [kernel_suite_dep, roundel_train_dep],
   override_options: test_options, kwargs: with_gpu_trainer,
 )
 
 test('train with the real cudnn',
      executable('cudnn_descriptors_test', 'cudnn_descriptors_test.cpp',
-                '../../cuda/nn/cudnn_descriptors.cpp',
+                'cudnn_attention_graphs_test.cpp', '../../cuda/nn/attention_graphs.cpp',
+                '../../cuda/nn/cudnn_descriptors.cpp', '../../cuda/nn/cudnn_graph.cpp',
+                '../../cuda/nn/cudnn_plan.cpp',
+                cpp_args: '-DROUNDEL_DRIVER_STUB="@0@"'.format(cuda_root / 'lib64/stubs/libcuda.so'),
                 link_with: [cuda_runtime_host_code, cuda_runtime_kernels],
                 dependencies: [train_support_dep, roundel_train_dep, cuda_headers, cudart, cudnn,
-                               gtest_main],
+                               dl, gtest_main],
                 override_options: test_options, kwargs: with_gpu_trainer),
      suite: 'gpu', timeout: 120)
 
@@ -68,6 +71,7 @@ trainer_on_double = static_library(
   'kernels_on_host.cpp',
   '../support/gpu_double/cublas.cpp',
   '../support/gpu_double/cudnn_convolution.cpp',
+  '../support/gpu_double/cudnn_graph.cpp',
   '../support/gpu_double/cudnn_objects.cpp',
   # In this order, so that the double's launch.cuh is the one found.
   include_directories: ['../support/gpu_double', '../../cuda', public_include, source_include],
@@ -79,8 +83,10 @@ trainer_on_double_dep = declare_dependency(
 )
 
 double_kernel_tests = executable(
-  'double_kernel_tests', objects: gpu_kernel_tests.extract_all_objects(recursive: false),
-  dependencies: [kernel_suite_dep, trainer_on_double_dep],
+  'double_kernel_tests', 'fused_attention_test.cpp',
+  objects: gpu_kernel_tests.extract_all_objects(recursive: false),
+  dependencies: [kernel_suite_dep, trainer_on_double_dep, cuda_headers],
+  override_options: test_options,
 )
 test('train kernels on the gpu double', double_kernel_tests, env: {'ROUNDEL_TEST_GPU_SEED': '2'},
      suite: 'gpu', timeout: 240)

@@ -23,10 +23,12 @@ struct CudaSettings {
   Precision precision = Precision::fp32;
   /// Keeps activations in fp32 whatever the precision, as Graph::needs_floats() may ask.
   bool float_activations = false;
-  /// False admits convolutions that add in any order, so that no two runs round alike.
+  /// False admits convolutions and attention that add in any order, so no two runs round alike.
   bool deterministic = true;
   /// Receives a line for each choice of an algorithm.
   std::function<void(const std::string&)> log = [](const std::string&) {};
+  /// Receives a line when a fast path fails and a slower one takes its place.
+  std::function<void(const std::string&)> warn = [](const std::string&) {};
 };
 
 /// The back end, or a library that it needs, is not there. The message ends in what to install.
