@@ -52,6 +52,7 @@ if has_trainer
        timeout: 200)
   subdir('train')
   subdir('train/checkpoint')
+  subdir('train/language')
   subdir('comm/trace')
   subdir('models')
   subdir('tools')

@@ -74,7 +74,8 @@ std::unique_ptr<nn::Backend> make_backend(Context& context, const Flags& flags,
     return nn::make_cuda_backend(
         {context.gpu(), !flags.no_tf32, [&context] { context.check(); }, precision,
          run.settings.graph.needs_floats(), !flags.nondeterministic,
-         [&context](const std::string& line) { context.log(LogLevel::debug, line); }});
+         [&context](const std::string& line) { context.log(LogLevel::debug, line); },
+         [&context](const std::string& line) { warn(context, line); }});
   } catch (const nn::PrecisionMissing& error) {
     throw data::InputError("--dtype", error.what());
   } catch (const nn::BackEndMissing& error) {

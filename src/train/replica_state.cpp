@@ -58,13 +58,18 @@ std::size_t ReplicaState::piece_size(std::size_t parameter) const {
 void ReplicaState::load_piece(StateTensor tensor, std::size_t first, std::span<float> piece) const {
   const ModelState& state = strategy_.state();
   state.store->to_stored_layout(tensor.parameter, piece);
-  const nn::DeviceSpan<float> own = state.set(tensor.set)[tensor.parameter];
-  const std::size_t own_first = tensor.set == 0 ? 0 : exchange_.shard(tensor.parameter).begin;
-  const std::size_t begin = std::max(first, own_first);
-  const std::size_t end = std::min(first + piece.size(), own_first + own.size());
-  if (begin >= end) return;
-  exchange_.backend().memory().upload(own.slice(begin - own_first, end - begin),
-                                      &piece[begin - first]);
+  nn::DeviceMemory& memory = exchange_.backend().memory();
+  if (tensor.set == 0)
+    return memory.upload(state.parameters()[tensor.parameter].slice(first, piece.size()),
+                         piece.data());
+  for (std::size_t index = 0; index < exchange_.shards().size(); ++index) {
+    const GradientShard& shard = exchange_.shards()[index];
+    const std::size_t begin = std::max(first, shard.begin);
+    const std::size_t end = std::min(first + piece.size(), shard.begin + shard.count);
+    if (shard.gradient != tensor.parameter || begin >= end) continue;
+    memory.upload(state.set(tensor.set)[index].slice(begin - shard.begin, end - begin),
+                  &piece[begin - first]);
+  }
 }
 
 // The state goes out a piece at a time, so that no rank holds it twice.

@@ -96,10 +96,14 @@ class GpuCheck(unittest.TestCase):
         """Programs whose `train` gets a model that the double can run: the last flags count."""
         listing = Path(PROGRAMS).read_text()
         real = re.findall(r"^train = (.*)$", listing, re.M)[0]
+        sizes = {"vocab_size": 9, "n_embd": 8, "n_head": 1, "n_layer": 1}
+        (self.folder / "gpt2").mkdir()
+        (self.folder / "gpt2/config.json").write_text(json.dumps({"model_type": "gpt2"} | sizes))
         train = self.folder / "train"
         train.write_text(
             '#!/bin/sh\ntiny="--model mlp --image-size 2"\n'
             'case "$*" in *seq2seq*) tiny="--hidden-size 2 --vocab-size 8" ;; esac\n'
+            f'case "$*" in *gpt2*) tiny="--model {self.folder}/gpt2 --seq-len 2" ;; esac\n'
             f'exec "{real}" "$@" $tiny --steps 2\n'
         )
         train.chmod(0o755)
@@ -110,11 +114,12 @@ class GpuCheck(unittest.TestCase):
         programs = self.with_tiny_models()
         for generation, dtype in (("8", "bf16"), ("7", "fp16")):
             _, found = self.check(
-                "--only resnet50 seq2seq", programs, ROUNDEL_TEST_GPU_GENERATION=generation
+                "--only resnet50 seq2seq gpt2", programs, ROUNDEL_TEST_GPU_GENERATION=generation
             )
             speed = rf"^passed: {dtype}: [\d,]+ samples/s at batch 128 "
             self.assertRegex(found["resnet50"], speed + r"\(--nondeterministic [\d,]+, .*target")
             self.assertRegex(found["seq2seq"], speed + r"\(PyTorch")
+            self.assertRegex(found["gpt2"], speed.replace("128", "8") + r"\(PyTorch")
 
     def test_the_verdict_on_speed(self) -> None:
         sys.dont_write_bytecode = True

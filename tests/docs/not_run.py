@@ -35,6 +35,7 @@ BLOCKS = {
     ("troubleshooting.md", "text"): "output",
     ("library.md", "ini"): "outside_test.py builds with such a wrap file",
     ("README.md", "python"): "it is the start of docs/examples/train_ddp.py",
+    ("language-models.md", "python"): "tests/train/language/transformers_test.py opens both so",
     ("horovod.md", "python"): "tests/bindings/python/horovod_test.py imports it so",
     ("data.md", "python"): "CI lacks the safetensors package, so only its syntax is checked",
 }

@@ -66,14 +66,17 @@ def named() -> Turns:
         ]
 
 
+def beside_ddp_memory(ours: Any, ddp: Any, most: float | None) -> Comparison:
+    peaks = partial(Comparison, "Its peak memory", "MiB", reading="as much", most=most)
+    return peaks(ours["peak_rss_mib"], "DDP", ddp["peak_rss_mib"])
+
+
 def beside_ddp(
     work: str, ours: Any, ddp: Any, target: float, memory: float | None = None
 ) -> list[Comparison]:
-    rate, peak = "samples_per_s", "peak_rss_mib"
-    peaks = partial(Comparison, "Its peak memory", "MiB", reading="as much", most=memory)
     return [
-        Comparison(work, "samples/s", ours[rate], "DDP", ddp[rate], target),
-        peaks(ours[peak], "DDP", ddp[peak]),
+        Comparison(work, "samples/s", ours["samples_per_s"], "DDP", ddp["samples_per_s"], target),
+        beside_ddp_memory(ours, ddp, memory),
     ]
 
 
@@ -122,6 +125,22 @@ def seq2seq(smoke: bool) -> Turns:
             yield [
                 Comparison(work, "samples/s", ours["samples_per_s"], "Horovod", other, 1.5),
                 *beside_ddp(work, ours, theirs, 1.7),
+            ]
+
+
+def language_model(model: str, lora_rank: int, target: float, memory: float, smoke: bool) -> Turns:
+    shared = f"--model {model} --batch-size 4 --seq-len {8 if smoke else 256}"
+    shared += f" --lora-rank {lora_rank}"
+    work = f"`{model}`, 4 x 256 tokens" + f", LoRA of rank {lora_rank}" * (lora_rank > 0)
+    with warm_ddp(shared, script="language_step.py") as ddp:
+        while True:
+            theirs = ddp()
+            (ours,) = train(f"{shared} --data synthetic --steps 2", TWO_RANKS)
+            speed = partial(Comparison, work, "tokens/s", ours["tokens_per_s"])
+            yield [
+                speed("DDP", theirs["tokens_per_s"], target),
+                speed("The GEMM limit", theirs["gemm_limit"], reading="%"),
+                beside_ddp_memory(ours, theirs, memory),
             ]
 
 

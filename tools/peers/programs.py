@@ -90,11 +90,13 @@ def horovod(*arguments: str, **variables: str) -> list[Any]:
 
 
 @contextlib.contextmanager
-def warm_ddp(flags: str, hosts: list[str] | None = None) -> Iterator[Callable[[], Any]]:
+def warm_ddp(
+    flags: str, hosts: list[str] | None = None, script: str = "train_step.py"
+) -> Iterator[Callable[[], Any]]:
     """Gives a function that times a turn. Starting and warming up take longer than a turn, so
     one job makes them all, and sleeps in between."""
     launch = [*hosts, RUN_PEER, "ddp", "launched"] if hosts else [*TWO_CORES, RUN_PEER, "ddp", "2"]
-    with started([*launch, "train_step.py", "--on-request", *shlex.split(flags)]) as job:
+    with started([*launch, script, "--on-request", *shlex.split(flags)]) as job:
 
         def turn() -> Any:
             assert job.stdin and job.stdout

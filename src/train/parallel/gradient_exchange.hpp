@@ -52,7 +52,7 @@ class GradientExchange {
   /// The parts that this rank updates, of tensors that are shaped like the parameters. They are the
   /// whole tensors unless the optimizer is sharded.
   Spans shards_of(const Spans& tensors) const;
-  const GradientShard& shard(std::size_t parameter) const { return shards_[parameter]; }
+  const std::vector<GradientShard>& shards() const { return shards_; }
   std::vector<nn::ParameterGroup> groups_of_shards() const;
   /// Gives every rank all shards of those tensors. This overwrites the gradients.
   void allgather(const Spans& tensors);

@@ -27,6 +27,7 @@ SHORT_RUN = (
     "--dropout 0.2 --clip-norm 5 --no-tf32 --threads 1"
 ).split()
 SPEED_BATCH = "128"  # ResNet-50 fits in 16 GB with it, in PyTorch too.
+GPT2_BATCH = "8"  # A sample has 1,024 tokens.
 # Kills the rank once the folder $0 has a checkpoint. The shell stays, so that mpirun notices
 # nothing and the other rank has to, as when a node is lost.
 KILL_AFTER_A_CHECKPOINT = """"$@" &
@@ -36,6 +37,7 @@ kill -KILL $! && echo "the rank has been killed"
 while mpirun_lives; do :; done"""
 SANITIZED_TESTS = (
     *("EveryLayer.Matches*", "Network.Keeps*", "Network.Reads*", "Optimizer.*"),
+    "Transformer.IsClose*",
     # In TF32, bf16 and fp16.
     *(f"EveryLayer*.IsClose*/{case}" for case in ("bottleneck", "wide_branches", "cnn", "seq2seq")),
 )
@@ -207,6 +209,9 @@ class Checks:
     def seq2seq(self) -> str:
         return self._in_16_bits("seq2seq", "100", ["roundel"])[0]  # It has no convolution.
 
+    def gpt2(self) -> str:
+        return self._in_16_bits("gpt2", "20", ["roundel"], GPT2_BATCH)[0]
+
     def sanitizer(self) -> str:
         self._gpus()
         folders = [os.getenv("PATH", ""), *(str(root / "bin") for root in cuda_roots())]
@@ -252,9 +257,11 @@ class Checks:
         command = [sys.executable, "-B", script, "cuda", *arguments]
         return last_json(self._runner.run(command, dict(os.environ)))
 
-    def _in_16_bits(self, model: str, steps: str, names: Iterable[str]) -> tuple[str, Figures]:
+    def _in_16_bits(
+        self, model: str, steps: str, names: Iterable[str], batch: str = SPEED_BATCH
+    ) -> tuple[str, Figures]:
         self._gpus()
-        flags = ["--model", model, "--data", "synthetic", "--batch-size", SPEED_BATCH]
+        flags = ["--model", model, "--data", "synthetic", "--batch-size", batch]
         flags += ["--steps", steps, "--lr", "0.001", "--dtype"]
         try:
             dtype, figures = "bf16", self._speeds([*flags, "bf16"], names)
@@ -263,8 +270,8 @@ class Checks:
                 raise
             dtype, figures = "fp16", self._speeds([*flags, "fp16"], names)
         self.figures[model] = figures
-        figures["pytorch"] = self._pytorch(model, dtype, steps, SPEED_BATCH)
-        return f"{dtype}: {compare(figures, figures['pytorch'], SPEED_BATCH)}", figures
+        figures["pytorch"] = self._pytorch(model, dtype, steps, batch)
+        return f"{dtype}: {compare(figures, figures['pytorch'], batch)}", figures
 
     def _two_ranks(self) -> tuple[str, Ranks]:
         """Returns the best GPU path that this host has for two ranks, and their variables."""
@@ -357,6 +364,7 @@ ALL_CHECKS = (
     Check("throughput", 30, Checks.throughput),
     Check("resnet50", 60, Checks.resnet50),
     Check("seq2seq", 20, Checks.seq2seq),
+    Check("gpt2", 45, Checks.gpt2),
     Check("shared-mpi", 25, Checks.shared_mpi),
     Check("all-gpus", 55, Checks.all_gpus),
     Check("shared-nccl", 30, Checks.shared_nccl),

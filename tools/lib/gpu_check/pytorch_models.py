@@ -81,4 +81,42 @@ def seq2seq(batch: int) -> Workload:
     return Workload(Conversation(words, 1000), utterances, answers, torch.optim.Adam, clip_norm=5)
 
 
-WORKLOADS = {"cnn": cnn, "resnet50": resnet50, "seq2seq": seq2seq}
+class Gpt2Layer(nn.Module):  # type: ignore[misc, unused-ignore]
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.to_heads = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.from_heads = nn.Linear(width, width)
+        widen, narrow = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.mlp = nn.Sequential(nn.LayerNorm(width), widen, nn.GELU("tanh"), narrow)
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        heads = self.to_heads(hidden).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = nn.functional.scaled_dot_product_attention(*heads.unbind(), is_causal=True)
+        hidden = hidden + self.from_heads(mixed.transpose(1, 2).flatten(2))
+        return hidden + self.mlp(hidden)
+
+
+class Gpt2(nn.Module):  # type: ignore[misc, unused-ignore]
+    def __init__(self, words: int, positions: int, width: int) -> None:
+        super().__init__()
+        self.words = nn.Parameter(0.02 * torch.randn(words, width))
+        self.positions = nn.Parameter(0.02 * torch.randn(positions, width))
+        self.layers = nn.Sequential(*(Gpt2Layer(width, 12) for _ in range(12)), nn.LayerNorm(width))
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        hidden = self.layers(nn.functional.embedding(tokens, self.words) + self.positions)
+        return nn.functional.linear(hidden.flatten(0, 1), self.words)
+
+
+def adamw(parameters: Iterable[Any]) -> Any:
+    return torch.optim.AdamW(parameters, fused=True)
+
+
+def gpt2(batch: int) -> Workload:
+    words, length = 50257, 1024
+    tokens = torch.randint(words, (batch, length))
+    return Workload(Gpt2(words, length, 768), tokens, tokens.flatten(), adamw, clip_norm=1)
+
+
+WORKLOADS = {"cnn": cnn, "gpt2": gpt2, "resnet50": resnet50, "seq2seq": seq2seq}

@@ -41,7 +41,9 @@ models::LanguageModel open_trained_model(const std::string& name, std::ostream& 
   const auto tell = [&](const std::string& text) { messages << escape_controls(text) << '\n'; };
   std::string file = is_plain_file(name) ? name : "";
   const fs::path folder = file.empty() ? name : folder_of_weights(file);
-  models::LanguageModel model = models::open_language_model(folder);
+  // A built-in model has no weights, so a folder of the same name is what is meant.
+  models::LanguageModel model =
+      models::open_language_model(data::is_folder(folder) ? fs::absolute(folder) : folder);
   if (file.empty() && data::is_folder(folder / run_files::checkpoints) &&
       !data::path_exists(folder / run_files::summary)) {
     train::CheckpointFolder checkpoints(folder / run_files::checkpoints, tell);

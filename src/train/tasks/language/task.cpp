@@ -147,6 +147,13 @@ class Language final : public Task {
     TaskData task_data{std::move(corpus.training), std::move(corpus.validation),
                        model.config.vocab_size};
     task_data.notes = std::move(corpus.notes);
+    if (model.folder.empty() && flags.out != model.name &&
+        data::path_exists(model.name + "/config.json")) {
+      task_data.notes.push_back(
+          fmt::format("--model {0} is the built-in model, with random weights. For the folder of "
+                      "that name, pass ./{0}",
+                      model.name));
+    }
     task_data.tokens_per_sample = corpus.tokens_per_sample;
     const bool with_lora = flags.lora_rank.value_or(0) > 0;
     models::Recipe recipe = with_lora || !model.weight_files.empty()
