@@ -244,9 +244,15 @@ class Preparation {
   InitialValues initial_values() {
     const nn::Graph& graph = run_.settings.graph;
     WeightReader reader;
-    if (!checkpoint_ || !std::ranges::all_of(graph.parameters(), &nn::Parameter::is_saved)) {
+    const bool saves_all = std::ranges::all_of(graph.parameters(), &nn::Parameter::is_saved);
+    if (!checkpoint_ || !saves_all) {
       const FileDeadline deadline("at start-up for the weights of " + run_.settings.model);
       reader = run_.task_data.task->open_weights(run_.settings.flags, graph);
+    }
+    if (!saves_all && !reader) {
+      throw data::InputError(
+          "--model " + run_.settings.model,
+          "saves only its adapters, but its task cannot load their base. Use freeze()");
     }
     if (checkpoint_) {
       const FileDeadline deadline = output_deadline();

@@ -157,10 +157,23 @@ void Replica::warm_up(const TaskData& task_data) {
 // so that validating does not change the course of training.
 Score Replica::validate(const data::Dataset& dataset, const Condition& wants_stop) {
   if (!strategy_->weights_differ()) return score_share(dataset, wants_stop);
-  const std::vector<float> own = network_.parameters().weights();
-  network_.parameters().set_weights(weights());
+  const Spans means = strategy_->gather(0);
+  const Spans& tensors = network_.parameters().tensors();
+  nn::DeviceMemory& memory = backend_.memory();
+  // The means lie in the gradients' memory, so exchanging the two twice needs no second copy.
+  const auto swap_with_means = [&] {
+    for (std::size_t index = 0; index < tensors.size(); ++index) {
+      if (gradients_[index].empty()) continue;
+      std::vector<float> own(tensors[index].size());
+      memory.download(own.data(), tensors[index]);
+      memory.device().copy(tensors[index].address(), means[index].address(), means[index].bytes(),
+                           memory.stream());
+      memory.upload(means[index], own.data());
+    }
+  };
+  swap_with_means();
   const Score score = score_share(dataset, wants_stop);
-  network_.parameters().set_weights(own);
+  swap_with_means();
   return score;
 }
 

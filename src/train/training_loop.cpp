@@ -263,7 +263,10 @@ double TrainingLoop::time_to_stop() const {
   // It takes up to three steps for all ranks to vote, and a GPU may have three more queued.
   constexpr double steps_to_stop = 6;
   const double writing = writer_ ? writer_->expected_seconds() : 0;
-  const double saving = std::max(expected_pause_, longest_pause_) + writing;
+  // A pause for a streamed checkpoint includes its write.
+  const double saving = run_.settings.recipe.streams_checkpoints
+                            ? std::max(expected_pause_ + writing, longest_pause_)
+                            : std::max(expected_pause_, longest_pause_) + writing;
   // The last save may have to wait for the one before. Under local SGD one of the steps, and a
   // validation, may each average the weights first.
   return steps_to_stop * mean_step_seconds() + 2 * saving + 2 * expected_averaging_;

@@ -26,7 +26,10 @@ FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
 TORCH_HEADERS = Path("/usr/include/torch/csrc/api/include")
 
 # Commands that leave what a page takes as given.
+DOWNLOAD = f"train --model shape --data chats.jsonl --out {stand_ins.CACHED_MODEL}/snapshots/a"
 GIVEN = {
+    "README.md": [DOWNLOAD],
+    "language-models.md": [DOWNLOAD],
     "scaling.md": ["train --out runs/a", "train --out runs/b --lr 0.01"],
     "models.md": ["train --data photos --out resnet18"],
 }
@@ -230,6 +233,8 @@ def follow(page):
             "PATH": f"{folder}:{os.environ['PATH']}",
             "TMPDIR": scratch,  # Launchers that start at once must not share a session folder.
             "OMP_NUM_THREADS": "1",
+            "HF_HUB_CACHE": f"{folder}/hub",
+            "ROUNDEL_CACHE": f"{folder}/cache",
             "OMPI_MCA_ess_singleton_isolated": "1",  # These two let Open MPI start quickly.
             "OMPI_MCA_pml": "ob1",
         }

@@ -1,5 +1,6 @@
 """Fills a folder with tiny stand-ins for the data that the manual's commands name."""
 
+import json
 import random
 import struct
 import sys
@@ -9,6 +10,8 @@ from manual import SOURCE
 
 sys.path.append(str(SOURCE / "tests/train/checkpoint"))
 from jobs import write_dataset  # noqa: E402
+
+CACHED_MODEL = "hub/models--HuggingFaceTB--SmolLM2-135M-Instruct"
 
 
 def write_png(path, seed, side=32):
@@ -50,7 +53,31 @@ def write_dialogues(folder, count=40):
     write("movie_conversations.txt", pairs)
 
 
+def write_language_model(folder):
+    """A config and a tokenizer, from which `train` makes the model that the cache stands in for."""
+    sizes = {"vocab_size": 96, "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    vocabulary = {chr(code): index for index, code in enumerate([*range(33, 127), 0x120, 0x10A])}
+    tokenizer = {"model": {"type": "BPE", "vocab": vocabulary, "merges": []}}
+    tokenizer["pre_tokenizer"] = {"type": "ByteLevel", "add_prefix_space": False}
+    tokenizer["decoder"] = {"type": "ByteLevel"}
+    template = "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}"
+    template += "{% if add_generation_prompt %}assistant:{% endif %}"
+    (folder / "shape").mkdir()
+    for name, contents in {
+        "config.json": sizes | {"model_type": "llama", "num_attention_heads": 2},
+        "tokenizer.json": tokenizer,
+        "tokenizer_config.json": {"chat_template": template},
+    }.items():
+        (folder / "shape" / name).write_text(json.dumps(contents))
+    (folder / CACHED_MODEL / "refs").mkdir(parents=True)
+    (folder / CACHED_MODEL / "refs/main").write_text("a")
+    turns = [{"role": role, "content": "Hi"} for role in ("user", "assistant")]
+    (folder / "chats.jsonl").write_text(f"{json.dumps({'messages': turns})}\n" * 20)
+    (folder / "input.txt").write_text("The end.\n" * 100)
+
+
 def fill(folder):
+    write_language_model(folder)
     write_idx(folder / "fashion-mnist")
     write_dialogues(folder / "cornell")
     for seed, name in enumerate(("train", "test")):

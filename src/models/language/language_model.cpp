@@ -150,7 +150,9 @@ LanguageModel open_language_model(const std::string& name) {
   const auto base = adapter.get<std::string>("base_model_name_or_path", "");
   if (base.empty()) adapter.refuse("base_model_name_or_path", "must name the adapter's model");
   try {
-    LanguageModel model = open_base_model(base);
+    // To PEFT, "gpt2" is the published model and not our random one.
+    LanguageModel model =
+        open_base_model(built_in_config(base) ? data::find_model_folder(base) : base);
     model.adapter_folder = folder;
     model.adapter_file = folder / adapter_weights_file;
     return model;

@@ -68,6 +68,14 @@ PretrainedWeights::PretrainedWeights(const LanguageModel& model, const nn::Graph
   }
   if (tied_head.file != nullptr) check_tied(tied_head);
   if (!model.adapter_folder.empty()) {
+    data::Metadata metadata = data::SafetensorsFile(model.adapter_file).metadata();
+    if (metadata.contains(identity_key) &&
+        !metadata[identity_key].ends_with(weights_identity(model.weight_files))) {
+      throw data::InputError(model.adapter_file,
+                             fmt::format("was trained on other weights than those in {}. Name its "
+                                         "own base in base_model_name_or_path of {}",
+                                         model.folder, adapter_config_file));
+    }
     adapter_.emplace(model.adapter_folder, model.adapter_file, graph, model.config.is_gpt2);
   }
 }
@@ -102,7 +110,7 @@ void PretrainedWeights::read_pieces(
   }
 }
 
-std::uint32_t sample_checksum(const std::vector<std::string>& files) {
+std::string weights_identity(const std::vector<std::string>& files) {
   uLong checksum = 0;
   std::array<Bytef, 1024> start{};
   for (const std::string& path : files) {
@@ -113,7 +121,7 @@ std::uint32_t sample_checksum(const std::vector<std::string>& files) {
       checksum = crc32_z(checksum, start.data(), bytes);
     }
   }
-  return static_cast<std::uint32_t>(checksum);
+  return fmt::format("weights {:08x}", checksum);
 }
 
 bool is_training_state(const std::string& name) {

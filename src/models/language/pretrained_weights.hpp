@@ -41,7 +41,9 @@ class PretrainedWeights {
 };
 
 /// A checksum of the start of every tensor, which tells one model's weights from another's.
-std::uint32_t sample_checksum(const std::vector<std::string>& files);
+std::string weights_identity(const std::vector<std::string>& files);
+/// A file that `train` wrote has this key. With LoRA its value ends in the identity of the base.
+inline constexpr const char* identity_key = "roundel.identity";
 
 /// Whether a tensor is a checkpoint's moment or rank state.
 bool is_training_state(const std::string& name);

@@ -177,11 +177,17 @@ struct SwiGluRows {
     };
     if (output_gradient == nullptr) return write_gated(Row(output, start), up);
     const Row gradient(output_gradient, start);
-    if (up_gradient != nullptr) write_gated(Row(up_gradient, start), gradient);
-    if (gate_gradient == nullptr) return;
-    const Row result(gate_gradient, start);
-    team.each(width,
-              [&](int at) { result.set(at, Silu::backward(gate[at], gradient[at] * up[at])); });
+    if (gate_gradient == nullptr) return write_gated(Row(up_gradient, start), gradient);
+    const Row to_gate(gate_gradient, start);
+    // The output's gradient may be overwritten, so it takes a result that is not wanted.
+    const Row to_up(up_gradient != nullptr ? up_gradient : output_gradient, start);
+    team.each(width, [&](int at) {
+      const float value = gate[at];
+      const float given = gradient[at];
+      const float for_gate = Silu::backward(value, given * up[at]);
+      to_up.set(at, Silu::forward(value) * given);
+      to_gate.set(at, for_gate);
+    });
   }
 };
 

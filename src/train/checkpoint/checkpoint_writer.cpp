@@ -70,10 +70,14 @@ std::string CheckpointWriter::write_now(const RunState& state, const TensorValue
 double CheckpointWriter::expected_seconds() const {
   // Until a write has been timed, assume a slow disk and that the best weights are written too.
   constexpr double slow_disk_bytes_per_second = 50e6;
+  // Without a limit, the guess for a very large model would end every short job at its first step.
+  constexpr double longest_guess = 150;
   const double longest = longest_write_;
   const std::size_t bytes =
       (count_values(layout_) + count_values(weights_layout(graph_))) * sizeof(float);
-  return longest > 0 ? longest : static_cast<double>(bytes) / slow_disk_bytes_per_second;
+  return longest > 0
+             ? longest
+             : std::min(static_cast<double>(bytes) / slow_disk_bytes_per_second, longest_guess);
 }
 
 CheckpointStats CheckpointWriter::finish() {

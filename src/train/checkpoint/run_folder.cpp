@@ -153,10 +153,12 @@ void RunFolder::write_companions(const std::map<std::string, std::string>& files
   for (const auto& [name, contents] : files) {
     const std::string path = file(name.c_str());
     if (data::path_exists(path)) {
-      if (resumes || read_output(path) == contents) continue;
-      throw InputError(
-          "--out " + path_,
-          "already holds another " + name + ", which the run would replace. Choose another folder");
+      if (read_output(path) == contents) continue;
+      if (!resumes) {
+        throw InputError("--out " + path_,
+                         "already holds another " + name +
+                             ", which the run would replace. Choose another folder");
+      }
     }
     try {
       data::write_atomically(path, {contents});

@@ -10,6 +10,7 @@
 #include "data/loader/dataset.hpp"
 #include "data/text/tokenizer.hpp"
 #include "data/vision/image_set.hpp"
+#include "models/language/pretrained_weights.hpp"
 
 namespace roundel::train {
 namespace {
@@ -173,6 +174,7 @@ data::Metadata to_metadata(const ModelDescription& description) {
   data::Metadata metadata;
   if (!description.name.empty()) metadata[model_key] = description.name;
   if (!description.task.empty()) metadata[task_key] = description.task;
+  if (!description.identity.empty()) metadata[models::identity_key] = description.identity;
   if (description.classes > 0) metadata[classes_key] = std::to_string(description.classes);
   if (description.input) metadata[input_key] = describe(*description.input);
   if (description.type) metadata[samples_key] = sample_names.at(*description.type);

@@ -70,6 +70,7 @@ std::vector<std::string> unchanged_data_paths(const Flags& flags, const SavedSet
 std::vector<std::string> check_same_run(const SavedSettings& saved, const SavedSettings& now,
                                         const std::string& subject) {
   const std::vector<Setting> table = setting_table();
+  const bool has_identity = saved.data.contains("--model");
   std::string differences;
   std::vector<std::string> warnings;
   for (const auto part : {&SavedSettings::flags, &SavedSettings::data}) {
@@ -84,8 +85,10 @@ std::vector<std::string> check_same_run(const SavedSettings& saved, const SavedS
       if (flag == "--accumulate" && now.flags.contains("--sync-bn")) {
         warnings.push_back(change + ", so --sync-bn normalises other groups of samples");
       }
-      const OnResume rule =
+      OnResume rule =
           part == &SavedSettings::data ? OnResume::must_match : find_setting(table, flag).resume;
+      // A model that has an identity is compared by that, and so may have moved.
+      if (part == &SavedSettings::flags && flag == "--model" && has_identity) rule = OnResume::warn;
       if (rule == OnResume::warn) {
         warnings.push_back(change);
       } else if (rule != OnResume::may_change) {
@@ -97,9 +100,11 @@ std::vector<std::string> check_same_run(const SavedSettings& saved, const SavedS
   const char* advice = saved.data == now.data
                            ? "To start"
                            : "Put back any file that was removed, even a corrupt one. Or, to start";
-  throw data::InputError(subject, fmt::format("belongs to another run: {}. {} a new run from its "
-                                              "weights, use --init-from and another --out",
-                                              differences, advice));
+  throw data::InputError(
+      subject,
+      fmt::format("belongs to another run: {}. {} a new run from its "
+                  "weights, use {} and another --out",
+                  differences, advice, has_identity ? "roundel merge, --model" : "--init-from"));
 }
 
 }  // namespace roundel::train

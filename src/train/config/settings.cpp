@@ -21,9 +21,8 @@ void check_flags_suit_task(const Flags& flags) {
   for (const Setting& row : setting_table()) {
     const std::optional<std::string> value = row.argument(flags);
     // Every task accepts a value that turns a feature off, as in --dropout 0.
-    if (!value || value == "0" || value == "-0" || row.task.empty()) continue;
-    const bool suits =
-        (", " + row.task + ", ").find(", " + flags.model->task_name() + ", ") != std::string::npos;
+    if (!value || value == "0" || value == "-0" || row.tasks.empty()) continue;
+    const bool suits = std::ranges::count(row.tasks, flags.model->task_name()) > 0;
     if (suits || task_of(*flags.model).accepts_flag(row.flag)) continue;
     throw InputError(row.flag, "does not apply to --model " + flags.model->name);
   }
@@ -215,6 +214,9 @@ Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ran
                        resolve(resolved.powersgd_rank, settings.exchange.powersgd_rank),
                        flags.adasum, flags.shard_optimizer, flags.local_steps.value_or(0)};
   settings.exchange.check();
+  // Streaming reads the state twice, and two averagings over the ranks need not round alike.
+  if (make_strategy(settings.exchange)->weights_differ())
+    settings.recipe.streams_checkpoints = false;
   if (flags.patience && !task_data.validation) {
     throw InputError("--patience", "needs validation data; pass --val-data");
   }
@@ -261,8 +263,7 @@ std::string fingerprint(const Settings& settings, const TaskData& task_data) {
   const auto line = [&](const std::string& flag, const std::string& value) {
     text += fmt::format("{}: {}\n", flag, value);
   };
-  line("--model", settings.model);
-  line("--model", task_data.model_identity);
+  line("--model", task_data.model_identity.empty() ? settings.model : task_data.model_identity);
   line("--data", task_data.training_identity);
   line("--val-data", task_data.validation_identity);
   line("--global-batch or --batch-size", fmt::format("{} a step", settings.batching.global_batch));

@@ -93,7 +93,8 @@ ModelDescription describe_trained(const Flags& flags, const TaskData& task_data)
       .class_names = dataset.class_names(),
       .hidden_size = flags.hidden_size.value_or(flags.model->usual.hidden_size),
       .vocabulary = task_data.vocabulary,
-      .task = flags.model->task};
+      .task = flags.model->task,
+      .identity = task_data.model_identity};
   if (std::ssize(description.class_names) > task_data.classes) {
     description.class_names.resize(task_data.classes);
   }

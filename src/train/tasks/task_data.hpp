@@ -35,7 +35,8 @@ struct ModelDescription {
   std::vector<std::string> class_names = {};  ///< There may be fewer names than classes.
   int hidden_size = 0;
   std::string vocabulary = {};
-  std::string task = {};  ///< Model::task, which most models leave empty.
+  std::string task = {};      ///< Model::task, which most models leave empty.
+  std::string identity = {};  ///< TaskData::model_identity.
 };
 
 /// Such as "3x64x64 photographs". The description must have an input.

@@ -23,7 +23,8 @@ std::string settings_as_markdown() {
     }
     std::string meaning = row.describe();
     std::ranges::replace(meaning, '\n', ' ');
-    if (!row.task.empty()) meaning += ". Only for " + row.task;
+    for (const std::string& task : row.tasks)
+      meaning += (&task == row.tasks.data() ? ". Only for " : ", ") + task;
     text += fmt::format("| `{}`{} | {} | {} | {} | {} |\n",
                         row.flag + (row.is_switch() ? "" : " ") + row.placeholder,
                         row.is_negatable ? ", `" + row.negation() + "`" : "", meaning,

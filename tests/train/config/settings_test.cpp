@@ -4,6 +4,8 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -80,7 +82,9 @@ TEST(Settings, EachRowSetsAFieldOfItsOwnAndNamesOnlyFlagsAndTasksThatExist) {
   for (const Setting& row : table) {
     Flags flags;
     const std::string last_choice = row.range.substr(row.range.rfind(' ') + 1);
-    const char* number = row.placeholder == "X" ? "0.5" : "7";
+    const char* number = row.placeholder == "X"       ? "0.5"
+                         : row.placeholder == "B1,B2" ? "0.5,0.5"
+                                                      : "7";
     row.parse(flags, row.is_switch() ? "" : row.is_choice ? last_choice : number);
     for (const Setting& other : table) {
       static const Flags defaults;
@@ -89,7 +93,7 @@ TEST(Settings, EachRowSetsAFieldOfItsOwnAndNamesOnlyFlagsAndTasksThatExist) {
     }
     EXPECT_NO_THROW({
       if (!row.overridden_by.empty()) find_setting(table, row.overridden_by);
-      if (!row.task.empty()) find_task(row.task);
+      std::ranges::for_each(row.tasks, find_task);
     }) << row.flag;
   }
 }

@@ -39,11 +39,11 @@ class LanguageTest(unittest.TestCase):
         (self.folder / name / "config.json").write_text(json.dumps(config))
         return self.folder / name
 
-    def execute(self, command, status=0, text=None, **variables):
+    def execute(self, command, status=0, text=None):
         finished = subprocess.run(
             list(map(str, command)),
             cwd=self.folder,
-            env=os.environ | self.variables | variables,
+            env=os.environ | self.variables,
             input=text,
             capture_output=True,
             text=True,
@@ -57,7 +57,10 @@ class LanguageTest(unittest.TestCase):
         launcher = [*shlex.split(os.environ["ROUNDEL_TEST_MPIRUN"]), "-np", ranks]
         program = os.environ["ROUNDEL_TEST_DOUBLE_TRAIN" if on_double else "ROUNDEL_TEST_TRAIN"]
         device = "--device cuda --no-tf32" if on_double else "--device cpu --threads 1"
-        finished = self.execute([*launcher, program, *shlex.split(f"{device} {flags}")], status)
+        command = [*launcher, program, *shlex.split(f"{device} {flags}")]
+        if on_double:
+            command = ["env", "-u", "CUDA_VISIBLE_DEVICES", *command]
+        finished = self.execute(command, status)
         return finished.stdout + finished.stderr
 
     def tool(self, *arguments, **options):

@@ -1,7 +1,6 @@
 """Whole runs of small language models: resuming, their folders, and what they refuse."""
 
 import json
-import shutil
 import struct
 import unittest
 
@@ -52,9 +51,14 @@ class Runs(LanguageTest):
         whole = 4 * sum(map(len, self.weights("base/model.safetensors").values()))
         self.assertLess(self.summary("out")["exchanged_bytes_per_step"], whole / 4)
         self.assertIn("roundel merge", self.train(1, f"--model out {RECIPE}", 2))
-        shutil.rmtree(self.folder / "base")
+        (self.folder / "base").rename(self.folder / "moved")
         self.pretrain(seed=1)
         self.assertRegex(self.train(1, "--resume --steps 8 --out out", 2), "--model was .*weights")
+        self.assertIn("other weights", self.tool("merge", "out", "--out", "one", status=2).stderr)
+        self.train(1, "--resume --steps 8 --model moved --out out")
+        (self.folder / "moved/tokenizer.json").write_text('{"model": {"type": "Unigram"}}')
+        self.tool("merge", "out", "--out", "one")
+        self.assertIn("Unigram", (self.folder / "one/tokenizer.json").read_text())
 
     def test_the_schedule_and_the_log_follow_their_flags(self):
         flags = "--warmup-steps 2 --schedule-steps 4 --min-lr 0.002 --log-every 1 --steps 6"
@@ -126,6 +130,9 @@ class Runs(LanguageTest):
         self.assertFalse((self.folder / "out").exists())
         self.write_config("out", {"mine": True})
         self.assertIn("another config.json", self.train(1, f"{flags} --model gpt2-shape", 2))
+        self.assertIn(
+            "folder of --model", self.train(1, f"--model gpt2-shape {RECIPE} --out gpt2-shape", 2)
+        )
         self.write_config("gpt-char", GPT2)
         self.assertIn("pass ./gpt-char", self.train(1, f"--model gpt-char {RECIPE} --steps 0"))
         self.assertIn("hf download no/such", self.train(1, f"{flags} --model no/such", 2))

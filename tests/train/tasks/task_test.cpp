@@ -16,7 +16,7 @@ TEST(Task, IsChosenByTheModelAndAnUnknownOneIsRefused) {
   models::Model model = *models::find_model("cnn");
   model.task = "juggling";
   EXPECT_TRUE(mentions(error_from<data::InputError>([&] { train::task_of(model); }),
-                       {"'juggling'", "classification, seq2seq"}));
+                       {"'juggling'", "classification, language, seq2seq"}));
 }
 
 TEST(Task, FormatsAScoreInItsOwnMetrics) {

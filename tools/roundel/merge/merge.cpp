@@ -19,9 +19,14 @@ void run_merge(const MergeArguments& arguments, std::ostream& messages) {
   const nn::Graph graph = models::build_transformer(model.config, {.seq_len = 1});
   const models::PretrainedWeights weights(model, graph);
   data::FileContents files = model.config_files();
-  if (const std::string folder = model.tokenizer_folder();
-      data::path_exists(folder + "/tokenizer.json")) {
-    files.merge(data::FileContents(data::BpeTokenizer::open(folder).files()));
+  // They are copied unread, so a tokenizer that Roundel lacks comes along too.
+  const std::filesystem::path folder = model.tokenizer_folder();
+  for (const char* name :
+       {"added_tokens.json", "chat_template.jinja", "merges.txt", "special_tokens_map.json",
+        "tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.json"}) {
+    if (!data::path_exists(folder / name)) continue;
+    const data::InputFile file(folder / name);
+    files[name] = file.read_up_to(0, file.size());
   }
 
   std::filesystem::create_directories(out);

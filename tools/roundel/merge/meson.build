@@ -1,6 +1,6 @@
 # `roundel merge`.
 may_include += {'tools/roundel/merge': [
-  'src/data/formats', 'src/data/language', 'src/models/language', 'src/train/checkpoint',
+  'src/data/formats', 'src/models/language', 'src/train/checkpoint',
   'tools/roundel/generate',
 ]}
 tool_parts += static_library(

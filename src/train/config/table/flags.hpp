@@ -63,13 +63,13 @@ struct Flags : private SettingRows {
           {.help = "Outputs of the model",
            .default_value = "as many classes as the data names or needs",
            .resume = compare_only,
-           .task = "classification"});
+           .tasks = {"classification"}});
   std::optional<float> dropout =
       row(&Flags::dropout, "--dropout", takes::Real::fraction,
           {.help = "Share dropped after each hidden dense layer, or before the last layer.\nIn a "
                    "language model it replaces the rates of config.json",
            .resume = warn,
-           .task = "classification, language"});
+           .tasks = {"classification", "language"}});
   bool sync_bn = row(&Flags::sync_bn, "--sync-bn", takes::Nothing{},
                      {.help = "Batch norm takes its statistics over all ranks, and over the whole\n"
                               "global batch unless --accumulate splits it",
@@ -98,7 +98,7 @@ struct Flags : private SettingRows {
           {.help = "Side of the model's input. IDX and safetensors must already have it",
            .resume = may_change,
            .ranks = same_effect,
-           .task = "classification"});
+           .tasks = {"classification"}});
   std::optional<std::string> encoding =
       row(&Flags::encoding, "--encoding", takes::Text{"NAME"},
           {.help = "Of the text files given",
@@ -117,22 +117,24 @@ struct Flags : private SettingRows {
           {.help = "Of the embeddings and the LSTMs",
            .default_value = std::to_string(models::find_model("seq2seq")->usual.hidden_size),
            .ranks = same_effect,
-           .task = "seq2seq"});
+           .tasks = {"seq2seq"}});
   std::optional<int> vocab_size =
       row(&Flags::vocab_size, "--vocab-size", takes::Integer{nn::first_word + 1, data::max_classes},
           {.help = "Most words, with 4 special tokens; or the tokens of gpt-char",
            .default_value = std::to_string(models::find_model("seq2seq")->usual.classes),
            .ranks = same_effect,
-           .task = "seq2seq, language"});
+           .tasks = {"seq2seq", "language"}});
   std::optional<int> max_tokens =
       row(&Flags::max_tokens, "--max-tokens", takes::Integer{2, max_sequence_length},
           {.help = "Questions and answers are cut to this",
            .default_value = std::to_string(models::find_model("seq2seq")->usual.input.width),
            .ranks = same_effect,
-           .task = "seq2seq"});
-  std::optional<std::int64_t> max_conversations = row(
-      &Flags::max_conversations, "--max-conversations", takes::Integer{1},
-      {.help = "Read only the first so many", .ranks = same_effect, .task = "seq2seq, language"});
+           .tasks = {"seq2seq"}});
+  std::optional<std::int64_t> max_conversations =
+      row(&Flags::max_conversations, "--max-conversations", takes::Integer{1},
+          {.help = "Read only the first so many",
+           .ranks = same_effect,
+           .tasks = {"seq2seq", "language"}});
 
   Heading language_heading = heading("For language models");
   std::optional<int> seq_len =
@@ -140,22 +142,22 @@ struct Flags : private SettingRows {
           {.help = "Tokens in a sample",
            .default_value = "1024 or the model's limit; for chats, the longest",
            .ranks = same_effect,
-           .task = "language"});
+           .tasks = {"language"}});
   std::optional<std::string> tokenizer =
       row(&Flags::tokenizer, "--tokenizer", takes::Text{"DIR"},
           {.help = "A folder with tokenizer.json, or its ORG/NAME",
            .default_value = "the model's",
            .resume = may_change,
            .ranks = same_effect,
-           .task = "language"});
+           .tasks = {"language"}});
   std::optional<int> lora_rank =
       row(&Flags::lora_rank, "--lora-rank", takes::Integer{0, 1024},
           {.help = "Train only adapters of this rank, on every linear layer of the blocks",
-           .task = "language"});
+           .tasks = {"language"}});
   std::optional<double> lora_alpha = row(&Flags::lora_alpha, "--lora-alpha", takes::Real::positive,
                                          {.help = "The adapters are scaled by this over their rank",
                                           .default_value = "twice the rank",
-                                          .task = "language"});
+                                          .tasks = {"language"}});
 
   Heading steps_heading = heading("Steps");
   std::optional<std::int64_t> global_batch =

@@ -65,8 +65,8 @@ struct Columns {
   std::string default_value = {};
   OnResume resume = OnResume::must_match;
   Ranks ranks = Ranks::same;
-  /// The tasks that the flag suits, with ", " between them, if it does not suit all.
-  std::string task = {};
+  /// The tasks that the flag suits, if it does not suit all.
+  std::vector<std::string> tasks = {};
   /// If a resumed run is given that other flag, it does not inherit this one.
   std::string overridden_by = {};
   /// How a message shows the value of a std::optional that is empty.

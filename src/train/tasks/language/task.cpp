@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
 #include "data/formats/files.hpp"
 #include "data/language/corpus.hpp"
@@ -71,6 +72,11 @@ void check_language_flags(const Flags& flags, const LanguageModel& model) {
   }
   if (flags.lora_alpha && flags.lora_rank.value_or(0) == 0)
     throw InputError("--lora-alpha", "needs --lora-rank");
+  if (std::error_code ignored;
+      flags.out && std::filesystem::equivalent(model.folder, *flags.out, ignored)) {
+    throw InputError("--out",
+                     "is the folder of --model, which the run would change. Choose another");
+  }
   if (model.weight_files.empty() && !model.folder.empty() &&
       data::path_exists(model.folder + "/checkpoints")) {
     throw InputError("--model",
@@ -124,8 +130,7 @@ void describe_outputs(const Flags& flags, const LanguageModel& model, TaskData& 
       "settings {:08x}", crc32_z(0, reinterpret_cast<const Bytef*>(config.data()), config.size()));
   if (lora_rank == 0) return task_data.companion_files.merge(model.config_files());
   // A checkpoint holds only the adapters, so the run depends on the base's files to its end.
-  task_data.model_identity +=
-      fmt::format(", weights {:08x}", models::sample_checksum(model.weight_files));
+  task_data.model_identity += ", " + models::weights_identity(model.weight_files);
   task_data.weights_file = models::adapter_weights_file;
   task_data.companion_files[models::adapter_config_file] =
       models::adapter_config(model.name, model.config.is_gpt2, lora_rank, lora_alpha_of(flags));
