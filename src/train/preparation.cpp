@@ -158,7 +158,13 @@ class Preparation {
       const FileDeadline deadline = output_deadline();
       run_.folder = RunFolder::reopen(*given_.out, warn_);
       if (run_.folder) checkpoint_ = run_.folder->checkpoints().open_newest();
-      if (!checkpoint_) return RunFolder::refuse_rescued_run(*given_.out);
+      if (!checkpoint_) {
+        RunFolder::refuse_rescued_run(*given_.out);
+        // With no flags to inherit, the run would be the default model on Fashion-MNIST.
+        if (run_.folder && !given_.data && !given_.was_given("--model"))
+          run_.folder->refuse_language_run();
+        return;
+      }
       saved = dump_record(checkpoint_->state());
     });
     saved = context_.broadcast_bytes(saved, 0, "checkpoint");

@@ -30,9 +30,11 @@ void for_each_json_line(const TextPiece& piece,
       cause = fmt::format(" ({})", cause.substr(column == std::string::npos ? 0 : column));
     }
     if (!object.is_object()) {
-      throw InputError(describe_line(piece.path, number),
-                       fmt::format("is not one whole JSON object, as each line must be{}: {}",
-                                   cause, quoted_excerpt(line)));
+      throw InputError(
+          describe_line(piece.path, number),
+          fmt::format("is not one whole JSON object, as each line must be{}: {}{}", cause,
+                      quoted_excerpt(line),
+                      line.starts_with('[') ? ". jq -c '.[]' turns an array into lines" : ""));
     }
     if (!visit(object, number)) return;
   }
@@ -47,7 +49,8 @@ const std::string& text_of_line(const nlohmann::json& object, const std::string&
       object.contains("messages")
           ? "holds a chat, where a \"text\" is needed. train reads chats from a file "
             "that holds nothing else"
-          : "has neither a string \"text\" nor a list \"messages\". " + describe_fields(object));
+          : "has neither a string \"text\" nor a list \"messages\". " + describe_fields(object) +
+                R"(. A chat is {"messages": [{"role": "user", "content": "..."}, {"role": "assistant", "content": "..."}]})");
 }
 
 std::vector<Message> messages_of_line(const nlohmann::json& object, const std::string& path,

@@ -126,6 +126,13 @@ void RunFolder::refuse_rescued_run(const std::string& path) {
                                data::shell_quoted(rescue)));
 }
 
+void RunFolder::refuse_language_run() const {
+  if (!holds(path_, "config.json") && !holds(path_, "adapter_config.json")) return;
+  throw InputError("--out " + path_,
+                   "holds a language model's run that saved no checkpoint, so its flags are not "
+                   "known. Give its whole command again, with --resume");
+}
+
 bool RunFolder::has_finished(const Settings& settings,
                              const std::optional<CheckpointFile>& newest) const {
   const std::optional<FinishedRun> finished = read_finished_run(path_);

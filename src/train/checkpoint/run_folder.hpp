@@ -34,6 +34,8 @@ class RunFolder {
   static RunFolder create_rescue(const std::string& path, const Warn& warn);
   /// Throws InputError if such a folder exists, so that a restart does not begin again at step 0.
   static void refuse_rescued_run(const std::string& path);
+  /// Throws InputError if a language model has begun to train here.
+  void refuse_language_run() const;
 
   const std::string& path() const { return path_; }
   /// `name` is one of the run_files.

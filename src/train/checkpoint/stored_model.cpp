@@ -191,8 +191,8 @@ const models::Model& offered_model(const std::string& name, const std::string& s
 StoredModel open_stored_model(const std::string& path, const models::Model* asked) {
   const auto refuse_language_model = [&] {
     throw InputError(path,
-                     "a language model is opened by its folder. Pass that to train as --model, or "
-                     "to roundel generate or roundel chat");
+                     "--init-from and roundel predict do not take a language model. Pass its "
+                     "folder to train as --model, or to roundel generate");
   };
   if (asked != nullptr && asked->task == models::language_task) refuse_language_model();
   StoredModel stored;

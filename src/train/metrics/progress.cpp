@@ -40,7 +40,10 @@ std::string describe_sample(const TaskData& task_data) {
   const nn::SampleShape shape = task_data.training->extent();
   if (task_data.tokens_per_sample == 0) return describe(shape);
   return (task_data.tokens_per_sample < shape.width ? "up to " : "") +
-         counted(shape.width, "token");
+         counted(shape.width, "token") +
+         fmt::format(" ({} in all)",
+                     grouped(std::llround(task_data.tokens_per_sample *
+                                          static_cast<double>(task_data.training->size()))));
 }
 
 std::string describe_data(const TaskData& task_data) {

@@ -1,6 +1,7 @@
 """Whole runs of small language models: resuming, their folders, and what they refuse."""
 
 import json
+import shutil
 import struct
 import unittest
 
@@ -94,6 +95,10 @@ class Runs(LanguageTest):
         self.assertIn("has not finished", self.train(1, "--model out --data text.txt", 2))
         self.tool("merge", "out/best.safetensors", "--out", "best")
         self.assertEqual(self.tool("generate", "best", *ask).stdout, greedy.stdout)
+
+        shutil.rmtree(self.folder / "out/checkpoints")
+        self.assertIn("not saved a checkpoint", self.tool("generate", "out", *ask, status=2).stderr)
+        self.assertIn("flags are not known", self.train(1, "--resume --out out", 2))
 
     def test_settings_that_change_the_maths_are_refused_by_name(self):
         sliding = {"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 1}

@@ -56,6 +56,10 @@ models::LanguageModel open_trained_model(const std::string& name, std::ostream& 
   }
   if (!file.empty() && model.adapter_folder.empty()) model.weight_files = {file};
   if (!file.empty() && !model.adapter_folder.empty()) model.adapter_file = file;
+  if (file.empty() && data::path_exists(folder / run_files::metrics) &&
+      !data::path_exists(folder / run_files::summary)) {
+    throw data::InputError(name, "is a run that has not saved a checkpoint yet");
+  }
   if (model.weight_files.empty()) {
     throw data::InputError(model.name,
                            "has no trained weights. Name a run's folder, or a published model such "

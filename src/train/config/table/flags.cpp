@@ -135,7 +135,9 @@ bool read(const takes::Choice<const models::Model*>& type, const std::string& te
 std::string describe_bad_value(const Setting& row, const std::string& text) {
   if (row.is_switch()) return fmt::format("takes no value, but has '{}'", text);
   if (row.is_choice) {
-    return fmt::format("'{}' is not available in this build, which has: {}", text, row.range);
+    return fmt::format(
+        "'{}' is not available in this build, which has: {}{}", text, row.range,
+        row.flag == "--model" ? ". A published language model is named as ORG/NAME" : "");
   }
   if (!row.range.empty()) return fmt::format("'{}' is not {}", text, row.range);
   return row.placeholder == "NAME" ? "the name is empty" : "the path is empty";
