@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "attention_engine.hpp"
+#include "cudnn/attention_engine.hpp"
 #include "nn/backend/operator.hpp"
 
 namespace roundel::nn::gpu {

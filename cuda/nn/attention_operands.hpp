@@ -1,7 +1,7 @@
 // Translates the op "causal_attention" into the terms of an AttentionEngine.
 #pragma once
 
-#include "attention_engine.hpp"
+#include "cudnn/attention_engine.hpp"
 #include "nn/backend/operator.hpp"
 #include "roundel/train/ops.hpp"
 

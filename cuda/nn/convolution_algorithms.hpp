@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "cudnn_descriptors.hpp"
+#include "cudnn/cudnn_descriptors.hpp"
 #include "nn/backend/cuda_backend.hpp"
 
 namespace roundel::nn::gpu {

@@ -1,6 +1,6 @@
 #include "cudnn_attention.hpp"
 
-#include "attention_graphs.hpp"
+#include "cudnn/attention_graphs.hpp"
 #include "operators.hpp"
 
 namespace roundel::nn::gpu {

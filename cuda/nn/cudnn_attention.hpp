@@ -1,7 +1,7 @@
 // The AttentionEngine on cuDNN's flash attention.
 #pragma once
 
-#include "attention_engine.hpp"
+#include "cudnn/attention_engine.hpp"
 #include "nn/backend/cuda_backend.hpp"
 
 namespace roundel::nn::gpu {

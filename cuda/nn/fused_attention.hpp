@@ -1,7 +1,7 @@
 // Causal attention on an AttentionEngine, with the op's plain operator to fall back on.
 #pragma once
 
-#include "attention_engine.hpp"
+#include "cudnn/attention_engine.hpp"
 #include "memory.hpp"
 #include "nn/backend/cuda_backend.hpp"
 

@@ -1,8 +1,9 @@
 # The trainer's GPU back end. It is a module, so that a run on the CPU never loads cuDNN or cuBLAS.
 may_include += {'cuda/nn': [
-  'cuda/runtime', 'include/roundel/train', 'src/base', 'src/nn/backend', 'src/nn/maths',
-  'src/nn/ops',
+  'cuda/nn/cudnn', 'cuda/runtime', 'include/roundel/train', 'src/base', 'src/nn/backend',
+  'src/nn/maths', 'src/nn/ops',
 ]}
+subdir('cudnn')
 cudnn = cpp.find_library('cudnn', dirs: cuda_library_folders, required: get_option('cudnn'))
 cublas = cpp.find_library('cublas', dirs: cuda_library_folders, required: get_option('cudnn'))
 has_gpu_trainer = cudnn.found() and cublas.found()
@@ -19,20 +20,17 @@ endif
 gpu_trainer_host_code = static_library(
   'roundel-train-cuda-host',
   'attention_check.cpp',
-  'attention_graphs.cpp',
   'batch_norm.cpp',
   'convolution.cpp',
   'convolution_algorithms.cpp',
   'cublas.cpp',
   'cuda_backend.cpp',
   'cudnn_attention.cpp',
-  'cudnn_descriptors.cpp',
-  'cudnn_graph.cpp',
-  'cudnn_plan.cpp',
   'fused_attention.cpp',
   'linear.cpp',
   'simple_layers.cpp',
   'transformer.cpp',
+  cudnn_sources,
   include_directories: [public_include, source_include],
   dependencies: [cuda_headers, fmt, dl],
   gnu_symbol_visibility: 'inlineshidden', pic: true,

@@ -13,6 +13,7 @@ data_dependencies = [dependency('zlib'), libarchive,
 data_part = {'include_directories': project_includes, 'dependencies': [data_dependencies, json]}
 
 data_parts = []
+subdir('bpe')
 subdir('formats')
 subdir('jinja')
 subdir('language')

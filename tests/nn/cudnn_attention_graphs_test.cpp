@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "nn/attention_graphs.hpp"
+#include "nn/cudnn/attention_graphs.hpp"
 
 namespace roundel::testing {
 namespace {

@@ -1,5 +1,5 @@
 // Runs against the real cuDNN, whose descriptor calls need no GPU.
-#include "nn/cudnn_descriptors.hpp"
+#include "nn/cudnn/cudnn_descriptors.hpp"
 
 #include <gtest/gtest.h>
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/float16.hpp"
-#include "nn/attention_engine.hpp"
 #include "nn/backend/memory.hpp"
+#include "nn/cudnn/attention_engine.hpp"
 
 namespace roundel::testing {
 

@@ -52,9 +52,7 @@ gpu_kernel_tests = executable(
 
 test('train with the real cudnn',
      executable('cudnn_descriptors_test', 'cudnn_descriptors_test.cpp',
-                'cudnn_attention_graphs_test.cpp', '../../cuda/nn/attention_graphs.cpp',
-                '../../cuda/nn/cudnn_descriptors.cpp', '../../cuda/nn/cudnn_graph.cpp',
-                '../../cuda/nn/cudnn_plan.cpp',
+                'cudnn_attention_graphs_test.cpp', cudnn_sources,
                 cpp_args: '-DROUNDEL_DRIVER_STUB="@0@"'.format(cuda_root / 'lib64/stubs/libcuda.so'),
                 link_with: [cuda_runtime_host_code, cuda_runtime_kernels],
                 dependencies: [train_support_dep, roundel_train_dep, cuda_headers, cudart, cudnn,

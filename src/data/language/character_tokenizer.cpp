@@ -1,7 +1,7 @@
 // Makes a vocabulary of the characters in a corpus, as a BPE tokenizer without merges.
 #include <set>
 
-#include "data/language/characters.hpp"
+#include "data/bpe/characters.hpp"
 #include "data/language/corpus.hpp"
 #include "data/language/json_lines.hpp"
 #include "data/language/sources.hpp"

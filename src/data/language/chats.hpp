@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "data/language/bpe_tokenizer.hpp"
+#include "data/bpe/bpe_tokenizer.hpp"
 #include "data/language/partial_file.hpp"
 #include "data/language/sources.hpp"
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "data/bpe/bpe_tokenizer.hpp"
 #include "data/formats/text_file.hpp"
-#include "data/language/bpe_tokenizer.hpp"
 
 namespace roundel::data {
 

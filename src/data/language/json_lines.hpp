@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "data/language/chat_template.hpp"
-#include "data/language/json_fields.hpp"
+#include "data/bpe/chat_template.hpp"
+#include "data/bpe/json_fields.hpp"
 #include "data/language/text_reader.hpp"
 
 namespace roundel::data {

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/counts.hpp"
+#include "data/bpe/regex.hpp"
 #include "data/language/json_lines.hpp"
-#include "data/language/regex.hpp"
 #include "data/language/text_reader.hpp"
 
 namespace roundel::data {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "data/language/characters.hpp"
+#include "data/bpe/characters.hpp"
 #include "data/language/sources.hpp"
 
 namespace roundel::data {

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "base/counts.hpp"
-#include "data/language/bpe_model.hpp"
+#include "data/bpe/bpe_model.hpp"
 #include "data/language/sources.hpp"
 
 namespace roundel::data {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "data/language/bpe_tokenizer.hpp"
+#include "data/bpe/bpe_tokenizer.hpp"
 #include "models/language/config.hpp"
 #include "roundel/train/model.hpp"
 

@@ -1,6 +1,6 @@
 # GPT-2, Llama and Qwen2, and the Hugging Face folders that hold them.
 may_include += {'src/models/language': [
-  'include/roundel/train', 'src/data/formats', 'src/data/language',
+  'include/roundel/train', 'src/data/bpe', 'src/data/formats', 'src/data/language',
 ]}
 nn_parts += static_library(
   'roundel-models-language',

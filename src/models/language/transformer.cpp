@@ -96,15 +96,15 @@ class TransformerBuilder {
   }
 
   Value with_weights(const nn::Op& op, const Value& x, const std::string& name, float gain = 1) {
-    const Value y = apply(op, {x}, name);
+    Value y = apply(op, {x}, name);
     graph_.start(prefix_ + name + ".weight",
                  {nn::Distribution::normal, config_.initial_deviation * gain});
     return y;
   }
   Value linear(const Value& x, const std::string& name, int features, bool bias, float gain = 1) {
-    const Value y = with_weights(nn::ops::projection({features, bias, config_.is_gpt2,
-                                                      options_.lora_rank, options_.lora_scale}),
-                                 x, name, gain);
+    Value y = with_weights(nn::ops::projection({features, bias, config_.is_gpt2, options_.lora_rank,
+                                                options_.lora_scale}),
+                           x, name, gain);
     if (bias) graph_.start(prefix_ + name + ".bias", {});
     return y;
   }

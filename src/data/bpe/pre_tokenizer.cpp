@@ -1,6 +1,6 @@
-#include "data/language/pre_tokenizer.hpp"
+#include "data/bpe/pre_tokenizer.hpp"
 
-#include "data/language/json_fields.hpp"
+#include "data/bpe/json_fields.hpp"
 
 namespace roundel::data {
 namespace {

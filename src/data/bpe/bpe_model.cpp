@@ -1,4 +1,4 @@
-#include "data/language/bpe_model.hpp"
+#include "data/bpe/bpe_model.hpp"
 
 #include <fmt/core.h>
 
@@ -7,8 +7,8 @@
 #include <queue>
 #include <span>
 
+#include "data/bpe/json_fields.hpp"
 #include "data/formats/strings.hpp"
-#include "data/language/json_fields.hpp"
 
 namespace roundel::data {
 namespace {

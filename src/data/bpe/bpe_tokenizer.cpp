@@ -1,18 +1,18 @@
 // Encoding cuts out the added tokens, normalizes the rest, splits it into words, and merges each.
-#include "data/language/bpe_tokenizer.hpp"
+#include "data/bpe/bpe_tokenizer.hpp"
 
 #include <fmt/core.h>
 
 #include <optional>
 #include <set>
 
+#include "data/bpe/added_tokens.hpp"
+#include "data/bpe/bpe_model.hpp"
+#include "data/bpe/characters.hpp"
+#include "data/bpe/json_fields.hpp"
+#include "data/bpe/pre_tokenizer.hpp"
 #include "data/formats/files.hpp"
 #include "data/formats/text_file.hpp"
-#include "data/language/added_tokens.hpp"
-#include "data/language/bpe_model.hpp"
-#include "data/language/characters.hpp"
-#include "data/language/json_fields.hpp"
-#include "data/language/pre_tokenizer.hpp"
 
 namespace roundel::data {
 namespace {

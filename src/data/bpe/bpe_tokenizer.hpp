@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "data/language/chat_template.hpp"
+#include "data/bpe/chat_template.hpp"
 #include "roundel/train/input_error.hpp"
 
 namespace roundel::data {

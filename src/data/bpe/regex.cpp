@@ -1,4 +1,4 @@
-#include "data/language/regex.hpp"
+#include "data/bpe/regex.hpp"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <fmt/core.h>

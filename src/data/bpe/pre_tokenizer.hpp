@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/language/regex.hpp"
+#include "data/bpe/regex.hpp"
 
 namespace roundel::data {
 

@@ -1,4 +1,4 @@
-#include "data/language/chat_template.hpp"
+#include "data/bpe/chat_template.hpp"
 
 #include "data/jinja/evaluator.hpp"
 #include "roundel/train/input_error.hpp"

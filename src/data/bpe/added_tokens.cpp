@@ -1,10 +1,10 @@
-#include "data/language/added_tokens.hpp"
+#include "data/bpe/added_tokens.hpp"
 
 #include <algorithm>
 
+#include "data/bpe/characters.hpp"
+#include "data/bpe/regex.hpp"
 #include "data/formats/strings.hpp"
-#include "data/language/characters.hpp"
-#include "data/language/regex.hpp"
 
 namespace roundel::data {
 namespace {

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "memory.hpp"
+#include "runtime/check.hpp"
 
 namespace roundel::nn::gpu {
 namespace {

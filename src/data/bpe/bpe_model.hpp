@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "data/language/bpe_tokenizer.hpp"
+#include "data/bpe/bpe_tokenizer.hpp"
 
 namespace roundel::data {
 
