@@ -14,7 +14,9 @@ test_launcher = [mpirun.full_path()]
 if not run_command(mpirun, '--version', check: true).stdout().contains('HYDRA')
   mpirun_flags = ['--allow-run-as-root', '--oversubscribe', '--bind-to', 'none']
   # mpirun otherwise pauses for seconds after every job that fails.
-  test_launcher += ['--mca', 'odls_base_sigkill_timeout', '0'] + mpirun_flags
+  test_launcher += ['--mca', 'odls_base_sigkill_timeout', '0']
+  # Open MPI 4.1's mpirun often garbles the notice that MPI_Abort sends it, and may then crash.
+  test_launcher += ['--mca', 'orte_execute_quiet', '1'] + mpirun_flags
 endif
 
 # `meson dist` checks its archive with a plain `meson test`, which must not need root or PyTorch.

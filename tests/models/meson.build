@@ -9,5 +9,6 @@ foreach name, part : {'saved models and their classes': [['Classes', 'Opening'],
   test(name, find_program('python3'), args: ['-B', files('saved_models_test.py'), part[0]],
        env: program_environment + {'ROUNDEL_TEST_TOOL': roundel_program.full_path(),
                                    'ROUNDEL_TEST_OWN_MODELS': own_models.full_path()},
-       depends: [train, roundel_program, own_models], suite: part[1], timeout: 900)
+       depends: [train, roundel_program, own_models], suite: part[1], timeout: 900,
+       priority: part[1] == 'slow' ? -1 : 0)
 endforeach

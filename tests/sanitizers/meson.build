@@ -27,17 +27,21 @@ simulations = finds_races ? '*.Random*Jobs*' : '*.RandomLargeJobs*'
 test('sanitized base', base_tests, env: sanitizer_environment, suite: 'sanitizers', timeout: 600)
 test('sanitized units', unit_tests, args: '--gtest_filter=-' + simulations,
      env: sanitizer_environment, suite: 'sanitizers', timeout: 600)
-# ThreadSanitizer may stop a rank for half a minute while it matches a report to its suppressions.
+# ThreadSanitizer may stop a rank for many seconds while it matches reports to its suppressions.
 slow_reports = {'ROUNDEL_DEAD_AFTER': '400'}
 foreach name, run : {
-  'mpi': [[mpi_tests, '--gtest_filter=-*ManyChunks*/OneNode:*ManyChunks*/RoundRobin'], {}],
+  'mpi': [[mpi_tests, '--gtest_filter=-*ManyChunks*/OneNode:*ManyChunks*/RoundRobin'],
+          slow_reports],
   'mpi without threads': [[mpi_tests, '--gtest_filter=-*ManyChunks*'],
                           {'ROUNDEL_TEST_THREADLESS': '1'}],
   'helpers': [helpers_test, {}],
   'C API': [c_api_test, {}],
 }
+  if finds_races and name == 'mpi without threads'
+    continue
+  endif
   test('sanitized ' + name, mpirun, args: [mpirun_flags, '-np', '3', run[0]],
-       env: sanitizer_environment + slow_reports + run[1], suite: 'sanitizers', timeout: 600,
+       env: sanitizer_environment + run[1], suite: 'sanitizers', timeout: 600,
        is_parallel: false)
 endforeach
 

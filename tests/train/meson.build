@@ -31,9 +31,10 @@ subdir('tasks')
 subdir('parallel')
 
 with_torch = ['-c', 'exec "${ROUNDEL_TEST_PYTHON:-/usr/bin/python3}" -B "$@"', 'sh']
+# Each of the tests with this priority keeps about one core busy, so they run together, at the end.
 foreach name, script : {'train': 'pytorch_test.py', 'large models': 'models_test.py'}
   test(name + ' against pytorch', find_program('sh'), args: [with_torch, files(script)],
-       env: program_environment, depends: train, suite: 'pytorch', timeout: 900, is_parallel: false)
+       env: program_environment, depends: train, suite: 'pytorch', timeout: 900, priority: -1)
 endforeach
 
 if not is_variable('trainer_on_double_dep')
@@ -61,7 +62,5 @@ test('train program on the gpu double',
        'ROUNDEL_TEST_MPIRUN': ' '.join(test_launcher),
        'ROUNDEL_TEST_TRAIN': double_train.full_path(),
        'ROUNDEL_TEST_KERNELS': double_kernel_tests.full_path(),
-       # Open MPI 4.1's mpirun often garbles the notice that MPI_Abort sends it, and may then crash.
-       'OMPI_MCA_orte_execute_quiet': '1',
      },
      depends: [double_train, double_kernel_tests], suite: 'gpu', timeout: 400, is_parallel: false)

@@ -18,7 +18,13 @@ TEST_P(Collectives, MessagesMatchByTagAndInOrderBesideAWaitingCollective) {
   };
   Work barrier;
   if (rank == 0) barrier = context.barrier_async();
-  const std::vector<std::int64_t> sizes{2'700'001, 0, 7, 1025};
+#ifdef __SANITIZE_THREAD__
+  // ThreadSanitizer is very slow to suppress its reports on Open MPI's writes to a large message.
+  constexpr std::int64_t largest = 9'001;
+#else
+  constexpr std::int64_t largest = 2'700'001;
+#endif
+  const std::vector<std::int64_t> sizes{largest, 0, 7, 1025};
   std::vector<Buffer> sent;
   std::vector<Buffer> received;
   std::vector<Work> works;

@@ -1,5 +1,5 @@
 // Chat templates: the Jinja that they may use, and what they may not.
-#include "data/language/chat_template.hpp"
+#include "data/bpe/chat_template.hpp"
 
 #include <gtest/gtest.h>
 

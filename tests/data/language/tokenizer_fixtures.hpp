@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "data/bpe/bpe_tokenizer.hpp"
 #include "data/formats/strings.hpp"
-#include "data/language/bpe_tokenizer.hpp"
 
 namespace roundel::testing {
 
