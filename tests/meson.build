@@ -16,7 +16,8 @@ if not run_command(mpirun, '--version', check: true).stdout().contains('HYDRA')
   # mpirun otherwise pauses for seconds after every job that fails.
   test_launcher += ['--mca', 'odls_base_sigkill_timeout', '0']
   # Open MPI 4.1's mpirun often garbles the notice that MPI_Abort sends it, and may then crash.
-  test_launcher += ['--mca', 'orte_execute_quiet', '1'] + mpirun_flags
+  # This keeps the ranks from sending it, and leaves mpirun's own messages alone.
+  test_launcher += ['-x', 'OMPI_MCA_orte_execute_quiet=1'] + mpirun_flags
 endif
 
 # `meson dist` checks its archive with a plain `meson test`, which must not need root or PyTorch.
