@@ -20,11 +20,23 @@ using Encoding = std::optional<std::string>;
 /// Throws InputError for a name that iconv does not know.
 void check_encoding(const Encoding& encoding);
 
+/// What a sample is labelled with, which follows from --loss.
+enum class LabelKind : std::uint8_t {
+  one_class,
+  several_classes,  ///< A target from 0 to 1 for each class.
+  numbers,          ///< A target of any size for each output.
+};
+
 /// The settings of a run that affect how its data is read.
 struct ReadOptions {
   Encoding encoding = {};
   /// A run that resumes a checkpoint of Roundel 0.1.0 must get the samples that that release read.
   bool resumes_version_1 = false;
+  LabelKind labels = LabelKind::one_class;
+  // These are the flags --image-dir, --image-column and --label-columns, for a label file.
+  std::optional<std::string> image_dir = {};
+  std::optional<std::string> image_column = {};
+  std::optional<std::string> label_columns = {};
 
   /// Throws InputError for such a run. `misreading` says what that release made of `path`.
   void refuse_if_version_1(const std::string& path, const std::string& misreading) const;

@@ -78,6 +78,8 @@ class ImageDecoder {
 
   virtual ImageFormat format() const = 0;
   virtual ImageSize size() const = 0;
+  /// Returns EXIF's number, from 1 to 8, for how the stored pixels are turned. 1 is upright.
+  virtual int orientation() const { return 1; }
   /// Decodes the pixels that resizing `wanted` to `target` needs. It may be called once.
   virtual DecodedCrop decode(const Region& wanted, ImageSize target, Resolution resolution) = 0;
 };
@@ -86,6 +88,8 @@ bool has_image_extension(std::string_view name);
 /// Detects the format from the first bytes, since file extensions often lie.
 ImageFormat image_format(ByteView bytes);
 std::unique_ptr<ImageDecoder> open_image(ByteView bytes);
+/// Returns a decoder whose size and pixels are those that a viewer shows.
+std::unique_ptr<ImageDecoder> turned_upright(std::unique_ptr<ImageDecoder> decoder);
 
 /// Throws BadImage if the size is over the limit, or more than `bytes` can hold when compressed.
 void check_claimed_size(ImageSize size, std::size_t bytes, std::int64_t max_pixels_per_byte);

@@ -32,6 +32,9 @@ struct Catalogue {
   std::vector<std::string> class_names;
   /// These warnings are shown once. They name files that were left out, for instance.
   std::vector<std::string> notes;
+  /// If a set holds more than one class a sample, this has a row for each sample, with a value for
+  /// each of the `class_names`. The labels are then all 0.
+  std::vector<float> targets = {};
 
   /// Takes the names from the list at `path`, unless that is empty. Throws InputError.
   void load_class_names(const std::string& path, const Encoding& encoding = {});

@@ -93,6 +93,25 @@ struct Flags : private SettingRows {
           {.default_value = "the validation part of --data, if it has one",
            .resume = may_change,
            .ranks = same_effect});
+  std::optional<std::string> image_dir =
+      row(&Flags::image_dir, "--image-dir", takes::Text{"DIR"},
+          {.help = "Where the images of a CSV file are",
+           .default_value = "beside the file",
+           .resume = may_change,
+           .ranks = same_effect,
+           .tasks = {"classification"}});
+  std::optional<std::string> image_column =
+      row(&Flags::image_column, "--image-column", takes::Text{"NAME"},
+          {.help = "The column of a CSV file that names the images, by header or number",
+           .resume = may_change,
+           .ranks = same_effect,
+           .tasks = {"classification"}});
+  std::optional<std::string> label_columns =
+      row(&Flags::label_columns, "--label-columns", takes::Text{"LIST"},
+          {.help = "Its columns of labels or targets, with commas between them",
+           .resume = may_change,
+           .ranks = same_effect,
+           .tasks = {"classification"}});
   std::optional<int> image_size =
       row(&Flags::image_size, "--image-size", takes::Integer{1, 4096},
           {.help = "Side of the model's input. IDX and safetensors must already have it",
