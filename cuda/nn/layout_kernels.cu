@@ -10,6 +10,7 @@ template <class Element>
 struct ImportSample {
   const std::byte* data;
   SampleType type;
+  Normalization normalization;
   Images raw;
   Images kept;
   Element* output;
@@ -19,8 +20,9 @@ struct ImportSample {
                              raw.planar_index_of(place);
     if (type == SampleType::float32) return reinterpret_cast<const float*>(data)[from];
     const auto pixel = static_cast<std::uint8_t>(data[from]);
-    return type == SampleType::photo ? photo_value(pixel, static_cast<int>(place.channel))
-                                     : pixel_value(pixel);
+    return type == SampleType::photo
+               ? photo_value(pixel, static_cast<int>(place.channel), normalization)
+               : pixel_value(pixel);
   }
 
   ROUNDEL_HOST_DEVICE void operator()(std::size_t index) const {
@@ -126,8 +128,8 @@ void import_samples(Queue queue, const RawSamples& raw, const SampleShape& kept,
   with_element(queue.type, [&](auto element) {
     using Element = decltype(element);
     run(queue.stream, "the input kernel", raw.samples * kept.count(),
-        ImportSample<Element>{raw.data.address(), raw.type, Images(raw.shape), Images(kept),
-                              static_cast<Element*>(output)});
+        ImportSample<Element>{raw.data.address(), raw.type, raw.normalization, Images(raw.shape),
+                              Images(kept), static_cast<Element*>(output)});
   });
 }
 

@@ -2,8 +2,9 @@
 may_include += {'src/models': ['include/roundel/train', 'src/models/vision']}
 nn_parts += static_library(
   'roundel-models',
-  'models.cpp',
+  'head.cpp', 'models.cpp',
   kwargs: nn_part,
 )
+subdir('hub')
 subdir('language')
 subdir('vision')

@@ -1,6 +1,7 @@
 #include "models/models.hpp"
 
 #include "models/vision/image_models.hpp"
+#include "models/vision/resnet.hpp"
 
 namespace roundel::models {
 namespace {
@@ -43,7 +44,7 @@ nn::Graph build_seq2seq(const ModelOptions& options) {
 
 template <bool Bottleneck, int... Depths>
 nn::Graph resnet(const ModelOptions& options) {
-  return build_resnet(options, {Depths...}, Bottleneck);
+  return build_resnet(options, {{Depths...}, Bottleneck});
 }
 
 /// The recipe follows Goyal et al. 2017.
@@ -59,7 +60,8 @@ constexpr Recipe imagenet_recipe(double sgd_rate, double weight_decay, double dr
           .warmup_epochs = 5,
           .dropout = dropout,
           .rate_grows = true,
-          .most_in_a_pass = 32};
+          .most_in_a_pass = 32,
+          .fine_tuning_share = 0.1};
 }
 
 }  // namespace

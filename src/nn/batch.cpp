@@ -90,10 +90,12 @@ std::string TokenLimits::fault_in(const void* sample, SampleType type) const {
   return {};
 }
 
-DeviceBatch::DeviceBatch(Backend& backend, const Graph& graph, int capacity)
+DeviceBatch::DeviceBatch(Backend& backend, const Graph& graph, int capacity,
+                         const BatchFormat& format)
     : inputs_(graph.inputs()),
       output_(graph.outputs().front().type),
       capacity_(capacity),
+      format_(format),
       limits_(graph),
       lengths_(capacity),
       raw_(inputs_.size()),
@@ -104,6 +106,7 @@ DeviceBatch::DeviceBatch(Backend& backend, const Graph& graph, int capacity)
   // Labels and indices, and then one table for a dense input or up to six for tokens, of
   // which the keys take twice the room.
   std::size_t bytes = align_up(4 * output_.extent().area() * capacity) + align_up(8 * capacity);
+  if (format.has_targets) bytes += align_up(4 * output_.extent().count() * capacity);
   for (std::size_t index = 0; index < inputs_.size(); ++index) {
     const std::size_t count = inputs_[index].type.extent().count();
     bytes += align_up(4 * count * capacity) * (holds_tokens(inputs_[index]) ? 7 : 1);
@@ -133,6 +136,9 @@ void DeviceBatch::check(const HostBatch& batch) const {
   }
   if (std::ranges::all_of(inputs_, holds_tokens) != (batch.type == SampleType::token)) {
     throw std::invalid_argument("layers on sequences read tokens, and no others do");
+  }
+  if (batch.targets != nullptr && (!format_.has_targets || output_.sequence != TensorType::dense)) {
+    throw std::invalid_argument("a batch has targets, but the network was planned for labels");
   }
   const std::size_t stride = bytes_of(inputs_, batch.type);
   for (int sample = 0; sample < batch.samples && !unpacked_.empty(); ++sample) {
@@ -238,6 +244,10 @@ void DeviceBatch::load(const HostBatch& batch) {
   std::copy_n(batch.indices, samples_, indices);
   auto* labels = take<std::int32_t>(samples_ * output_.extent().area());
   if (output_.sequence == TensorType::dense) std::copy_n(batch.labels, rows_of(output_), labels);
+  const std::size_t target_count =
+      batch.targets != nullptr ? samples_ * output_.extent().count() : 0;
+  auto* targets = take<float>(target_count);
+  std::copy_n(batch.targets, target_count, targets);
 
   const std::size_t stride = bytes_of(inputs_, batch.type);
   int causal_targets = 0;
@@ -256,8 +266,11 @@ void DeviceBatch::load(const HostBatch& batch) {
       // An input that is already in our order is imported as an image of one channel.
       const SampleShape shape = input.type.extent();
       const SampleShape flat{1, 1, static_cast<int>(shape.count())};
-      raw_[index] = {
-          {samples, samples_ * bytes}, batch.type, input.channels_first ? shape : flat, samples_};
+      raw_[index] = {{samples, samples_ * bytes},
+                     batch.type,
+                     input.channels_first ? shape : flat,
+                     samples_,
+                     format_.normalization};
     }
     offset += bytes;
   }
@@ -270,6 +283,7 @@ void DeviceBatch::load(const HostBatch& batch) {
                                       (reinterpret_cast<const std::byte*>(staged) - staging_));
   };
   indices_ = {on_device(indices), static_cast<std::size_t>(samples_)};
+  targets_ = {on_device(targets), target_count};
   labels_ = {on_device(labels),
              static_cast<std::size_t>(inputs_[0].causal ? causal_targets : rows_of(output_))};
   for (std::size_t index = 0; index < inputs_.size(); ++index) {

@@ -20,6 +20,14 @@ struct HostBatch {
   const std::int32_t* labels;
   const std::int64_t* indices;  ///< Each sample's position in its data set.
   int first_position = 0;       ///< Of a causal input that goes on from a key-value cache.
+  /// If not null, one for each value of the first output. They take the place of the labels.
+  const float* targets = nullptr;
+};
+
+/// What all the batches of a network have in common, and its graph does not say.
+struct BatchFormat {
+  Normalization normalization = {};
+  bool has_targets = false;  ///< Whether any batch may have them.
 };
 
 /// The sizes of the tables that a graph indexes with a sample's tokens.
@@ -41,7 +49,7 @@ class TokenLimits {
 /// The latest batch, in a back end's memory.
 class DeviceBatch {
  public:
-  DeviceBatch(Backend& backend, const Graph& graph, int capacity);
+  DeviceBatch(Backend& backend, const Graph& graph, int capacity, const BatchFormat& format = {});
 
   /// The host's memory may be reused at once. Throws std::invalid_argument, which names the
   /// sample, for an empty sequence or an unknown token.
@@ -54,6 +62,7 @@ class DeviceBatch {
   const std::vector<RawSamples>& raw() const { return raw_; }
   const std::vector<PackedTokens>& tokens() const { return tokens_; }
   DeviceSpan<const std::int32_t> labels() const { return labels_; }
+  DeviceSpan<const float> targets() const { return targets_; }
   DeviceSpan<const std::int64_t> indices() const { return indices_; }
 
  private:
@@ -67,6 +76,7 @@ class DeviceBatch {
   std::vector<Input> inputs_;
   TensorType output_;
   int capacity_;
+  BatchFormat format_;
   TokenLimits limits_;
   std::unique_ptr<Feeder> feeder_;
   std::byte* staging_ = nullptr;
@@ -77,6 +87,7 @@ class DeviceBatch {
   std::vector<RawSamples> raw_;
   std::vector<PackedTokens> tokens_;
   DeviceSpan<const std::int32_t> labels_;
+  DeviceSpan<const float> targets_;
   DeviceSpan<const std::int64_t> indices_;
 };
 

@@ -23,10 +23,10 @@ std::vector<float> download(Backend& backend, const NetworkOutput& output) {
 
 Network::Network(Backend& backend, const Graph& graph, int capacity,
                  const std::vector<DeviceSpan<float>>& gradients, WeightLayout layout,
-                 Recompute recompute)
+                 Recompute recompute, const BatchFormat& format)
     : backend_(backend),
       parameters_(backend, graph.parameters(), gradients, layout),
-      batch_(backend, graph, capacity) {
+      batch_(backend, graph, capacity, format) {
   if (graph.parameters().empty() || graph.outputs().front().type.shape.size() > 2) {
     throw ShapeError("a network needs parameters, and a vector of logits as its output");
   }
@@ -46,6 +46,10 @@ Network::Network(Backend& backend, const Graph& graph, int capacity,
     }
   }
   zero_sums_ = backend.memory().allocate<double>(max_sums);
+  if (format.has_targets) {
+    const std::size_t rows = capacity * graph.output().area();
+    row_totals_ = backend.memory().allocate<float>(rows * total_count);
+  }
 }
 
 const Operands& Network::acquire(const Stage& stage, Operands& operands,
@@ -100,6 +104,7 @@ NetworkOutput Network::output(std::size_t index) const {
 }
 
 void Network::cross_entropy(const LossOptions& options, DeviceSpan<float> totals) const {
+  if (!batch_.targets().empty()) return dense_loss(Loss::cross_entropy, options, totals);
   const Stage& last = program_.stages.back();
   if (!last.plan.fuses_loss) return nn::cross_entropy(backend_, output(), options, totals);
   last.plan.implementation->loss(last.backward, {0,
@@ -111,6 +116,19 @@ void Network::cross_entropy(const LossOptions& options, DeviceSpan<float> totals
                                                  options.label_smoothing,
                                                  {},
                                                  totals});
+}
+
+void Network::dense_loss(Loss loss, const LossOptions& options, DeviceSpan<float> totals) const {
+  const NetworkOutput first = output();
+  if (batch_.targets().empty() || first.values.empty())
+    throw ShapeError("this loss needs a target for each output, and must not be fused");
+  float* rows = row_totals_.span().address();
+  backend_.transformer().run(
+      first.rows,
+      DenseLossRows{first.columns, loss, first.values.address(), batch_.targets().address(),
+                    options.label_smoothing, options.weight, options.loss_scale.address(),
+                    first.gradient.empty() ? nullptr : first.gradient.address(), rows});
+  backend_.math().sum_rows({rows, first.rows, total_count}, totals.address());
 }
 
 bool Network::reruns_stages() const {

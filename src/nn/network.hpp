@@ -58,7 +58,8 @@ class Network {
   /// `gradients` is where each parameter's gradient goes; with none it cannot train.
   Network(Backend& backend, const Graph& graph, int capacity,
           const std::vector<DeviceSpan<float>>& gradients = {},
-          WeightLayout layout = WeightLayout::pytorch, Recompute recompute = Recompute::cheap_ops);
+          WeightLayout layout = WeightLayout::pytorch, Recompute recompute = Recompute::cheap_ops,
+          const BatchFormat& format = {});
 
   ParameterStore& parameters() { return parameters_; }
   const ParameterStore& parameters() const { return parameters_; }
@@ -69,8 +70,11 @@ class Network {
     run_forward(batch, &options);
   }
   NetworkOutput output(std::size_t index = 0) const;
-  /// The loss of the first output, which the last operator may compute by itself.
+  /// The loss of the first output, which the last operator may compute by itself. If the batch has
+  /// targets, they are the probabilities of the classes.
   void cross_entropy(const LossOptions& options, DeviceSpan<float> totals) const;
+  /// The loss of the first output against the batch's targets. dense_losses.hpp explains `totals`.
+  void dense_loss(Loss loss, const LossOptions& options, DeviceSpan<float> totals) const;
   /// Every output's gradient must have been written. A frozen parameter's gradient is zero.
   void backward(const GradientReady& ready);
 
@@ -95,6 +99,7 @@ class Network {
   bool training_ = false;
   LayerDone layer_done_;
   Buffer<double> zero_sums_;
+  Buffer<float> row_totals_;  ///< Only dense losses need these.
 };
 
 }  // namespace roundel::nn

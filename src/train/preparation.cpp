@@ -99,12 +99,17 @@ bool wait_for_saved_data(const Flags& flags, const RunState& saved) {
   return was_away;
 }
 
+Flags with_pretrained_weights(Flags flags) {
+  if (!flags.init_from && !flags.model->weights.empty()) flags.init_from = flags.model->weights;
+  return flags;
+}
+
 /// The stages of prepare(), in the order that finish() lists them. The ranks agree after each on
 /// whether it failed, and nothing in --out changes until the last.
 class Preparation {
  public:
   Preparation(Context& context, const Flags& given)
-      : context_(context), given_(given), flags_(given) {}
+      : context_(context), given_(with_pretrained_weights(given)), flags_(given_) {}
 
   // A run that is refused closes its files here, which on NFS waits for the server.
   ~Preparation() {
@@ -201,7 +206,7 @@ class Preparation {
         flags_ = inherit_flags(given_, run_.start);
         flags_.init_from.reset();
         global_batch = saved_count(run_.start, "--global-batch");
-      } else if (stored.classes > 0) {
+      } else if (flags_.init_from) {
         // The model and its sizes come from --init-from, unless flags give them.
         if (!flags_.was_given("--model")) flags_.model = &offered_model(stored.name, "--init-from");
         task_of(*flags_.model).inherit_sizes(stored, flags_);
@@ -272,14 +277,14 @@ class Preparation {
   }
 
   std::vector<float> first_weights() const {
-    if (!stored_) return run_.settings.graph.initial_weights(run_.settings.flags.seed);
+    if (!stored_) return random_weights(run_.task_data, run_.settings);
     const FileDeadline deadline = init_from_deadline();
-    InitialWeights weights = load_initial_weights(*stored_, run_.task_data.description,
-                                                  run_.settings, *run_.task_data.task);
+    InitialWeights weights = load_initial_weights(*stored_, run_.task_data, run_.settings);
     for (const std::string& warning : stored_->warnings) warn_(warning);
     const ModelDescription& stored = stored_->description;
     print_line((stored_->choice.empty() ? "using " + stored_->path : stored_->choice) + ": " +
                stored.name + (stored.input ? " for " + describe_input(stored) : ""));
+    for (const std::string& line : stored_->adaptations) print_line(line);
     if (!weights.head_report.empty()) print_line(weights.head_report);
     return std::move(weights.values);
   }
@@ -341,12 +346,18 @@ class Preparation {
     if (flags_.resume && !resuming_) {
       print_line(run_.folder->path() + " holds no checkpoint, so the run starts afresh");
     }
+    if (stored_ && stored_->folder && stored_->folder->architecture == run_.settings.model) {
+      const ModelDescription& own = run_.task_data.description;
+      run_.task_data.companion_files = models::fine_tuned_files(
+          *stored_->folder, {run_.settings.graph.input(), own.classes, own.class_names,
+                             own.loss.value_or(nn::Loss::cross_entropy)});
+    }
     run_.folder->write_companions(run_.task_data.companion_files, resuming_);
     run_.folder->begin(run_.start, *run_.task_data.task, flags_.keep_checkpoints);
   }
 
   Context& context_;
-  const Flags& given_;
+  const Flags given_;
   Flags flags_;  ///< The given flags, and those inherited from a checkpoint or --init-from.
   Warn warn_ = [&context = context_](const std::string& message) { warn(context, message); };
   std::optional<CheckpointFile> checkpoint_;  ///< Only rank 0 of a resumed run has one.

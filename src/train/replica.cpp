@@ -1,7 +1,6 @@
 #include "train/replica.hpp"
 
 #include <cmath>
-#include <numeric>
 
 #include "nn/graph/random.hpp"
 #include "train/launch/job_end.hpp"
@@ -40,7 +39,8 @@ Replica::Replica(Context& context, nn::Backend& backend, const Settings& setting
       strategy_(make_strategy(settings.exchange)),
       exchange_(context, backend, settings.graph, strategy_->exchange_options()),
       network_(backend, settings.graph, settings.capacity, gradients_, strategy_->weight_layout(),
-               settings.flags.recompute ? nn::Recompute::blocks : nn::Recompute::cheap_ops),
+               settings.flags.recompute ? nn::Recompute::blocks : nn::Recompute::cheap_ops,
+               task_data.batch_format()),
       optimizer_(backend, settings.optimizer, exchange_.shards_of(network_.parameters().tensors()),
                  exchange_.shards_of(gradients_), exchange_.groups_of_shards()),
       validation_totals_(backend.memory().allocate<double>(nn::total_count)),
@@ -128,23 +128,24 @@ void Replica::warm_up(const TaskData& task_data) {
       sizes.insert(settings_.micro_batch(step, index, context_.rank(), context_.size()).size);
     }
   }
-  const auto blank = [&](std::size_t size) {
+  const auto blank = [&](std::size_t size, const data::Dataset& like) {
     return data::Batch{std::vector<std::int64_t>(size),
                        std::vector<std::int32_t>(size),
                        blank_samples(settings_.graph.input(), size),
-                       {}};
+                       {},
+                       std::vector<float>(size * like.target_count())};
   };
   sizes.erase(0);
   warm_batch_sizes_.insert(sizes.begin(), sizes.end());
   for (const std::int64_t size : sizes) {
-    const data::Batch batch = blank(size);
+    const data::Batch batch = blank(size, *task_data.training);
     network_.forward(task_.make_batch(batch, sample_type_), {});
     task_.loss(backend_, network_, {}, batch_totals_.span());
     network_.backward([](std::size_t) {});
   }
   if (task_data.validation) {
     const std::int64_t rest = validation_share(*task_data.validation).size % settings_.capacity;
-    if (rest > 0) evaluate(blank(rest), sample_type_);
+    if (rest > 0) evaluate(blank(rest, *task_data.validation), sample_type_);
   }
   for (const auto& gradient : gradients_) backend_.memory().zero(gradient);
   backend_.math().add(batch_totals_.span(), totals());
@@ -185,15 +186,10 @@ void Replica::evaluate(const data::Batch& batch, nn::SampleType type) {
 Score Replica::score_share(const data::Dataset& dataset, const Condition& wants_stop) {
   const SampleRange share = validation_share(dataset);
   const Batching batching{share.size, settings_.capacity};
-  validation_reader_.start(
-      dataset, std::make_unique<data::Prefetcher>(
-                   dataset, settings_.capacity, batching.steps_per_epoch(),
-                   [share, batching](std::int64_t number, std::vector<std::int64_t>& indices) {
-                     const SampleRange range = batching.batch_of(number);
-                     indices.resize(range.size);
-                     std::iota(indices.begin(), indices.end(), share.begin + range.begin);
-                   },
-                   prefetch_options(dataset, false)));
+  validation_reader_.start(dataset, std::make_unique<data::Prefetcher>(
+                                        dataset, settings_.capacity, batching.steps_per_epoch(),
+                                        data::in_order(share.begin, share.size, settings_.capacity),
+                                        prefetch_options(dataset, false)));
   enum : std::uint8_t { sample_count = nn::total_count, corrupt_count, sum_count };
   std::array<double, sum_count> sums{};
   backend_.memory().upload(validation_totals_.span(), sums.data());

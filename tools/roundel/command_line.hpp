@@ -17,6 +17,7 @@
 #include "roundel/chat/chat.hpp"
 #include "roundel/common/usage_error.hpp"
 #include "roundel/doctor/doctor.hpp"
+#include "roundel/eval/eval.hpp"
 #include "roundel/generate/generate.hpp"
 #include "roundel/generate/trained_model.hpp"
 #include "roundel/merge/merge.hpp"
@@ -171,27 +172,68 @@ inline Action declare_tokenize(CLI::App& flags) {
   };
 }
 
+inline void add_model_flags(CLI::App& flags, ModelArguments& args, const std::string& texts) {
+  flags.add_option("--classes", args.class_list,
+                   "A text file with one class name a line. Default: the model's own names");
+  add_encoding_flag(flags, args.encoding, texts);
+  flags.add_option("--model", args.model, "The architecture. Default: recognised from the file");
+  flags
+      .add_option("--image-size", args.image_size,
+                  "The side of the model's input. Default: as in training")
+      ->check(in_range(1, 4096));
+}
+
 inline Action declare_predict(CLI::App& flags) {
   const auto args = std::make_shared<PredictArguments>();
   flags
       .add_option("WEIGHTS", args->weights,
-                  "A safetensors file from train, torchvision or timm, or a run's folder")
+                  "A run's folder, a safetensors file, a Hugging Face folder, or ORG/NAME")
       ->required();
   flags.add_option("IMAGE", args->images, "Image files, or folders to search for them")->required();
   flags.add_option("--top,-k", args->top, "How many classes to show. Default: 5")
       ->check(in_range(1, 1'000'000));
   flags.add_flag("--json", args->json, "Print one line of JSON for each image");
-  flags.add_option("--classes", args->class_list,
-                   "A text file with one class name a line. Default: the model's own names");
-  add_encoding_flag(flags, args->encoding, "that file");
-  flags.add_option("--model", args->model, "The architecture. Default: recognised from the file");
-  flags
-      .add_option("--image-size", args->image_size,
-                  "The side of the model's input. Default: as in training")
-      ->check(in_range(1, 4096));
+  add_model_flags(flags, *args, "that file");
   return [args](const Invocation&) {
     run_predict(*args, std::cout, std::cerr);
     return 0;
+  };
+}
+
+inline Action declare_eval(CLI::App& flags) {
+  const auto args = std::make_shared<EvalArguments>();
+  const auto device = std::make_shared<std::string>("auto");
+  flags
+      .add_option("MODEL", args->weights,
+                  "A run's folder, a safetensors file, a Hugging Face folder, or ORG/NAME")
+      ->required();
+  flags.add_option("DATA", args->data,
+                   "Labelled data, as train takes it; of train and val, the latter. Default: what "
+                   "the run validated on");
+  flags.add_flag("--json", args->json, "Print JSON instead of tables");
+  flags.add_option("--out", args->out,
+                   "Write the JSON, with pictures of the worst mistakes, to this file. Default: "
+                   "evaluation.json in the run's folder, for roundel report");
+  flags.add_option("--batch-size", args->batch_size, "Samples in a pass on each rank. Default: 32")
+      ->check(in_range(1, 1 << 16));
+  flags.add_option("--device", *device, "Default: auto, a GPU if each rank has one")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  flags.add_option("--loss", args->loss, "cross-entropy, bce or mse. Default: the model's own");
+  add_model_flags(flags, *args, "that file, and of a CSV file");
+  flags.option_defaults()->group("For a CSV file");
+  flags.add_option("--image-dir", args->image_dir, "Where its images are. Default: beside it");
+  flags.add_option("--image-column", args->image_column, "The column that names the images");
+  flags.add_option("--label-columns", args->label_columns, "The columns of labels or targets");
+  return [args, device](const Invocation&) {
+    Options options = tool_options();
+    options.timeout = Options().timeout;  // One rank's share may take much longer than another's.
+    options.device = *device == "auto"  ? DeviceChoice::automatic
+                     : *device == "cpu" ? DeviceChoice::cpu
+                                        : DeviceChoice::cuda;
+    Context context(MPI_COMM_WORLD, options);
+    const int status = run_eval(context, *args);
+    context.close();
+    return status;
   };
 }
 

@@ -2,7 +2,7 @@
 may_include += {'tools/roundel': [
   'include/roundel', 'include/roundel/train', 'src/base', 'src/data/formats',
   'src/train/config/table', 'src/train/launch', 'tools/roundel/bench', 'tools/roundel/chat',
-  'tools/roundel/common', 'tools/roundel/doctor', 'tools/roundel/generate',
+  'tools/roundel/common', 'tools/roundel/doctor', 'tools/roundel/eval', 'tools/roundel/generate',
   'tools/roundel/merge', 'tools/roundel/pack', 'tools/roundel/predict',
   'tools/roundel/report', 'tools/roundel/run', 'tools/roundel/scale', 'tools/roundel/tokenize',
 ]}
@@ -16,6 +16,7 @@ subdir('common')
 subdir('bench')
 subdir('chat')
 subdir('doctor')
+subdir('eval')
 subdir('generate')
 subdir('merge')
 subdir('pack')

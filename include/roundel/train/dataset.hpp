@@ -1,9 +1,11 @@
 // Labelled samples of one shape, whatever file they come from.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,6 +43,15 @@ class Dataset {
   const std::vector<std::int32_t>& labels() const { return contents_.labels; }
   /// In UTF-8, by label. Empty if the classes have no names.
   const std::vector<std::string>& class_names() const { return contents_.class_names; }
+  /// For --loss bce and mse, each sample has this many targets, one for each output. The labels
+  /// are then not used. With 0 it has a label instead.
+  int target_count() const { return contents_.target_count; }
+  /// The targets of all samples, end to end.
+  const std::vector<float>& targets() const { return contents_.targets; }
+  /// Names a sample in messages and in `roundel eval`.
+  virtual std::string position(std::int64_t index) const {
+    return source() + ", sample " + std::to_string(index);
+  }
 
   /// Writes a sample's elements in channel, row, column order. Throws CorruptSample to have it
   /// skipped; any other exception ends the run.
@@ -49,6 +60,13 @@ class Dataset {
   /// nn::random_uniform(key, 0), which differs for each sample and epoch.
   virtual void read_augmented(std::int64_t index, std::uint64_t /*key*/, std::byte* target) const {
     read(index, target);
+  }
+  /// Reads a sample, augmented if there is a key, and its targets. Only an augmentation that
+  /// changes the targets, as mixup does, need override this.
+  virtual void read_with_targets(std::int64_t index, std::optional<std::uint64_t> key,
+                                 std::byte* sample, float* own_targets) const {
+    key ? read_augmented(index, *key, sample) : read(index, sample);
+    std::copy_n(targets().begin() + index * target_count(), target_count(), own_targets);
   }
   /// Whether read() is work enough, as decoding is, to be worth several threads.
   virtual bool is_costly_to_read() const { return false; }
@@ -61,6 +79,8 @@ class Dataset {
     nn::SampleType type = nn::SampleType::pixel;
     std::vector<std::int32_t> labels;
     std::vector<std::string> class_names = {};
+    int target_count = 0;
+    std::vector<float> targets = {};
   };
   explicit Dataset(Contents contents) : contents_(std::move(contents)) {}
 

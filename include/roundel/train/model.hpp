@@ -31,6 +31,8 @@ struct Model {
   /// The task that trains it. If empty, that is "seq2seq" for a model with a hidden size, and
   /// "classification" for any other.
   std::string task = {};
+  /// If not empty, a run starts from these weights unless --init-from names others.
+  std::string weights = {};
 
   std::string task_name() const {
     if (!task.empty()) return task;

@@ -36,6 +36,8 @@ struct Recipe {
   std::int64_t warmup_steps = 0;
   /// Checkpoints are written from the model's own memory while training waits, not from a copy.
   bool streams_checkpoints = false;
+  /// The default rate is this share of the above if it applies to a backbone of trained weights.
+  double fine_tuning_share = 1;
 };
 
 }  // namespace roundel::models

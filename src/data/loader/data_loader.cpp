@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <stdexcept>
 
 #include "nn/graph/random.hpp"
@@ -12,6 +13,13 @@ int prefetch_threads(const Dataset& dataset, int cores, bool computes_on_gpu) {
   if (!dataset.is_costly_to_read()) return 1;
   // One core drives a GPU. On the CPU, training on an image costs far more than decoding it.
   return std::clamp(computes_on_gpu ? cores - 1 : (cores + 7) / 8, 1, 32);
+}
+
+Prefetcher::BatchSampler in_order(std::int64_t first, std::int64_t count, std::int64_t batch) {
+  return [=](std::int64_t number, std::vector<std::int64_t>& indices) {
+    indices.resize(std::min(batch, count - number * batch));
+    std::iota(indices.begin(), indices.end(), first + number * batch);
+  };
 }
 
 Prefetcher::Prefetcher(const Dataset& dataset, int capacity, std::int64_t batches,
@@ -26,6 +34,7 @@ Prefetcher::Prefetcher(const Dataset& dataset, int capacity, std::int64_t batche
     slot.batch.indices.reserve(capacity);
     slot.batch.labels.reserve(capacity);
     slot.batch.samples.reserve(capacity * sample_bytes_);
+    slot.batch.targets.reserve(std::int64_t{capacity} * dataset.target_count());
     slot.errors.reserve(capacity);
   }
   try {
@@ -127,6 +136,7 @@ void Prefetcher::plan(std::int64_t number, Slot& slot) const {
     sampler_(number, batch.indices);
     if (options_.augmentation_key) slot.key = options_.augmentation_key(number);
     batch.samples.resize(batch.indices.size() * sample_bytes_);
+    batch.targets.resize(batch.indices.size() * dataset_.target_count());
     slot.errors.assign(batch.indices.size(), {});
   } catch (...) {
     slot.error = std::current_exception();
@@ -141,13 +151,11 @@ void Prefetcher::read(const Task& task) const {
   for (std::size_t place = count * task.number / options_.threads; place < end && !stopping_;
        ++place) {
     const std::int64_t index = slot.batch.indices[place];
-    std::byte* target = slot.batch.samples.data() + place * sample_bytes_;
     try {
-      if (slot.key) {
-        dataset_.read_augmented(index, random_bits(*slot.key, index), target);
-      } else {
-        dataset_.read(index, target);
-      }
+      dataset_.read_with_targets(
+          index, slot.key ? std::optional(random_bits(*slot.key, index)) : std::nullopt,
+          slot.batch.samples.data() + place * sample_bytes_,
+          slot.batch.targets.data() + place * dataset_.target_count());
     } catch (const CorruptSample& fault) {
       slot.errors[place] = fault.what();
     }
@@ -158,6 +166,7 @@ void Prefetcher::drop_corrupt_samples(Slot& slot) const {
   Batch& batch = slot.batch;
   batch.labels.clear();
   batch.skipped.clear();
+  const std::size_t targets = dataset_.target_count();
   for (std::size_t place = 0; place < batch.indices.size(); ++place) {
     const std::int64_t index = batch.indices[place];
     if (!slot.errors[place].empty()) {
@@ -168,11 +177,14 @@ void Prefetcher::drop_corrupt_samples(Slot& slot) const {
       batch.indices[kept] = index;
       std::memcpy(batch.samples.data() + kept * sample_bytes_,
                   batch.samples.data() + place * sample_bytes_, sample_bytes_);
+      std::copy_n(batch.targets.data() + place * targets, targets,
+                  batch.targets.data() + kept * targets);
     }
     batch.labels.push_back(dataset_.labels()[index]);
   }
   batch.indices.resize(batch.labels.size());
   batch.samples.resize(batch.labels.size() * sample_bytes_);
+  batch.targets.resize(batch.labels.size() * targets);
 }
 
 }  // namespace roundel::data

@@ -30,6 +30,7 @@ struct Batch {
   std::vector<std::int32_t> labels;
   std::vector<std::byte> samples;
   std::vector<SkippedSample> skipped;  ///< These were corrupt, and are not among the above.
+  std::vector<float> targets = {};     ///< Each sample has the data set's target_count().
 };
 
 struct PrefetchOptions {
@@ -107,5 +108,8 @@ class Prefetcher {
   int ended_threads_ = 0;
   std::vector<std::thread> threads_;
 };
+
+/// Takes `count` samples from `first` on, in batches of `batch`.
+Prefetcher::BatchSampler in_order(std::int64_t first, std::int64_t count, std::int64_t batch);
 
 }  // namespace roundel::data

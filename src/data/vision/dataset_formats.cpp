@@ -334,12 +334,12 @@ std::unique_ptr<ImageSet> open_images(const Location& location, const ReadOption
   return images;
 }
 
-std::unique_ptr<Dataset> open_arrays(const Location& location) {
+std::unique_ptr<Dataset> open_arrays(const Location& location, LabelKind kind) {
   if (location.format == Format::idx) return open_idx(location.paths[0], location.split);
   if (location.paths.size() > 1) {
     throw InputError(location.paths[0], "only .tar, .rec and .bin files can be read as shards");
   }
-  return open_safetensors_dataset(location.paths[0]);
+  return open_safetensors_dataset(location.paths[0], kind);
 }
 
 }  // namespace roundel::data

@@ -34,13 +34,15 @@ bool has_validation_split(const std::string& path);
 
 /// The first takes a location that holds images, and the second any other.
 std::unique_ptr<ImageSet> open_images(const Location& location, const ReadOptions& options = {});
-std::unique_ptr<Dataset> open_arrays(const Location& location);
+std::unique_ptr<Dataset> open_arrays(const Location& location,
+                                     LabelKind kind = LabelKind::one_class);
 
 /// Returns whether the folder has the images or the labels of that split.
 bool has_idx_split(const std::string& folder, Split split);
 std::unique_ptr<Dataset> open_idx(const std::string& folder, Split split);
 
-std::unique_ptr<Dataset> open_safetensors_dataset(const std::string& path);
+std::unique_ptr<Dataset> open_safetensors_dataset(const std::string& path,
+                                                  LabelKind kind = LabelKind::one_class);
 
 std::unique_ptr<ImageSet> open_image_folder(const std::string& folder);
 std::unique_ptr<ImageSet> open_cifar(const std::vector<std::string>& paths,

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "data/formats/files.hpp"
+#include "data/vision/preprocessing.hpp"
 
 namespace roundel::data {
 
@@ -104,8 +105,11 @@ Bytes encode_png(ByteView planes, ImageSize size);
 /// Converts planes to interleaved channels (CHW to HWC), as the encoders take them.
 Bytes interleave(ByteView planes, ImageSize size);
 
-/// Resizes the crop bilinearly with antialiasing, as Pillow and torchvision do, and writes a red, a
-/// green and a blue plane.
-void resize(const DecodedCrop& crop, ImageSize size, std::uint8_t* planes);
+/// Resizes the crop with antialiasing, as Pillow and torchvision do, and writes a red, a green and
+/// a blue plane.
+void resize(const DecodedCrop& crop, ImageSize size, std::uint8_t* planes,
+            Interpolation interpolation = Interpolation::bilinear);
+/// Resizes a grid of vectors with the bicubic filter, as timm resizes position embeddings.
+std::vector<float> resize_grid(std::span<const float> values, ImageSize from, ImageSize to);
 
 }  // namespace roundel::data

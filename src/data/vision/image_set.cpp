@@ -28,6 +28,7 @@ class ImageDataset final : public Dataset {
   }
 
   bool is_costly_to_read() const override { return true; }
+  std::string position(std::int64_t index) const override { return images_->position(index); }
 
  private:
   static Contents contents_of(const Catalogue& catalogue, ImageSize size) {
@@ -36,14 +37,18 @@ class ImageDataset final : public Dataset {
             sample_shape(catalogue.source, {1, 3, size.height, size.width}),
             nn::SampleType::photo,
             catalogue.labels,
-            catalogue.class_names};
+            catalogue.class_names,
+            static_cast<int>(catalogue.targets.size() / catalogue.labels.size()),
+            catalogue.targets};
   }
 
   template <class Use>
   void with_decoder(std::int64_t index, const Use& use) const {
     try {
       const Bytes bytes = images_->fetch(index);
-      use(*images_->open(bytes));
+      std::unique_ptr<ImageDecoder> decoder = images_->open(bytes);
+      if (transform_.preprocessing.upright) decoder = turned_upright(std::move(decoder));
+      use(*decoder);
     } catch (const BadImage& fault) {
       throw CorruptSample(images_->position(index), fault.what());
     }

@@ -11,6 +11,12 @@ namespace {
 
 using Channels = float __attribute__((vector_size(16)));
 
+/// This is Keys' kernel with a = -0.5, which Pillow uses.
+double cubic(double x) {
+  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
+  return x < 2 ? -0.5 * (((x - 5) * x + 8) * x - 4) : 0;
+}
+
 /// Holds, for each output position along one axis, the weights of `taps` adjacent inputs. All
 /// positions have the same number of taps, some of them zero, so that the loops are predictable.
 struct Filter {
@@ -18,9 +24,11 @@ struct Filter {
   std::vector<int> first;
   std::vector<float> weights;
 
-  Filter(double start, double length, int inputs, int outputs) : first(outputs) {
+  Filter(double start, double length, int inputs, int outputs, Interpolation interpolation)
+      : first(outputs) {
     const double step = length / outputs;
-    const double radius = std::max(step, 1.0);
+    const bool is_cubic = interpolation == Interpolation::bicubic;
+    const double radius = std::max(step, 1.0) * (is_cubic ? 2 : 1);
     taps = std::min(static_cast<int>(std::ceil(2 * radius)), inputs);
     weights.resize(static_cast<std::size_t>(outputs) * taps);
     for (int output = 0; output < outputs; ++output) {
@@ -30,7 +38,8 @@ struct Filter {
       float sum = 0;
       for (int tap = 0; tap < taps; ++tap) {
         const double distance = std::abs(first[output] + tap - centre);
-        sum += own[tap] = static_cast<float>(std::max(radius - distance, 0.0));
+        sum += own[tap] = static_cast<float>(is_cubic ? cubic(2 * distance / radius)
+                                                      : std::max(radius - distance, 0.0));
       }
       for (int tap = 0; tap < taps; ++tap) own[tap] /= sum;
     }
@@ -64,7 +73,8 @@ ROUNDEL_ALSO_FOR_AVX2 void round_row(const float* __restrict values, std::size_t
                                      std::uint8_t* __restrict row) {
   for (std::size_t index = 0; index < count; ++index) {
     const float raised = values[index] + 0.5F;
-    row[index] = static_cast<std::uint8_t>(static_cast<std::int32_t>(raised));
+    // A bicubic filter overshoots at edges.
+    row[index] = static_cast<std::uint8_t>(std::clamp(static_cast<std::int32_t>(raised), 0, 255));
   }
 }
 
@@ -108,11 +118,12 @@ void copy_region(const DecodedCrop& crop, ImageSize size, std::uint8_t* planes) 
 
 }  // namespace
 
-void resize(const DecodedCrop& crop, ImageSize size, std::uint8_t* planes) {
+void resize(const DecodedCrop& crop, ImageSize size, std::uint8_t* planes,
+            Interpolation interpolation) {
   const auto& [image, region] = crop;
   if (is_plain_crop(region, size)) return copy_region(crop, size, planes);
-  const Filter down(region.top, region.height, image.size().height, size.height);
-  const Filter along(region.left, region.width, image.size().width, size.width);
+  const Filter down(region.top, region.height, image.size().height, size.height, interpolation);
+  const Filter along(region.left, region.width, image.size().width, size.width, interpolation);
   const std::size_t left = along.first.front() * Image::pixel_bytes;
   std::vector<float> widened((along.first.back() + along.taps) * Image::pixel_bytes - left);
   std::vector<float> sums(size.width * Image::pixel_bytes);
@@ -135,6 +146,28 @@ void resize(const DecodedCrop& crop, ImageSize size, std::uint8_t* planes) {
     round_row(sums.data(), sums.size(), pixels.data());
     deinterleave_row(pixels.data(), size, planes);
   }
+}
+
+std::vector<float> resize_grid(std::span<const float> values, ImageSize from, ImageSize to) {
+  const std::size_t features = values.size() / from.area();
+  const Filter down(0, from.height, from.height, to.height, Interpolation::bicubic);
+  const Filter along(0, from.width, from.width, to.width, Interpolation::bicubic);
+  std::vector<float> resized(to.area() * features);
+  for (std::size_t place = 0; place < to.area(); ++place) {
+    const auto row = static_cast<int>(place / to.width);
+    const auto column = static_cast<int>(place % to.width);
+    for (int tap = 0; tap < down.taps * along.taps; ++tap) {
+      const int lower = tap / along.taps;
+      const int right = tap % along.taps;
+      const float weight = down.weights_of(row)[lower] * along.weights_of(column)[right];
+      const std::size_t source =
+          (down.first[row] + lower) * from.width + along.first[column] + right;
+      for (std::size_t feature = 0; feature < features; ++feature) {
+        resized[place * features + feature] += weight * values[source * features + feature];
+      }
+    }
+  }
+  return resized;
 }
 
 }  // namespace roundel::data

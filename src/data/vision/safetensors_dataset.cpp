@@ -12,8 +12,17 @@
 namespace roundel::data {
 namespace {
 
+bool is_floating(const StoredTensor& tensor) { return tensor.type.find('F') != std::string::npos; }
+
 std::vector<std::int32_t> read_labels(const SafetensorsFile& file, std::int64_t samples) {
   const StoredTensor& tensor = file.tensor("labels");
+  if (is_floating(tensor) || (tensor.shape.size() == 2 && tensor.shape[1] > 1)) {
+    throw InputError(file.path(),
+                     fmt::format("its \"labels\" are {} of the shape {}, but classes must be "
+                                 "integers of the shape [{}]. For several labels a sample pass "
+                                 "--loss bce, and for numbers --loss mse",
+                                 tensor.type, describe(tensor.shape), samples));
+  }
   if (tensor.count != static_cast<std::uint64_t>(samples) || tensor.shape.empty() ||
       tensor.shape[0] != samples) {
     throw InputError(file.path(),
@@ -37,10 +46,38 @@ std::vector<std::int32_t> read_labels(const SafetensorsFile& file, std::int64_t 
   return labels;
 }
 
+/// Whole numbers are targets too if a sample has several, as in a table of zeros and ones.
+bool holds_targets(const StoredTensor& labels, LabelKind kind) {
+  return kind == LabelKind::numbers ||
+         (kind == LabelKind::several_classes &&
+          (is_floating(labels) || (labels.shape.size() == 2 && labels.shape[1] > 1)));
+}
+
+std::vector<float> read_targets(const SafetensorsFile& file, std::int64_t samples) {
+  const StoredTensor& tensor = file.tensor("labels");
+  if (tensor.shape.empty() || tensor.shape.size() > 2 || tensor.shape[0] != samples ||
+      tensor.count == 0 || tensor.count / samples > max_classes) {
+    throw InputError(
+        file.path(),
+        fmt::format("has {0} inputs, so \"labels\" must have the shape [{0}, outputs], not {1}",
+                    samples, describe(tensor.shape)));
+  }
+  std::vector<float> targets(tensor.count);
+  if (is_floating(tensor)) {
+    file.read_floats(tensor, 0, targets.size(), targets.data());
+    return targets;
+  }
+  std::vector<std::int64_t> whole(tensor.count);
+  file.read_integers(tensor, 0, whole.size(), whole.data());
+  std::ranges::transform(whole, targets.begin(),
+                         [](auto value) { return static_cast<float>(value); });
+  return targets;
+}
+
 class SafetensorsDataset final : public Dataset {
  public:
-  explicit SafetensorsDataset(SafetensorsFile file)
-      : Dataset(contents_of(file)),
+  SafetensorsDataset(SafetensorsFile file, LabelKind kind)
+      : Dataset(contents_of(file, kind)),
         file_(std::move(file)),
         inputs_(file_.tensor("inputs")),
         watched_(std::vector{file_.path()}) {}
@@ -51,13 +88,21 @@ class SafetensorsDataset final : public Dataset {
   }
 
  private:
-  static Contents contents_of(const SafetensorsFile& file) {
+  static Contents contents_of(const SafetensorsFile& file, LabelKind kind) {
     const StoredTensor& inputs = file.tensor("inputs");
     const nn::SampleShape shape = sample_shape(file.path(), inputs.shape);
     float first = 0;
     file.read_floats(inputs, 0, 1, &first);  // Refuses a wrong type before training starts.
-    return {file.path(), file.path(), shape, nn::SampleType::float32,
-            read_labels(file, inputs.shape[0])};
+    const std::int64_t samples = inputs.shape[0];
+    Contents contents{file.path(), file.path(), shape, nn::SampleType::float32, {}};
+    if (holds_targets(file.tensor("labels"), kind)) {
+      contents.targets = read_targets(file, samples);
+      contents.target_count = static_cast<int>(contents.targets.size() / samples);
+      contents.labels.resize(samples);
+    } else {
+      contents.labels = read_labels(file, samples);
+    }
+    return contents;
   }
 
   SafetensorsFile file_;
@@ -67,8 +112,8 @@ class SafetensorsDataset final : public Dataset {
 
 }  // namespace
 
-std::unique_ptr<Dataset> open_safetensors_dataset(const std::string& path) {
-  return std::make_unique<SafetensorsDataset>(SafetensorsFile(path));
+std::unique_ptr<Dataset> open_safetensors_dataset(const std::string& path, LabelKind kind) {
+  return std::make_unique<SafetensorsDataset>(SafetensorsFile(path), kind);
 }
 
 }  // namespace roundel::data

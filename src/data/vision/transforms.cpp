@@ -2,61 +2,79 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <tuple>
 
+#include "data/vision/augmentation.hpp"
 #include "nn/graph/random.hpp"
 
 namespace roundel::data {
 namespace {
 
-/// Each random choice has its own counter, so that one choice never shifts the others.
-enum Draw : std::uint8_t { draw_flip, draw_crop, draw_shift_down, draw_shift_right };
+/// The other counters of a sample's key are in augmentation.cpp.
+constexpr std::uint64_t draw_crop = 1;
 
 int random_below(std::uint64_t key, std::uint64_t counter, int limit) {
   return static_cast<int>(random_bits(key, counter) % limit);
 }
 
-/// Moves `count` items of `bytes` each by `distance` items, and fills the gap with zeros.
-void shift_items(std::uint8_t* items, int count, std::size_t bytes, int distance) {
-  const std::size_t gap = std::abs(distance) * bytes;
-  const std::size_t kept = count * bytes - gap;
-  if (distance > 0) {
-    std::memmove(items + gap, items, kept);
-    std::memset(items, 0, gap);
-  } else {
-    std::memmove(items, items + gap, kept);
-    std::memset(items + kept, 0, gap);
-  }
+/// A decoder gives the pixels that a bilinear filter reads. A bicubic one reaches twice as far, so
+/// it asks for a larger region.
+DecodedCrop decode_for_bicubic(ImageDecoder& decoder, const Region& region, ImageSize size,
+                               Resolution resolution) {
+  const auto widen = [](double start, double length, int limit, int outputs) {
+    const double step = length / outputs;
+    const double margin = 2 * std::max(step, 1.0);
+    const double first = std::max(std::floor(start - margin), 0.0);
+    const double wide = std::min(std::ceil(start + length + margin), 1.0 * limit) - first;
+    return std::tuple{first, wide, static_cast<int>(std::ceil(wide / step))};
+  };
+  const auto [top, height, rows] =
+      widen(region.top, region.height, decoder.size().height, size.height);
+  const auto [left, width, columns] =
+      widen(region.left, region.width, decoder.size().width, size.width);
+  DecodedCrop crop = decoder.decode({top, left, height, width}, {rows, columns}, resolution);
+  const double down = crop.region.height / height;
+  const double along = crop.region.width / width;
+  crop.region = {crop.region.top + (region.top - top) * down,
+                 crop.region.left + (region.left - left) * along, region.height * down,
+                 region.width * along};
+  return crop;
 }
 
-void shift_at_random(ImageSize size, std::uint64_t key, std::uint8_t* planes) {
-  const auto distance = [&](Draw draw, int side) {
-    return random_below(key, draw, side / 8 * 2 + 1) - side / 8;
-  };
-  const int down = distance(draw_shift_down, size.height);
-  const int right = distance(draw_shift_right, size.width);
-  for (int channel = 0; channel < 3; ++channel) {
-    shift_items(planes + channel * size.area(), size.height, size.width, down);
-  }
-  for (int row = 0; row < 3 * size.height; ++row, planes += size.width) {
-    shift_items(planes, size.width, 1, right);
-  }
+void resize_region(ImageDecoder& decoder, const Region& region, const Transform& transform,
+                   Resolution resolution, std::uint8_t* planes) {
+  const Interpolation interpolation = transform.preprocessing.interpolation;
+  resize(interpolation == Interpolation::bicubic
+             ? decode_for_bicubic(decoder, region, transform.size, resolution)
+             : decoder.decode(region, transform.size, resolution),
+         transform.size, planes, interpolation);
 }
 
 }  // namespace
 
 Region center_crop(ImageSize image, const Transform& transform) {
-  const double share = transform.style == Transform::Style::photograph ? 0.875 : 1.0;
-  const double min_height = std::round(transform.size.height / share);
-  const double min_width = std::round(transform.size.width / share);
-  // This is the size of the whole image once resized, rounded as torchvision rounds it.
-  const double height = std::max(min_height, std::floor(min_width * image.height / image.width));
-  const double width = std::max(min_width, std::floor(min_height * image.width / image.height));
+  const Preprocessing& how = transform.preprocessing;
+  const double share = transform.style == Transform::Style::photograph ? how.crop_share : 1.0;
+  const auto before_crop = [&](int side) {
+    return how.rounding == Rounding::torchvision ? std::round(side / share)
+                                                 : std::floor(side / share);
+  };
+  // This is the size of the whole image once resized.
+  double height = before_crop(transform.size.height);
+  double width = before_crop(transform.size.width);
+  if (!how.stretches) {
+    std::tie(height, width) =
+        std::pair{std::max(height, std::floor(width * image.height / image.width)),
+                  std::max(width, std::floor(height * image.width / image.height))};
+  }
+  const auto half = [&](double excess) {
+    return how.rounding == Rounding::transformers ? std::floor(excess / 2)
+                                                  : std::nearbyint(excess / 2);
+  };
   const double row = image.height / height;
   const double column = image.width / width;
-  return {std::nearbyint((height - transform.size.height) / 2) * row,
-          std::nearbyint((width - transform.size.width) / 2) * column, transform.size.height * row,
-          transform.size.width * column};
+  return {half(height - transform.size.height) * row, half(width - transform.size.width) * column,
+          transform.size.height * row, transform.size.width * column};
 }
 
 Region random_resized_crop(ImageSize image, std::uint64_t key) {
@@ -80,24 +98,21 @@ Region random_resized_crop(ImageSize image, std::uint64_t key) {
 }
 
 void apply_eval_transform(ImageDecoder& decoder, const Transform& transform, std::uint8_t* planes) {
-  const Region region = center_crop(decoder.size(), transform);
-  resize(decoder.decode(region, transform.size, Resolution::full), transform.size, planes);
+  resize_region(decoder, center_crop(decoder.size(), transform), transform, Resolution::full,
+                planes);
 }
 
 void apply_train_transform(ImageDecoder& decoder, const Transform& transform, std::uint64_t key,
                            std::uint8_t* planes) {
-  const ImageSize size = transform.size;
-  if (transform.style == Transform::Style::photograph) {
+  const nn::SampleShape shape{3, transform.size.height, transform.size.width};
+  if (transform.crops && transform.style == Transform::Style::photograph) {
     const Region region = random_resized_crop(decoder.size(), random_bits(key, draw_crop));
-    resize(decoder.decode(region, size, Resolution::reduced), size, planes);
+    resize_region(decoder, region, transform, Resolution::reduced, planes);
   } else {
     apply_eval_transform(decoder, transform, planes);
-    shift_at_random(size, key, planes);
+    if (transform.crops) shift_at_random(shape, 1, key, planes);
   }
-  if (random_below(key, draw_flip, 2) == 0) return;
-  for (int row = 0; row < 3 * size.height; ++row, planes += size.width) {
-    std::reverse(planes, planes + size.width);
-  }
+  if (transform.flips) flip_at_random(shape, 1, key, planes);
 }
 
 }  // namespace roundel::data

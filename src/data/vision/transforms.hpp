@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "data/vision/image.hpp"
+#include "data/vision/preprocessing.hpp"
 
 namespace roundel::data {
 
@@ -12,7 +13,7 @@ inline constexpr int max_thumbnail_side = 128;
 
 struct Transform {
   enum class Style : std::uint8_t {
-    /// Evaluation crops the middle 87.5%. Training crops at random and flips, as for ImageNet.
+    /// Evaluation crops the middle. Training crops at random and flips, as for ImageNet.
     photograph,
     /// Evaluation keeps all that fits the shape. Training shifts and flips, as for CIFAR.
     thumbnail,
@@ -20,6 +21,10 @@ struct Transform {
 
   ImageSize size;
   Style style = Style::photograph;
+  Preprocessing preprocessing = {};
+  /// Without its random crop or shift, training sees what evaluation sees.
+  bool crops = true;
+  bool flips = true;
 };
 
 /// Each writes a red, a green and a blue plane of the transform's size, or throws BadImage.
@@ -27,7 +32,7 @@ void apply_eval_transform(ImageDecoder& decoder, const Transform& transform, std
 void apply_train_transform(ImageDecoder& decoder, const Transform& transform, std::uint64_t key,
                            std::uint8_t* planes);
 
-/// Returns what torchvision's Resize and CenterCrop keep of an image.
+/// Returns what the model's library keeps, by Resize and CenterCrop, of an image.
 Region center_crop(ImageSize image, const Transform& transform);
 /// Draws from the distribution of torchvision's RandomResizedCrop.
 Region random_resized_crop(ImageSize image, std::uint64_t key);

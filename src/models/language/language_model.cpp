@@ -71,8 +71,10 @@ LanguageModel open_base_model(const std::string& name) {
   const std::string folder = data::find_model_folder(name);
   const std::string path = fs::path(folder) / "config.json";
   if (!data::path_exists(path)) {
-    throw data::InputError(folder,
-                           "has no config.json, so it is not a Hugging Face model's folder");
+    throw data::InputError(
+        folder,
+        "has no config.json, so it is not a Hugging Face model's folder. To start from the "
+        "weights of a run, pass --init-from instead");
   }
   return {data::is_folder(name) ? fs::canonical(name).string() : name, folder,
           parse_config(data::read_text(path, max_config_bytes), path), find_weight_files(folder)};

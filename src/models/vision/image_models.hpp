@@ -1,15 +1,12 @@
 // The builders of torchvision's models.
 #pragma once
 
-#include <array>
 #include <cmath>
 
 #include "roundel/train/model.hpp"
 
 namespace roundel::models {
 
-nn::Graph build_resnet(const ModelOptions& options, const std::array<int, 4>& depths,
-                       bool bottleneck);
 nn::Graph build_inception3(const ModelOptions& options);
 nn::Graph build_vgg16(const ModelOptions& options);
 
@@ -29,11 +26,12 @@ inline nn::Graph& add_small_init_linear(nn::Graph& graph, int features, const st
       .start(name + ".bias", {});
 }
 
-/// Adds global average pooling, dropout and a linear layer named fc.
-inline nn::Graph& add_pooled_head(nn::Graph& graph, const ModelOptions& options) {
+/// Adds global average pooling, dropout and a linear layer.
+inline nn::Graph& add_pooled_head(nn::Graph& graph, const ModelOptions& options,
+                                  const std::string& name = "fc") {
   graph.add(nn::AdaptiveAveragePool{1});
   if (options.dropout > 0) graph.add(nn::Dropout{options.dropout});
-  return add_small_init_linear(graph, options.classes, "fc");
+  return add_small_init_linear(graph, options.classes, name);
 }
 
 }  // namespace roundel::models

@@ -57,6 +57,7 @@ struct RawSamples {
   SampleType type;
   SampleShape shape;
   int samples;
+  Normalization normalization = {};  ///< Only photographs have it.
 };
 
 /// Copies `columns` values of each row from one matrix to another.

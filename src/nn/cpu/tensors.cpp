@@ -36,8 +36,10 @@ void import_into(const RawSamples& raw, const SampleShape& kept, Value* to) {
     import_as<std::uint8_t>(raw, kept, to,
                             [](std::uint8_t pixel, int) { return pixel_value(pixel); });
   } else if (raw.type == SampleType::photo) {
-    import_as<std::uint8_t>(
-        raw, kept, to, [](std::uint8_t pixel, int channel) { return photo_value(pixel, channel); });
+    import_as<std::uint8_t>(raw, kept, to,
+                            [scale = raw.normalization](std::uint8_t pixel, int channel) {
+                              return photo_value(pixel, channel, scale);
+                            });
   } else {
     import_as<float>(raw, kept, to, [](float value, int) { return value; });
   }

@@ -10,7 +10,14 @@
 namespace roundel::nn {
 
 /// Keeps the uses of one seed independent of each other.
-enum class RandomUse : std::uint8_t { weights, order, dropout, synthetic_data, augmentation };
+enum class RandomUse : std::uint8_t {
+  weights,
+  order,
+  dropout,
+  synthetic_data,
+  augmentation,
+  held_out
+};
 
 ROUNDEL_HOST_DEVICE inline std::uint64_t random_key(std::uint64_t seed, RandomUse use) {
   return random_bits(scramble(seed), static_cast<std::uint64_t>(use));

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/portable.hpp"
+#include "nn/graph/normalization.hpp"
 #include "nn/graph/random.hpp"
 
 namespace roundel::nn {
@@ -12,10 +13,12 @@ ROUNDEL_HOST_DEVICE inline float pixel_value(std::uint8_t pixel) {
   return static_cast<float>(pixel) / 255.0F;
 }
 
-ROUNDEL_HOST_DEVICE inline float photo_value(std::uint8_t pixel, int channel) {
-  const float mean = channel == 0 ? 0.485F : channel == 1 ? 0.456F : 0.406F;
-  const float deviation = channel == 0 ? 0.229F : channel == 1 ? 0.224F : 0.225F;
-  return (pixel_value(pixel) - mean) / deviation;
+ROUNDEL_HOST_DEVICE inline float photo_value(std::uint8_t pixel, int channel,
+                                             const Normalization& scale) {
+  const auto of_channel = [&](const float* values) {
+    return channel == 0 ? values[0] : channel == 1 ? values[1] : values[2];
+  };
+  return (pixel_value(pixel) - of_channel(scale.mean)) / of_channel(scale.deviation);
 }
 
 /// Passes NaN on, so that a run that diverges shows it in the loss.

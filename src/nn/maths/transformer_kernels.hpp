@@ -11,6 +11,7 @@
 #include <variant>
 
 #include "nn/maths/activation_list.hpp"
+#include "nn/maths/dense_losses.hpp"
 #include "nn/maths/elements.hpp"
 #include "nn/maths/exponential.hpp"
 
@@ -267,7 +268,7 @@ struct CausalSoftmax {
 };
 
 /// Each has a `width`, from which a back end chooses the size of a team.
-using TransformerTask = std::variant<LoadRows, SelectRows, SumRowsByKey, NormRows, NormRowsBackward,
-                                     SwiGluRows, RotateRows, CausalSoftmax>;
+using TransformerTask = std::variant<DenseLossRows, LoadRows, SelectRows, SumRowsByKey, NormRows,
+                                     NormRowsBackward, SwiGluRows, RotateRows, CausalSoftmax>;
 
 }  // namespace roundel::nn

@@ -11,22 +11,23 @@
 namespace roundel::train {
 namespace {
 
-/// The head is every parameter that grows with the classes, or else the model's last layer.
-std::vector<GrowingAxis> find_head(const models::Model& model, const ModelDescription& wanted,
-                                   const Settings& settings) {
-  const nn::Graph& graph = settings.graph;
-  std::vector<GrowingAxis> head = growing_axes(
-      model,
-      {graph.input(), wanted.classes, settings.flags.dropout.value_or(0), wanted.hidden_size},
-      &models::ModelOptions::classes);
-  if (!head.empty()) return head;
-  const auto last = std::find_if(graph.nodes().rbegin(), graph.nodes().rend(),
-                                 [](const nn::Node& node) { return node.parameter_count > 0; });
-  const std::size_t end = graph.parameters().size();
-  for (std::size_t parameter = end - last->parameter_count; parameter < end; ++parameter) {
-    head.push_back({parameter, 0, 1});
+/// Sets the bias of a new head, if the task has chosen one.
+std::vector<float> with_output_bias(std::vector<float> values, const TaskData& task_data,
+                                    const Settings& settings) {
+  const std::vector<float>& bias = task_data.output_bias;
+  if (bias.empty()) return values;
+  const std::vector<GrowingAxis> head = models::find_head(*settings.flags.model, settings.options);
+  const std::vector<nn::Parameter>& parameters = settings.graph.parameters();
+  auto end = values.end();
+  for (std::size_t index = parameters.size(); index-- > 0;) {
+    end -= static_cast<std::ptrdiff_t>(parameters[index].count());
+    if (axis_in(head, index) == nullptr || !parameters[index].name.ends_with("bias") ||
+        parameters[index].count() != bias.size())
+      continue;
+    std::ranges::copy(bias, end);
+    break;
   }
-  return head;
+  return values;
 }
 
 /// Rows can be reordered only if each parameter of the head has exactly one for each class.
@@ -53,7 +54,7 @@ std::vector<int> choose_rows(const ModelDescription& stored, const ModelDescript
 
 bool is_identity(const std::vector<int>& rows, int stored_classes) {
   int next = 0;
-  return std::ssize(rows) == stored_classes &&
+  return !rows.empty() && std::ssize(rows) == stored_classes &&
          std::ranges::all_of(rows, [&](int row) { return row == next++; });
 }
 
@@ -70,7 +71,7 @@ std::string report_rows(const std::vector<int>& rows, const StoredModel& stored,
   }
   std::string text =
       fmt::format("the last layer of {} is fitted to this run's classes by name. Kept: {}",
-                  stored.path, list_classes(kept));
+                  stored.name, list_classes(kept));
   if (!fresh.empty()) text += ". New: " + list_classes(fresh);
   if (!dropped.empty()) text += ". Dropped: " + list_classes(dropped);
   return text;
@@ -82,21 +83,27 @@ std::string report_kept_by_order(const StoredModel& stored, const ModelDescripti
     return fmt::format(
         "{} does not name its classes, so its last layer is kept and they are taken to be the "
         "data's, in order",
-        stored.path);
+        stored.name);
   }
   if (stored.description.class_names.empty()) return "";
   return fmt::format(
       "the data does not name its classes, so the last layer of {} is kept without its names",
-      stored.path);
+      stored.name);
 }
 
 }  // namespace
 
-InitialWeights load_initial_weights(const StoredModel& stored, const ModelDescription& wanted,
-                                    const Settings& settings, const Task& task) {
+std::vector<float> random_weights(const TaskData& task_data, const Settings& settings) {
+  return with_output_bias(settings.graph.initial_weights(settings.flags.seed), task_data, settings);
+}
+
+InitialWeights load_initial_weights(const StoredModel& stored, const TaskData& task_data,
+                                    const Settings& settings) {
   const nn::Graph& graph = settings.graph;
   const ModelDescription& saved = stored.description;
-  if (!task.has_replaceable_head()) return {load_weights(stored.path, graph), ""};
+  const ModelDescription& wanted = task_data.description;
+  if (!task_data.task->has_replaceable_head() && saved.classes > 0)
+    return {load_weights(stored.path, graph), ""};
   const bool by_name = !saved.class_names.empty() && !wanted.class_names.empty();
   if (!by_name && saved.classes == wanted.classes) {
     return {load_weights(stored.path, graph), report_kept_by_order(stored, wanted)};
@@ -105,20 +112,26 @@ InitialWeights load_initial_weights(const StoredModel& stored, const ModelDescri
   if (by_name) rows = choose_rows(saved, wanted);
   if (is_identity(rows, saved.classes)) return {load_weights(stored.path, graph), ""};
 
-  const std::vector<GrowingAxis> head = find_head(*stored.model, wanted, settings);
+  const std::vector<GrowingAxis> head = models::find_head(*stored.model, settings.options);
   const auto named_rows = std::span(rows).first(by_name ? wanted.class_names.size() : 0);
-  const bool shares_classes = std::ranges::any_of(named_rows, [](int row) { return row >= 0; });
-  if (shares_classes && has_row_per_class(head, graph)) {
+  const auto shared = std::ranges::count_if(named_rows, [](int row) { return row >= 0; });
+  // A few of a user's classes may be among a published model's thousand by chance. Their trained
+  // rows would drown the new ones.
+  const bool is_chance =
+      stored.folder && shared < std::ssize(named_rows) && 2 * shared < saved.classes;
+  if (shared > 0 && !is_chance && has_row_per_class(head, graph)) {
     return {load_weights(stored.path, graph, head, rows, settings.flags.seed),
             report_rows(rows, stored, wanted)};
   }
   const std::string difference =
-      saved.classes == wanted.classes
+      saved.classes == 0 ? "no head"
+      : saved.classes == wanted.classes
           ? "other classes than this run"
           : fmt::format("{} classes and this run has {}", saved.classes, wanted.classes);
-  return {load_weights(stored.path, graph, head, {}, settings.flags.seed),
-          fmt::format("{} has {}, so the last layer is replaced by a new one", stored.path,
-                      difference)};
+  return {with_output_bias(load_weights(stored.path, graph, head, {}, settings.flags.seed),
+                           task_data, settings),
+          fmt::format("{} has {}, so the last layer is {}", stored.name, difference,
+                      saved.classes == 0 ? "a new one" : "replaced by a new one")};
 }
 
 }  // namespace roundel::train

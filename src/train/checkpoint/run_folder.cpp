@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 std::string name_of_new_run(const std::string& model) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
-  return fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", model, *localtime_r(&now, &local));
+  return fmt::format("runs/{}-{:%Y%m%d-%H%M%S}", model.substr(0, model.find(':')),
+                     *localtime_r(&now, &local));
 }
 
 /// Returns whether the folder is new.
@@ -129,7 +130,8 @@ void RunFolder::refuse_rescued_run(const std::string& path) {
 void RunFolder::refuse_language_run() const {
   if (!holds(path_, "config.json") && !holds(path_, "adapter_config.json")) return;
   throw InputError("--out " + path_,
-                   "holds a language model's run that saved no checkpoint, so its flags are not "
+                   "holds the run of a language or pretrained model that saved no checkpoint, so "
+                   "its flags are not "
                    "known. Give its whole command again, with --resume");
 }
 

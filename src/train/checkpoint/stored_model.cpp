@@ -7,8 +7,11 @@
 
 #include "data/formats/files.hpp"
 #include "data/formats/text_file.hpp"
+#include "data/language/hub_cache.hpp"
+#include "models/hub/architectures.hpp"
 #include "models/language/language_model.hpp"
 #include "train/checkpoint/run_folder.hpp"
+#include "train/checkpoint/tensor_names.hpp"
 #include "train/config/table/additions.hpp"
 
 namespace roundel::train {
@@ -16,6 +19,45 @@ namespace {
 
 using data::InputError;
 namespace fs = std::filesystem;
+
+bool is_pickle_name(const std::string& name) {
+  return std::ranges::any_of(std::array{".pth", ".pt", ".bin", ".ckpt", ".pth.tar"},
+                             [&](const char* ending) { return data::has_extension(name, ending); });
+}
+
+/// Only Python can read a pickle, since it may name any code.
+[[noreturn]] void refuse_pickle(const std::string& path, const std::string& converted) {
+  throw InputError(
+      path,
+      fmt::format("is in the format of torch.save. Convert it with: python -c \"import sys, torch, "
+                  "safetensors.torch as s; d = torch.load(sys.argv[1], 'cpu'); d = "
+                  "d.get('state_dict', d.get('model_state_dict', d.get('model', d))); "
+                  "s.save_file({{k: v.contiguous().clone() for k, v in d.items()}}, "
+                  "sys.argv[2])\" {} {}",
+                  data::shell_quoted(path), data::shell_quoted(converted)));
+}
+
+void refuse_if_pickle(const std::string& path) {
+  if (!is_pickle_name(path)) return;
+  const std::string start = data::InputFile(path).read_up_to(0, 9);
+  const bool is_pickle = start.starts_with("PK") || start.starts_with("\x80");
+  if (is_pickle && !start.ends_with('{'))
+    refuse_pickle(path, fs::path(path).replace_extension(".safetensors"));
+}
+
+/// A name such as timm/resnet18.a1_in1k is looked up in the cache, unless it may be a wrong path.
+std::string find_weights(const std::string& name) {
+  const bool is_path = data::path_exists(name) || std::ranges::count(name, '/') != 1 ||
+                       name.starts_with('/') || name.starts_with('.') ||
+                       data::has_extension(name, ".safetensors") || is_pickle_name(name);
+  if (is_path) return name;
+  try {
+    return data::find_model_folder(name);
+  } catch (const InputError&) {
+    if (!data::is_folder(fs::path(name).parent_path())) throw;
+    return name;
+  }
+}
 
 /// A finished run gives its model file, and any other run its newest checkpoint.
 void choose_file(const std::string& folder, StoredModel& stored) {
@@ -33,6 +75,8 @@ void choose_file(const std::string& folder, StoredModel& stored) {
     }
   }
   if (!has_final_weights) {
+    const std::string pickle = fs::path(folder) / "pytorch_model.bin";
+    if (data::path_exists(pickle)) refuse_pickle(pickle, final_weights);
     throw InputError(folder,
                      "holds neither a model.safetensors nor a checkpoint. Name a run's "
                      "folder, or a file of weights");
@@ -49,20 +93,35 @@ std::string offered_names() {
   return names;
 }
 
+/// Returns the parameters that a file of the model's backbone alone would lack.
+std::vector<GrowingAxis> absent_head(const models::Model& model,
+                                     const models::ModelOptions& options) {
+  if (!task_of(model).has_replaceable_head()) return {};
+  std::vector<GrowingAxis> head = models::find_head(model, options);
+  if (head.size() >= model.build(options).parameters().size()) head.clear();
+  return head;
+}
+
 /// Takes the largest model whose tensors the file has, since a deep ResNet has a shallow one's too.
+/// The shape of the first tensor tells ViTs apart, which differ only in width.
 const models::Model& recognise_model(const data::SafetensorsFile& file) {
   const models::Model* largest = nullptr;
-  std::size_t max_parameters = 0;
+  std::pair<std::size_t, bool> best{0, false};
   std::string example;
   for (const models::Model& model : available_models()) {
     try {
       const nn::Graph graph = model.build(model.usual);
-      if (const nn::Parameter* missing = first_missing(file, graph)) {
+      std::vector<GrowingAxis> absent;
+      if (first_missing(file, graph) != nullptr) absent = absent_head(model, model.usual);
+      if (const nn::Parameter* missing = first_missing(file, graph, absent)) {
         if (model.name != default_model().name) continue;
         example = fmt::format(" For {} it has no tensor \"{}\".", model.name, missing->name);
-      } else if (graph.parameters().size() > max_parameters) {
+      } else if (!graph.parameters().empty()) {
+        const std::pair fit{graph.parameters().size() - absent.size(),
+                            has_same_shape(file, graph, graph.parameters()[0])};
+        if (fit <= best) continue;
         largest = &model;
-        max_parameters = graph.parameters().size();
+        best = fit;
       }
     } catch (const nn::ShapeError&) {
       continue;  // A user's model need not accept the input that Model::usual has by default.
@@ -144,6 +203,21 @@ void derive_description(RunState run, const models::Model* asked, StoredModel& s
       stored.path));
 }
 
+void describe_pretrained(const std::string& name, const models::ImageModelFolder& folder,
+                         StoredModel& stored) {
+  stored.name = name;
+  stored.choice = "using " + name;
+  stored.warnings = folder.warnings;
+  stored.description = {
+      .name = folder.architecture,
+      .input = folder.input,
+      .type = folder.input.channels == 3 ? std::optional(nn::SampleType::photo) : std::nullopt,
+      .style = data::Transform::Style::photograph,
+      .class_names = folder.class_names,
+      .preprocessing = folder.preprocessing,
+      .loss = folder.loss};
+}
+
 /// Checks that the file has the model's tensors, and reads from them the sizes that it leaves out.
 void complete_sizes(const data::SafetensorsFile& file, StoredModel& stored) {
   const models::Model& model = *stored.model;
@@ -153,16 +227,26 @@ void complete_sizes(const data::SafetensorsFile& file, StoredModel& stored) {
   if (is_saved_model && description.input) options.input = *description.input;
   if (description.classes > 0) options.classes = description.classes;
   const nn::Graph graph = model.build(options);
-  if (const nn::Parameter* missing = first_missing(file, graph);
+  const TensorNames names(file, graph);
+  for (const std::string& line : names.describe())
+    stored.adaptations.push_back(stored.name + ": " + line);
+  const std::vector<GrowingAxis> head = absent_head(model, options);
+  const bool lacks_head = !head.empty() && std::ranges::none_of(head, [&](const GrowingAxis& axis) {
+    return file.tensors().contains(names.of(graph.parameters()[axis.parameter]));
+  });
+  if (const nn::Parameter* missing =
+          first_missing(file, graph, lacks_head ? head : std::vector<GrowingAxis>());
       missing != nullptr && !is_saved_model && !description.name.empty()) {
     throw InputError(stored.path,
                      fmt::format("has no tensor \"{}\": it holds the model {}, not {}. Leave out "
                                  "--model",
                                  missing->name, description.name, model.name));
   } else if (missing != nullptr) {
-    file.tensor(missing->name);  // This throws, and lists the tensors that the file has.
+    file.tensor(names.of(*missing));  // This throws, and lists the tensors that the file has.
   }
-  if (description.classes == 0) {
+  if (lacks_head) {
+    description.classes = 0;
+  } else if (description.classes == 0) {
     description.classes =
         stored_size(file, model, options, &models::ModelOptions::classes, data::max_classes)
             .value_or(graph.output().channels);
@@ -183,6 +267,7 @@ void complete_sizes(const data::SafetensorsFile& file, StoredModel& stored) {
 const models::Model& offered_model(const std::string& name, const std::string& subject) {
   const auto found = std::ranges::find(available_models(), name, &models::Model::name);
   if (found != available_models().end()) return *found;
+  if (const models::Model* architecture = models::find_architecture(name)) return *architecture;
   throw InputError(subject, fmt::format("holds the model {}, but this program has only {}. Use the "
                                         "program that trained it",
                                         data::quoted_excerpt(name), offered_names()));
@@ -196,11 +281,18 @@ StoredModel open_stored_model(const std::string& path, const models::Model* aske
   };
   if (asked != nullptr && asked->task == models::language_task) refuse_language_model();
   StoredModel stored;
-  stored.path = path;
-  if (data::is_folder(path)) choose_file(path, stored);
+  stored.path = find_weights(path);
+  if (const std::string folder = stored.path; data::is_folder(folder)) {
+    stored.folder = models::open_image_model_folder(folder);
+    choose_file(folder, stored);
+  }
+  refuse_if_pickle(stored.path);
   const data::SafetensorsFile file(stored.path);
   stored.description = read_description(file.metadata(), stored.path);
   if (stored.description.task == models::language_task) refuse_language_model();
+  stored.name = stored.path;
+  const bool is_foreign = stored.description.name.empty() && !file.metadata().contains(record_key);
+  if (is_foreign && stored.folder) describe_pretrained(path, *stored.folder, stored);
   stored.is_checkpoint = file.metadata().contains(record_key);
   if (stored.is_checkpoint) {
     const CheckpointFile checkpoint(stored.path);
@@ -211,6 +303,10 @@ StoredModel open_stored_model(const std::string& path, const models::Model* aske
   stored.model = asked != nullptr ? asked
                  : name.empty()   ? &recognise_model(file)
                                   : &offered_model(name, stored.path);
+  if (!stored.description.preprocessing) {
+    stored.description.preprocessing =
+        is_foreign ? models::usual_preprocessing(*stored.model) : data::Preprocessing{};
+  }
   try {
     complete_sizes(file, stored);
   } catch (const nn::ShapeError& error) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "models/hub/image_folder.hpp"
 #include "train/checkpoint/weights_file.hpp"
 #include "train/config/settings.hpp"
 #include "train/tasks/task.hpp"
@@ -12,17 +13,22 @@ namespace roundel::train {
 
 struct StoredModel {
   std::string path;  ///< The file of weights. load_weights() reads it.
+  std::string name;  ///< What messages call it: that path, or a published model's name.
   const models::Model* model = nullptr;
   /// The description always has the name, the classes and any hidden size. If the file does not
-  /// state them, they are inferred from its tensors.
+  /// state them, they are inferred from its tensors. A backbone without a head has 0 classes.
   ModelDescription description;
   bool is_checkpoint = false;
   /// If a folder was given, this sentence says which of its files was taken.
   std::string choice;
+  std::vector<std::string> adaptations;  ///< These lines say how its tensors' names were read.
   std::vector<std::string> warnings;
+  /// This is set for a folder of timm or Transformers, and for a run that began from one.
+  std::optional<models::ImageModelFolder> folder;
 };
 
-/// Opens a model file, a checkpoint, a state dict from PyTorch, or a run's folder. A finished run
+/// Opens a model file, a checkpoint, a state dict from PyTorch, a run's folder, or the folder or
+/// ORG/NAME of a pretrained image model. A finished run
 /// gives its model.safetensors, and any other its newest checkpoint. `asked` is the model that a
 /// flag names, or null. Throws InputError.
 StoredModel open_stored_model(const std::string& path, const models::Model* asked);
@@ -35,9 +41,11 @@ struct InitialWeights {
   std::string head_report;    ///< Tells the user what was done with the head. May be empty.
 };
 
-/// `wanted` describes the model of this run. A class that the stored model knows by name keeps its
+/// A class that the stored model knows by name keeps its
 /// row of the head, and any other gets a fresh one. Throws InputError.
-InitialWeights load_initial_weights(const StoredModel& stored, const ModelDescription& wanted,
-                                    const Settings& settings, const Task& task);
+InitialWeights load_initial_weights(const StoredModel& stored, const TaskData& task_data,
+                                    const Settings& settings);
+/// The weights of a run that starts from none.
+std::vector<float> random_weights(const TaskData& task_data, const Settings& settings);
 
 }  // namespace roundel::train

@@ -3,117 +3,54 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <charconv>
+#include <cmath>
 
-#include "data/formats/text_file.hpp"
-#include "data/loader/dataset.hpp"
-#include "data/text/tokenizer.hpp"
-#include "data/vision/image_set.hpp"
-#include "models/language/pretrained_weights.hpp"
+#include "data/vision/image.hpp"
+#include "train/checkpoint/tensor_names.hpp"
 
 namespace roundel::train {
 namespace {
 
 using data::InputError;
-using Style = data::Transform::Style;
-
-constexpr const char* model_key = "roundel.model";
-constexpr const char* task_key = "roundel.task";
-constexpr const char* classes_key = "roundel.classes";
-constexpr const char* input_key = "roundel.input";
-constexpr const char* samples_key = "roundel.samples";
-constexpr const char* transform_key = "roundel.framing";
-constexpr const char* class_names_key = "roundel.class_names";
-constexpr const char* hidden_size_key = "roundel.hidden_size";
-
-/// This much fits in a header that can be read back, even if JSON's escapes double it.
-constexpr std::size_t max_class_name_bytes = 6 << 20;
-
-// These are the spellings in a file's metadata.
-const std::map<nn::SampleType, std::string> sample_names{{nn::SampleType::pixel, "pixel"},
-                                                         {nn::SampleType::float32, "float32"},
-                                                         {nn::SampleType::photo, "photo"},
-                                                         {nn::SampleType::token, "token"}};
-const std::map<Style, std::string> style_names{{Style::photograph, "photograph"},
-                                               {Style::thumbnail, "thumbnail"}};
-
-/// Each method gives zero or nothing for a key that is absent, and refuses a malformed value.
-class DescriptionReader {
- public:
-  DescriptionReader(const data::Metadata& metadata, const std::string& path)
-      : metadata_(metadata), path_(path) {}
-
-  std::string_view text(const char* key) const {
-    const auto found = metadata_.find(key);
-    return found == metadata_.end() ? std::string_view() : found->second;
-  }
-
-  template <class Kind>
-  std::optional<Kind> choice(const char* key, const std::map<Kind, std::string>& names) const {
-    if (text(key).empty()) return std::nullopt;
-    for (const auto& [kind, name] : names) {
-      if (name == text(key)) return kind;
-    }
-    refuse(key);
-  }
-
-  int size(const char* key, int max_value) const {
-    if (text(key).empty()) return 0;
-    const int value = data::to_number<int>(text(key)).value_or(0);
-    if (value < 1 || value > max_value) refuse(key);
-    return value;
-  }
-
-  std::optional<nn::SampleShape> shape(const char* key) const {
-    if (text(key).empty()) return std::nullopt;
-    const std::optional<nn::SampleShape> value = parse_shape(text(key));
-    if (!value) refuse(key);
-    return data::sample_shape(path_, {1, value->channels, value->height, value->width});
-  }
-
- private:
-  [[noreturn]] void refuse(const char* key) const {
-    throw InputError(path_,
-                     fmt::format("its metadata has {} for {}, which this version cannot read",
-                                 data::quoted_excerpt(text(key)), key));
-  }
-
-  const data::Metadata& metadata_;
-  const std::string& path_;
-};
 
 constexpr std::string_view variance_suffix = ".running_var";
 constexpr std::string_view counter_suffix = ".num_batches_tracked";
 
-/// timm's VGG has other names for its dense layers.
-std::string stored_name(const data::SafetensorsFile& file, const nn::Parameter& parameter) {
-  constexpr std::array<std::pair<std::string_view, const char*>, 3> timm_names{
-      {{"classifier.0.", "pre_logits.fc1."},
-       {"classifier.3.", "pre_logits.fc2."},
-       {"classifier.6.", "head.fc."}}};
-  for (const auto& [ours, theirs] : timm_names) {
-    if (!parameter.name.starts_with(ours)) continue;
-    std::string name = theirs + parameter.name.substr(ours.size());
-    if (file.tensors().contains(name)) return name;
-  }
-  return parameter.name;
-}
-
-data::StoredTensor find_stored(const data::SafetensorsFile& file, const nn::Parameter& parameter) {
-  data::StoredTensor tensor = file.tensor(stored_name(file, parameter));
+data::StoredTensor find_stored(const data::SafetensorsFile& file, const TensorNames& names,
+                               const nn::Parameter& parameter) {
+  data::StoredTensor tensor = file.tensor(names.of(parameter));
   // timm's VGG keeps its first two dense layers as convolutions.
-  if (tensor.name != parameter.name && tensor.shape.size() == 4 &&
-      tensor.count == parameter.count()) {
+  if (tensor.name.find("pre_logits.") != std::string::npos && tensor.count == parameter.count()) {
     tensor.shape = parameter.shape;
   }
   return tensor;
 }
 
-/// Loading ignores batch norm counters, Inception's auxiliary head and a checkpoint's other state.
-bool is_harmless_extra(const std::string& name) {
-  return name.ends_with(counter_suffix) || name.starts_with("AuxLogits.") ||
-         name.starts_with("optimizer/") || name.starts_with("ranks/");
+/// Returns the side of the grid of patches if this is a ViT's table of positions, and otherwise 0.
+/// The table begins with the class token's row.
+int grid_side(const std::string& name, const std::vector<std::int64_t>& shape) {
+  const bool is_table = name.ends_with("pos_embed") || name.ends_with(".position_embeddings");
+  if (!is_table || shape.size() != 3 || shape[0] != 1 || shape[1] < 2) return 0;
+  const auto side = static_cast<int>(std::lround(std::sqrt(shape[1] - 1)));
+  return std::int64_t{side} * side == shape[1] - 1 ? side : 0;
+}
+
+bool can_resize_positions(const data::StoredTensor& tensor, const nn::Graph& graph,
+                          const nn::Parameter& parameter) {
+  return grid_side(tensor.name, tensor.shape) > 0 &&
+         grid_side(parameter.name, parameter.shape) > 0 && tensor.shape[2] == parameter.shape[2] &&
+         graph.input().height == graph.input().width;
+}
+
+void read_resized_positions(const data::SafetensorsFile& file, const data::StoredTensor& tensor,
+                            const nn::Parameter& parameter, float* target) {
+  std::vector<float> values(tensor.count);
+  read_finite(file, tensor, 0, values);
+  const int from = grid_side(tensor.name, tensor.shape);
+  const int to = grid_side(parameter.name, parameter.shape);
+  const std::int64_t features = parameter.shape[2];
+  std::ranges::copy(data::resize_grid(std::span(values).subspan(features), {from, from}, {to, to}),
+                    std::copy_n(values.begin(), features, target));
 }
 
 [[noreturn]] void refuse_shape(const data::SafetensorsFile& file, const data::StoredTensor& tensor,
@@ -125,24 +62,32 @@ bool is_harmless_extra(const std::string& name) {
                   graph.output().channels, data::describe(parameter.shape)));
 }
 
-const GrowingAxis* axis_in(const std::vector<GrowingAxis>& head, std::size_t parameter) {
-  const auto found = std::ranges::find(head, parameter, &GrowingAxis::parameter);
-  return found == head.end() ? nullptr : &*found;
-}
-
-/// Finds each parameter's stored tensor. Outside `head`, the two must have the same shape.
+/// Finds each parameter's stored tensor. Outside `head`, the two must have the same shape. A head
+/// that is replaced may be missing, or be any layers under its name.
 std::vector<data::StoredTensor> match_tensors(const data::SafetensorsFile& file,
                                               const nn::Graph& graph,
-                                              const std::vector<GrowingAxis>& head) {
+                                              const std::vector<GrowingAxis>& head,
+                                              bool replaces_head) {
+  const TensorNames names(file, graph);
   std::map<std::string, data::StoredTensor> unused = file.tensors();
   std::vector<data::StoredTensor> tensors;
   for (const nn::Parameter& parameter : graph.parameters()) {
     const bool in_head = axis_in(head, tensors.size()) != nullptr;
-    const data::StoredTensor& tensor = tensors.emplace_back(find_stored(file, parameter));
+    if (in_head && replaces_head) {
+      const std::string name = names.of(parameter);
+      const std::size_t dot = name.rfind('.');
+      const std::string layer = dot == std::string::npos ? name : name.substr(0, dot + 1);
+      std::erase_if(unused, [&](const auto& entry) { return entry.first.starts_with(layer); });
+      tensors.emplace_back();
+      continue;
+    }
+    const data::StoredTensor& tensor = tensors.emplace_back(find_stored(file, names, parameter));
     unused.erase(tensor.name);
-    if (!in_head && tensor.shape != parameter.shape) refuse_shape(file, tensor, graph, parameter);
+    if (!in_head && tensor.shape != parameter.shape &&
+        !can_resize_positions(tensor, graph, parameter))
+      refuse_shape(file, tensor, graph, parameter);
   }
-  std::erase_if(unused, [](const auto& entry) { return is_harmless_extra(entry.first); });
+  std::erase_if(unused, [&](const auto& entry) { return names.is_harmless_extra(entry.first); });
   if (!unused.empty()) {
     throw InputError(file.path(),
                      fmt::format("holds {:.100}, which the model does not have; check --model",
@@ -170,92 +115,32 @@ void read_rows(const data::SafetensorsFile& file, const data::StoredTensor& tens
 
 }  // namespace
 
-data::Metadata to_metadata(const ModelDescription& description) {
-  data::Metadata metadata;
-  if (!description.name.empty()) metadata[model_key] = description.name;
-  if (!description.task.empty()) metadata[task_key] = description.task;
-  if (!description.identity.empty()) metadata[models::identity_key] = description.identity;
-  if (description.classes > 0) metadata[classes_key] = std::to_string(description.classes);
-  if (description.input) metadata[input_key] = describe(*description.input);
-  if (description.type) metadata[samples_key] = sample_names.at(*description.type);
-  if (description.style) metadata[transform_key] = style_names.at(*description.style);
-  // A program's own data set may have names that are not UTF-8, which JSON cannot hold.
-  std::string names = data::to_utf8(data::class_list_text(description.class_names));
-  if (!names.empty() && names.size() <= max_class_name_bytes) {
-    metadata[class_names_key] = std::move(names);
-  }
-  if (description.hidden_size > 0) {
-    metadata[hidden_size_key] = std::to_string(description.hidden_size);
-  }
-  metadata.merge(data::vocabulary_metadata(description.vocabulary));
-  return metadata;
-}
-
-ModelDescription read_description(const data::Metadata& metadata, const std::string& path) {
-  const DescriptionReader reader(metadata, path);
-  ModelDescription description{.classes = reader.size(classes_key, data::max_classes),
-                               .name = std::string(reader.text(model_key)),
-                               .input = reader.shape(input_key),
-                               .type = reader.choice(samples_key, sample_names),
-                               .style = reader.choice(transform_key, style_names),
-                               .hidden_size = reader.size(hidden_size_key, max_hidden_size),
-                               .vocabulary = data::vocabulary_text(metadata),
-                               .task = std::string(reader.text(task_key))};
-  for (std::string_view rest = reader.text(class_names_key); !rest.empty();) {
-    description.class_names.emplace_back(data::take_line(rest));
-  }
-  return description;
-}
-
-std::optional<nn::SampleShape> parse_shape(std::string_view text) {
-  std::array<int, 3> sizes{};
-  for (int& size : sizes) {
-    text.remove_prefix(std::from_chars(text.begin(), text.end(), size).ptr - text.begin());
-    if (text.starts_with('x')) text.remove_prefix(1);
-    if (size < 1) return std::nullopt;
-  }
-  if (!text.empty()) return std::nullopt;
-  return nn::SampleShape{sizes[0], sizes[1], sizes[2]};
-}
-
-const nn::Parameter* first_missing(const data::SafetensorsFile& file, const nn::Graph& graph) {
-  for (const nn::Parameter& parameter : graph.parameters()) {
-    if (!file.tensors().contains(stored_name(file, parameter))) return &parameter;
+const nn::Parameter* first_missing(const data::SafetensorsFile& file, const nn::Graph& graph,
+                                   const std::vector<GrowingAxis>& head) {
+  const TensorNames names(file, graph);
+  for (std::size_t index = 0; index < graph.parameters().size(); ++index) {
+    const nn::Parameter& parameter = graph.parameters()[index];
+    if (axis_in(head, index) == nullptr && !file.tensors().contains(names.of(parameter)))
+      return &parameter;
   }
   return nullptr;
 }
 
-std::vector<GrowingAxis> growing_axes(const models::Model& model, models::ModelOptions options,
-                                      ModelSize size) {
-  const std::vector<nn::Parameter> before = model.build(options).parameters();
-  ++(options.*size);
-  std::vector<nn::Parameter> after;
-  try {
-    after = model.build(options).parameters();
-  } catch (const nn::ShapeError&) {
-    return {};  // The model exists at only one size.
-  }
-  std::vector<GrowingAxis> axes;
-  for (std::size_t parameter = 0; parameter < before.size(); ++parameter) {
-    const std::vector<std::int64_t>& shape = before[parameter].shape;
-    const auto grown = std::ranges::find(after, before[parameter].name, &nn::Parameter::name);
-    if (grown == after.end() || grown->shape.size() != shape.size()) continue;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      const std::int64_t step = grown->shape[axis] - shape[axis];
-      if (step > 0) axes.push_back({parameter, axis, step});
-    }
-  }
-  return axes;
+bool has_same_shape(const data::SafetensorsFile& file, const nn::Graph& graph,
+                    const nn::Parameter& parameter) {
+  const auto found = file.tensors().find(TensorNames(file, graph).of(parameter));
+  return found != file.tensors().end() && found->second.shape == parameter.shape;
 }
 
 std::optional<int> stored_size(const data::SafetensorsFile& file, const models::Model& model,
-                               const models::ModelOptions& options, ModelSize size, int max_size) {
+                               const models::ModelOptions& options, models::ModelSize size,
+                               int max_size) {
   const std::vector<GrowingAxis> axes = growing_axes(model, options, size);
   if (axes.empty()) return std::nullopt;
   const GrowingAxis& last = axes.back();
   const nn::Graph graph = model.build(options);
   const nn::Parameter& parameter = graph.parameters()[last.parameter];
-  const data::StoredTensor tensor = find_stored(file, parameter);
+  const data::StoredTensor tensor = find_stored(file, TensorNames(file, graph), parameter);
   if (tensor.shape.size() != parameter.shape.size()) refuse_shape(file, tensor, graph, parameter);
   const std::int64_t growth = tensor.shape[last.axis] - parameter.shape[last.axis];
   const std::int64_t steps = std::min<std::int64_t>(growth / last.step, max_size);
@@ -266,15 +151,18 @@ std::vector<float> load_weights(const std::string& path, const nn::Graph& graph,
                                 const std::vector<GrowingAxis>& head, const std::vector<int>& rows,
                                 std::uint64_t seed) {
   const data::SafetensorsFile file(path);
-  const std::vector<data::StoredTensor> tensors = match_tensors(file, graph, head);
+  const std::vector<data::StoredTensor> tensors = match_tensors(file, graph, head, rows.empty());
   std::vector<float> weights =
       head.empty() ? std::vector<float>(graph.weight_count()) : graph.initial_weights(seed);
   float* target = weights.data();
   for (std::size_t index = 0; index < tensors.size(); ++index) {
     const data::StoredTensor& tensor = tensors[index];
     const nn::Parameter& parameter = graph.parameters()[index];
-    if (const GrowingAxis* in_head = axis_in(head, index); in_head == nullptr) {
+    if (const GrowingAxis* in_head = axis_in(head, index);
+        in_head == nullptr && tensor.shape == parameter.shape) {
       read_finite(file, tensor, 0, {target, tensor.count});
+    } else if (in_head == nullptr) {
+      read_resized_positions(file, tensor, parameter, target);
     } else if (!rows.empty()) {
       std::vector<std::int64_t> fitted = tensor.shape;
       const bool has_rows =

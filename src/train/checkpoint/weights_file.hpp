@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "data/formats/safetensors.hpp"
+#include "models/head.hpp"
 #include "models/models.hpp"
 #include "train/checkpoint/tensor_values.hpp"
 #include "train/tasks/task_data.hpp"
@@ -24,33 +25,29 @@ ModelDescription read_description(const data::Metadata& metadata, const std::str
 /// Parses the form "3x224x224". Returns nothing for any other text.
 std::optional<nn::SampleShape> parse_shape(std::string_view text);
 
-/// Returns the first of the graph's parameters that the file lacks, or null.
-const nn::Parameter* first_missing(const data::SafetensorsFile& file, const nn::Graph& graph);
+using models::GrowingAxis;
 
-/// One of a model's sizes, such as its number of classes.
-using ModelSize = int models::ModelOptions::*;
+/// Returns the first of the graph's parameters outside `head` that the file lacks, or null.
+const nn::Parameter* first_missing(const data::SafetensorsFile& file, const nn::Graph& graph,
+                                   const std::vector<GrowingAxis>& head = {});
 
-/// An axis of a parameter that grows with one of the model's sizes.
-struct GrowingAxis {
-  std::size_t parameter;  ///< An index into Graph::parameters().
-  std::size_t axis;
-  std::int64_t step;  ///< How much the axis grows when the size grows by one.
-};
-
-/// Finds those axes by building the model at two sizes, so it works for users' models too.
-std::vector<GrowingAxis> growing_axes(const models::Model& model, models::ModelOptions options,
-                                      ModelSize size);
+/// Tells whether the file has the graph's tensor, and in the graph's shape.
+bool has_same_shape(const data::SafetensorsFile& file, const nn::Graph& graph,
+                    const nn::Parameter& parameter);
 
 /// Returns the size, from 1 to `max_size`, that the shapes of the file's tensors imply, or nothing
 /// if no parameter depends on it. Throws InputError.
 std::optional<int> stored_size(const data::SafetensorsFile& file, const models::Model& model,
-                               const models::ModelOptions& options, ModelSize size, int max_size);
+                               const models::ModelOptions& options, models::ModelSize size,
+                               int max_size);
 
 /// Returns all parameters end to end. The file must hold every parameter of the graph, and
-/// otherwise only what PyTorch's own version of the model has. Throws InputError.
+/// otherwise only what PyTorch's own version of the model has. A ViT's position embeddings are
+/// resized to the graph's input. Throws InputError.
 ///
-/// The parameters of `head` are initialised from `seed` instead. Class i then takes the stored
-/// slice `rows[i]` of each, unless that number is negative or `rows` is empty.
+/// The parameters of `head` are initialised from `seed` instead, and need not be in the file. Class
+/// i then takes the stored slice `rows[i]` of each, unless that number is negative or `rows` is
+/// empty.
 std::vector<float> load_weights(const std::string& path, const nn::Graph& graph,
                                 const std::vector<GrowingAxis>& head = {},
                                 const std::vector<int>& rows = {}, std::uint64_t seed = 0);

@@ -1,8 +1,9 @@
 # The settings of a run: its flags, completed from the recipe, the data and any checkpoint.
 subdir('table')
 may_include += {'src/train/config': [
-  'include/roundel', 'include/roundel/train', 'src/nn/optim', 'src/train/config/table',
+  'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/models', 'src/nn/optim',
+  'src/train/config/table',
   'src/train/parallel', 'src/train/tasks',
 ]}
-train_parts += static_library('roundel-train-config', 'resume.cpp', 'settings.cpp',
+train_parts += static_library('roundel-train-config', 'fine_tuning.cpp', 'resume.cpp', 'settings.cpp',
                               kwargs: train_part)

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "roundel/train/input_error.hpp"
+#include "train/config/fine_tuning.hpp"
 #include "train/tasks/task.hpp"
 
 namespace roundel::train {
@@ -34,18 +35,23 @@ Value resolve(std::optional<Value>& flag, std::type_identity_t<Value> fallback) 
   return *(flag = flag.value_or(fallback));
 }
 
-nn::Graph build_graph(const Flags& flags, const TaskData& task_data, float dropout) {
-  const models::Model& model = *flags.model;
-  const nn::SampleShape shape = task_data.training->extent();
+models::ModelOptions model_options(const Flags& flags, const TaskData& task_data) {
   const int lora_rank = flags.lora_rank.value_or(0);
+  return {task_data.training->extent(),
+          task_data.classes,
+          flags.dropout.value_or(-1),
+          flags.hidden_size.value_or(flags.model->usual.hidden_size),
+          lora_rank,
+          static_cast<float>(lora_alpha_of(flags) / std::max(lora_rank, 1))};
+}
+
+nn::Graph build_graph(const Settings& settings, const TaskData& task_data) {
   try {
-    return model.build({shape, task_data.classes, dropout,
-                        flags.hidden_size.value_or(model.usual.hidden_size), lora_rank,
-                        static_cast<float>(lora_alpha_of(flags) / std::max(lora_rank, 1))});
+    return settings.flags.model->build(settings.options);
   } catch (const nn::ShapeError& error) {
     throw InputError(task_data.training->source(),
-                     fmt::format("samples of {} do not suit --model {}: {}", describe(shape),
-                                 model.name, error.what()));
+                     fmt::format("samples of {} do not suit --model {}: {}",
+                                 describe(settings.options.input), settings.model, error.what()));
   }
 }
 
@@ -69,6 +75,29 @@ double default_learning_rate(const models::Recipe& recipe, const Settings& setti
   batch = make_strategy(settings.exchange)->learning_rate_batch(batch, ranks);
   if (!recipe.rate_grows) batch = std::min(batch, recipe.global_batch);
   return recipe.sgd_rate * static_cast<double>(batch) / static_cast<double>(recipe.global_batch);
+}
+
+/// The rate that trains a model from scratch would wreck trained weights.
+double share_for_fine_tuning(const Settings& settings) {
+  const Flags& flags = settings.flags;
+  const bool applies = flags.init_from && !flags.lr && !flags.backbone_lr &&
+                       settings.recipe.fine_tuning_share != 1 &&
+                       trains_backbone(settings.graph, *flags.model, settings.options);
+  return applies ? settings.recipe.fine_tuning_share : 1;
+}
+
+void apply_backbone_rate(Settings& settings) {
+  const Flags& flags = settings.flags;
+  if (!flags.backbone_lr) return;
+  if (settings.schedule.peak_rate == 0) {
+    throw InputError("--backbone-lr", "follows the schedule of --lr, which must be above 0");
+  }
+  if (!trains_backbone(settings.graph, *flags.model, settings.options)) {
+    settings.notes.emplace_back("--backbone-lr has no effect, since only the head trains");
+  }
+  scale_backbone_rate(settings.graph,
+                      static_cast<float>(*flags.backbone_lr / settings.schedule.peak_rate),
+                      *flags.model, settings.options);
 }
 
 // With --sync-bn the samples of a micro-batch are normalised together, so only --accumulate may set
@@ -107,8 +136,9 @@ bool normalises_one_sample(const Settings& settings, std::int64_t step, int rank
 
 /// A batch norm over one value gives its shift whatever the input, so no layer before it learns.
 void check_batch_norm(Settings& settings, int ranks) {
-  const auto norm = std::ranges::find_if(settings.graph.nodes(), [](const nn::Node& node) {
-    return std::holds_alternative<nn::BatchNorm>(node.layer) && node.input.area() == 1;
+  const auto norm = std::ranges::find_if(settings.graph.nodes(), [&](const nn::Node& node) {
+    return std::holds_alternative<nn::BatchNorm>(node.layer) && node.input.area() == 1 &&
+           settings.graph.parameters()[node.parameters.back()].requires_grad;
   });
   if (norm == settings.graph.nodes().end() || settings.steps == 0) return;
   const std::string cause =
@@ -162,7 +192,8 @@ void choose_schedule(Settings& settings, std::int64_t planned_steps, int ranks, 
   const nn::ScheduleKind kind = resolve(flags.schedule, recipe.schedule);
   const bool warmup_was_given = flags.warmup_epochs || flags.warmup_steps;
   const std::int64_t warmup_steps = choose_warmup(settings, total_steps);
-  const double rate = resolve(flags.lr, default_learning_rate(recipe, settings, ranks));
+  const double rate = resolve(
+      flags.lr, share_for_fine_tuning(settings) * default_learning_rate(recipe, settings, ranks));
   if (recipe.min_rate_share > 0) resolve(flags.min_lr, recipe.min_rate_share * rate);
   if (flags.min_lr > rate)
     throw InputError("--min-lr", fmt::format("is above the peak rate, {:g}", rate));
@@ -186,6 +217,9 @@ void complete_for_checkpoint(Settings& settings, const TaskData& task_data) {
   flags.given.insert({"--model", "--seed", "--dtype"});  // Checkpoints record even their defaults.
   flags.data = absolute_data_path(flags.data);
   flags.val_data = absolute_data_path(flags.val_data);
+  flags.image_dir = absolute_data_path(flags.image_dir);
+  if (flags.val_split == 0) flags.val_split.reset();
+  if (flags.loss == nn::Loss::cross_entropy) flags.loss.reset();
   flags.num_classes = task_data.classes;
   task_of(*flags.model).record_sizes(settings.graph, task_data.classes, flags);
   if (flags.compression == Compression::none) flags.compression.reset();
@@ -218,11 +252,14 @@ Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ran
   if (make_strategy(settings.exchange)->weights_differ())
     settings.recipe.streams_checkpoints = false;
   if (flags.patience && !task_data.validation) {
-    throw InputError("--patience", "needs validation data; pass --val-data");
+    throw InputError("--patience", "needs validation data; pass --val-data or --val-split");
   }
   if (recipe.dropout >= 0) resolve(resolved.dropout, static_cast<float>(recipe.dropout));
-  settings.graph = build_graph(flags, task_data, resolved.dropout.value_or(-1));
+  settings.options = model_options(resolved, task_data);
+  settings.graph = build_graph(settings, task_data);
   check_graph(settings, task_data);
+  if (flags.freeze)
+    freeze_parameters(settings.graph, *flags.freeze, *flags.model, settings.options);
 
   settings.batching.samples = task_data.training->size();
   choose_batches(settings, ranks, kept_global_batch);
@@ -246,6 +283,7 @@ Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ran
     resolve(resolved.betas, {betas.first, recipe.beta2});
   if (resolved.betas) betas = {resolved.betas->first, resolved.betas->second};
   choose_schedule(settings, planned_steps, ranks, kept_global_batch.has_value());
+  apply_backbone_rate(settings);
   complete_for_checkpoint(settings, task_data);
   return settings;
 }

@@ -21,6 +21,7 @@ struct Settings {
 
   std::string model;
   models::Recipe recipe;
+  models::ModelOptions options;  ///< These have built the graph.
   nn::Graph graph{{}};
   ExchangeMethod exchange;
   Batching batching{1, 1};

@@ -77,11 +77,13 @@ std::string describe_device(const Summary& job) {
 
 std::string describe_recipe(const Settings& settings) {
   return fmt::format(
-      "{}, global batch {}, micro-batch {}{}, {}, rate {:g}, {} schedule, {} of warm-up",
+      "{}, global batch {}, micro-batch {}{}, {}, rate {:g}{}, {} schedule, {} of warm-up",
       counted(settings.steps, "step"), grouped(settings.batching.global_batch),
       grouped(settings.capacity),
       settings.micro_batches > 1 ? " x " + grouped(settings.micro_batches) : "",
       name_of(settings.optimizer.kind), settings.schedule.peak_rate,
+      settings.flags.backbone_lr ? fmt::format(" (backbone {:g})", *settings.flags.backbone_lr)
+                                 : "",
       name_of(settings.schedule.kind), counted(settings.schedule.warmup_steps, "step"));
 }
 
@@ -91,9 +93,9 @@ void Progress::start(double seconds) {
   next_update_ = seconds + interval();
   print_line(fmt::format("model   {}, {}, {} {}", settings_.model,
                          describe_parameters(settings_.graph), task_data_.classes,
-                         task_data_.task->output_noun()));
+                         task_data_.classes == 1 ? "output" : task_data_.task->output_noun()));
   if (const ClassNames& names = task_data_.description.class_names; !names.empty()) {
-    print_line("classes " + list_classes(names));
+    print_line(task_data_.task->output_noun() + " " + list_classes(names));
   }
   print_line("data    " + describe_data(task_data_));
   const std::string baseline = task_data_.task->describe_baseline(task_data_);

@@ -30,8 +30,12 @@ void Task::check_samples(const data::Dataset& dataset, SampleRange /*share*/,
 }
 
 nn::HostBatch Task::make_batch(const data::Batch& loaded, nn::SampleType type) const {
-  return {static_cast<int>(loaded.indices.size()), type, loaded.samples.data(),
-          loaded.labels.data(), loaded.indices.data()};
+  return {.samples = static_cast<int>(loaded.indices.size()),
+          .type = type,
+          .data = loaded.samples.data(),
+          .labels = loaded.labels.data(),
+          .indices = loaded.indices.data(),
+          .targets = loaded.targets.empty() ? nullptr : loaded.targets.data()};
 }
 
 std::vector<Metric> AccuracyTask::metrics(const Score& score) const {

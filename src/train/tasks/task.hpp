@@ -25,6 +25,7 @@ namespace roundel::train {
 /// Sums over the samples of all ranks, from which a task computes its metrics.
 struct Score {
   double loss_sum = 0;
+  /// Under --loss bce and mse these two hold other sums, which nn/maths/dense_losses.hpp lists.
   double correct = 0;
   double in_top_five = 0;
   /// How many labels or tokens those three cover. Steps whose loss was not finite are left out.
@@ -65,9 +66,11 @@ class Task {
   /// Opens the data sets, and sets the number of outputs. `stored` describes the weights that the
   /// run starts from, if there are any. Throws InputError. Callers use open_task_data().
   virtual TaskData open(const Flags& flags, const ModelDescription& stored) const = 0;
-  /// The task that scores samples of this type. A task that lets a program's own reader supply
-  /// another task's samples overrides this.
-  virtual const Task& task_for_samples(nn::SampleType /*type*/) const { return *this; }
+  /// The task that scores samples of this type under these flags. A task overrides this if --loss,
+  /// or a program's own reader, may call for another.
+  virtual const Task& task_for_samples(const Flags& /*flags*/, nn::SampleType /*type*/) const {
+    return *this;
+  }
   /// Throws InputError about --model unless `graph` ends in what the loss needs. By default that is
   /// one value for each of the `outputs`.
   virtual void check_output(const nn::Graph& graph, int outputs, const std::string& model) const;

@@ -43,8 +43,10 @@ std::string identity_of(const data::Dataset* dataset, std::vector<std::int64_t>&
     }
     contents = checksum(contents, sample);
   }
+  uLong labels = checksum(0, dataset->labels());
+  if (!dataset->targets().empty()) labels = checksum(labels, dataset->targets());
   return fmt::format("{} samples of {} (labels {:08x}, contents {:08x})", dataset->size(),
-                     describe(dataset->extent()), checksum(0, dataset->labels()), contents);
+                     describe(dataset->extent()), labels, contents);
 }
 
 /// Stands in for the data of a run that only saves the weights of --init-from.
@@ -60,7 +62,9 @@ class BlankSample final : public data::Dataset {
 
 /// Without --data or --val-data, a model is evaluated only if it could be one for Fashion-MNIST.
 bool only_exports(const Flags& flags, const ModelDescription& stored) {
-  if (!only_evaluates(flags) || flags.data || flags.val_data || !stored.input) return false;
+  if (!only_evaluates(flags) || flags.data || flags.val_data || !stored.input ||
+      stored.classes == 0)
+    return false;
   return *stored.input != nn::SampleShape{1, 28, 28} || stored.classes < 10 ||
          stored.type.value_or(nn::SampleType::pixel) != nn::SampleType::pixel ||
          !stored.class_names.empty() || !data::path_exists(default_data);
@@ -74,7 +78,7 @@ TaskData open_no_data(const Flags& flags, const ModelDescription& stored) {
   task_data.training =
       std::make_unique<BlankSample>(shape, stored.type.value_or(nn::SampleType::pixel));
   task_data.classes = stored.classes;
-  task_data.task = &task_of(*flags.model).task_for_samples(task_data.training->type());
+  task_data.task = &task_of(*flags.model).task_for_samples(flags, task_data.training->type());
   task_data.has_no_data = true;
   task_data.description = stored;
   task_data.description.input = shape;
@@ -94,7 +98,9 @@ ModelDescription describe_trained(const Flags& flags, const TaskData& task_data)
       .hidden_size = flags.hidden_size.value_or(flags.model->usual.hidden_size),
       .vocabulary = task_data.vocabulary,
       .task = flags.model->task,
-      .identity = task_data.model_identity};
+      .identity = task_data.model_identity,
+      .preprocessing = task_data.preprocessing,
+      .loss = flags.loss == nn::Loss::cross_entropy ? std::nullopt : flags.loss};
   if (std::ssize(description.class_names) > task_data.classes) {
     description.class_names.resize(task_data.classes);
   }
@@ -148,7 +154,7 @@ void compare_resumed_names(const ModelDescription& stored, TaskData& task_data) 
 TaskData open_task_data(const Flags& flags, const ModelDescription& stored,
                         const CorruptProbes& once_corrupt) {
   data::check_encoding(flags.encoding);
-  const bool evaluates = only_evaluates(flags);
+  const bool evaluates = only_evaluates(flags) && stored.classes > 0;
   if (evaluates && flags.num_classes.value_or(stored.classes) != stored.classes) {
     throw InputError(
         "--num-classes",
@@ -172,7 +178,7 @@ TaskData open_task_data(const Flags& flags, const ModelDescription& stored,
 }
 
 void identify(const Flags& flags, TaskData& task_data) {
-  task_data.task = &task_of(*flags.model).task_for_samples(task_data.training->type());
+  task_data.task = &task_of(*flags.model).task_for_samples(flags, task_data.training->type());
   CorruptProbes& corrupt = task_data.corrupt_probes;
   task_data.training_identity = identity_of(task_data.training.get(), corrupt["--data"]);
   task_data.validation_identity = identity_of(task_data.validation.get(), corrupt["--val-data"]);

@@ -10,6 +10,7 @@
 
 #include "data/loader/dataset.hpp"
 #include "data/vision/transforms.hpp"
+#include "nn/batch.hpp"
 #include "train/config/table/flags.hpp"
 
 namespace roundel::train {
@@ -37,6 +38,8 @@ struct ModelDescription {
   std::string vocabulary = {};
   std::string task = {};      ///< Model::task, which most models leave empty.
   std::string identity = {};  ///< TaskData::model_identity.
+  std::optional<data::Preprocessing> preprocessing = {};
+  std::optional<nn::Loss> loss = {};  ///< It is empty for cross-entropy.
 };
 
 /// Such as "3x64x64 photographs". The description must have an input.
@@ -66,6 +69,8 @@ struct TaskData {
   std::map<std::string, std::string> companion_files = {};  ///< What it needs beside it, by name.
   /// Tells apart two models that --model may name alike. A resumed run must have the same.
   std::string model_identity = {};
+  std::optional<data::Preprocessing> preprocessing = {};  ///< For a model that may be given images.
+  std::vector<float> output_bias = {};  ///< If not empty, the bias of a new head starts from this.
 
   // open_task_data() sets the rest.
   const Task* task = nullptr;
@@ -75,6 +80,12 @@ struct TaskData {
   /// Checksums that tell these data sets from others, wherever they lie. Checkpoints hold the text.
   std::string training_identity = {}, validation_identity = {};
   CorruptProbes corrupt_probes = {};
+
+  nn::BatchFormat batch_format() const {
+    const auto has_targets = [](const auto& set) { return set && set->target_count() > 0; };
+    return {preprocessing.value_or(data::Preprocessing{}).normalization,
+            has_targets(training) || has_targets(validation)};
+  }
 };
 
 /// Has the model's task open the data, and checks that against any saved model. `stored` describes

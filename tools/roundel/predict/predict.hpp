@@ -1,4 +1,4 @@
-// `roundel predict`: classifies image files with a saved model.
+// `roundel predict`: gives a saved model's answers for image files.
 #pragma once
 
 #include <iosfwd>
@@ -8,16 +8,19 @@
 
 namespace roundel::tool {
 
-struct PredictArguments {
+struct ModelArguments {
   std::string weights;
-  std::vector<std::string> images;  ///< These may be files and folders.
-  int top = 5;
-  bool json = false;
   // These override or complete what the model's file says of itself.
   std::optional<std::string> model;
   std::optional<int> image_size;
   std::optional<std::string> class_list;
-  std::optional<std::string> encoding;  ///< It applies to the class list.
+  std::optional<std::string> encoding;  ///< It applies to the class list, and to labels.
+};
+
+struct PredictArguments : ModelArguments {
+  std::vector<std::string> images;  ///< These may be files and folders.
+  int top = 5;
+  bool json = false;
 };
 
 /// Throws data::InputError; for images that cannot be read, only after classifying the others.

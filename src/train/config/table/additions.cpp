@@ -51,6 +51,12 @@ std::unique_ptr<data::Dataset> open_own_data(const std::string& path, data::Spli
         path, fmt::format("sample {} of the program's data set has the label {}, outside 0 to {}",
                           bad - labels.begin(), *bad, data::max_classes - 1));
   }
+  if (std::ssize(dataset->targets()) != dataset->size() * dataset->target_count()) {
+    throw data::InputError(
+        path,
+        fmt::format("the program's data set has {} targets, and not {} for each of its {} samples",
+                    dataset->targets().size(), dataset->target_count(), dataset->size()));
+  }
   return dataset;
 }
 

@@ -9,6 +9,8 @@
 #include <type_traits>
 
 #include "data/formats/text_file.hpp"
+#include "models/hub/architectures.hpp"
+#include "models/hub/image_folder.hpp"
 #include "models/language/language_model.hpp"
 #include "roundel/train/input_error.hpp"
 
@@ -127,17 +129,21 @@ bool read(const takes::Choice<Value>& type, const std::string& text, Value& valu
 bool read(const takes::Choice<const models::Model*>& type, const std::string& text,
           const models::Model*& model) {
   if (read<const models::Model*>(type, text, model)) return true;
+  model = models::find_architecture(text);
+  if (model != nullptr) return true;
   if (!models::names_language_model(text)) return false;
-  model = &models::model_for(text);
+  model = models::pretrained_image_model(text);
+  if (model == nullptr) model = &models::model_for(text);
   return true;
 }
 
 std::string describe_bad_value(const Setting& row, const std::string& text) {
   if (row.is_switch()) return fmt::format("takes no value, but has '{}'", text);
   if (row.is_choice) {
-    return fmt::format(
-        "'{}' is not available in this build, which has: {}{}", text, row.range,
-        row.flag == "--model" ? ". A published language model is named as ORG/NAME" : "");
+    return fmt::format("'{}' is none of {}{}", text, row.range,
+                       row.flag == "--model" ? ". Name a published model as ORG/NAME, such as "
+                                               "timm/resnet18.a1_in1k, or give its folder"
+                                             : "");
   }
   if (!row.range.empty()) return fmt::format("'{}' is not {}", text, row.range);
   return row.placeholder == "NAME" ? "the name is empty" : "the path is empty";
@@ -235,6 +241,12 @@ takes::Choice<nn::Precision> precision_choices() {
   return {{"fp32", fp32}, {"bf16", bf16}, {"fp16", fp16}};
 }
 
+takes::Choice<nn::Loss> loss_choices() {
+  using enum nn::Loss;
+  return {{"cross-entropy", cross_entropy}, {"bce", bce}, {"mse", mse}};
+}
+
+std::string name_of(nn::Loss loss) { return to_text(loss_choices(), loss); }
 std::string name_of(nn::OptimizerKind optimizer) { return to_text(optimizer_choices(), optimizer); }
 std::string name_of(nn::ScheduleKind schedule) { return to_text(schedule_choices(), schedule); }
 std::string name_of(nn::Precision precision) { return to_text(precision_choices(), precision); }

@@ -14,6 +14,7 @@
 
 #include "data/loader/dataset.hpp"
 #include "models/models.hpp"
+#include "nn/maths/dense_losses.hpp"
 #include "nn/maths/optimizers.hpp"
 #include "roundel/gradients.hpp"
 #include "roundel/options.hpp"
@@ -32,11 +33,13 @@ takes::Choice<const models::Model*> model_choices();
 takes::Choice<nn::OptimizerKind> optimizer_choices();
 takes::Choice<nn::ScheduleKind> schedule_choices();
 takes::Choice<nn::Precision> precision_choices();
+takes::Choice<nn::Loss> loss_choices();
 
 /// These spell a value as its flag does.
 std::string name_of(nn::OptimizerKind optimizer);
 std::string name_of(nn::ScheduleKind schedule);
 std::string name_of(nn::Precision precision);
+std::string name_of(nn::Loss loss);
 
 /// A field that is a std::optional is empty unless its flag is given, and then the model's recipe
 /// or the data decides. setting.hpp explains the columns.
@@ -53,13 +56,14 @@ struct Flags : private SettingRows {
   bool was_given(const std::string& flag) const { return given.contains(flag); }
 
   Heading model_heading = heading("Model");
-  const models::Model* model = row(&Flags::model, "--model", model_choices(),
-                                   {.help = "Or a Hugging Face folder of type gpt2, llama or "
-                                            "qwen2, or its ORG/NAME in the local cache",
-                                    .default_value = default_model().name,
-                                    .ranks = same_effect});
+  const models::Model* model =
+      row(&Flags::model, "--model", model_choices(),
+          {.help = "Or a Hugging Face folder, or its ORG/NAME in the local cache:\n"
+                   "a ResNet, EfficientNet, ViT, GPT-2, Llama or Qwen2",
+           .default_value = default_model().name,
+           .ranks = same_effect});
   std::optional<int> num_classes =
-      row(&Flags::num_classes, "--num-classes", takes::Integer{2, data::max_classes},
+      row(&Flags::num_classes, "--num-classes", takes::Integer{1, data::max_classes},
           {.help = "Outputs of the model",
            .default_value = "as many classes as the data names or needs",
            .resume = compare_only,
@@ -78,6 +82,13 @@ struct Flags : private SettingRows {
       row(&Flags::init_from, "--init-from", takes::Text{"PATH"},
           {.help = "Start from the weights in a safetensors file or a run's folder",
            .resume = not_saved});
+  std::optional<std::string> freeze =
+      row(&Flags::freeze, "--freeze", takes::Text{"PATTERN"},
+          {.help = "Do not train the parameters that match: globs with commas between them,\n"
+                   "or backbone for all but the head"});
+  std::optional<nn::Loss> loss = row(
+      &Flags::loss, "--loss", loss_choices(),
+      {.help = "For one class a sample, for several, or for numbers", .tasks = {"classification"}});
 
   // A resumed run compares the data by what it holds, and not by where it is.
   Heading data_heading = heading("Data");
@@ -93,13 +104,17 @@ struct Flags : private SettingRows {
           {.default_value = "the validation part of --data, if it has one",
            .resume = may_change,
            .ranks = same_effect});
-  std::optional<std::string> image_dir =
-      row(&Flags::image_dir, "--image-dir", takes::Text{"DIR"},
-          {.help = "Where the images of a CSV file are",
-           .default_value = "beside the file",
-           .resume = may_change,
-           .ranks = same_effect,
-           .tasks = {"classification"}});
+  std::optional<double> val_split =
+      row(&Flags::val_split, "--val-split", takes::Real::fraction,
+          {.help = "Hold out this share of each class of --data for validation",
+           .tasks = {"classification"},
+           .overridden_by = "--val-data"});
+  std::optional<std::string> image_dir = row(&Flags::image_dir, "--image-dir", takes::Text{"DIR"},
+                                             {.help = "Where the images of a CSV file are",
+                                              .default_value = "beside the file",
+                                              .resume = may_change,
+                                              .ranks = same_effect,
+                                              .tasks = {"classification"}});
   std::optional<std::string> image_column =
       row(&Flags::image_column, "--image-column", takes::Text{"NAME"},
           {.help = "The column of a CSV file that names the images, by header or number",
@@ -126,9 +141,13 @@ struct Flags : private SettingRows {
            .ranks = same_effect});
   bool no_shuffle = row(&Flags::no_shuffle, "--no-shuffle", takes::Nothing{},
                         {.help = "Take the samples in file order"});
-  bool no_augment =
-      row(&Flags::no_augment, "--no-augment", takes::Nothing{},
-          {.help = "No random crops or flips of JPEG, PNG and CIFAR images", .resume = warn});
+  std::optional<std::string> augment = row(&Flags::augment, "--augment", takes::Text{"LIST"},
+                                           {.help = "Of crop, flip, color, erase, mixup and cutmix",
+                                            .default_value = "crop,flip for images",
+                                            .resume = warn,
+                                            .tasks = {"classification"}});
+  bool no_augment = row(&Flags::no_augment, "--no-augment", takes::Nothing{},
+                        {.help = "Train on the samples as they are evaluated", .resume = warn});
 
   Heading seq2seq_heading = heading("For seq2seq");
   std::optional<int> hidden_size =
@@ -220,6 +239,9 @@ struct Flags : private SettingRows {
           {.help = "The formulas are PyTorch's"});
   std::optional<double> lr = row(&Flags::lr, "--lr", takes::Real::non_negative,
                                  {.help = "Peak learning rate, used as given", .resume = warn});
+  std::optional<double> backbone_lr =
+      row(&Flags::backbone_lr, "--backbone-lr", takes::Real::non_negative,
+          {.help = "The peak rate of all but the head, which has --lr", .resume = warn});
   std::optional<double> momentum = row(&Flags::momentum, "--momentum", takes::Real::fraction,
                                        {.help = "For sgd and nesterov", .resume = warn});
   std::optional<std::pair<double, double>> betas = row(
