@@ -41,11 +41,12 @@ class AttentionTrial {
         shape_(attention_shape_of(request.node())),
         rows_(trial_samples * shape_.length),
         plain_(request.plain_plan(request)),
-        tokens_(request.node().sources[0].type.sequence + 1) {
+        tokens_(std::max(request.node().sources[0].type.sequence, 0) + 1) {
     for (int row = 0; row <= rows_; row += shape_.length) tokens_.back().first_rows.push_back(row);
     tokens_.back().row_keys =
         reinterpret_cast<const std::int64_t*>(allocate(sizeof(std::int64_t) * rows_).address());
     operands_.samples = trial_samples;
+    operands_.sample_indices = {tokens_.back().row_keys, trial_samples};
     operands_.training = true;
     operands_.tokens = tokens_.data();
     // The scores get a deviation of about 1 whatever the scale, so that the softmax is neither flat

@@ -1,4 +1,4 @@
-// Translates the op "causal_attention" into the terms of an AttentionEngine.
+// Translates the ops "attention" and "causal_attention" into the terms of an AttentionEngine.
 #pragma once
 
 #include "cudnn/attention_engine.hpp"
@@ -17,7 +17,8 @@ inline AttentionShape attention_shape_of(const Node& node) {
           settings.key_heads,
           settings.head_size,
           settings.scale,
-          node.sources.size() == 1};
+          node.sources.size() == 1,
+          node.op.name == "causal_attention"};
 }
 
 /// Finds the queries, keys and values among the op's inputs or their gradients. An empty tensor

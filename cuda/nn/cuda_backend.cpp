@@ -47,7 +47,8 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
             {{"adaptive_avg_pool2d"}, by(plan_pool)},
             {{"flatten"}, by(plan_flatten)},
             {{"dropout"}, by(plan_dropout)},
-            attention_};
+            attention_[0],
+            attention_[1]};
   }
 
  private:
@@ -122,7 +123,7 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
   Gpu gpu_;
   std::function<Plan(const PlanRequest&)> plan_convolution_ = make_convolution_planner(gpu_);
   std::unique_ptr<TransformerKernels> transformer_ = make_transformer_kernels(gpu_);
-  TunedKernel attention_ =
+  std::vector<TunedKernel> attention_ =
       make_fused_attention(make_cudnn_attention(gpu_), gpu_.settings, gpu_.attention_workspace);
   DeviceMemory memory_{*gpu_.device, gpu_.settings.while_waiting};
 };

@@ -113,8 +113,9 @@ class FusedAttention final : public Operator {
  private:
   bool is_fused(const Operands& operands) const {
     // No sample is longer than the shape says, so the total shows whether all are full.
-    return operands.tokens[sequence_].rows() == operands.samples * shape_.length &&
-           passes_.find(operands.samples, false) != nullptr &&
+    const bool are_full = sequence_ == TensorType::dense ||
+                          operands.tokens[sequence_].rows() == operands.samples * shape_.length;
+    return are_full && passes_.find(operands.samples, false) != nullptr &&
            (!operands.training || passes_.find(operands.samples, true) != nullptr);
   }
 
@@ -152,13 +153,13 @@ struct AttentionPlanner {
 
 }  // namespace
 
-TunedKernel make_fused_attention(std::unique_ptr<AttentionEngine> engine,
-                                 const CudaSettings& settings, Scratch& workspace) {
+std::vector<TunedKernel> make_fused_attention(std::unique_ptr<AttentionEngine> engine,
+                                              const CudaSettings& settings, Scratch& workspace) {
   const auto planner =
       std::make_shared<AttentionPlanner>(AttentionPlanner{std::move(engine), settings, workspace});
-  return {{"causal_attention"},
-          std::bind_front(&AttentionPlanner::plan, planner),
-          std::bind_front(&AttentionPlanner::suits, planner)};
+  const auto plan = std::bind_front(&AttentionPlanner::plan, planner);
+  const auto suits = std::bind_front(&AttentionPlanner::suits, planner);
+  return {{{"attention"}, plan, suits}, {{"causal_attention"}, plan, suits}};
 }
 
 }  // namespace roundel::nn::gpu

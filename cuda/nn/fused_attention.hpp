@@ -1,4 +1,4 @@
-// Causal attention on an AttentionEngine, with the op's plain operator to fall back on.
+// Attention on an AttentionEngine, with the op's plain operator to fall back on.
 #pragma once
 
 #include "cudnn/attention_engine.hpp"
@@ -7,9 +7,9 @@
 
 namespace roundel::nn::gpu {
 
-/// Returns the tuned kernel of "causal_attention". It must outlive the operators that it plans, and
-/// the settings and the workspace must outlive it.
-TunedKernel make_fused_attention(std::unique_ptr<AttentionEngine> engine,
-                                 const CudaSettings& settings, Scratch& workspace);
+/// Returns the tuned kernels of "attention" and "causal_attention". They must outlive the operators
+/// that they plan, and the settings and the workspace must outlive them.
+std::vector<TunedKernel> make_fused_attention(std::unique_ptr<AttentionEngine> engine,
+                                              const CudaSettings& settings, Scratch& workspace);
 
 }  // namespace roundel::nn::gpu

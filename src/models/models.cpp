@@ -2,6 +2,7 @@
 
 #include "models/vision/image_models.hpp"
 #include "models/vision/resnet.hpp"
+#include "models/vision/vit.hpp"
 
 namespace roundel::models {
 namespace {
@@ -47,6 +48,24 @@ nn::Graph resnet(const ModelOptions& options) {
   return build_resnet(options, {{Depths...}, Bottleneck});
 }
 
+template <int HiddenSize, int Heads>
+nn::Graph vit(const ModelOptions& options) {
+  return build_vit(options,
+                   {.hidden_size = HiddenSize, .heads = Heads, .mlp_size = 4 * HiddenSize});
+}
+
+/// The optimizer and the schedule are DeiT's (Touvron et al. 2021), at a batch of 256.
+constexpr Recipe vit_recipe{.global_batch = 256,
+                            .epochs = 300,
+                            .optimizer = nn::OptimizerKind::adamw,
+                            .sgd_rate = 0.01,
+                            .adam_rate = 2.5e-4,
+                            .weight_decay = 0.05,
+                            .schedule = nn::ScheduleKind::cosine,
+                            .warmup_epochs = 5,
+                            .most_in_a_pass = 32,
+                            .fine_tuning_share = 0.1};
+
 /// The recipe follows Goyal et al. 2017.
 constexpr Recipe imagenet_recipe(double sgd_rate, double weight_decay, double dropout) {
   return {.global_batch = 256,
@@ -88,6 +107,8 @@ const std::vector<Model>& all_models() {
       {"inception3", build_inception3, {{3, 299, 299}, 1000}, imagenet_recipe(0.1, 1e-4, 0.5)},
       // VGG has no batch norm, so it needs its authors' lower learning rate and higher decay.
       {"vgg16", build_vgg16, imagenet, imagenet_recipe(0.01, 5e-4, 0.5)},
+      {"vit_tiny_patch16_224", vit<192, 3>, imagenet, vit_recipe},
+      {"vit_base_patch16_224", vit<768, 12>, imagenet, vit_recipe},
       {"seq2seq", build_seq2seq, {{1, 2, 12}, 8000, 0, 1000}, dialogues}};
   return models;
 }

@@ -75,6 +75,8 @@ TEST(RealCudnn, HasEnginesForAttentionFromAmpereOn) {
     for (const auto& [shape, type] :
          {std::pair{nn::gpu::AttentionShape{1024, 12, 12, 64, 0.125F, true}, nn::Precision::bf16},
           {{2048, 9, 3, 64, 0.125F, false}, nn::Precision::bf16},
+          {{197, 12, 12, 64, 0.125F, true, /*causal=*/false}, nn::Precision::bf16},
+          {{197, 3, 3, 64, 0.125F, false, /*causal=*/false}, nn::Precision::fp16},
           {{200, 4, 2, 128, 0.1F, true}, nn::Precision::fp16}}) {
       SCOPED_TRACE(fmt::format("{} heads on {}.{}", shape.heads, major, minor));
       expect_engines(shape, type, major, minor, gpu.get());

@@ -74,7 +74,8 @@ class FakeAttentionPass final : public nn::gpu::AttentionPass {
   void for_each_score(Visit visit) {
     for (int row = 0; row < samples_ * shape_.length; ++row) {
       const int first = row / shape_.length * shape_.length;
-      const int end = state_.fault == State::sees_later_keys ? first + shape_.length : row + 1;
+      const bool sees_all = !shape_.causal || state_.fault == State::sees_later_keys;
+      const int end = sees_all ? first + shape_.length : row + 1;
       for (int head = 0; head < shape_.heads; ++head) {
         const int query = (row * shape_.heads + head) * shape_.head_size;
         for (int other = first; other < end; ++other) {

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include "models/vision/vit.hpp"
 #include "nn/attention_model.hpp"
 #include "nn/cudnn_attention.hpp"
 #include "nn/fake_attention.hpp"
@@ -28,12 +29,12 @@ class BackendWithFake final : public nn::Backend {
   nn::TensorKernels& tensors() override { return cuda_->tensors(); }
   nn::TransformerKernels& transformer() override { return cuda_->transformer(); }
   nn::OptimizerKernels& optimizer() override { return cuda_->optimizer(); }
-  std::vector<nn::TunedKernel> tuned_kernels() override { return {attention_}; }
+  std::vector<nn::TunedKernel> tuned_kernels() override { return attention_; }
 
  private:
   std::unique_ptr<nn::Backend> cuda_;
   nn::gpu::Scratch workspace_;
-  nn::TunedKernel attention_;
+  std::vector<nn::TunedKernel> attention_;
 };
 
 class FusedAttention : public ::testing::Test {
@@ -72,6 +73,25 @@ TEST_F(FusedAttention, UsesARightEngineOnlyForFullSamples) {
     expect_training({6, 6, 6}, true);
     expect_training({6, 5, 6}, false);
     expect_training({6}, true);
+    EXPECT_EQ(warnings, std::vector<std::string>());
+  }
+}
+
+TEST_F(FusedAttention, RunsAVisionTransformerWithoutAMask) {
+  for (const bool three_inputs : {false, true}) {
+    const nn::Graph graph = models::build_vit({{1, 2, 3}, 3}, {.patch_size = 1,
+                                                               .hidden_size = 8,
+                                                               .layers = 2,
+                                                               .heads = 2,
+                                                               .mlp_size = 4,
+                                                               .transformers_names = three_inputs});
+    Harness fused(graph, 2, std::make_unique<BackendWithFake>(settings, fake));
+    fake = {};
+    const Samples samples = random_samples(graph, 2);
+    const double expected = Harness(graph, 2).train(samples).loss;
+    EXPECT_NEAR(fused.train(samples).loss, expected, 0.01 * expected);
+    EXPECT_EQ(fake.forward_runs, 2);
+    EXPECT_EQ(fake.backward_runs, 2);
     EXPECT_EQ(warnings, std::vector<std::string>());
   }
 }

@@ -50,11 +50,12 @@ class Harness {
       : Harness(graph, capacity, make_tested_backend(threads, precision, graph.needs_floats())) {}
 
   Harness(const nn::Graph& graph, int capacity, std::unique_ptr<nn::Backend> backend,
-          nn::WeightLayout layout = nn::WeightLayout::backend)
+          nn::WeightLayout layout = nn::WeightLayout::backend,
+          nn::Recompute recompute = nn::Recompute::cheap_ops)
       : reads_tokens_(graph.has_sequences()),
         backend_(std::move(backend)),
         totals_(backend_->memory().allocate<float>(nn::total_count)),
-        network(*backend_, graph, capacity, allocate_gradients(graph), layout) {
+        network(*backend_, graph, capacity, allocate_gradients(graph), layout, recompute) {
     // The default scale shrinks the signal at each layer, which would hide mistakes in the first.
     for (const float weight : graph.initial_weights(3)) weights.push_back(2 * weight);
     std::size_t index = 0;

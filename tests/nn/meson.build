@@ -9,7 +9,7 @@ train_support_dep = declare_dependency(link_with: train_support, include_directo
 # Compiled once, and linked with a back end: the CPU, the double of a GPU, or a real one.
 kernel_suite = static_library(
   'kernel-suite', 'graph_test.cpp', 'layer_cases.cpp', 'network_test.cpp', 'optimizer_test.cpp',
-  'transformer_test.cpp',
+  'transformer_test.cpp', 'vit_test.cpp',
   dependencies: [train_support_dep, gtest], override_options: test_options,
 )
 kernel_suite_dep = declare_dependency(link_whole: kernel_suite,

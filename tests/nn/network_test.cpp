@@ -289,6 +289,8 @@ TEST(Graph, ModelsHaveAsManyParametersAsInPyTorch) {
                                        {"resnet101", 44'549'160U},
                                        {"inception3", 23'834'568U},
                                        {"vgg16", 138'357'544U},
+                                       {"vit_tiny_patch16_224", 5'717'416U},
+                                       {"vit_base_patch16_224", 86'567'656U},
                                        {"seq2seq", 40'024'000U}}) {
     std::size_t learned = 0;
     for (const Parameter& parameter : models::parameter_shapes(name)) {

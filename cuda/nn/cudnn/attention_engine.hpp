@@ -8,7 +8,7 @@
 
 namespace roundel::nn::gpu {
 
-/// Causal attention over samples of one length. Each token has a row, with its heads end to end.
+/// Attention over samples of one length. Each token has a row, with its heads end to end.
 struct AttentionShape {
   int length;
   int heads;
@@ -16,6 +16,7 @@ struct AttentionShape {
   int head_size;
   float scale;
   bool packed;  ///< One row holds a token's queries, keys and values, and so does its gradient's.
+  bool causal = true;
 
   std::int64_t query_width() const { return std::int64_t{heads} * head_size; }
   std::int64_t key_width() const { return std::int64_t{key_heads} * head_size; }

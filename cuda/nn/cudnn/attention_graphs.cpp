@@ -70,7 +70,7 @@ CudnnGraph attention_forward_graph(const AttentionShape& shape, int samples, Pre
 
   GraphTensor scores = graph.matmul(queries, keys);
   scores = graph.pointwise(CUDNN_POINTWISE_MUL, {scores, graph.scalar(shape.scale)});
-  scores = mask_later_keys(graph, scores);
+  if (shape.causal) scores = mask_later_keys(graph, scores);
 
   const GraphTensor largest = graph.reduce(CUDNN_REDUCE_TENSOR_MAX, scores, layouts.per_query());
   scores = graph.pointwise(CUDNN_POINTWISE_SUB, {scores, largest});
@@ -107,7 +107,7 @@ CudnnGraph attention_backward_graph(const AttentionShape& shape, int samples, Pr
   GraphTensor scores = graph.matmul(queries, keys);
   scores = graph.pointwise(CUDNN_POINTWISE_MUL, {scores, scale});
   scores = graph.pointwise(CUDNN_POINTWISE_SUB, {scores, statistics});
-  scores = mask_later_keys(graph, scores);
+  if (shape.causal) scores = mask_later_keys(graph, scores);
   const GraphTensor probabilities = graph.pointwise(CUDNN_POINTWISE_EXP, {scores});
   write_key_side_gradient(graph, probabilities, output_gradient,
                           layouts.like_keys(id::value_gradient));

@@ -24,7 +24,7 @@ inline Op pad_packed_sequence() { return {"pad_packed_sequence"}; }
 /// Turns a dense value into a sequence that is as long as `like`.
 inline Op pack_padded_sequence(const Value& like) { return {"pack_padded_sequence", like.type}; }
 
-// The ops of transformers. Those from position_embedding() on need an Input that is `causal`.
+// The ops of transformers.
 
 inline Op layer_norm(float epsilon = 1e-5F) { return {"layer_norm", epsilon}; }
 inline Op rms_norm(float epsilon = 1e-6F) { return {"rms_norm", epsilon}; }
@@ -41,6 +41,35 @@ struct Projection {
 };
 inline Op projection(const Projection& settings) { return {"projection", settings}; }
 
+struct Attention {
+  int heads;
+  int key_heads;  ///< Fewer than `heads` for grouped queries.
+  int head_size;
+  float scale;
+  float dropout = 0.0F;
+  int cache_length = 0;  ///< Causal attention keeps so many keys and values, for generation.
+};
+
+// These work on dense values of tokens x features, as a Vision Transformer has them.
+
+/// Reads queries, keys and values, as three inputs or end to end in one. Each token sees all.
+inline Op attention(const Attention& settings) { return {"attention", settings}; }
+/// Makes a token of each square patch of an image, row by row. Its parameters are those of a
+/// convolution whose stride is its kernel's side, and its bias has no weight decay.
+inline Op patch_embedding(int patch_size, int features) {
+  return {"patch_embedding", std::array{patch_size, features}};
+}
+/// Puts a learned token before the others. The parameter is 1 x 1 x features, is named exactly as
+/// the node is, and has no weight decay.
+inline Op class_token() { return {"class_token"}; }
+/// Adds a learned vector to each token. The parameter is 1 x tokens x features, and is otherwise
+/// like that of class_token().
+inline Op add_position_embedding() { return {"add_position_embedding"}; }
+/// Gives the first token, as a vector.
+inline Op first_token() { return {"first_token"}; }
+
+// These need an Input that is `causal`.
+
 /// Like embedding(), but looks up each token's position.
 inline Op position_embedding(int positions, int features) {
   return {"position_embedding", std::array{positions, features, -1}};
@@ -52,15 +81,7 @@ struct Rotary {
 };
 inline Op rotary(const Rotary& settings) { return {"rotary", settings}; }
 
-struct Attention {
-  int heads;
-  int key_heads;  ///< Fewer than `heads` for grouped queries.
-  int head_size;
-  float scale;
-  float dropout = 0.0F;
-  int cache_length = 0;  ///< Keeps the keys and values of so many positions, for generation.
-};
-/// Reads queries, keys and values, as three inputs or end to end in one.
+/// Like attention(), but a token sees only itself and those before it.
 inline Op causal_attention(const Attention& settings) { return {"causal_attention", settings}; }
 
 struct LinearCrossEntropy {

@@ -1,7 +1,7 @@
-# ResNet, Inception and VGG.
+# The models of images.
 may_include += {'src/models/vision': ['include/roundel/train']}
 nn_parts += static_library(
   'roundel-models-vision',
-  'inception.cpp', 'resnet.cpp', 'vgg.cpp',
+  'inception.cpp', 'resnet.cpp', 'vgg.cpp', 'vit.cpp',
   kwargs: nn_part,
 )

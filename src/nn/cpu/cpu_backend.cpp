@@ -62,6 +62,8 @@ class CpuBackend final : public Backend {
             {{"max_pool2d"}, by(plan_max_pool)},
             {{"avg_pool2d"}, by(plan_average_pool)},
             {{"adaptive_avg_pool2d"}, by(plan_average_pool)},
+            {{"attention", "first_token"},
+             [](const PlanRequest& request) { return request.plain_plan(request); }},
             {{"flatten"}, by(plan_flatten)},
             {{"dropout"}, by(plan_dropout)}};
   }

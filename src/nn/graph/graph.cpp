@@ -144,7 +144,7 @@ std::vector<Value> Graph::apply(const Op& op, const std::vector<Value>& sources,
         {node.index, type.extent(), static_cast<int>(node.outputs.size()), type});
   }
   for (Parameter& parameter : signature.parameters) {
-    parameter.name = name + "." + parameter.name;
+    parameter.name = parameter.name.empty() ? name : name + "." + parameter.name;
     node.parameters.push_back(parameters_.size());
     parameters_.push_back(std::move(parameter));
   }

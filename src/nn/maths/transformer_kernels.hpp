@@ -69,6 +69,30 @@ struct SelectRows {
   }
 };
 
+/// Copies each square patch of a batch of images to a row of `patches`, or scatters it back.
+struct PatchRows {
+  int width;  ///< The elements of a patch.
+  int side;
+  int patches_across;
+  void* images;
+  void* patches;
+  bool scatters = false;
+
+  template <class Element, class Team>
+  ROUNDEL_HOST_DEVICE void run(std::int64_t row, Team team) const {
+    const int length = width / side;
+    const std::int64_t across = row % patches_across;
+    for (int line = 0; line < side; ++line) {
+      const RowOf<Element> pixels(
+          images, (row - across) * width + (line * patches_across + across) * length);
+      const RowOf<Element> patch(patches, row * width + std::int64_t{line} * length);
+      const RowOf<Element> source = scatters ? patch : pixels;
+      const RowOf<Element> target = scatters ? pixels : patch;
+      team.each(length, [&](int index) { target.set(index, source[index]); });
+    }
+  }
+};
+
 /// Adds to row k of the target the source's rows whose key is k. The first of them does the whole
 /// sum, so no atomics are needed.
 struct SumRowsByKey {
@@ -220,18 +244,20 @@ struct RotateRows {
   }
 };
 
-/// The softmax of a block of queries, head after head. The last query sees all `width` keys, and
-/// each one before it sees one fewer. A typed result may be the same memory as its floats.
-struct CausalSoftmax {
+/// The softmax of a block of queries, head after head. The last query sees all `width` keys. If it
+/// is `causal`, each one before it sees one fewer. A typed result may be the memory of its floats.
+struct AttentionSoftmax {
   int width;
   int queries;
+  bool causal;
   std::int64_t stride;
   float* scores;  ///< They are overwritten.
   void* probabilities;
   float dropout;
   std::uint64_t random_key;
   int layer;
-  const std::int64_t* query_keys;
+  const std::int64_t* query_keys;  ///< For dropout: one a query if causal, and else the sample's.
+  int first_query;                 ///< The block's place in its sample.
   // The backward pass also turns the probabilities' gradient into that of the scores.
   float* probability_gradient = nullptr;
   void* score_gradient = nullptr;
@@ -239,7 +265,7 @@ struct CausalSoftmax {
   template <class Element, class Team>
   ROUNDEL_HOST_DEVICE void run(std::int64_t row, Team team) const {
     const auto query = static_cast<int>(row % queries);
-    const int visible = width - (queries - 1 - query);
+    const int visible = causal ? width - (queries - 1 - query) : width;
     const auto write = [&](void* matrix, auto value_at) {
       const RowOf<Element> result(matrix, row * stride);
       team.each(visible, [&](int at) { result.set(at, value_at(at)); });
@@ -247,8 +273,9 @@ struct CausalSoftmax {
     };
     const auto drop = [&](float* values) {
       if (dropout == 0) return;
-      const std::uint64_t key = random_bits(dropout_key(random_key, layer, query_keys[query]),
-                                            static_cast<std::uint64_t>(row / queries));
+      std::uint64_t key = dropout_key(random_key, layer, query_keys[causal ? query : 0]);
+      if (!causal) key = random_bits(key, static_cast<std::uint64_t>(first_query) + query);
+      key = random_bits(key, static_cast<std::uint64_t>(row / queries));
       team.each(visible, [&](int at) { values[at] *= dropout_factor(key, at, dropout); });
     };
 
@@ -268,7 +295,8 @@ struct CausalSoftmax {
 };
 
 /// Each has a `width`, from which a back end chooses the size of a team.
-using TransformerTask = std::variant<DenseLossRows, LoadRows, SelectRows, SumRowsByKey, NormRows,
-                                     NormRowsBackward, SwiGluRows, RotateRows, CausalSoftmax>;
+using TransformerTask =
+    std::variant<DenseLossRows, LoadRows, SelectRows, PatchRows, SumRowsByKey, NormRows,
+                 NormRowsBackward, SwiGluRows, RotateRows, AttentionSoftmax>;
 
 }  // namespace roundel::nn

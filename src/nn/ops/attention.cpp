@@ -1,8 +1,9 @@
-// Causal attention with grouped queries.
+// Attention with grouped queries: causal on sequences, and unmasked on dense values.
 //
-// A sample's queries are taken a block at a time, against the keys up to that block's end. So the
-// scores of only one block exist at once, and most masked scores are never computed. The backward
-// pass computes each block's probabilities again.
+// A sample's queries are taken a block at a time, so the scores of only one block exist at once.
+// A causal block meets only the keys up to its end, so most masked scores are never computed. The
+// backward pass computes each block's probabilities again. If a back end fuses the op with
+// first_token, each sample has only one query.
 #include <algorithm>
 #include <array>
 
@@ -21,18 +22,19 @@ class AttentionOperator final : public Operator {
         layer_(request.node().index),
         sequence_(request.node().sources[0].type.sequence),
         length_(request.node().sources[0].type.shape[0]),
+        first_only_(request.fuses("first_token")),
         cache_(backend_.memory().allocate<std::byte>(element_bytes_ * 2 * settings_.cache_length *
                                                      key_width_)) {}
 
   std::size_t scratch_bytes() const { return layout_.bytes(); }
 
   void forward(const Operands& operands) override {
-    const PackedTokens& packed = operands.tokens[sequence_];
     for (int sample = 0; sample < operands.samples; ++sample) {
-      Heads inputs = heads_of(operands.inputs, packed.first_rows[sample]);
-      const View output = queries_in(operands.output(), packed.first_rows[sample]);
+      const int first_row = first_row_of(operands, sample);
+      Heads inputs = heads_of(operands.inputs, first_row);
+      const View output = queries_in(operands.output(), first_only_ ? sample : first_row);
       const int past = settings_.cache_length > 0 ? append_to_cache(operands, inputs) : 0;
-      for_each_block(packed, sample, past, [&](const Block& block) {
+      for_each_block(operands, sample, past, [&](const Block& block) {
         run_softmax(operands, inputs, block, false);
         for (int member = 0; member < group_; ++member) {
           gemm(per_head(probabilities_.in(operands), block, member, false),
@@ -44,19 +46,22 @@ class AttentionOperator final : public Operator {
 
   void backward(const Operands& operands) override {
     if (settings_.cache_length > 0) throw std::logic_error("attention with a cache cannot train");
-    const PackedTokens& packed = operands.tokens[sequence_];
+    if (first_only_ && !operands.input_gradient().empty()) {
+      backend_.memory().zero(operands.input_gradient());
+    }
     for (int sample = 0; sample < operands.samples; ++sample) {
-      const int first_row = packed.first_rows[sample];
-      const int rows = packed.first_rows[sample + 1] - first_row;
+      const int first_row = first_row_of(operands, sample);
+      const int rows = first_row_of(operands, sample + 1) - first_row;
       const Heads inputs = heads_of(operands.inputs, first_row);
       const Heads gradients = heads_of(operands.input_gradients, first_row);
-      const View output_gradient = queries_in(operands.output_gradient(), first_row);
+      const View output_gradient =
+          queries_in(operands.output_gradient(), first_only_ ? sample : first_row);
       // Every later block adds to the gradients of a key and a value, so those are summed in fp32.
       const DeviceSpan<float> sums{sums_.floats_in(operands), std::size_t{2} * rows * key_width_};
       backend_.memory().zero(sums);
       const View key_sums{sums_.in(operands), 2 * key_width_, true};
       const View value_sums{key_sums.values + sizeof(float) * key_width_, key_sums.stride, true};
-      for_each_block(packed, sample, 0, [&](const Block& block) {
+      for_each_block(operands, sample, 0, [&](const Block& block) {
         backward_block(operands, block, inputs, output_gradient,
                        {gradients.queries, key_sums, value_sums});
       });
@@ -87,6 +92,11 @@ class AttentionOperator final : public Operator {
 
     std::int64_t stride() const { return static_cast<std::int64_t>(align_up(keys, 8)); }
   };
+
+  bool is_causal() const { return sequence_ != TensorType::dense; }
+  int first_row_of(const Operands& operands, int sample) const {
+    return is_causal() ? operands.tokens[sequence_].first_rows[sample] : sample * length_;
+  }
 
   View view(Activations tensor, std::int64_t row, int stride, int column) const {
     if (tensor.empty()) return {nullptr, stride};
@@ -122,12 +132,14 @@ class AttentionOperator final : public Operator {
   }
 
   template <class Visit>
-  void for_each_block(const PackedTokens& packed, int sample, int past, const Visit& visit) const {
-    const int start = packed.first_rows[sample];
-    const int rows = packed.first_rows[sample + 1] - start;
+  void for_each_block(const Operands& operands, int sample, int past, const Visit& visit) const {
+    const int start = first_row_of(operands, sample);
+    const int rows = first_only_ ? 1 : first_row_of(operands, sample + 1) - start;
     for (int first = 0; first < rows; first += block_rows_) {
       const int count = std::min(block_rows_, rows - first);
-      visit(Block{first, count, past + first + count, packed.row_keys + start + first});
+      visit(is_causal() ? Block{first, count, past + first + count,
+                                operands.tokens[sequence_].row_keys + start + first}
+                        : Block{first, count, length_, operands.sample_indices.address() + sample});
     }
   }
 
@@ -162,13 +174,13 @@ class AttentionOperator final : public Operator {
       gemm(queries(inputs.queries, block, member), keys(inputs.keys, block).transpose(),
            per_head(scores_.in(operands), block, member, true), settings_.scale);
     }
-    kernels_.run(
-        std::int64_t{settings_.heads} * block.queries,
-        CausalSoftmax{block.keys, block.queries, block.stride(), scores_.floats_in(operands),
-                      probabilities_.in(operands), operands.training ? settings_.dropout : 0.0F,
-                      operands.random_key, layer_, block.query_keys,
-                      backward ? probability_gradient_.floats_in(operands) : nullptr,
-                      score_gradient_.in(operands)});
+    kernels_.run(std::int64_t{settings_.heads} * block.queries,
+                 AttentionSoftmax{block.keys, block.queries, is_causal(), block.stride(),
+                                  scores_.floats_in(operands), probabilities_.in(operands),
+                                  operands.training ? settings_.dropout : 0.0F, operands.random_key,
+                                  layer_, block.query_keys, block.first,
+                                  backward ? probability_gradient_.floats_in(operands) : nullptr,
+                                  score_gradient_.in(operands)});
   }
 
   void backward_block(const Operands& operands, const Block& block, const Heads& inputs,
@@ -201,6 +213,7 @@ class AttentionOperator final : public Operator {
   int layer_;
   int sequence_;
   int length_;
+  bool first_only_;
   int group_ = settings_.heads / settings_.key_heads;
   int query_width_ = settings_.heads * settings_.head_size;
   int key_width_ = settings_.key_heads * settings_.head_size;
@@ -231,6 +244,10 @@ Signature infer_attention(const OpCall& call) {
                         settings.dropout >= 0 && settings.dropout < 1 &&
                         settings.cache_length >= 0);
   TensorType output = call.inputs[0];
+  if (output.shape.size() != 2) throw ShapeError(call.place + " needs tokens x features");
+  if (output.sequence == TensorType::dense && settings.cache_length > 0) {
+    throw ShapeError(call.place + ": only causal_attention can have a cache");
+  }
   output.shape.back() = settings.heads * settings.head_size;
   TensorType keys = output;
   keys.shape.back() = settings.key_heads * settings.head_size;
@@ -245,6 +262,7 @@ Signature infer_attention(const OpCall& call) {
 }  // namespace
 
 void register_attention(OpRegistry& ops) {
+  ops["attention"] = {infer_attention, plan_attention, OnSequences::refused, 1, 3};
   ops["causal_attention"] = {infer_attention, plan_attention, OnSequences::causal, 1, 3};
 }
 

@@ -7,6 +7,7 @@ may_include += {'src/nn/ops': [
 op_files = ['activation', 'add_concat', 'attention', 'batch_norm', 'conv2d', 'custom', 'dropout',
             'embedding', 'layer_norm', 'linear', 'lm_head', 'lstm', 'padding', 'pooling',
             'projection', 'reshape', 'rotary', 'swiglu']
+op_files += ['class_token', 'patch_embedding']
 
 sources = ['registry.cpp']
 calls = []
