@@ -1,5 +1,6 @@
 // The trainer's kernels are compiled together, as nvcc spends seconds on the headers of each file,
 // once for each architecture.
+#include "channel_kernels.cu"
 #include "layer_kernels.cu"
 #include "layout_kernels.cu"
 #include "loss_kernels.cu"

@@ -10,7 +10,7 @@ class BatchNormOperator final : public Operator {
   void forward(const Operands& operands) override {
     const NvtxRange range("batch norm forward");
     const NormPass pass{gpu_.queue(), {fusion_, operands}, Direction::forward};
-    if (operands.training) {
+    if (pass.norm.batch_statistics) {
       sum_and_prepare(pass, operands);
     } else {
       prepare_norm(pass);
@@ -31,7 +31,7 @@ class BatchNormOperator final : public Operator {
 
  private:
   void sum_and_prepare(const NormPass& pass, const Operands& operands) {
-    const bool alone = operands.sum_over_ranks == nullptr;
+    const bool alone = operands.sum_over_ranks == nullptr || !pass.norm.batch_statistics;
     sum_norm_terms(pass, alone, gpu_.terms, gpu_.partial_sums);
     if (alone) return;
     synchronise(operands, pass.norm);

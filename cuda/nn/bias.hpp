@@ -30,7 +30,7 @@ class Bias {
       activate_backward(gpu_.queue(), activations::Relu{}, pixels(operands).count(),
                         operands.output().address(), gradient, gradient);
     }
-    if (!biased_) return;
+    if (!biased_ || operands.parameter_gradients[1].empty()) return;
     sum_channels(gpu_.queue(), pixels(operands), gradient,
                  operands.parameter_gradients[1].address(), gpu_.terms, gpu_.partial_sums);
   }

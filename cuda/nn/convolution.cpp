@@ -1,5 +1,5 @@
 // Convolutions on cuDNN. It takes only one type, so in 16 bits the weights are rounded on the way
-// in and their gradient is widened on the way out.
+// in and their gradient is widened on the way out. Depthwise ones have kernels of our own.
 #include <map>
 
 #include "bias.hpp"
@@ -71,7 +71,7 @@ class Conv2d final : public Operator {
   void backward(const Operands& operands) override {
     const NvtxRange range("convolution backward");
     bias_.backward(operands);
-    write_weight_gradient(operands);
+    if (!operands.parameter_gradients[0].empty()) write_weight_gradient(operands);
     if (!operands.input_gradient().empty()) write_input_gradient(operands);
   }
 
@@ -156,14 +156,71 @@ class Conv2d final : public Operator {
   ByBatchSize<cudnnConvolutionBwdFilterAlgo_t> filter_gradient_;
 };
 
+/// Saves its filters as taps x channels, so that a thread loads a pack's weights at once.
+class DepthwiseConv2d final : public Operator {
+ public:
+  DepthwiseConv2d(Gpu& gpu, Cudnn& cudnn, const PlanRequest& request)
+      : gpu_(gpu), cudnn_(cudnn), node_(request.node()), bias_(gpu, request) {}
+
+  std::size_t saved_bytes() const { return sizeof(float) * filters().count(); }
+
+  void forward(const Operands& operands) override {
+    const NvtxRange range("depthwise convolution forward");
+    transpose(on_floats(), {1, filters()}, operands.parameters[0].address(),
+              operands.saved.address());
+    convolve_depthwise(gpu_.queue(), layer(operands), floats(operands.saved), /*backward=*/false,
+                       operands.input().address(), operands.output().address());
+    bias_.forward(operands);
+  }
+
+  void backward(const Operands& operands) override {
+    const NvtxRange range("depthwise convolution backward");
+    bias_.backward(operands);
+    const void* gradient = operands.output_gradient().address();
+    if (const auto weights = operands.parameter_gradients[0]; !weights.empty()) {
+      auto* by_tap = cudnn_.filter_gradient.take<float>(filters().count());
+      depthwise_filter_gradient(gpu_.queue(), layer(operands), operands.input().address(), gradient,
+                                by_tap, gpu_.terms, gpu_.partial_sums);
+      transpose(on_floats(), {1, filters().transposed()}, by_tap, weights.address());
+    }
+    if (operands.input_gradient().empty()) return;
+    convolve_depthwise(gpu_.queue(), layer(operands), floats(operands.saved), /*backward=*/true,
+                       gradient, operands.input_gradient().address());
+  }
+
+ private:
+  Queue on_floats() const { return {gpu_.stream, Precision::fp32}; }
+  MatrixShape filters() const {
+    const Sides kernel = node_.attributes<Convolution>().kernel;
+    return matrix_shape(node_.input.channels, kernel.height * kernel.width);
+  }
+  Depthwise layer(const Operands& operands) const {
+    const auto& layer = node_.attributes<Convolution>();
+    return {
+        {layer.kernel, layer.stride, layer.padding}, node_.input, node_.output, operands.samples};
+  }
+
+  Gpu& gpu_;
+  Cudnn& cudnn_;
+  Node node_;
+  Bias bias_;
+};
+
 }  // namespace
 
 std::function<Plan(const PlanRequest&)> make_convolution_planner(Gpu& gpu) {
   return [&gpu, cudnn = std::make_shared<Cudnn>(*gpu.device)](const PlanRequest& request) {
+    if (is_depthwise(request.node())) {
+      auto depthwise = std::make_unique<DepthwiseConv2d>(gpu, *cudnn, request);
+      const std::size_t filter_bytes = depthwise->saved_bytes();
+      return skip_frozen_weight(request,
+                                {std::move(depthwise), true, request.fuses("relu"), filter_bytes});
+    }
     auto convolution = std::make_unique<Conv2d>(gpu, *cudnn, request);
     const std::size_t saved_bytes = convolution->saved_bytes(request.capacity);
     const bool saves_input = !convolution->pads();
-    return Plan{std::move(convolution), saves_input, request.fuses("relu"), saved_bytes};
+    return skip_frozen_weight(
+        request, {std::move(convolution), saves_input, request.fuses("relu"), saved_bytes});
   };
 }
 

@@ -118,6 +118,40 @@ void sum_channels(Queue queue, MatrixShape matrix, const void* values, float* su
 template <class T>
 void accumulate(cudaStream_t stream, DeviceSpan<T> sums, const float* values);
 
+// The layers that keep channels apart.
+
+struct Depthwise {
+  Window window;
+  SampleShape input;
+  SampleShape output;
+  int samples;
+};
+
+/// The filters are taps x channels. In backward this maps the output's gradient to the input's.
+void convolve_depthwise(Queue queue, const Depthwise& layer, const float* filters, bool backward,
+                        const void* from, void* to);
+/// Writes the filters' gradient, as taps x channels. The two scratch buffers must differ.
+void depthwise_filter_gradient(Queue queue, const Depthwise& layer, const void* input,
+                               const void* output_gradient, float* gradient, Scratch& terms,
+                               Scratch& partial_sums);
+
+/// Multiplies each pixel by its sample's row of `factors`.
+void scale_channels(Queue queue, const SampleShape& shape, int samples, const void* values,
+                    const void* factors, void* output);
+
+/// For each sample and channel, `scale` times the sum over the pixels of `values`, or of their
+/// products with `factors` unless that is null.
+struct PixelSums {
+  SampleShape shape;
+  int samples;
+  const void* values;
+  const void* factors;
+  float scale;
+  void* sums;
+};
+
+void sum_pixels(Queue queue, const PixelSums& operands, Scratch& terms);
+
 // Batch norm. The activations of its operands have the queue's type.
 
 enum class Direction : std::uint8_t { forward, backward };

@@ -35,8 +35,10 @@ class LinearOperator final : public Operator {
     bias_.backward(operands);
     const Matrix gradient{floats(operands.output_gradient()), operands.samples * rows_per_sample_,
                           outputs_};
-    cublas_.gemm(gradient.transpose(), input(operands), queue_.type,
-                 {operands.parameter_gradients[0].address(), inputs_}, Precision::fp32);
+    if (const auto weight = operands.parameter_gradients[0]; !weight.empty()) {
+      cublas_.gemm(gradient.transpose(), input(operands), queue_.type, {weight.address(), inputs_},
+                   Precision::fp32);
+    }
     if (!operands.input_gradient().empty()) {
       cublas_.gemm(gradient, weights(operands), queue_.type,
                    {floats(operands.input_gradient()), inputs_}, queue_.type);
@@ -66,10 +68,10 @@ class LinearOperator final : public Operator {
 Plan plan_linear(Gpu& gpu, const PlanRequest& request) {
   auto linear = std::make_unique<LinearOperator>(gpu, request);
   const std::size_t saved_bytes = linear->saved_bytes();
-  return {.implementation = std::move(linear),
-          .saves_input = true,
-          .saves_output = request.fuses("relu"),
-          .saved_bytes = saved_bytes};
+  return skip_frozen_weight(request, {.implementation = std::move(linear),
+                                      .saves_input = true,
+                                      .saves_output = request.fuses("relu"),
+                                      .saved_bytes = saved_bytes});
 }
 
 }  // namespace roundel::nn::gpu

@@ -38,7 +38,7 @@ struct NormConstants {
   ROUNDEL_HOST_DEVICE NormConstants(const NormOperands& norm, Index pack)
       : mean(Pack::part_of(norm.mean, pack)),
         gain(Pack::part_of(norm.gain, pack)),
-        shift(Pack::part_of(norm.parameters[NormOperands::shift], pack)) {}
+        shift(Pack::part_of(norm.parameters[norm_shift], pack)) {}
 
   ROUNDEL_HOST_DEVICE float normalised(float input, int lane) const {
     return normalised_value(input, mean[lane], gain[lane], shift[lane]);
@@ -46,6 +46,13 @@ struct NormConstants {
 
   typename Pack::Floats mean, gain, shift;
 };
+
+/// Passes a gradient back through the fused activation. `value` is its input, or a ReLU's output.
+ROUNDEL_HOST_DEVICE inline float before_activation(const NormOperands& norm, float value,
+                                                   float gradient) {
+  if (norm.with_silu) return activations::Silu::backward(value, gradient);
+  return norm.with_relu ? relu_gradient(value, gradient) : gradient;
+}
 
 /// Each channel has two sums. A group's row of partial sums holds all first sums, then all second.
 template <class Pack>
@@ -109,9 +116,9 @@ struct SumGradients {
           const auto output = Pack::widen(fetched.other);
           auto gradient = Pack::widen(fetched.gradient);
           Pack::for_lanes([&](int lane) {
-            const float sign =
-                norm.residual ? output[lane] : constants.normalised(input[lane], lane);
-            if (norm.with_relu) gradient[lane] = relu_gradient(sign, gradient[lane]);
+            gradient[lane] = before_activation(
+                norm, norm.residual ? output[lane] : constants.normalised(input[lane], lane),
+                gradient[lane]);
             sums.first[lane] += gradient[lane];
             sums.second[lane] += gradient[lane] * (input[lane] - constants.mean[lane]);
           });
@@ -182,6 +189,7 @@ struct BatchNormForward {
           const auto addend = Pack::widen(fetched.other);
           Pack::store(norm.output, at, Pack::each([&](int lane) {
                         const float sum = constants.normalised(input[lane], lane) + addend[lane];
+                        if (norm.with_silu) return activations::Silu::forward(sum);
                         return norm.with_relu ? relu(sum) : sum;
                       }));
         });
@@ -209,8 +217,8 @@ struct BatchNormBackward {
           auto gradient = Pack::widen(fetched.gradient);
           Pack::for_lanes([&](int lane) {
             float passed = gradient[lane];
-            if (norm.with_relu && !norm.residual) {
-              passed = relu_gradient(constants.normalised(input[lane], lane), passed);
+            if (!norm.residual) {
+              passed = before_activation(norm, constants.normalised(input[lane], lane), passed);
             }
             gradient[lane] =
                 norm_input_gradient(passed, input[lane] - constants.mean[lane],

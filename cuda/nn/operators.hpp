@@ -68,6 +68,7 @@ std::size_t tensor_bytes(const SampleShape& shape, int samples, Precision type);
 /// Returns the planner of convolutions, which owns cuDNN's handle.
 std::function<Plan(const PlanRequest&)> make_convolution_planner(Gpu& gpu);
 std::unique_ptr<TransformerKernels> make_transformer_kernels(Gpu& gpu);
+Plan plan_scale_channels(Gpu& gpu, const PlanRequest& request);
 Plan plan_linear(Gpu& gpu, const PlanRequest& request);
 Plan plan_batch_norm(Gpu& gpu, const PlanRequest& request);
 Plan plan_pool(Gpu& gpu, const PlanRequest& request);

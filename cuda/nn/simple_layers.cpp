@@ -2,14 +2,63 @@
 #include "operators.hpp"
 
 namespace roundel::nn::gpu {
+namespace {
+
+class ScaleChannels final : public Operator {
+ public:
+  ScaleChannels(Gpu& gpu, const SampleShape& shape) : gpu_(gpu), shape_(shape) {}
+
+  void forward(const Operands& operands) override {
+    const NvtxRange range("scale channels forward");
+    scale(operands, operands.input(), operands.output());
+  }
+
+  void backward(const Operands& operands) override {
+    const NvtxRange range("scale channels backward");
+    if (const Activations to = operands.input_gradients[1]; !to.empty()) {
+      sum_pixels(gpu_.queue(),
+                 {shape_, operands.samples, operands.input().address(),
+                  operands.output_gradient().address(), 1.0F, to.address()},
+                 gpu_.terms);
+    }
+    if (operands.input_gradient().empty()) return;
+    scale(operands, operands.output_gradient(), operands.input_gradient());
+  }
+
+ private:
+  void scale(const Operands& operands, Activations from, Activations to) const {
+    scale_channels(gpu_.queue(), shape_, operands.samples, from.address(),
+                   operands.inputs[1].address(), to.address());
+  }
+
+  Gpu& gpu_;
+  SampleShape shape_;
+};
+
+}  // namespace
+
+Plan plan_scale_channels(Gpu& gpu, const PlanRequest& request) {
+  return {.implementation = std::make_unique<ScaleChannels>(gpu, request.node().input),
+          .saves_input = true,
+          .saves_other_inputs = true};
+}
 
 Plan plan_pool(Gpu& gpu, const PlanRequest& request) {
   const Node& node = request.node();
   const Queue queue = gpu.queue();
   const bool takes_maximum = node.op.name == "max_pool2d";
-  const auto apply = [=](const Operands& operands, Activations from, Activations to,
-                         bool backward) {
+  // The plain kernel would leave the whole of a large image to one thread.
+  const bool averages_much =
+      node.op.name == "adaptive_avg_pool2d" && node.output.area() == 1 && node.input.area() > 64;
+  const auto apply = [=, &gpu](const Operands& operands, Activations from, Activations to,
+                               bool backward) {
     const NvtxRange range(backward ? "pooling backward" : "pooling forward");
+    if (averages_much && !backward) {
+      const float share = 1.0F / static_cast<float>(node.input.area());
+      return sum_pixels(
+          queue, {node.input, operands.samples, from.address(), nullptr, share, to.address()},
+          gpu.terms);
+    }
     auto* winners = reinterpret_cast<std::int32_t*>(operands.saved.address());
     const Pooling pooling{Windows(node), node.input, node.output, operands.samples,
                           takes_maximum ? winners : nullptr};

@@ -102,8 +102,11 @@ const std::vector<Model>& all_models() {
       {"mlp", build_mlp},
       {"cnn", build_cnn},
       {"resnet18", resnet<false, 2, 2, 2, 2>, imagenet, residual},
+      {"resnet34", resnet<false, 3, 4, 6, 3>, imagenet, residual},
       {"resnet50", resnet<true, 3, 4, 6, 3>, imagenet, residual},
       {"resnet101", resnet<true, 3, 4, 23, 3>, imagenet, residual},
+      // The decay and the dropout are those of EfficientNet's authors.
+      {"efficientnet_b0", build_efficientnet_b0, imagenet, imagenet_recipe(0.1, 1e-5, 0.2)},
       {"inception3", build_inception3, {{3, 299, 299}, 1000}, imagenet_recipe(0.1, 1e-4, 0.5)},
       // VGG has no batch norm, so it needs its authors' lower learning rate and higher decay.
       {"vgg16", build_vgg16, imagenet, imagenet_recipe(0.01, 5e-4, 0.5)},

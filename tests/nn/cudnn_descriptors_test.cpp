@@ -40,7 +40,7 @@ void expect_every_convolution(Precision precision, cudnnDataType_t expected_type
   }
   for (const Node& node : nodes) {
     const auto* layer = std::get_if<Convolution>(&node.layer);
-    if (layer == nullptr) continue;
+    if (layer == nullptr || layer->groups > 1) continue;  // cuDNN is given no depthwise one.
     const gpu::ConvolutionDescriptors described(node, 5, precision);
     expect_channels_last(described.input.get(), 5, node.input, expected_type);
     expect_channels_last(described.output.get(), 5, node.output, expected_type);

@@ -42,6 +42,23 @@ TEST(TypedGraph, NamesWhatDoesNotFit) {
   EXPECT_THROW(Graph::with_inputs({{"floats", {{4}, DType::floating, 0}}}), ShapeError);
 }
 
+TEST(TypedGraph, RefusesGroupsThatAreNotDepthwiseAndFactorsOfOtherChannels) {
+  Graph graph({6, 4, 4});
+  for (const auto& [channels, groups] : {std::pair{6, 2}, {12, 6}, {3, 3}, {6, 0}, {6, -6}}) {
+    const Convolution layer{.channels = channels, .kernel = 3, .groups = groups};
+    EXPECT_TRUE(mentions(error_from<ShapeError>([&] { graph.add(layer, "grouped"); }),
+                         {"layer grouped", "depthwise"}));
+  }
+  const Value image = graph.tip();
+  const Value narrow = graph.add(Convolution{5, 4}, "narrow").tip();
+  for (const Value& factors : {image, narrow}) {
+    EXPECT_TRUE(mentions(error_from<ShapeError>([&] {
+                           graph.apply(ops::scale_channels(), {image, factors});
+                         }),
+                         {"one factor for each channel"}));
+  }
+}
+
 // The test goes through the list, so that it covers a new activation too.
 template <class Function>
 void expect_true_slope(Function /*function*/) {
@@ -110,7 +127,7 @@ TEST(TypedGraph, DropoutOnASequenceDoesNotDependOnTheRestOfTheBatch) {
 TEST(TypedGraph, AFrozenFrontHasNoBackwardPass) {
   Graph graph({2, 3, 3});
   graph.add(Convolution{3, 2}, "front").add(BatchNorm{}, "front_norm").add(Flatten{});
-  Harness all(graph.add(Linear{4}, "back"), 2);
+  Harness all(graph.add(Linear{4}, "back").freeze("*.running_*"), 2);
   Harness frozen(graph.freeze("front*"), 2);
   std::vector<std::string> stages;
   frozen.network.watch_layers([&](const std::string& name, bool backward) {
@@ -121,6 +138,34 @@ TEST(TypedGraph, AFrozenFrontHasNoBackwardPass) {
   std::fill(expected.begin(), expected.end() - 4 * 12 - 4, 0);
   EXPECT_EQ(frozen.train(samples).gradient, expected);
   EXPECT_EQ(stages, std::vector<std::string>{"back: linear"});
+}
+
+TEST(FrozenLayers, KeepNoActivationsAtTheFront) {
+  const auto bytes_at_depth = [](int depth) {
+    Graph graph({8, 16, 16});
+    for (int layer = 0; layer < depth; ++layer) {
+      graph.add(Convolution{8, 1}, "front").add(BatchNorm{}, "front_norm").add(Relu{});
+    }
+    graph.add(AdaptiveAveragePool{1}).add(Linear{4}, "back").freeze("front*");
+    return Harness(graph, 4).network.activation_bytes();
+  };
+  EXPECT_EQ(bytes_at_depth(6), bytes_at_depth(3));
+}
+
+TEST(FrozenLayers, MakeNoSumsOverRanks) {
+  Graph graph({2, 3, 3});
+  graph.add(Convolution{3, 2}, "front").add(BatchNorm{}, "frozen").add(Convolution{5, 1}, "middle");
+  graph.add(BatchNorm{}, "trained")
+      .add(Flatten{})
+      .add(Linear{4}, "back")
+      .freeze("frozen.running_*");
+  std::vector<std::size_t> sizes;
+  const SumOverRanks sum = [&](DeviceSpan<double> sums) { sizes.push_back(sums.size()); };
+  Harness harness(graph, 2);
+  harness.train(random_samples(graph, 2), {.sum_over_ranks = &sum});
+  harness.network.join_batch_norm_sums(sum);
+  // Both passes of the trained norm, on a rank with samples and on one without.
+  EXPECT_EQ(sizes, std::vector<std::size_t>(4, 2 * 5 + 1));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "models/models.hpp"
 #include "nn/harness.hpp"
+#include "roundel/train/ops.hpp"
 
 namespace roundel::testing {
 
@@ -70,6 +71,44 @@ Graph wide_branches() {
   return graph.add(Flatten{}).add(Linear{4}, "back");
 }
 
+Convolution depthwise(int channels, Sides kernel, int stride, Sides padding, bool bias = false) {
+  return {channels, kernel, stride, padding, bias, channels};
+}
+
+Graph& add_silu_unit(Graph& graph, const Convolution& layer, const std::string& name) {
+  graph.add(layer, name).add(BatchNorm{}, name + "_norm");
+  graph.apply(ops::activation("silu"), {graph.tip()});
+  return graph;
+}
+
+/// EfficientNet's block.
+Graph inverted_residual(SampleShape input, int wide, int kernel, int stride) {
+  Graph graph(input);
+  const Value fork = graph.add(Convolution{input.channels, 1}, "front").tip();
+  add_silu_unit(graph, {wide, 1, 1, 0, false}, "expand");
+  add_silu_unit(graph, depthwise(wide, kernel, stride, kernel / 2), "depthwise");
+  ops::add_squeeze_excite(graph, 3, "gate");
+  graph.add(Convolution{input.channels, 1, 1, 0, false}, "project")
+      .add(BatchNorm{}, "project_norm");
+  const Value branch = graph.tip();
+  graph.join(Add{},
+             {branch, stride == 1 ? fork : graph.from(fork).add(AveragePool{1, stride}).tip()});
+  return graph.add(Flatten{}).add(Linear{4}, "back");
+}
+
+Graph gated(SampleShape input, bool front) {
+  Graph graph(input);
+  if (front) graph.add(Convolution{input.channels, 1}, "front");
+  return ops::add_squeeze_excite(graph, 2, "gate").add(Flatten{}).add(Linear{4}, "back");
+}
+
+/// Each kind of convolution that a back end has a kernel for, and a linear layer.
+Graph every_weighted_layer() {
+  return sandwich({3, 6, 6}, {Convolution{16, 1}, Convolution{16, 3, 1, 1}, Convolution{16, 1},
+                              depthwise(16, 3, 1, 1, true), Convolution{5, 3}, Relu{},
+                              MaxPool{2, 2}, Flatten{}, Linear{6}});
+}
+
 }  // namespace
 
 std::vector<Case> cases() {
@@ -126,6 +165,25 @@ std::vector<Case> cases() {
       {"bottleneck", bottleneck()},
       {"smooth_bottleneck", smooth_bottleneck()},
       {"wide_branches", wide_branches()},
+      {"depthwise", sandwich({19, 5, 9}, {depthwise(19, 3, 1, 1, true)})},
+      {"strided_depthwise", sandwich({8, 9, 16}, {depthwise(8, 5, 2, 2), Relu{}})},
+      {"oblong_depthwise_with_gaps", sandwich({3, 9, 10}, {depthwise(3, {2, 4}, 3, {0, 3})})},
+      {"depthwise_on_tiny_images",
+       sandwich({8, 2, 1}, {depthwise(8, 5, 1, 2), depthwise(8, 3, 2, 1)})},
+      {"depthwise_then_pool",
+       sandwich({4, 6, 6}, {depthwise(4, 3, 1, 0, true), Relu{}, MaxPool{2, 2}})},
+      {"squeeze_excite", gated({8, 9, 8}, true)},
+      {"squeeze_excite_of_the_input", gated({5, 3, 2}, false)},
+      {"inverted_residual", inverted_residual({4, 5, 8}, 24, 3, 1)},
+      {"strided_inverted_residual", inverted_residual({3, 7, 6}, 17, 5, 2)},
+      {"frozen_weights", every_weighted_layer().freeze("tested.weight")},
+      {"frozen_biases", every_weighted_layer().freeze("tested.bias")},
+      {"frozen_layers", every_weighted_layer().freeze("tested.*")},
+      {"frozen_statistics", inverted_residual({4, 4, 3}, 8, 3, 1).freeze("*.running_*")},
+      {"frozen_inverted_residual", inverted_residual({4, 4, 3}, 8, 3, 1).freeze("[edgp]*")},
+      {"frozen_expansion",
+       inverted_residual({4, 4, 3}, 8, 3, 1).freeze("front*").freeze("expand*")},
+      {"frozen_norms_with_relu", bottleneck().freeze("*norm.*")},
       {"seq2seq", models::find_model("seq2seq")->build({{1, 2, 5}, 11, 0, 9})},
       {"mlp", models::find_model("mlp")->build({{2, 5, 3}, 3, 0.2F})},
       {"cnn", models::find_model("cnn")->build({{1, 28, 28}, 10, 0.2F}), 7},

@@ -32,8 +32,8 @@ void expect_same_gradients(const Graph& graph, const Outcome& actual, const Outc
       error =
           std::max(error, std::abs(actual.gradient[offset] / scale - expected.gradient[offset]));
     }
-    EXPECT_GT(largest, 1e-4) << parameter.name;
-    EXPECT_LT(error, 2e-5 * largest) << parameter.name;
+    EXPECT_EQ(largest > 1e-4, parameter.requires_grad) << parameter.name;
+    EXPECT_LE(error, 2e-5 * largest) << parameter.name;
   }
 }
 
@@ -94,7 +94,7 @@ TEST_P(EveryLayer, AgreesWithFiniteDifferences) {
   std::size_t begin = 0;
   for (const Parameter& parameter : graph.parameters()) {
     const std::size_t end = begin + parameter.count();
-    if (parameter.role == Role::statistic) {
+    if (parameter.role == Role::statistic || !parameter.requires_grad) {
       begin = end;
       continue;
     }
@@ -285,6 +285,8 @@ TEST(Graph, RefusesWhatDoesNotFitTogether) {
 
 TEST(Graph, ModelsHaveAsManyParametersAsInPyTorch) {
   for (const auto& [name, expected] : {std::pair{"resnet18", 11'689'512U},
+                                       {"resnet34", 21'797'672U},
+                                       {"efficientnet_b0", 5'288'548U},
                                        {"resnet50", 25'557'032U},
                                        {"resnet101", 44'549'160U},
                                        {"inception3", 23'834'568U},

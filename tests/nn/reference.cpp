@@ -56,8 +56,11 @@ class ReferenceNetwork {
     outcome.loss = loss.value();
     tape_.differentiate(loss);
     for (const auto& [number, value] : statistics_) number.gradient() = value;
-    for (const Numbers& numbers : parameters_) {
-      for (const Number& number : numbers) outcome.gradient.push_back(number.gradient());
+    for (std::size_t index = 0; index < parameters_.size(); ++index) {
+      for (const Number& number : parameters_[index]) {
+        outcome.gradient.push_back(graph_.parameters()[index].requires_grad ? number.gradient()
+                                                                            : 0);
+      }
     }
     return outcome;
   }
@@ -68,6 +71,9 @@ class ReferenceNetwork {
   }
   const Numbers& input(std::size_t source = 0) const { return inputs(source)[sample_]; }
   const Numbers& parameter(std::size_t own) const { return parameters_[first_parameter_ + own]; }
+  bool is_trained(std::size_t own) const {
+    return graph_.parameters()[first_parameter_ + own].requires_grad;
+  }
 
   std::vector<int> tokens(nn::Utterance which) const {
     const int length = graph_.input().width;
@@ -121,9 +127,11 @@ class ReferenceNetwork {
               pixel % out.width * layer.stride - layer.padding.width + tap % layer.kernel.width;
           if (y < 0 || x < 0 || y >= in.height || x >= in.width) continue;
           const int filter = output / (out.height * out.width);
-          for (int channel = 0; channel < in.channels; ++channel) {
-            product(output, (channel * in.height + y) * in.width + x,
-                    (filter * in.channels + channel) * taps + tap);
+          const int group_size = in.channels / layer.groups;
+          const int first = filter / (out.channels / layer.groups) * group_size;
+          for (int channel = 0; channel < group_size; ++channel) {
+            product(output, ((first + channel) * in.height + y) * in.width + x,
+                    (filter * group_size + channel) * taps + tap);
           }
         }
       }
@@ -146,7 +154,7 @@ class ReferenceNetwork {
       }
       Number mean = parameter(2)[channel];
       Number variance = parameter(3)[channel];
-      if (training_) {
+      if (training_ && (is_trained(2) || is_trained(3))) {
         const auto count = static_cast<double>(values.size());
         mean = variance = tape_.constant(0);
         for (const Number* value : values) mean = mean + *value * (1 / count);
@@ -220,10 +228,22 @@ class ReferenceNetwork {
 
   Numbers apply(const nn::Flatten&) { return input(); }
 
-  /// The only one in these tests is ScaledSquare.
+  /// The ops of Graph::apply() come here too. The only custom one in these tests is ScaledSquare.
   Numbers apply(const nn::Custom&) {
+    const std::string& op = node_->op.name;
     Numbers result = input();
-    for (Number& value : result) value = value * value * parameter(0)[0];
+    for (std::size_t index = 0; index < result.size(); ++index) {
+      Number& value = result[index];
+      if (op == "sigmoid") {
+        value = sigmoid(value);
+      } else if (op == "silu") {
+        value = value * sigmoid(value);
+      } else if (op == "scale_channels") {
+        value = value * input(1)[index / node_->input.area()];
+      } else {
+        value = value * value * parameter(0)[0];
+      }
+    }
     return result;
   }
 

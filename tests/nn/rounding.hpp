@@ -22,7 +22,7 @@ inline double worst_error(const nn::Graph& graph, const Outcome& actual, const O
       size += std::pow(expected.gradient[index], 2);
     }
     if (!std::isfinite(error)) return INFINITY;
-    worst = std::max(worst, std::sqrt(error / size));
+    if (parameter.requires_grad) worst = std::max(worst, std::sqrt(error / size));
   }
   return worst;
 }

@@ -24,6 +24,8 @@ struct Convolution {
   int stride = 1;
   Sides padding = 0;
   bool bias = true;
+  /// Either 1, or for a depthwise convolution the number of channels, both in and out.
+  int groups = 1;
 };
 /// Acts on the last dimension of a vector, a matrix or a sequence.
 struct Linear {

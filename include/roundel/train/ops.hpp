@@ -9,6 +9,20 @@ namespace roundel::nn::ops {
 
 /// "relu", "sigmoid", "tanh", "silu", "gelu", or "gelu_tanh" for GPT-2's approximation.
 inline Op activation(const std::string& name) { return {name}; }
+/// Multiplies every pixel of its first input by the second, a vector with one factor a channel.
+inline Op scale_channels() { return {"scale_channels"}; }
+/// Appends squeeze-and-excite (Hu et al. 2018), which scales the tip's channels by a gate that is
+/// computed from their averages. Its layers are `name`.conv_reduce and .conv_expand, as in timm.
+inline Graph& add_squeeze_excite(Graph& graph, int reduced_channels, const std::string& name,
+                                 const std::string& hidden_activation = "silu") {
+  const Value input = graph.tip();
+  graph.add(AdaptiveAveragePool{1}).add(Convolution{reduced_channels, 1}, name + ".conv_reduce");
+  graph.apply(activation(hidden_activation), {graph.tip()});
+  graph.add(Convolution{input.extent.channels, 1}, name + ".conv_expand");
+  graph.apply(activation("sigmoid"), {graph.tip()});
+  graph.apply(scale_channels(), {input, graph.tip()});
+  return graph;
+}
 /// Reads an int32 input, and appends a dimension of `features`. The row `padding_index` gets no
 /// gradient.
 inline Op embedding(int words, int features, int padding_index = -1) {

@@ -1,4 +1,4 @@
-// The builders of torchvision's models.
+// The builders of torchvision's and timm's models.
 #pragma once
 
 #include <cmath>
@@ -7,16 +7,19 @@
 
 namespace roundel::models {
 
+nn::Graph build_efficientnet_b0(const ModelOptions& options);
 nn::Graph build_inception3(const ModelOptions& options);
 nn::Graph build_vgg16(const ModelOptions& options);
 
-/// Adds a convolution with He initialisation, which preserves the gradient's variance.
+/// He initialisation, which preserves the gradient's variance.
+inline nn::Distribution he_normal(int fan_out) {
+  return {nn::Distribution::normal, std::sqrt(2 / static_cast<float>(fan_out))};
+}
+
 inline nn::Graph& add_he_convolution(nn::Graph& graph, const nn::Convolution& layer,
                                      const std::string& name) {
-  const auto fan_out =
-      static_cast<float>(layer.channels * layer.kernel.height * layer.kernel.width);
-  return graph.add(layer, name)
-      .start(name + ".weight", {nn::Distribution::normal, std::sqrt(2 / fan_out)});
+  const int fan_out = layer.channels / layer.groups * layer.kernel.height * layer.kernel.width;
+  return graph.add(layer, name).start(name + ".weight", he_normal(fan_out));
 }
 
 /// Adds a linear layer whose weights start close to zero.

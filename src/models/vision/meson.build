@@ -2,6 +2,6 @@
 may_include += {'src/models/vision': ['include/roundel/train']}
 nn_parts += static_library(
   'roundel-models-vision',
-  'inception.cpp', 'resnet.cpp', 'vgg.cpp', 'vit.cpp',
+  'efficientnet.cpp', 'inception.cpp', 'resnet.cpp', 'vgg.cpp', 'vit.cpp',
   kwargs: nn_part,
 )

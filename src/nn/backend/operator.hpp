@@ -105,8 +105,13 @@ struct PlanRequest {
   bool input_requires_grad;
   /// The first op's own plan, if it has one. A tuned kernel may check itself against that.
   Plan (*plain_plan)(const PlanRequest&) = nullptr;
+  const std::vector<Parameter>* parameters = nullptr;  ///< The graph's.
 
   const Node& node() const { return nodes.front(); }
+  /// Whether the parameter with this place among those of one of the nodes is frozen.
+  bool is_frozen(std::size_t parameter, std::size_t link = 0) const {
+    return parameters != nullptr && !(*parameters)[nodes[link].parameters[parameter]].requires_grad;
+  }
   bool fuses(std::string_view op) const {
     return std::any_of(nodes.begin() + 1, nodes.end(),
                        [op](const Node& fused) { return fused.op.name == op; });
@@ -132,6 +137,14 @@ struct Plan {
   /// It is the last operator, and its output is never stored.
   bool fuses_loss = false;
 };
+
+/// For a convolution or a linear layer. Its input serves only the gradient of its weight, so with a
+/// frozen weight it is not saved.
+inline Plan skip_frozen_weight(const PlanRequest& request, Plan plan) {
+  plan.skips_frozen = request.is_frozen(0);
+  plan.saves_input = plan.saves_input && !plan.skips_frozen;
+  return plan;
+}
 
 /// Plans an operator whose backward pass needs only gradients.
 template <class Implementation>

@@ -10,8 +10,11 @@ namespace {
 /// The rows are always summed in this many parts, so the result does not depend on the threads.
 constexpr std::int64_t max_row_parts = 32;
 
+/// The activation that is fused with the norm.
+enum class After : std::uint8_t { nothing, relu, silu };
+
 /// With the fused layers fixed at compile time the loops have no branch, and are vectorised.
-template <class Value, bool Residual, bool WithRelu>
+template <class Value, bool Residual, After Then>
 struct NormElements : NormOperands {
   using NormOperands::NormOperands;
 
@@ -23,7 +26,9 @@ struct NormElements : NormOperands {
   void forward(std::int64_t index, int channel) const {
     float value = normalised(index, channel);
     if (Residual) value += load(addend, index);
-    store(output, index, WithRelu ? relu(value) : value);
+    if (Then == After::relu) value = relu(value);
+    if (Then == After::silu) value = activations::Silu::forward(value);
+    store(output, index, value);
   }
 
   Terms backward_terms(std::int64_t index, int channel) const {
@@ -51,21 +56,23 @@ struct NormElements : NormOperands {
 
   float normalised(std::int64_t index, int channel) const {
     return normalised_value(load(input, index), mean[channel], gain[channel],
-                            parameters[shift][channel]);
+                            parameters[norm_shift][channel]);
   }
 
-  /// Without an addend the ReLU's input is computed again, which is quicker than reading its
+  /// Without an addend the activation's input is computed again, which is quicker than reading its
   /// output.
   float passed_gradient(std::int64_t index, int channel) const {
     const float gradient = load(output_gradient, index);
-    if (!WithRelu) return gradient;
+    if (Then == After::nothing) return gradient;
+    if (Then == After::silu)
+      return activations::Silu::backward(normalised(index, channel), gradient);
     return relu_gradient(Residual ? load(output, index) : normalised(index, channel), gradient);
   }
 };
 
-template <class Value, bool Residual, bool WithRelu>
+template <class Value, bool Residual, After Then>
 class BatchNormOperator final : public Operator {
-  using Elements = NormElements<Value, Residual, WithRelu>;
+  using Elements = NormElements<Value, Residual, Then>;
 
  public:
   BatchNormOperator(const NormFusion& fusion, Scratch& scratch)
@@ -75,7 +82,7 @@ class BatchNormOperator final : public Operator {
 
   void forward(const Operands& operands) override {
     const Elements norm(fusion_, operands);
-    if (operands.training) {
+    if (norm.batch_statistics) {
       sum_rows<&Elements::forward_terms>(norm);
       synchronise(operands, norm);
     }
@@ -89,9 +96,11 @@ class BatchNormOperator final : public Operator {
 
   void backward(const Operands& operands) override {
     const Elements norm(fusion_, operands);
-    sum_rows<&Elements::backward_terms>(norm);
-    for (int channel = 0; channel < norm.channels; ++channel) norm.write_gradients(channel);
-    synchronise(operands, norm);
+    if (norm.batch_statistics || !fusion_.frozen_affine) {
+      sum_rows<&Elements::backward_terms>(norm);
+      for (int channel = 0; channel < norm.channels; ++channel) norm.write_gradients(channel);
+      synchronise(operands, norm);
+    }
     for (int channel = 0; channel < norm.channels; ++channel) norm.prepare_backward(channel);
     const bool to_addend = Residual && !operands.input_gradients.back().empty();
     if (operands.input_gradient().empty()) {
@@ -157,9 +166,13 @@ class BatchNormOperator final : public Operator {
 
 template <class Value, bool Residual>
 std::unique_ptr<Operator> make_batch_norm(const NormFusion& fusion, Scratch& scratch) {
-  if (fusion.with_relu)
-    return std::make_unique<BatchNormOperator<Value, Residual, true>>(fusion, scratch);
-  return std::make_unique<BatchNormOperator<Value, Residual, false>>(fusion, scratch);
+  if (fusion.with_silu) {
+    return std::make_unique<BatchNormOperator<Value, false, After::silu>>(fusion, scratch);
+  }
+  if (fusion.with_relu) {
+    return std::make_unique<BatchNormOperator<Value, Residual, After::relu>>(fusion, scratch);
+  }
+  return std::make_unique<BatchNormOperator<Value, Residual, After::nothing>>(fusion, scratch);
 }
 
 }  // namespace

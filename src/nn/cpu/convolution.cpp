@@ -157,6 +157,7 @@ class OneDnnConvolution final : public Operator {
  public:
   OneDnnConvolution(const PlanRequest& request, Workspace& workspace)
       : node_(request.node()),
+        weight_gradient_(!request.is_frozen(0)),
         input_gradient_(request.input_requires_grad),
         workspace_(workspace),
         scratch_(workspace.weights),
@@ -188,10 +189,19 @@ class OneDnnConvolution final : public Operator {
           .output_gradient.run(stream_, {output_gradient, narrow_gradient_.as<float>()});
       output_gradient = narrow_gradient_.as<float>();
     }
-    passes.weights.compute.run(stream_,
-                               {input_operand(operands), output_gradient, packed,
-                                has_bias() ? operands.parameter_gradients[1].address() : nullptr});
-    passes.weights.reorder.run(stream_, {packed, operands.parameter_gradients[0].address()});
+    const DeviceSpan<float> bias =
+        has_bias() ? operands.parameter_gradients[1] : DeviceSpan<float>();
+    if (passes.weights) {
+      passes.weights->compute.run(
+          stream_, {input_operand(operands), output_gradient, packed, bias.address()});
+      passes.weights->reorder.run(stream_, {packed, operands.parameter_gradients[0].address()});
+    } else if (!bias.empty()) {
+      with_value_type(workspace_.stored, [&]<class Value>(Value) {
+        const std::int64_t channels = node_.output.channels;
+        sum_rows_of(values_in<Value>(operands.output_gradient()),
+                    operands.samples * node_.output.area(), channels, channels, bias.address());
+      });
+    }
     if (passes.input) {
       passes.input->reorder.run(stream_, {operands.parameters[0].address(), packed});
       passes.input->compute.run(stream_,
@@ -223,14 +233,15 @@ class OneDnnConvolution final : public Operator {
   }
 
   struct Passes {
-    Pass weights;
+    std::optional<Pass> weights;
     std::optional<Pass> input;
   };
 
   const Passes& passes_for(int samples) {
     if (const auto found = passes_.find(samples); found != passes_.end()) return found->second;
     const Shapes shapes(node_, samples, workspace_);
-    Passes passes{weights_pass(shapes), std::nullopt};
+    Passes passes;
+    if (weight_gradient_) passes.weights = weights_pass(shapes);
     if (input_gradient_) passes.input = input_pass(shapes);
     return passes_.emplace(samples, std::move(passes)).first->second;
   }
@@ -265,6 +276,7 @@ class OneDnnConvolution final : public Operator {
   }
 
   Node node_;
+  bool weight_gradient_;
   bool input_gradient_;
   const Workspace& workspace_;
   Scratch& scratch_;
@@ -287,13 +299,15 @@ Plan plan_convolution(Workspace& workspace, const PlanRequest& request) {
   const Node& node = request.node();
   if (workspace.precision == Precision::fp32 && (suits_winograd(node) || suits_im2col(node))) {
     const auto make = suits_winograd(node) ? make_winograd_convolution : make_im2col_convolution;
-    return {.implementation = make(request.backend.math(), node, workspace), .saves_input = true};
+    return skip_frozen_weight(
+        request,
+        {.implementation = make(request.backend.math(), node, workspace), .saves_input = true});
   }
   auto convolution = std::make_unique<OneDnnConvolution>(request, workspace);
   const std::size_t saved_bytes = convolution->saved_bytes(request.capacity);
-  return {.implementation = std::move(convolution),
-          .saves_input = saved_bytes == 0,
-          .saved_bytes = saved_bytes};
+  return skip_frozen_weight(request, {.implementation = std::move(convolution),
+                                      .saves_input = saved_bytes == 0,
+                                      .saved_bytes = saved_bytes});
 }
 
 }  // namespace roundel::nn::cpu

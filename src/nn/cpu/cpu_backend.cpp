@@ -7,6 +7,7 @@
 #include <new>
 
 #include "nn/cpu/operators.hpp"
+#include "nn/ops/pooling.hpp"
 #include "runtime/host_device.hpp"
 
 namespace roundel::nn {
@@ -51,19 +52,23 @@ class CpuBackend final : public Backend {
     const auto pools = [this](const PlanRequest& request) {
       return workspace_.precision == Precision::fp32 && suits_pooled_convolution(request);
     };
+    const auto depthwise = [](const PlanRequest& request) { return is_depthwise(request.node()); };
     return {{{"conv2d", "relu", "max_pool2d"}, by(plan_pooled_convolution), pools},
+            {{"conv2d"}, by(plan_depthwise_convolution), depthwise},
             {{"conv2d"}, by(plan_convolution)},
             {{"linear", "relu"}, by(plan_linear)},
             {{"linear"}, by(plan_linear)},
             {{"batch_norm", "add", "relu"}, by(plan_batch_norm)},
             {{"batch_norm", "add"}, by(plan_batch_norm)},
             {{"batch_norm", "relu"}, by(plan_batch_norm)},
+            {{"batch_norm", "silu"}, by(plan_batch_norm)},
             {{"batch_norm"}, by(plan_batch_norm)},
             {{"max_pool2d"}, by(plan_max_pool)},
             {{"avg_pool2d"}, by(plan_average_pool)},
             {{"adaptive_avg_pool2d"}, by(plan_average_pool)},
             {{"attention", "first_token"},
              [](const PlanRequest& request) { return request.plain_plan(request); }},
+            {{"scale_channels"}, by(plan_scale_channels)},
             {{"flatten"}, by(plan_flatten)},
             {{"dropout"}, by(plan_dropout)}};
   }

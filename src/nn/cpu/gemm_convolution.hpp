@@ -23,7 +23,7 @@ class GemmConvolution : public Operator {
 
   void backward(const Operands& operands) final {
     write_gradients(operands);
-    if (!layer_.bias) return;
+    if (!layer_.bias || operands.parameter_gradients[1].empty()) return;
     math_.sum_rows(
         {floats(operands.output_gradient()), operands.samples * output_.area(), output_.channels},
         operands.parameter_gradients[1].address());
@@ -31,7 +31,7 @@ class GemmConvolution : public Operator {
 
  protected:
   virtual void convolve(const Operands& operands) = 0;
-  /// Writes the weights' gradient, and the input's if it is needed.
+  /// Writes the gradients of the weights and of the input, as far as they are needed.
   virtual void write_gradients(const Operands& operands) = 0;
 
   MathKernels& math_;

@@ -124,7 +124,7 @@ class Im2colConvolution final : public GemmConvolution {
   }
 
   void write_gradients(const Operands& operands) override {
-    write_weight_gradient(operands);
+    if (!operands.parameter_gradients[0].empty()) write_weight_gradient(operands);
     if (operands.input_gradient().empty()) return;
     float* images = floats(operands.input_gradient());
     float* rows = gathers() ? workspace_.activations.as<float>() : images;

@@ -39,9 +39,12 @@ class LinearOperator final : public Operator {
       });
     }
     const Matrix gradients{gradient, rows(operands), outputs_};
-    math_.sum_rows(gradients, operands.parameter_gradients[1].address());
-    math_.gemm(gradients.transpose(), input(operands),
-               {operands.parameter_gradients[0].address(), inputs_});
+    if (const auto bias = operands.parameter_gradients[1]; !bias.empty()) {
+      math_.sum_rows(gradients, bias.address());
+    }
+    if (const auto weight = operands.parameter_gradients[0]; !weight.empty()) {
+      math_.gemm(gradients.transpose(), input(operands), {weight.address(), inputs_});
+    }
     if (!operands.input_gradient().empty()) {
       math_.gemm(gradients, weights(operands), {floats(operands.input_gradient()), inputs_});
     }
@@ -87,7 +90,9 @@ class WidenedLinear final : public Operator {
     lay_out(operands);
     const std::int64_t inputs = operands.samples * inputs_;
     const std::int64_t outputs = operands.samples * outputs_;
-    convert(values_in<BFloat16>(operands.input()), inputs, floats(wide_.input()));
+    if (!operands.parameter_gradients[0].empty()) {
+      convert(values_in<BFloat16>(operands.input()), inputs, floats(wide_.input()));
+    }
     convert(values_in<BFloat16>(operands.output()), outputs, floats(wide_.outputs.front()));
     convert(values_in<BFloat16>(operands.output_gradient()), outputs,
             floats(wide_.output_gradients.front()));
@@ -122,11 +127,12 @@ class WidenedLinear final : public Operator {
 
 Plan plan_linear(Workspace& workspace, const PlanRequest& request) {
   if (workspace.stored != Precision::fp32) {
-    return {std::make_unique<WidenedLinear>(request, workspace.activations), true, true};
+    return skip_frozen_weight(
+        request, {std::make_unique<WidenedLinear>(request, workspace.activations), true, true});
   }
-  return {.implementation = std::make_unique<LinearOperator>(request),
-          .saves_input = true,
-          .saves_output = request.fuses("relu")};
+  return skip_frozen_weight(request, {.implementation = std::make_unique<LinearOperator>(request),
+                                      .saves_input = true,
+                                      .saves_output = request.fuses("relu")});
 }
 
 }  // namespace roundel::nn::cpu

@@ -87,6 +87,7 @@ std::unique_ptr<ForwardConvolution> plan_forward_convolution(const Node& node, i
                                                              Workspace& workspace);
 
 Plan plan_convolution(Workspace& workspace, const PlanRequest& request);
+Plan plan_depthwise_convolution(Workspace& workspace, const PlanRequest& request);
 /// These two are for a convolution, a ReLU and a max-pool.
 bool suits_pooled_convolution(const PlanRequest& request);
 Plan plan_pooled_convolution(Workspace& workspace, const PlanRequest& request);
@@ -94,6 +95,7 @@ Plan plan_linear(Workspace& workspace, const PlanRequest& request);
 Plan plan_batch_norm(Workspace& workspace, const PlanRequest& request);
 Plan plan_max_pool(Workspace& workspace, const PlanRequest& request);
 Plan plan_average_pool(Workspace& workspace, const PlanRequest& request);
+Plan plan_scale_channels(Workspace& workspace, const PlanRequest& request);
 Plan plan_flatten(Workspace& workspace, const PlanRequest& request);
 Plan plan_dropout(Workspace& workspace, const PlanRequest& request);
 

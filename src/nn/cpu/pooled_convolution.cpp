@@ -148,11 +148,13 @@ class PooledConvolution final : public Operator {
   }
 
   void backward(const Operands& operands) override {
-    bias_gradient(operands);
-    parallel_for(channels_, operands.samples * output_.area() * filter_size_, [&](auto part) {
-      if (narrow_) return weight_gradient(operands, Part<4>{part.begin, part.end, part.thread});
-      weight_gradient(operands, part);
-    });
+    if (!operands.parameter_gradients[1].empty()) bias_gradient(operands);
+    if (!operands.parameter_gradients[0].empty()) {
+      parallel_for(channels_, operands.samples * output_.area() * filter_size_, [&](auto part) {
+        if (narrow_) return weight_gradient(operands, Part<4>{part.begin, part.end, part.thread});
+        weight_gradient(operands, part);
+      });
+    }
     if (operands.input_gradient().empty()) return;
     pack_filters(operands.parameters[0].address());
     parallel_for(operands.samples, output_.count() * filter_size_, [&](auto part) {
@@ -363,18 +365,19 @@ class PooledConvolution final : public Operator {
 bool suits_pooled_convolution(const PlanRequest& request) {
   const auto& layer = request.node().attributes<Convolution>();
   const auto& pool = request.nodes.back().attributes<MaxPool>();
-  return layer.bias && layer.kernel.height == layer.kernel.width && layer.stride == 1 &&
-         layer.padding.height == 0 && layer.padding.width == 0 && pool.window == 2 &&
-         pool.stride == 2 && pool.padding == 0 &&
+  return layer.groups == 1 && layer.bias && layer.kernel.height == layer.kernel.width &&
+         layer.stride == 1 && layer.padding.height == 0 && layer.padding.width == 0 &&
+         pool.window == 2 && pool.stride == 2 && pool.padding == 0 &&
          request.node().input.count() < std::numeric_limits<std::int32_t>::max();
 }
 
 Plan plan_pooled_convolution(Workspace& workspace, const PlanRequest& request) {
-  return {
-      .implementation = std::make_unique<PooledConvolution>(request, workspace),
-      .saves_input = true,
-      .saves_output = true,
-      .saved_bytes = sizeof(std::int32_t) * request.capacity * request.nodes.back().output.count()};
+  return skip_frozen_weight(
+      request, {.implementation = std::make_unique<PooledConvolution>(request, workspace),
+                .saves_input = true,
+                .saves_output = true,
+                .saved_bytes =
+                    sizeof(std::int32_t) * request.capacity * request.nodes.back().output.count()});
 }
 
 }  // namespace roundel::nn::cpu

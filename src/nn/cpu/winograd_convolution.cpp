@@ -212,6 +212,14 @@ class WinogradConvolution final : public GemmConvolution {
   template <class Tiles>
   void write_gradients_with(const Operands& operands) const {
     const ImageBatch gradient{floats(operands.output_gradient()), output_};
+    if (!operands.parameter_gradients[0].empty()) write_weight_gradient<Tiles>(operands, gradient);
+    if (operands.input_gradient().empty()) return;
+    correlate<Tiles>(operands, {gradient.values, output_, 2 - layer_.padding.width},
+                     {floats(operands.input_gradient()), input_}, true);
+  }
+
+  template <class Tiles>
+  void write_weight_gradient(const Operands& operands, const ImageBatch& gradient) const {
     const Planes inputs = tiles(0, input_.channels);
     const Planes outputs = tiles(1, output_.channels);
     for_each_block(Tiling(Tiles::side, output_), operands.samples, [&](const Block& block) {
@@ -224,9 +232,6 @@ class WinogradConvolution final : public GemmConvolution {
       }
     });
     restore_filters<Tiles>(operands.parameter_gradients[0].address());
-    if (operands.input_gradient().empty()) return;
-    correlate<Tiles>(operands, {gradient.values, output_, 2 - layer_.padding.width},
-                     {floats(operands.input_gradient()), input_}, true);
   }
 
   Workspace& workspace_;

@@ -1,5 +1,6 @@
-// Batch norm, with the Add and the ReLU that may follow it, for host and device. Activations are
-// rows of channels. A back end supplies the loops over them, in the type that it keeps them in:
+// Batch norm, with the Add and the ReLU, or the SiLU, that may follow it, for host and device.
+// Activations are rows of channels. A back end supplies the loops over them, in the type that it
+// keeps them in:
 //
 //   forward:  sum the inputs and their squares over the rows; prepare_forward() for each channel;
 //             normalised_value() for each value
@@ -8,6 +9,9 @@
 //
 // Synchronised batch norm adds up the sums of all ranks before each prepare step. Sums are doubles,
 // so the variance can come from one pass.
+//
+// A norm whose running statistics are frozen uses them in training too, as PyTorch's does in eval
+// mode. They are then constants, so the ranks have nothing to add up.
 #pragma once
 
 #include <cmath>
@@ -16,6 +20,7 @@
 
 #include "base/portable.hpp"
 #include "nn/backend/operator.hpp"
+#include "nn/maths/activations/silu.hpp"
 #include "nn/maths/elements.hpp"
 
 namespace roundel::nn {
@@ -25,13 +30,18 @@ constexpr std::size_t norm_sum_count(int channels) {
   return 2 * static_cast<std::size_t>(channels) + 1;
 }
 
+enum NormParameter : std::uint8_t { norm_scale, norm_shift, norm_mean, norm_variance };
+
 /// A batch norm, and which of the ops after it are fused with it.
 struct NormFusion {
   explicit NormFusion(const PlanRequest& request)
       : shape(request.node().input),
         epsilon(request.node().attributes<BatchNorm>().epsilon),
         residual(request.fuses("add")),
-        with_relu(request.fuses("relu")) {}
+        with_relu(request.fuses("relu")),
+        with_silu(request.fuses("silu")),
+        frozen_statistics(request.is_frozen(norm_mean) && request.is_frozen(norm_variance)),
+        frozen_affine(request.is_frozen(norm_scale) && request.is_frozen(norm_shift)) {}
 
   Plan plan(std::unique_ptr<Operator> implementation) const {
     return {.implementation = std::move(implementation),
@@ -39,7 +49,7 @@ struct NormFusion {
             .saves_output = residual && with_relu,
             .saved_bytes = sizeof(double) * norm_sum_count(shape.channels) +
                            sizeof(float) * saved_vectors * shape.channels,
-            .synchronized_sums = norm_sum_count(shape.channels)};
+            .synchronized_sums = frozen_statistics ? 0 : norm_sum_count(shape.channels)};
   }
 
   static constexpr std::size_t saved_vectors = 6;  ///< Even, to align the doubles after them.
@@ -48,6 +58,9 @@ struct NormFusion {
   float epsilon;
   bool residual;
   bool with_relu;
+  bool with_silu;  ///< Never with an Add.
+  bool frozen_statistics;
+  bool frozen_affine;  ///< Both the scale and the shift are frozen.
 };
 
 ROUNDEL_HOST_DEVICE inline float normalised_value(float input, float mean, float gain,
@@ -71,9 +84,10 @@ struct NormOperands {
         rows(operands.samples * fusion.shape.area()),
         epsilon(fusion.epsilon),
         share(operands.share),
-        training(operands.training),
+        batch_statistics(operands.training && !fusion.frozen_statistics),
         residual(fusion.residual),
         with_relu(fusion.with_relu),
+        with_silu(fusion.with_silu),
         input(operands.inputs.front().address()),
         addend(operands.inputs.back().address()),
         output(operands.output().address()),
@@ -94,9 +108,9 @@ struct NormOperands {
   }
 
   ROUNDEL_HOST_DEVICE void prepare_forward(int channel) const {
-    double variance = parameters[running_variance][channel];
-    mean[channel] = parameters[running_mean][channel];
-    if (training) {
+    double variance = parameters[norm_variance][channel];
+    mean[channel] = parameters[norm_mean][channel];
+    if (batch_statistics) {
       const double count = sums[2 * channels];
       const double average = sums[channel] / count;
       variance = sums[channels + channel] / count - average * average;
@@ -106,31 +120,36 @@ struct NormOperands {
           static_cast<float>(count > 1 ? variance * count / (count - 1) : 0);
     }
     inverse_deviation[channel] = static_cast<float>(1 / sqrt(variance + epsilon));
-    gain[channel] = inverse_deviation[channel] * parameters[scale][channel];
+    gain[channel] = inverse_deviation[channel] * parameters[norm_scale][channel];
   }
 
   ROUNDEL_HOST_DEVICE void write_gradients(int channel) const {
-    gradients[scale][channel] =
+    gradients[norm_scale][channel] =
         static_cast<float>(sums[channels + channel]) * inverse_deviation[channel];
-    gradients[shift][channel] = static_cast<float>(sums[channel]);
-    gradients[running_mean][channel] = share * mean[channel];
-    gradients[running_variance][channel] = share * unbiased_variance[channel];
+    gradients[norm_shift][channel] = static_cast<float>(sums[channel]);
+    if (!batch_statistics) return;
+    gradients[norm_mean][channel] = share * mean[channel];
+    gradients[norm_variance][channel] = share * unbiased_variance[channel];
   }
 
   ROUNDEL_HOST_DEVICE void prepare_backward(int channel) const {
+    if (!batch_statistics) {
+      mean_gradient[channel] = slope[channel] = 0;
+      return;
+    }
     const double count = sums[2 * channels];
     const double inverse = inverse_deviation[channel];
     mean_gradient[channel] = static_cast<float>(sums[channel] / count);
     slope[channel] = static_cast<float>(sums[channels + channel] / count * inverse * inverse);
   }
 
-  enum : std::uint8_t { scale, shift, running_mean, running_variance, parameter_count };
+  static constexpr int parameter_count = norm_variance + 1;
 
   int channels;
   std::int64_t rows;
   float epsilon;
   float share;
-  bool training, residual, with_relu;
+  bool batch_statistics, residual, with_relu, with_silu;
   const void *input, *addend;
   void* output;
   const void* output_gradient;
@@ -144,7 +163,7 @@ struct NormOperands {
 };
 
 inline void synchronise(const Operands& operands, const NormOperands& norm) {
-  if (operands.sum_over_ranks == nullptr) return;
+  if (operands.sum_over_ranks == nullptr || !norm.batch_statistics) return;
   (*operands.sum_over_ranks)({norm.sums, norm_sum_count(norm.channels)});
 }
 

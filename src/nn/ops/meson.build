@@ -4,10 +4,10 @@ may_include += {'src/nn/ops': [
 ]}
 
 # NAME.cpp defines register_NAME().
-op_files = ['activation', 'add_concat', 'attention', 'batch_norm', 'conv2d', 'custom', 'dropout',
-            'embedding', 'layer_norm', 'linear', 'lm_head', 'lstm', 'padding', 'pooling',
-            'projection', 'reshape', 'rotary', 'swiglu']
-op_files += ['class_token', 'patch_embedding']
+op_files = ['activation', 'add_concat', 'attention', 'batch_norm', 'class_token', 'conv2d', 'custom',
+            'dropout', 'embedding', 'layer_norm', 'linear', 'lm_head', 'lstm', 'padding',
+            'patch_embedding', 'pooling', 'projection', 'reshape', 'rotary', 'scale_channels',
+            'swiglu']
 
 sources = ['registry.cpp']
 calls = []

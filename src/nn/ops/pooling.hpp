@@ -28,6 +28,10 @@ inline std::optional<Window> window_of(const Op& op) {
   return std::nullopt;
 }
 
+inline bool is_depthwise(const Node& convolution) {
+  return convolution.attributes<Convolution>().groups > 1;
+}
+
 /// The shape rule of those ops.
 TensorType slide_window(const OpCall& call, int channels);
 

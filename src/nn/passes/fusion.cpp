@@ -96,6 +96,7 @@ class Fusion {
     const int rows = stage.token_rows == TensorType::dense ? 1 : source.type.shape[0];
     PlanRequest request{
         backend_, {}, capacity_ * rows, program_.values[find(source)].requires_grad};
+    request.parameters = &graph_.parameters();
     stage.plan = plan(first, request);
     if (stage.plan.fuses_loss && (first + 1 != nodes_.size() || graph_.outputs().size() > 1)) {
       throw ShapeError(nodes_[first].op.name + " must be the last op, and give the only output");
