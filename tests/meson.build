@@ -56,6 +56,7 @@ if has_trainer
   subdir('train')
   subdir('train/checkpoint')
   subdir('train/language')
+  subdir('train/fine_tuning')
   subdir('comm/trace')
   subdir('models')
   subdir('tools')

@@ -6,6 +6,7 @@ data_tests = executable(
   'image_fixtures.cpp',
   'loader_test.cpp',
   'text/text_test.cpp',
+  'vision/augmentation_test.cpp',
   'vision/image_sets_test.cpp',
   'vision/images_test.cpp',
   dependencies: [roundel_data_dep, roundel_dep, launch_dep, gtest_main],

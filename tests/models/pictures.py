@@ -7,26 +7,31 @@ import zlib
 TINTS = {"blue": (0, 0, 120), "green": (0, 120, 0), "red": (120, 0, 0)}
 
 
-def write_png(path, width, height, tint, seed):
-    """Writes noise over a tint, so that another crop or size gives another score."""
+def write_pixels(path, width, pixels, orientation=None):
+    """Writes RGB pixels as a PNG, with an EXIF orientation if one is given."""
 
     def chunk(kind, body):
         return (
             struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
         )
 
-    draw = random.Random(seed)
-    rows = b"".join(
-        b"\0" + bytes(base + int(128 * draw.random()) for base in tint * width)
-        for _ in range(height)
-    )
+    rows = [pixels[start : start + 3 * width] for start in range(0, len(pixels), 3 * width)]
+    exif = struct.pack(">2sHIHHHIHHI", b"MM", 42, 8, 1, 0x112, 3, 1, orientation or 1, 0, 0)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(
         b"\x89PNG\r\n\x1a\n"
-        + chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
-        + chunk(b"IDAT", zlib.compress(rows))
+        + chunk(b"IHDR", struct.pack(">IIBBBBB", width, len(rows), 8, 2, 0, 0, 0))
+        + (chunk(b"eXIf", exif) if orientation else b"")
+        + chunk(b"IDAT", zlib.compress(b"".join(b"\0" + row for row in rows)))
         + chunk(b"IEND", b"")
     )
+
+
+def write_png(path, width, height, tint, seed):
+    """Writes noise over a tint, so that another crop or size gives another score."""
+    draw = random.Random(seed)
+    pixels = bytes(base + int(128 * draw.random()) for base in tint * width * height)
+    write_pixels(path, width, pixels)
 
 
 def write_classes(folder, classes, count=2):

@@ -53,18 +53,20 @@ class LanguageTest(unittest.TestCase):
         self.assertEqual(finished.returncode, status, finished.stdout + finished.stderr)
         return finished
 
+    def launcher(self, ranks):
+        return [*shlex.split(os.environ["ROUNDEL_TEST_MPIRUN"]), "-np", ranks]
+
     def train(self, ranks, flags, status=0, on_double=False):
-        launcher = [*shlex.split(os.environ["ROUNDEL_TEST_MPIRUN"]), "-np", ranks]
         program = os.environ["ROUNDEL_TEST_DOUBLE_TRAIN" if on_double else "ROUNDEL_TEST_TRAIN"]
         device = "--device cuda --no-tf32" if on_double else "--device cpu --threads 1"
-        command = [*launcher, program, *shlex.split(f"{device} {flags}")]
+        command = [*self.launcher(ranks), program, *shlex.split(f"{device} {flags}")]
         if on_double:
             command = ["env", "-u", "CUDA_VISIBLE_DEVICES", *command]
         finished = self.execute(command, status)
         return finished.stdout + finished.stderr
 
-    def tool(self, *arguments, **options):
-        return self.execute([os.environ["ROUNDEL_TEST_TOOL"], *arguments], **options)
+    def tool(self, *arguments, launcher=(), **options):
+        return self.execute([*launcher, os.environ["ROUNDEL_TEST_TOOL"], *arguments], **options)
 
     def summary(self, out):
         return json.loads((self.folder / out / "summary.json").read_text())
