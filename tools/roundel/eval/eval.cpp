@@ -14,6 +14,7 @@
 #include "train/checkpoint/run_folder.hpp"
 #include "train/launch/console.hpp"
 #include "train/launch/cpu_allocation.hpp"
+#include "train/launch/host_limits.hpp"
 #include "train/launch/job_end.hpp"
 
 namespace roundel::tool {

@@ -155,12 +155,12 @@ Json name_or_null(const train::ModelDescription& model, int output) {
 std::string format_numbers(const PredictArguments& arguments, const std::string& file,
                            std::span<const float> values, const train::ModelDescription& model) {
   Json outputs;
-  std::string text = escape_controls(file) + '
-'; for (int output = 0; output < model.classes; ++output) {
+  std::string text = escape_controls(file) + '\n';
+  for (int output = 0; output < model.classes; ++output) {
     outputs.push_back(
         {{"output", output}, {"name", name_or_null(model, output)}, {"value", values[output]}});
-    text += fmt::format("  {:10.6g}  {}
-", values[output], escape_controls(output_name(model, output)));
+    text += fmt::format("  {:10.6g}  {}\n", values[output],
+                        escape_controls(output_name(model, output)));
   }
   return arguments.json ? json_line({{"file", file}, {"values", outputs}}) : text;
 }
@@ -175,16 +175,16 @@ std::string format_top_classes(const PredictArguments& arguments, const std::str
   std::ranges::stable_sort(labels, std::greater(), [&](int label) { return probabilities[label]; });
   Json top;
   Json present = Json::array();
-  std::string text = escape_controls(file) + '
-'; for (const int label : labels) {
+  std::string text = escape_controls(file) + '\n';
+  for (const int label : labels) {
     const bool is_present = has_several && probabilities[label] > 0.5F;
     if (std::ssize(top) >= arguments.top && !is_present) break;
     top.push_back({{"class", label},
                    {"name", name_or_null(model, label)},
                    {"probability", probabilities[label]}});
     if (is_present) present.push_back(top.back());
-    text += fmt::format("{} {:5.1f}%  {}
-", is_present ? '*' : ' ', 100 * probabilities[label], escape_controls(output_name(model, label)));
+    text += fmt::format("{} {:5.1f}%  {}\n", is_present ? '*' : ' ', 100 * probabilities[label],
+                        escape_controls(output_name(model, label)));
   }
   Json answer{{"file", file}, {"top", top}};
   if (has_several) answer["labels"] = present;
