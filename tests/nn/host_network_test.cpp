@@ -5,6 +5,7 @@
 
 #include "nn/rounding.hpp"
 #include "roundel/train/custom_op.hpp"
+#include "roundel/train/ops.hpp"
 
 namespace roundel::testing {
 namespace {
@@ -87,6 +88,20 @@ TEST(MathKernels, FewRowsTimesLargeWeightsOverwriteOrAccumulate) {
                                         nn::Matrix{weights.data(), columns, inner}.transpose(),
                                         {product.data(), stride, accumulate});
     EXPECT_TRUE(product == expected);
+  }
+}
+
+// Only oneDNN's convolutions need a processor with bf16, and this graph has none of them.
+TEST(HostNetwork, RunsItsOwnLoopsInBf16OnAnyProcessor) {
+  nn::Graph graph({19, 9, 8});
+  graph.add(nn::Convolution{19, 3, 1, 1, false, 19}, "front").add(nn::BatchNorm{}, "norm");
+  graph.apply(nn::ops::activation("silu"), {graph.tip()});
+  const nn::Value image = graph.add(nn::Convolution{19, 5, 2, 2, true, 19}, "strided").tip();
+  graph.add(nn::AdaptiveAveragePool{1}).add(nn::Linear{19}, "gate");
+  graph.apply(nn::ops::scale_channels(), {image, graph.tip()});
+  graph.add(nn::Flatten{}).add(nn::Linear{4}, "back");
+  for (const nn::Graph& tested : {graph, nn::Graph(graph).freeze("[ng]*")}) {
+    expect_close({"", tested}, make_tested_backend(3, nn::Precision::bf16), 0x1p-8, true);
   }
 }
 

@@ -33,6 +33,8 @@ struct NormElements : NormOperands {
 
   Terms backward_terms(std::int64_t index, int channel) const {
     const float gradient = passed_gradient(index, channel);
+    // A SiLU costs more to compute again than its result does to store.
+    if (Then == After::silu) store(output_gradient, index, gradient);
     return {gradient, gradient * (load(input, index) - mean[channel])};
   }
 
@@ -70,6 +72,19 @@ struct NormElements : NormOperands {
   }
 };
 
+template <auto... Steps, class Elements>
+void for_each_value(const Elements& shared) {
+  parallel_for(shared.rows, shared.channels, [&](auto part) {
+    const Elements norm = shared;
+    for (std::int64_t row = part.begin; row < part.end; ++row) {
+#pragma omp simd
+      for (int channel = 0; channel < norm.channels; ++channel) {
+        ((norm.*Steps)(row * norm.channels + channel, channel), ...);
+      }
+    }
+  });
+}
+
 template <class Value, bool Residual, After Then>
 class BatchNormOperator final : public Operator {
   using Elements = NormElements<Value, Residual, Then>;
@@ -96,7 +111,8 @@ class BatchNormOperator final : public Operator {
 
   void backward(const Operands& operands) override {
     const Elements norm(fusion_, operands);
-    if (norm.batch_statistics || !fusion_.frozen_affine) {
+    const bool needs_sums = norm.batch_statistics || !fusion_.frozen_affine;
+    if (needs_sums) {
       sum_rows<&Elements::backward_terms>(norm);
       for (int channel = 0; channel < norm.channels; ++channel) norm.write_gradients(channel);
       synchronise(operands, norm);
@@ -105,6 +121,10 @@ class BatchNormOperator final : public Operator {
     const bool to_addend = Residual && !operands.input_gradients.back().empty();
     if (operands.input_gradient().empty()) {
       if (to_addend) for_each_value<&Elements::backward_to_addend>(norm);
+    } else if (Then == After::silu && needs_sums) {
+      // The sums have left the gradient of the SiLU's input in place of that of its output.
+      using Plain = NormElements<Value, false, After::nothing>;
+      for_each_value<&Plain::backward>(Plain(fusion_, operands));
     } else if (to_addend) {
       for_each_value<&Elements::backward, &Elements::backward_to_addend>(norm);
     } else {
@@ -113,19 +133,6 @@ class BatchNormOperator final : public Operator {
   }
 
  private:
-  template <auto... Steps>
-  static void for_each_value(const Elements& shared) {
-    parallel_for(shared.rows, shared.channels, [&](auto part) {
-      const Elements norm = shared;
-      for (std::int64_t row = part.begin; row < part.end; ++row) {
-#pragma omp simd
-        for (int channel = 0; channel < norm.channels; ++channel) {
-          ((norm.*Steps)(row * norm.channels + channel, channel), ...);
-        }
-      }
-    });
-  }
-
   template <auto TermsOf>
   void sum_rows(const Elements& shared) const {
     const std::int64_t parts = std::clamp<std::int64_t>(shared.rows / 16, 1, max_row_parts);

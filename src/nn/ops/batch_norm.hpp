@@ -151,8 +151,7 @@ struct NormOperands {
   float share;
   bool batch_statistics, residual, with_relu, with_silu;
   const void *input, *addend;
-  void* output;
-  const void* output_gradient;
+  void *output, *output_gradient;
   void *input_gradient, *addend_gradient;
   const float* parameters[parameter_count]{};
   float* gradients[parameter_count]{};
