@@ -40,6 +40,7 @@ def all_parts(smoke: bool, text: Path | None, records: Path | None) -> dict[str,
     no_root = "" if os.geteuid() == 0 else "needs root"
     no_bf16 = "" if machine.has_feature("avx512_bf16") else "needs a processor with bf16"
     image_model, ddp = partial(one_host.image_model, smoke=smoke), ("ddp",)
+    timm_model = partial(image_model, target=1.25, memory=0.7, timm=True)
     language_model = partial(one_host.language_model, smoke=smoke)
     return {
         "exchange": Part(one_host.exchange, ("horovod",)),
@@ -49,6 +50,9 @@ def all_parts(smoke: bool, text: Path | None, records: Path | None) -> dict[str,
         "bf16": Part(partial(image_model, "resnet50", 1.25, bf16=True), ddp, no_bf16),
         "inception3": Part(partial(image_model, "inception3", 1.25, memory=0.7), ddp),
         "vgg16": Part(partial(image_model, "vgg16", 1.15), ddp),
+        "efficientnet": Part(partial(timm_model, "efficientnet_b0"), ddp),
+        "vit": Part(partial(timm_model, "vit_tiny_patch16_224"), ddp),
+        "frozen": Part(partial(one_host.frozen_backbone, smoke)),
         "seq2seq": Part(partial(one_host.seq2seq, smoke), ("ddp", "horovod")),
         "gpt2": Part(partial(language_model, "gpt2", 0, 1.2, 0.7), ddp),
         "smollm2": Part(partial(language_model, "smollm2-135m", 0, 1.3, 0.7), ddp),

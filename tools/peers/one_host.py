@@ -1,6 +1,10 @@
 """The parts that run on one host: two ranks, one core each."""
 
+import json
+import random
 import shlex
+import tempfile
+from array import array
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +24,8 @@ from programs import (
     warm_ddp,
 )
 from table import Comparison, Turns
+
+FROZEN_MODELS = ("resnet18", "efficientnet_b0", "vit_tiny_patch16_224")
 
 
 def horovod_microseconds(*cases: str, **variables: str) -> list[float]:
@@ -102,15 +108,62 @@ def cnn(smoke: bool) -> Turns:
 
 
 def image_model(
-    model: str, target: float, smoke: bool, bf16: bool = False, memory: float | None = None
+    model: str,
+    target: float,
+    smoke: bool,
+    bf16: bool = False,
+    memory: float | None = None,
+    timm: bool = False,
 ) -> Turns:
     shared = f"--model {model} --batch-size {2 if smoke else 16}"
     # A step takes seconds, so few will do. Roundel's first is cold: the median leaves it out.
     flags = f"{shared} --data synthetic {SGD} --steps {1 if smoke else 3}" + " --dtype bf16" * bf16
     work = f"`{model}`, batch 16" + ", bf16 beside autocast" * bf16
-    with warm_ddp(f"{shared} --steps 1" + " --bf16" * bf16) as ddp:
+    peer_flags = f"{shared} --steps 1" + " --bf16" * bf16
+    if timm:  # Its models have no dropout by default, and are quick enough for more steps.
+        flags += " --dropout 0"
+        peer_flags = f"{shared} --timm --steps {1 if smoke else 3}"
+        work += ", beside timm's"
+    with warm_ddp(peer_flags) as ddp:
         while True:
             yield beside_ddp(work, train(flags, TWO_RANKS)[0], ddp(), target, memory)
+
+
+def write_images(path: Path, count: int) -> str:
+    """Writes a data set of random 3x224x224 images, and returns its path, quoted."""
+    inputs = array("f", (random.gauss(0, 1) for _ in range(3 * 224 * 224))).tobytes() * count
+    labels = bytes(index % 10 for index in range(count))
+    ends = len(inputs), len(inputs) + count
+    tensors = {
+        "inputs": {"dtype": "F32", "shape": [count, 3, 224, 224], "data_offsets": [0, ends[0]]},
+        "labels": {"dtype": "U8", "shape": [count], "data_offsets": ends},
+    }
+    header = json.dumps(tensors).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header + inputs + labels)
+    return shlex.quote(str(path))
+
+
+def frozen_backbone(smoke: bool) -> Turns:
+    """A forward pass is timed by evaluating a long and a short data set. The difference leaves out
+    the first batch, which is cold."""
+    batch, batches = (2, 2) if smoke else (16, 6)
+
+    def compare(model: str, short: str, long: str) -> Comparison:
+        shared = f"--model {model} --batch-size {batch} --num-classes 10 --data {long}"
+        few, many = (
+            train(f"{shared} --val-data {data} --steps 0", TWO_RANKS)[0]["seconds"]
+            for data in (short, long)
+        )
+        rate = train_rate(f"{shared} --freeze backbone {SGD} --steps {1 + batches}", TWO_RANKS)
+        step, forward = 2e3 * batch / rate, 1e3 * (many - few) / batches
+        work = f"A step of `{model}`, batch 16, with its backbone frozen"
+        return Comparison(work, "ms", step, "A forward pass", forward, most=1.15, reading="as much")
+
+    with tempfile.TemporaryDirectory() as folder:
+        short = write_images(Path(folder, "short.safetensors"), 2 * batch)
+        long = write_images(Path(folder, "long.safetensors"), 2 * batch * (1 + batches))
+        while True:
+            yield [compare(model, short, long) for model in FROZEN_MODELS]
 
 
 def seq2seq(smoke: bool) -> Turns:
