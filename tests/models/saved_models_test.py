@@ -182,6 +182,12 @@ class LargeModels(EveryModel):
     def test_resnet18(self):
         self.check("resnet18", 40, 0.01)
 
+    def test_resnet34(self):
+        self.check("resnet34", 33, 0.01)
+
+    def test_efficientnet_b0(self):
+        self.check("efficientnet_b0", 35, 0.01)
+
     def test_resnet50(self):
         self.check("resnet50", 36, 0.001)
 
