@@ -1,14 +1,19 @@
 """What goes wrong in other distributed trainers, cut down to small runs of `train`."""
 
 import array
+import contextlib
+import fcntl
 import json
 import math
 import operator
 import os
+import pty
 import random
 import re
+import struct
 import subprocess
 import sys
+import termios
 import unittest
 from pathlib import Path
 
@@ -39,6 +44,31 @@ class Scenario(JobTest):
 
 
 class Steps(Scenario):
+    def test_the_progress_line_follows_the_width_of_the_terminal(self):
+        for ranks in (1, 2):
+            with self.subTest(ranks=ranks):
+                self.resize_terminal_under(ranks)
+
+    def resize_terminal_under(self, ranks):
+        window, terminal = pty.openpty()
+        for descriptor in (window, terminal):
+            self.addCleanup(os.close, descriptor)
+        os.set_blocking(window, False)
+        shown = bytearray()
+
+        def last_line_has(columns):
+            with contextlib.suppress(BlockingIOError):
+                shown.extend(os.read(window, 1 << 16))
+            lines = re.findall(rb"\x1b\[K([^\r\n]*%  loss[^\r\n]*)\r", shown)
+            return lines and len(lines[-1]) == columns
+
+        flags = f"--model mlp --data synthetic --batch-size 1 --epochs 1000 --out on{ranks}"
+        job = self.start(ranks, flags, stdout=terminal, variables={"TERM": "xterm"})
+        for columns in (40, 25):
+            fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
+            job.wait_until(lambda room=columns - 1: last_line_has(room))
+        job.end()
+
     def test_clipping_acts_on_the_reduced_gradient(self):
         # One input with both labels: the ranks' gradients are large, and nearly cancel.
         row = [0.5, -1, 1, 0.25]

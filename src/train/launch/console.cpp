@@ -9,7 +9,6 @@
 #include <filesystem>
 
 #include "base/output_queue.hpp"
-#include "data/formats/files.hpp"
 #include "data/formats/strings.hpp"
 #include "roundel/launch.hpp"
 
@@ -50,6 +49,19 @@ bool has_launcher() {
   return false;
 }
 
+/// Returns a descriptor that stays open, so that the width can be read again after a resize, or -1.
+int open_terminal() {
+  const char* kind = std::getenv("TERM");
+  if (kind == nullptr || std::string(kind) == "dumb" || ::isatty(STDOUT_FILENO) == 0) return -1;
+  if (!has_launcher()) return STDOUT_FILENO;
+  // mpirun gives each rank a pseudo-terminal even when its own output is a file or a pipe.
+  std::error_code ignored;
+  const std::string output =
+      std::filesystem::read_symlink("/proc/" + std::to_string(mpirun_process()) + "/fd/1", ignored);
+  if (!output.starts_with("/dev/pts/") && !output.starts_with("/dev/tty")) return -1;
+  return ::open(output.c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+}
+
 }  // namespace
 
 void print_line(const std::string& text) {
@@ -84,17 +96,8 @@ bool flush_output(std::chrono::milliseconds limit) {
 }
 
 int terminal_columns() {
-  const char* kind = std::getenv("TERM");
-  if (kind == nullptr || std::string(kind) == "dumb" || ::isatty(STDOUT_FILENO) == 0) return 0;
-  if (!has_launcher()) return columns_of(STDOUT_FILENO);
-  // mpirun gives each rank a pseudo-terminal even when its own output is a file or a pipe.
-  std::error_code ignored;
-  const std::string output =
-      std::filesystem::read_symlink("/proc/" + std::to_string(mpirun_process()) + "/fd/1", ignored);
-  if (!output.starts_with("/dev/pts/") && !output.starts_with("/dev/tty")) return 0;
-  const data::Descriptor terminal(
-      ::open(output.c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC));
-  return columns_of(terminal.number());
+  static const int terminal = open_terminal();
+  return columns_of(terminal);
 }
 
 }  // namespace roundel::train

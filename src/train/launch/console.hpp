@@ -32,8 +32,9 @@ void print_error_report(const std::string& report);
 /// Waits until the lines so far are written. Returns false if that takes longer than `limit`.
 bool flush_output(std::chrono::milliseconds limit);
 
-/// The width of the terminal that shows standard output, or 0 unless there certainly is one. Call
-/// this before MPI_Init, which makes a lone process's environment look like a launcher's.
+/// The present width of the terminal that shows standard output, or 0 unless there certainly is
+/// one. The first call must precede MPI_Init, which makes a lone process's environment look like a
+/// launcher's.
 int terminal_columns();
 
 }  // namespace roundel::train

@@ -116,8 +116,8 @@ void Progress::update(const Report& report) {
     return print_progress(fmt::format("step {}/{}  {}", report.step, settings_.steps, figures),
                           /*in_place=*/false);
   }
-  // A line that wraps cannot be redrawn.
-  const auto room = static_cast<std::size_t>(columns_ - 1);
+  // A line that wraps cannot be redrawn, and the terminal may have been resized.
+  const auto room = static_cast<std::size_t>(std::max(terminal_columns() - 1, 0));
   std::string line = fmt::format("{:3}%  {}", 100 * report.step / settings_.steps, figures);
   constexpr std::int64_t bar = 20;
   if (line.size() + bar + 3 <= room) {

@@ -11,7 +11,7 @@ namespace roundel::train {
 
 class Progress {
  public:
-  /// `columns` is the terminal's width, or 0 if the output is not a terminal.
+  /// `columns` is the terminal's width at the start, or 0 if the output is not a terminal.
   Progress(const Summary& job, int columns) : job_(job), columns_(columns) {}
 
   /// Prints the banner. `seconds` is the time that earlier jobs have spent on this run.
