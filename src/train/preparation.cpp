@@ -233,6 +233,7 @@ class Preparation {
   void fit_to_host() {
     const HostLimits limits = share_host_limits(context_);
     run_.threads = flags_.threads.value_or(default_threads(context_, limits));
+    job_ = describe_job(context_, run_.threads);
     on_all_ranks(&context_, [&] {
       check_memory(
           estimate_memory(run_.settings, run_.task_data, context_.size(), context_.gpu() >= 0),
@@ -354,6 +355,8 @@ class Preparation {
     }
     run_.folder->write_companions(run_.task_data.companion_files, resuming_);
     run_.folder->begin(run_.start, *run_.task_data.task, flags_.keep_checkpoints);
+    update_config(run_.start.config, run_.settings, job_, run_.start.step);
+    run_.folder->write_config(config_text(run_.start.config));
   }
 
   Context& context_;
@@ -363,6 +366,7 @@ class Preparation {
   std::optional<CheckpointFile> checkpoint_;  ///< Only rank 0 of a resumed run has one.
   std::optional<StoredModel> stored_;         ///< The model of --init-from, on rank 0.
   bool resuming_ = false;
+  JobShape job_;
   PreparedRun run_;
 };
 

@@ -7,12 +7,14 @@
 #include <optional>
 #include <thread>
 
-#include "data/formats/strings.hpp"
+#include "data/formats/text_file.hpp"
 #include "nn/backend/cuda_backend.hpp"
 #include "roundel/errors.hpp"
 #include "roundel/launch.hpp"
+#include "train/config/merge_config.hpp"
 #include "train/config/table/additions.hpp"
 #include "train/config/table/command_line.hpp"
+#include "train/config/table/config_file.hpp"
 #include "train/launch/console.hpp"
 #include "train/launch/cpu_allocation.hpp"
 #include "train/launch/job_end.hpp"
@@ -35,6 +37,15 @@ void make_room_for_timeline(const Flags& flags) {
   };
   if (normal(fs::path(*flags.timeline) / "..") == normal(*flags.out))
     fs::create_directories(*flags.out, ignored);
+}
+
+/// Returns rank 0's text on every rank. It serves before there is a context.
+std::string broadcast_text(std::string text) {
+  auto size = static_cast<int>(text.size());
+  MPI_Bcast(&size, 1, MPI_INT, 0, MPI_COMM_WORLD);
+  text.resize(size);
+  MPI_Bcast(text.data(), size, MPI_CHAR, 0, MPI_COMM_WORLD);
+  return text;
 }
 
 /// This loop is never destroyed, because a stuck thread still uses it.
@@ -93,12 +104,28 @@ class Job {
       data::check_retry_setting();
     });
     const int replier = first_rank_where(!command_line.reply.empty());
-    if (replier < 0) return command_line.flags;
+    if (replier < 0) return with_config(command_line.flags);
     if (replier == rank_) {
       std::fputs(command_line.reply.c_str(), stdout);
       std::fflush(stdout);
     }
     throw JobEnded{0};
+  }
+
+  /// Rank 0 reads the file for all ranks that name the same one, so it need not be on their hosts.
+  Flags with_config(Flags flags) const {
+    if (first_rank_where(flags.config.has_value()) < 0) return flags;
+    const std::string roots_path = broadcast_text(flags.config.value_or(""));
+    std::string text;
+    on_all_ranks(nullptr, [&] {
+      if (flags.config && (rank_ == 0 || flags.config != roots_path))
+        text = data::read_text(*flags.config, max_config_bytes);
+    });
+    const std::string roots_text = broadcast_text(text);
+    on_all_ranks(nullptr, [&] {
+      if (flags.config) flags = merge_config(flags, flags.config == roots_path ? roots_text : text);
+    });
+    return flags;
   }
 
   Context& start_context(const Flags& flags) {

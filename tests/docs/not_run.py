@@ -33,6 +33,7 @@ BLOCKS = {
     ("architecture.md", "text"): "a diagram",
     ("scaling.md", "text"): "output",
     ("troubleshooting.md", "text"): "output",
+    ("settings.md", "toml"): "tests/train/config/config_test.py gives it to train",
     ("library.md", "ini"): "outside_test.py builds with such a wrap file",
     ("README.md", "python"): "it is the start of docs/examples/train_ddp.py",
     ("language-models.md", "python"): "tests/train/language/transformers_test.py opens both so",

@@ -7,14 +7,14 @@ train_tests = executable(
 test('train units', train_tests, args: '--gtest_filter=-Program.*', env: passive,
      suite: 'train', timeout: 240)
 
-subdir('config')
-
 program_environment = {
   'ROUNDEL_TEST_MPIRUN': ' '.join(test_launcher),
   'ROUNDEL_TEST_TRAIN': train.full_path(),
   'CUDA_VISIBLE_DEVICES': '',  # These test the CPU, on a machine with GPUs too.
   'OMPI_MCA_btl_tcp_if_include': 'lo',  # Open MPI 5 may complain of other interfaces.
 }
+
+subdir('config')
 
 test('train program', train_tests, args: '--gtest_filter=Program.*', env: program_environment,
      depends: train, suite: 'train', timeout: 300, is_parallel: false)

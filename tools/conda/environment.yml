@@ -15,6 +15,7 @@ dependencies:
   - spdlog>=1.12  # Older ones hold a copy of fmt.
   - cli11
   - nlohmann_json
+  - tomlplusplus
   - zlib
   - libjpeg-turbo
   - libpng

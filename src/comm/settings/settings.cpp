@@ -8,9 +8,9 @@
 #include <charconv>
 #include <cmath>
 #include <functional>
-#include <numeric>
 #include <stdexcept>
 
+#include "base/edit_distance.hpp"
 #include "base/text.hpp"
 
 namespace roundel {
@@ -198,20 +198,6 @@ void read_horovod_variables(const Environment& environment, Settings& settings) 
     // A rank may be late because of another wait, which must then not end the job sooner.
     if (options.timeout.count() > 0) options.timeout = std::max(options.timeout, *shutdown);
   }
-}
-
-std::size_t edit_distance(const std::string& from, const std::string& to) {
-  std::vector<std::size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t column = 1; column < row.size(); ++column) {
-      const std::size_t replace = diagonal + (letter == to[column - 1] ? 0 : 1);
-      diagonal = row[column];
-      row[column] = std::min({replace, row[column] + 1, row[column - 1] + 1});
-    }
-  }
-  return row.back();
 }
 
 void warn_of_unknown_names(const Environment& environment, const std::vector<Variable>& known,

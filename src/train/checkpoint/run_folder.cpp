@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "data/formats/strings.hpp"
+#include "train/config/table/config_file.hpp"
 
 namespace roundel::train {
 namespace {
@@ -86,6 +87,14 @@ std::optional<FinishedRun> read_finished_run(const std::string& folder) {
   }
 }
 
+/// Returns "" for anything that a run cannot have written as its config.toml.
+std::string read_config_in_folder(const std::string& path) {
+  const std::optional<data::FileStatus> status = data::file_status(path);
+  if (!status || !S_ISREG(status->st_mode) || std::cmp_greater(status->st_size, max_config_bytes))
+    return "";
+  return read_output(path);
+}
+
 }  // namespace
 
 RunFolder::RunFolder(std::string path, std::chrono::milliseconds lock_timeout, const Warn& warn)
@@ -110,7 +119,9 @@ RunFolder RunFolder::create(const std::optional<std::string>& path, const std::s
 std::optional<RunFolder> RunFolder::reopen(const std::string& path, const Warn& warn) {
   if (earlier_output(path) == nullptr) return std::nullopt;
   // Wait for the lock, because the ranks of a job whose launcher was killed outlive it by a second.
-  return RunFolder(path, std::chrono::seconds(3), warn);
+  RunFolder folder(path, std::chrono::seconds(3), warn);
+  folder.is_reopened_ = true;
+  return folder;
 }
 
 RunFolder RunFolder::create_rescue(const std::string& path, const Warn& warn) {
@@ -174,6 +185,31 @@ void RunFolder::write_companions(const std::map<std::string, std::string>& files
     } catch (const std::system_error& error) {
       throw data::SystemError(error.what());
     }
+  }
+}
+
+// A run replaces only what one of its earlier jobs wrote, and nobody has edited since.
+std::string RunFolder::choose_config_name(const std::string& text) const {
+  std::string name = run_files::config;
+  std::optional<std::string> own;
+  for (int number = 1; holds(path_, name.c_str()); ++number) {
+    const std::string contents = read_config_in_folder(file(name.c_str()));
+    if (contents == text || (is_reopened_ && is_unedited_config(contents))) own = name;
+    name = number == 1 ? "config.resolved.toml" : fmt::format("config.resolved-{}.toml", number);
+  }
+  return own.value_or(name);
+}
+
+void RunFolder::write_config(const std::string& text) const {
+  try {
+    const std::string name = choose_config_name(text), path = file(name.c_str());
+    if (read_config_in_folder(path) == text) return;
+    data::write_atomically(path, {text});
+    if (name == run_files::config) return;
+    warn_(fmt::format("{} is your own file and is kept, so the run's settings are in {}",
+                      file(run_files::config), path));
+  } catch (const std::runtime_error& error) {
+    warn_(fmt::format("the run's settings were not written: {}", error.what()));
   }
 }
 

@@ -14,6 +14,7 @@ namespace roundel::train {
 /// The names of what a run leaves in its folder.
 namespace run_files {
 inline constexpr const char* checkpoints = "checkpoints";
+inline constexpr const char* config = "config.toml";
 inline constexpr const char* metrics = "metrics.jsonl";
 inline constexpr const char* best = "best.safetensors";
 inline constexpr const char* model = "model.safetensors";
@@ -54,11 +55,17 @@ class RunFolder {
   void begin(const RunState& start, const Task& task, int kept_checkpoints);
   /// Writes the files that belong beside the model. A new run replaces none that differs.
   void write_companions(const std::map<std::string, std::string>& files, bool resumes) const;
+  /// Writes config.toml, or takes another name if a user's own file has that one. Training does not
+  /// need the file, so a failure is only warned of.
+  void write_config(const std::string& text) const;
 
  private:
   RunFolder(std::string path, std::chrono::milliseconds lock_timeout, const Warn& warn);
 
+  std::string choose_config_name(const std::string& text) const;
+
   std::string path_;
+  bool is_reopened_ = false;
   Warn warn_;
   FolderLock lock_;
   CheckpointFolder checkpoints_;

@@ -101,6 +101,7 @@ void to_json(Json& json, const RunState& state) {
     if (Json::parse(dump_record(value)) == value) continue;
     json["flag_bytes"][flag] = std::vector<std::uint8_t>(value.begin(), value.end());
   }
+  json["config"] = std::pair{state.config.values, state.config.history};
   if (!state.corrupt_probes.empty()) json["corrupt_probes"] = state.corrupt_probes;
   if (const HeldLines& held = state.held_metrics; !held.text.empty()) {
     json["held_metrics"] = std::pair{held.offset, held.text};
@@ -113,6 +114,8 @@ void from_json(const Json& json, RunState& state) {
        json.value("flag_bytes", std::map<std::string, std::vector<std::uint8_t>>())) {
     state.flags[flag].assign(bytes.begin(), bytes.end());
   }
+  std::tie(state.config.values, state.config.history) =
+      json.value("config", std::pair<FlagValues, std::vector<std::string>>());
   state.corrupt_probes = json.value("corrupt_probes", state.corrupt_probes);
   std::tie(state.held_metrics.offset, state.held_metrics.text) =
       json.value("held_metrics", std::pair<std::uint64_t, std::string>());

@@ -8,6 +8,7 @@
 
 #include "nn/maths/grad_scaler.hpp"
 #include "roundel/profile.hpp"
+#include "train/config/resolved_config.hpp"
 #include "train/config/resume.hpp"
 #include "train/metrics/metrics_log.hpp"
 
@@ -20,6 +21,7 @@ struct Totals {
 };
 
 struct RunState : SavedSettings {
+  ResolvedConfig config;  ///< It is empty in the checkpoints of earlier releases.
   CorruptProbes corrupt_probes;
   std::int64_t schedule_steps = 0;
   std::string vocabulary;  ///< Empty unless the task has one.

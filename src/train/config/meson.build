@@ -5,5 +5,6 @@ may_include += {'src/train/config': [
   'src/train/config/table',
   'src/train/parallel', 'src/train/tasks',
 ]}
-train_parts += static_library('roundel-train-config', 'fine_tuning.cpp', 'resume.cpp', 'settings.cpp',
+train_parts += static_library('roundel-train-config', 'fine_tuning.cpp', 'merge_config.cpp',
+                              'resolved_config.cpp', 'resume.cpp', 'settings.cpp',
                               kwargs: train_part)

@@ -17,6 +17,11 @@ std::string shown_value(const FlagValues& values, const std::string& flag) {
 
 }  // namespace
 
+std::string value_or_default(const FlagValues& values, const Setting& row) {
+  if (row.is_switch() || values.contains(row.flag)) return shown_value(values, row.flag);
+  return row.format(Flags()).value_or(row.when_unset);
+}
+
 void record_settings(SavedSettings& saved, const Settings& settings, const TaskData& task_data) {
   saved.data = {{"--data", task_data.training_identity},
                 {"--val-data", task_data.validation_identity}};
@@ -81,6 +86,11 @@ std::vector<std::string> check_same_run(const SavedSettings& saved, const SavedS
       const std::string before = shown_value(saved.*part, flag);
       const std::string after = shown_value(now.*part, flag);
       if (before == after) continue;
+      if (part == &SavedSettings::flags &&
+          value_or_default(saved.flags, find_setting(table, flag)) ==
+              value_or_default(now.flags, find_setting(table, flag))) {
+        continue;
+      }
       const std::string change = fmt::format("{} was {} and is now {}", flag, before, after);
       if (flag == "--accumulate" && now.flags.contains("--sync-bn")) {
         warnings.push_back(change + ", so --sync-bn normalises other groups of samples");

@@ -18,6 +18,9 @@ struct SavedSettings {
   FlagValues data;   ///< The identities of --data and --val-data.
 };
 
+/// Shows a flag that `values` lacks by its default, so that spelling a default out is no change.
+std::string value_or_default(const FlagValues& values, const Setting& row);
+
 void record_settings(SavedSettings& saved, const Settings& settings, const TaskData& task_data);
 
 /// Completes the given flags with the saved ones. Throws InputError.

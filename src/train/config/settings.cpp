@@ -22,9 +22,7 @@ void check_flags_suit_task(const Flags& flags) {
   for (const Setting& row : setting_table()) {
     const std::optional<std::string> value = row.argument(flags);
     // Every task accepts a value that turns a feature off, as in --dropout 0.
-    if (!value || value == "0" || value == "-0" || row.tasks.empty()) continue;
-    const bool suits = std::ranges::count(row.tasks, flags.model->task_name()) > 0;
-    if (suits || task_of(*flags.model).accepts_flag(row.flag)) continue;
+    if (!value || value == "0" || value == "-0" || applies_to(row, *flags.model)) continue;
     throw InputError(row.flag, "does not apply to --model " + flags.model->name);
   }
 }
@@ -237,6 +235,17 @@ SampleRange Settings::micro_batch(std::int64_t step, int index, int rank, int ra
                        : batch.part(rank, ranks).part(index, micro_batches);
 }
 
+bool applies_to(const Setting& row, const models::Model& model) {
+  return row.tasks.empty() || std::ranges::count(row.tasks, model.task_name()) > 0 ||
+         task_of(model).accepts_flag(row.flag);
+}
+
+ExchangeMethod exchange_method_of(const Flags& flags) {
+  return {flags.compression.value_or(Compression::none),
+          flags.powersgd_rank.value_or(ExchangeMethod().powersgd_rank), flags.adasum,
+          flags.shard_optimizer, flags.local_steps.value_or(0)};
+}
+
 Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ranks,
                           std::optional<std::int64_t> kept_global_batch) {
   check_flags_suit_task(flags);
@@ -244,9 +253,8 @@ Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ran
   const models::Recipe& recipe = settings.recipe = task_data.recipe.value_or(flags.model->recipe);
   Flags& resolved = settings.flags = flags;
   settings.model = flags.model->name;
-  settings.exchange = {flags.compression.value_or(Compression::none),
-                       resolve(resolved.powersgd_rank, settings.exchange.powersgd_rank),
-                       flags.adasum, flags.shard_optimizer, flags.local_steps.value_or(0)};
+  settings.exchange = exchange_method_of(flags);
+  resolved.powersgd_rank = settings.exchange.powersgd_rank;
   settings.exchange.check();
   // Streaming reads the state twice, and two averagings over the ranks need not round alike.
   if (make_strategy(settings.exchange)->weights_differ())

@@ -43,6 +43,12 @@ struct Settings {
   }
 };
 
+/// Whether the model's task takes the flag.
+bool applies_to(const Setting& row, const models::Model& model);
+
+/// The result has not been checked.
+ExchangeMethod exchange_method_of(const Flags& flags);
+
 /// A resumed run passes its `kept_global_batch`, and then --batch-size only limits a micro-batch.
 /// Throws InputError.
 Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ranks,

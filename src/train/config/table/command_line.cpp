@@ -65,6 +65,18 @@ std::string describe_build(const std::string& program) {
                      ROUNDEL_CUDNN_VERSION);
 }
 
+void check_combination(const Flags& flags) {
+  if (flags.batch_size && flags.global_batch) {
+    throw InputError("--batch-size", "cannot be combined with --global-batch; give one of them");
+  }
+  if (flags.warmup_steps && flags.warmup_epochs) {
+    throw InputError("--warmup-steps", "cannot be combined with --warmup-epochs; give one of them");
+  }
+  if (flags.resume && !flags.out) {
+    throw InputError("--resume", "needs --out, the folder of the run to continue");
+  }
+}
+
 CommandLine parse_command_line(const std::string& program, std::vector<std::string> arguments) {
   CLI::App app("Trains a model on all the ranks of an MPI job, for example: mpirun -np 8 " +
                    program + "\nWith no flags it trains " + default_model().name +
@@ -111,15 +123,7 @@ CommandLine parse_command_line(const std::string& program, std::vector<std::stri
     if (app.count(row->flag) > 0) row->parse(flags, is_on ? "true" : "false");
   }
 
-  if (flags.batch_size && flags.global_batch) {
-    throw InputError("--batch-size", "cannot be combined with --global-batch; give one of them");
-  }
-  if (flags.warmup_steps && flags.warmup_epochs) {
-    throw InputError("--warmup-steps", "cannot be combined with --warmup-epochs; give one of them");
-  }
-  if (flags.resume && !flags.out) {
-    throw InputError("--resume", "needs --out, the folder of the run to continue");
-  }
+  if (!flags.config) check_combination(flags);
   return {flags, ""};
 }
 

@@ -14,7 +14,11 @@ struct CommandLine {
   std::string reply;
 };
 
-/// `arguments` excludes the program's name. Throws InputError.
+/// Throws InputError if one flag excludes another, or needs one that is missing.
+void check_combination(const Flags& flags);
+
+/// `arguments` excludes the program's name. The file of --config is left to merge_config(). Throws
+/// InputError.
 CommandLine parse_command_line(const std::string& program, std::vector<std::string> arguments);
 
 }  // namespace roundel::train

@@ -13,6 +13,7 @@
 #include "models/hub/image_folder.hpp"
 #include "models/language/language_model.hpp"
 #include "roundel/train/input_error.hpp"
+#include "train/config/table/suggestion.hpp"
 
 namespace roundel::train {
 namespace {
@@ -215,7 +216,10 @@ const Setting& find_setting(const std::vector<Setting>& table, const std::string
 }
 
 void refuse_unknown_flag(const std::string& flag) {
-  throw InputError(flag, "is not a flag of this program; --help lists them");
+  const Suggestion nearest = suggest_flag(flag, setting_table());
+  throw InputError(flag, nearest.is_close
+                             ? "is not a flag of this program. Did you mean " + nearest.flag + "?"
+                             : "is not a flag of this program; --help lists them");
 }
 
 takes::Choice<const models::Model*> model_choices() {

@@ -202,7 +202,8 @@ struct Flags : private SettingRows {
       row(&Flags::global_batch, "--global-batch", takes::Integer{1},
           {.help = "Samples in a step, over all ranks; need not divide evenly",
            .resume = compare_only,
-           .ranks = same_effect});
+           .ranks = same_effect,
+           .overridden_by = "--batch-size"});
   std::optional<std::int64_t> batch_size =
       row(&Flags::batch_size, "--batch-size", takes::Integer{1, 1 << 24},
           {.help = "Samples in a pass on each rank, instead of --global-batch",
@@ -244,8 +245,9 @@ struct Flags : private SettingRows {
           {.help = "The peak rate of all but the head, which has --lr", .resume = warn});
   std::optional<double> momentum = row(&Flags::momentum, "--momentum", takes::Real::fraction,
                                        {.help = "For sgd and nesterov", .resume = warn});
-  std::optional<std::pair<double, double>> betas = row(
-      &Flags::betas, "--betas", takes::Fractions{}, {.help = "For adam and adamw", .resume = warn});
+  std::optional<std::pair<double, double>> betas =
+      row(&Flags::betas, "--betas", takes::Fractions{},
+          {.help = "For adam and adamw", .resume = warn, .when_unset = "0.9,0.999"});
   std::optional<double> weight_decay =
       row(&Flags::weight_decay, "--weight-decay", takes::Real::non_negative,
           {.help = "Applies to every parameter but the norms' and a language model's biases",
@@ -324,11 +326,18 @@ struct Flags : private SettingRows {
            .ranks = same_effect});
 
   Heading run_heading = heading("Run");
+  std::optional<std::string> config =
+      row(&Flags::config, "--config", takes::Text{"FILE"},
+          {.help = "Flags from a TOML file, such as a run's config.toml; the command line wins",
+           .resume = not_saved,
+           .ranks = any,
+           .is_repeated = false});
   std::optional<std::string> out = row(&Flags::out, "--out", takes::Text{"DIR"},
                                        {.help = "Folder for the results",
                                         .default_value = "a new one under runs/",
                                         .resume = not_saved,
-                                        .ranks = any});
+                                        .ranks = any,
+                                        .is_repeated = false});
   DeviceChoice device = row(&Flags::device, "--device",
                             takes::Choice<DeviceChoice>{{"auto", DeviceChoice::automatic},
                                                         {"cpu", DeviceChoice::cpu},
@@ -360,15 +369,18 @@ struct Flags : private SettingRows {
                                {.help = "Steps between the lines of metrics.jsonl",
                                 .default_value = "50",
                                 .resume = may_change});
-  std::optional<std::string> timeline =
-      row(&Flags::timeline, "--timeline", takes::Text{"FILE"},
-          {.help = "Write a Chrome trace of all ranks", .resume = not_saved, .ranks = any});
+  std::optional<std::string> timeline = row(&Flags::timeline, "--timeline", takes::Text{"FILE"},
+                                            {.help = "Write a Chrome trace of all ranks",
+                                             .resume = not_saved,
+                                             .ranks = any,
+                                             .is_repeated = false});
 
   Heading checkpoints_heading = heading("Checkpoints");
   bool resume = row(&Flags::resume, "--resume", takes::Nothing{},
                     {.help = "Continue from --out, or start afresh if it holds no checkpoint",
                      .resume = not_saved,
-                     .ranks = any});
+                     .ranks = any,
+                     .is_repeated = false});
   std::optional<std::int64_t> checkpoint_every =
       row(&Flags::checkpoint_every, "--checkpoint-every", takes::Integer{1},
           {.help = "Save every N steps, as well as after each epoch",
@@ -386,7 +398,8 @@ struct Flags : private SettingRows {
       row(&Flags::time_limit, "--time-limit", takes::Time{},
           {.help = "Save and exit with 75 before this has passed, as SIGUSR1 does",
            .resume = not_saved,
-           .ranks = any});
+           .ranks = any,
+           .is_repeated = false});
 };
 
 /// The rows of `Flags`, in order.

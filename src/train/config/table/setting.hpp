@@ -32,7 +32,8 @@ struct Time {
   /// A century, which still fits a clock's count of nanoseconds.
   static constexpr double max_seconds = 100 * 365 * 86400.0;
 };
-/// Any text that is not empty. `placeholder` stands for it in --help.
+/// Any text that is not empty. `placeholder` stands for it in --help. PATH, DIR and FILE mark a
+/// path, and LIST and PATTERN mark items with commas between them.
 struct Text {
   const char* placeholder;
 };
@@ -67,10 +68,13 @@ struct Columns {
   Ranks ranks = Ranks::same;
   /// The tasks that the flag suits, if it does not suit all.
   std::vector<std::string> tasks = {};
-  /// If a resumed run is given that other flag, it does not inherit this one.
+  /// If that other flag is given, this one is not inherited from a checkpoint or from --config.
   std::string overridden_by = {};
   /// How a message shows the value of a std::optional that is empty.
   std::string when_unset = "not given";
+  /// Whether OUT/config.toml holds the setting. It holds none that would make a repeat of the run
+  /// overwrite something, or stop early.
+  bool is_repeated = true;
 };
 
 /// One row, in the form that the parser, the fingerprint and the resume rules read.
@@ -89,6 +93,15 @@ struct Setting : Columns {
   std::function<std::optional<std::string>(const Flags& flags)> format = {};
 
   bool is_switch() const { return placeholder.empty(); }
+  bool is_text() const { return !is_switch() && range.empty(); }
+  bool is_path() const {
+    return placeholder == "PATH" || placeholder == "DIR" || placeholder == "FILE";
+  }
+  bool is_list() const {
+    return placeholder == "LIST" || placeholder == "PATTERN" || placeholder == "B1,B2";
+  }
+  /// The setting's name in a TOML file.
+  std::string key() const { return flag.substr(2); }
   std::string negation() const { return "--no-" + flag.substr(2); }
   /// Joins the choices, the help and the default as sentences.
   std::string describe() const;
