@@ -296,6 +296,31 @@ class Opening(SavedModelTest):
         )
         self.assertEqual(self.next.model(), exported)
 
+    def test_a_run_that_a_signal_stopped_can_chat_and_is_reported_with_its_perplexity(self):
+        (self.folder / "pairs").write_text("one\ttwo\n")
+        flags = f"--model seq2seq --hidden-size 8 {FIT} --lr 0.1 --data pairs --val-data pairs"
+        job = self.start(1, f"{flags} --epochs 1000000")
+        job.wait_until(lambda: "epoch 20/" in job.output())
+        job.signal(0)
+        self.finish(job, 75)
+        self.assertEqual(self.tool("chat", "out", questions=b"one")[0], "two\n")
+        self.assertRegex(self.tool("report", "out")[0], r"Validation: loss \S+, perplexity 1\.")
+        self.assertIn("<h2>Perplexity</h2>", (self.out.path / "report.html").read_text())
+
+    def test_runs_are_compared_by_what_their_checkpoints_hold(self):
+        self.fit("--epochs 1")
+        self.train(1, "--config out/config.toml --out same")
+        self.train(1, "--config out/config.toml --init-from out --image-size 6 --out tuned")
+        self.train(1, "--config out/config.toml --val-data subset --out other")
+        self.train(1, "--config out/config.toml --image-size 8 --out larger")
+        self.assertRegex(self.tool("report", "out", "same")[0], "No setting .* differs")
+        said = self.tool("report", "out", "same", "tuned")[0]
+        self.assertRegex(said, r"seconds +init_from\n")
+        self.assertNotIn("Caution", said)
+        said = self.tool("report", "out", "other", "same")[0]
+        self.assertIn("do not compare (A, C: 6 samples of 3x6x6; B: 4 samples of 3x6x6)", said)
+        self.assertIn("with the same labels", self.tool("report", "out", "larger")[0])
+
     def test_what_is_not_a_model_is_named(self):
         self.fit("--epochs 1")
         self.assertIn("holds neither", self.start_from("all", "--data all", status=2))

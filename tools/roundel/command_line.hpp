@@ -304,11 +304,10 @@ inline Action declare_merge(CLI::App& flags) {
 
 inline Action declare_report(CLI::App& flags) {
   const auto args = std::make_shared<ReportArguments>();
-  flags.add_option("RUN_DIR", args->folders, "The --out of a run, or of two")
-      ->expected(1, 2)
+  flags.add_option("RUN_DIR", args->folders, "The --out of a run, or of several to compare")
       ->required();
   flags.add_option("--out", args->out,
-                   "Default: report.html in the run, or comparison.html in the second");
+                   "Default: report.html in the run, or comparison.html in the last");
   return [args](const Invocation&) {
     run_report(*args, std::cout);
     return 0;

@@ -38,7 +38,7 @@ constexpr Command commands[] = {
     {"chat", Kind::local, declare_chat, "Talk to a language model, or to a saved seq2seq model."},
     {"merge", Kind::local, declare_merge,
      "Write a LoRA adapter and its base, or a checkpoint, as one language model."},
-    {"report", Kind::local, declare_report, "Write an HTML page about a run, or compare two runs."},
+    {"report", Kind::local, declare_report, "Write an HTML page about a run, or rank several."},
     {"scale", Kind::launcher, declare_scale,
      "Train at 1, 2, 4... ranks, and predict larger clusters."},
 };

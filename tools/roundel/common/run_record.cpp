@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
-#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "data/formats/text_file.hpp"
 #include "roundel/common/format.hpp"
-#include "roundel/train/input_error.hpp"
+#include "roundel/common/json_fields.hpp"
 #include "train/checkpoint/checkpoint_folder.hpp"
+#include "train/config/resume.hpp"
 
 namespace roundel::tool {
 namespace {
@@ -20,85 +20,14 @@ using data::InputError;
 using Json = nlohmann::json;
 namespace fs = std::filesystem;
 
-/// Reads the fields of a JSON object, and names the file and the field if one is wrong.
-class Fields {
- public:
-  Fields(const Json& json, std::string place) : json_(json), place_(std::move(place)) {
-    if (!json.is_object()) refuse(fmt::format("expected an object, not {}", json.type_name()));
-  }
-
-  [[noreturn]] void refuse(const std::string& cause) const { throw InputError(place_, cause); }
-
-  const Json* find(const char* name) const {
-    const auto found = json_.find(name);
-    return found == json_.end() || found->is_null() ? nullptr : &*found;
-  }
-
-  double number(const char* name) const {
-    const Json* value = find(name);
-    if (value == nullptr) return absent;
-    if (!value->is_number()) refuse_type(name, "a number");
-    // The limit is just above the largest float, and keeps sums of such values finite.
-    if (std::abs(value->get<double>()) > 1e39) refuse(fmt::format("\"{}\" is too large", name));
-    return value->get<double>();
-  }
-
-  double amount(const char* name) const {
-    if (!(number(name) >= 0)) refuse(fmt::format("\"{}\" is missing or negative", name));
-    return number(name);
-  }
-
-  int count(const char* name, int least) const {
-    const double value = amount(name);
-    if (value < least || value > 1e9 || value != std::floor(value)) {
-      refuse(fmt::format("\"{}\" cannot be {}", name, value));
-    }
-    return static_cast<int>(value);
-  }
-
-  std::string text(const char* name) const {
-    const Json* value = find(name);
-    if (value != nullptr && !value->is_string()) refuse_type(name, "a string");
-    return value == nullptr ? "" : value->get<std::string>();
-  }
-
-  std::optional<Fields> object(const char* name) const {
-    if (const Json* value = find(name)) return Fields(*value, place_ + ", " + name);
-    return std::nullopt;
-  }
-
-  std::vector<Fields> list(const char* name) const {
-    std::vector<Fields> items;
-    const Json* value = find(name);
-    if (value == nullptr) return items;
-    if (!value->is_array()) refuse_type(name, "an array");
-    for (const Json& item : *value) {
-      items.emplace_back(item, fmt::format("{}, {}[{}]", place_, name, items.size()));
-    }
-    return items;
-  }
-
- private:
-  [[noreturn]] void refuse_type(const char* name, const char* expected) const {
-    refuse(fmt::format("\"{}\" must be {}, not {}", name, expected, find(name)->type_name()));
-  }
-
-  const Json& json_;
-  std::string place_;
-};
-
 Metrics parse_metrics(const Fields& fields, const char* step) {
-  return {fields.amount(step),
-          fields.number("seconds"),
-          fields.number("samples_per_s"),
-          fields.number("lr"),
-          fields.number("train_loss"),
-          fields.number("train_accuracy"),
-          fields.number("val_loss"),
-          fields.number("val_accuracy"),
-          fields.number("tokens_per_s"),
-          fields.number("train_perplexity"),
-          fields.number("val_perplexity")};
+  Metrics metrics{fields.amount(step), fields.number("seconds"), fields.number("samples_per_s"),
+                  fields.number("tokens_per_s"), fields.number("lr")};
+  for (const ScoreKind& kind : score_kinds) {
+    metrics.training.*kind.field = fields.number(fmt::format("train_{}", kind.key).c_str());
+    metrics.validation.*kind.field = fields.number(fmt::format("val_{}", kind.key).c_str());
+  }
+  return metrics;
 }
 
 PhaseTimes read_phases(const Fields& fields) {
@@ -106,15 +35,6 @@ PhaseTimes read_phases(const Fields& fields) {
   std::ranges::transform(phase_names, phase_ms.begin(),
                          [&](const char* name) { return fields.amount(name); });
   return phase_ms;
-}
-
-Json parse_json(std::string_view text, const std::string& place) {
-  try {
-    return Json::parse(text);
-  } catch (const Json::exception& error) {
-    const std::string_view cause = error.what();  // It starts with a code in brackets.
-    throw InputError(place, fmt::format("is not JSON: {}", cause.substr(cause.find(' ') + 1, 200)));
-  }
 }
 
 void read_summary(const std::string& path, RunRecord& run) {
@@ -217,9 +137,15 @@ void read_flags(const fs::path& folder, RunRecord& run) {
   }
   try {
     const train::CheckpointFile checkpoint(folder / newest);
-    for (const auto& [flag, value] : checkpoint.state().flags) {
+    const train::RunState& state = checkpoint.state();
+    for (const auto& [flag, value] : state.flags) {
       run.settings[flag] = value.empty() ? "given" : value;
     }
+    if (const train::FlagValues& config = state.config.values; !config.empty()) {
+      run.settings["init_from"] =
+          config.contains("--init-from") ? config.at("--init-from") : "none";
+    }
+    if (state.data.contains("--val-data")) run.validation_identity = state.data.at("--val-data");
     run.has_flags = true;
   } catch (const InputError& error) {
     run.notes.push_back(fmt::format("The run's flags are unknown: {}.", error.what()));
@@ -231,6 +157,27 @@ void read_flags(const fs::path& folder, RunRecord& run) {
                                    {"--global-batch", "global_batch"}}) {
     if (auto entry = run.settings.extract(flag)) run.settings.emplace(name, entry.mapped());
   }
+  // A run that spelled a default out, as config.toml does, does not differ from one that did not.
+  for (const train::Setting& row : train::setting_table()) {
+    if (run.setting(row.flag) == train::value_or_default({}, row)) run.settings.erase(row.flag);
+  }
+}
+
+/// A dialogue model logs only its loss, of which the perplexity is the exponential.
+void derive_perplexity(RunRecord& run) {
+  if (run.setting("model") != "seq2seq" && !run.settings.contains("--max-tokens") &&
+      std::isnan(run.latest().validation.perplexity)) {
+    return;
+  }
+  const auto derive = [](Metrics& line) {
+    for (Scores* scores : {&line.training, &line.validation}) {
+      const double perplexity = std::exp(scores->loss);
+      if (std::isnan(scores->perplexity) && perplexity < 1e39) scores->perplexity = perplexity;
+    }
+  };
+  std::ranges::for_each(run.steps, derive);
+  std::ranges::for_each(run.epochs, derive);
+  if (run.summary) derive(run.summary->last);
 }
 
 bool is_present(const fs::path& path) {
@@ -239,6 +186,12 @@ bool is_present(const fs::path& path) {
 }
 
 }  // namespace
+
+std::string ScoreKind::format(double value) const {
+  if (!std::isfinite(value)) return "-";
+  if (is_share) return fmt::format("{:.2f}%", 100 * value);
+  return std::abs(value) < 999.5 ? fmt::format("{:#.4g}", value) : format_number(value);
+}
 
 double total_of(const PhaseTimes& phase_ms) {
   return std::accumulate(phase_ms.begin(), phase_ms.end(), 0.0);
@@ -270,9 +223,7 @@ Metrics RunRecord::latest() const {
   const Metrics epoch = epochs.empty() ? Metrics{} : epochs.back();
   if (steps.empty() || steps.back().step <= epoch.step) return epoch;
   Metrics last = steps.back();
-  last.val_loss = epoch.val_loss;
-  last.val_accuracy = epoch.val_accuracy;
-  last.val_perplexity = epoch.val_perplexity;
+  last.validation = epoch.validation;
   return last;
 }
 
@@ -305,6 +256,7 @@ RunRecord read_run(const std::string& folder) {
     run.notes.emplace_back("There is no metrics.jsonl, so there are no curves.");
   }
   if (!run.is_script) read_flags(fs::path(folder) / "checkpoints", run);
+  derive_perplexity(run);
   return run;
 }
 

@@ -31,20 +31,42 @@ struct ReadyBucket {
   double ready_ms = 0;  ///< It counts from the start of the step's compute.
 };
 
+/// A run has a loss, and those of the rest that suit its task.
+struct Scores {
+  double loss = absent;
+  double perplexity = absent;
+  double accuracy = absent;
+  double f1 = absent;
+  double rmse = absent;
+  double mae = absent;
+};
+
+struct ScoreKind {
+  double Scores::*field;
+  const char* key;   ///< It follows "train_" and "val_" in a run's files.
+  const char* name;  ///< It is spelled as within a sentence.
+  bool is_share;     ///< A share is shown in percent, and is better when higher. The rest are not.
+
+  std::string format(double value) const;
+};
+
+inline constexpr std::array<ScoreKind, 6> score_kinds{{
+    {&Scores::loss, "loss", "loss", false},
+    {&Scores::perplexity, "perplexity", "perplexity", false},
+    {&Scores::accuracy, "accuracy", "accuracy", true},
+    {&Scores::f1, "f1", "F1", true},
+    {&Scores::rmse, "rmse", "RMSE", false},
+    {&Scores::mae, "mae", "MAE", false},
+}};
+
 /// Holds a line of metrics.jsonl, or the same figures from summary.json.
 struct Metrics {
   double step = absent;
   double seconds = absent;
   double samples_per_s = absent;
+  double tokens_per_s = absent;  ///< Only a language model has this.
   double learning_rate = absent;
-  double train_loss = absent;
-  double train_accuracy = absent;
-  double val_loss = absent;
-  double val_accuracy = absent;
-  // Only a language model has these.
-  double tokens_per_s = absent;
-  double train_perplexity = absent;
-  double val_perplexity = absent;
+  Scores training = {}, validation = {};
 };
 
 struct RunSummary {
@@ -71,6 +93,8 @@ struct RunRecord {
   /// The summary's settings go by their names, and the newest checkpoint's by their flags.
   std::map<std::string, std::string> settings;
   bool has_flags = false;
+  /// The size and the checksums of the validation data, or "" if there is no checkpoint.
+  std::string validation_identity;
   bool is_script = false;  ///< A Python script made the run, so it has no checkpoints or flags.
   std::vector<Metrics> steps, epochs;
   std::vector<std::string> notes;  ///< These sentences say what is missing or left out.

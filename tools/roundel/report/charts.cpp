@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "base/map_each.hpp"
@@ -79,19 +80,18 @@ std::string draw_curve(const Curve& curve, const Axis& x_axis, const Axis& y_axi
     line += (continues ? "L" : "M") + place;
     if (points.size() <= max_dots || (!continues && !has_value(at + 1))) dots += "M" + place + "h0";
   }
-  return fmt::format(html::curve, curve.style, line, dots);
+  return fmt::format(html::curve, curve.style, line, dots, escape_html(curve.label));
 }
 
 }  // namespace
 
 std::string escape_html(std::string_view text) {
+  static const std::map<char, const char*> entities{
+      {'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}, {'\'', "&#39;"}};
   std::string safe;
   for (const char letter : escape_controls(text)) {
-    if (std::string_view("&<>\"'").find(letter) == std::string_view::npos) {
-      safe += letter;
-    } else {
-      safe += fmt::format("&#{};", static_cast<int>(letter));
-    }
+    const auto entity = entities.find(letter);
+    safe += entity == entities.end() ? std::string_view(&letter, 1) : entity->second;
   }
   return safe;
 }
@@ -112,21 +112,39 @@ std::vector<CurvePoint> downsample(const std::vector<CurvePoint>& points, std::s
   return kept;
 }
 
+std::string draw_table(const TextRows& rows, std::string_view alignments,
+                       const std::vector<std::string>& tags) {
+  std::string table;
+  for (std::size_t row = 0; row < rows.size(); ++row) {
+    std::string cells;
+    for (std::size_t column = 0; column < alignments.size(); ++column) {
+      const bool is_tag = row > 0 && column == 1 && !tags.empty();
+      cells += fmt::format(html::cell, row == 0 ? "th" : "td",
+                           alignments[column] == '<' ? "text" : "figure",
+                           is_tag ? tags[row - 1] : escape_html(rows[row][column]));
+    }
+    table += fmt::format(html::element, "tr", cells);
+  }
+  return fmt::format(html::table, "", table);
+}
+
 std::string draw_lines(const LineChart& chart) {
   double low = chart.from_zero ? 0 : absent, high = absent, last_step = 0;
   std::string legend;
+  bool has_line = false;
   for (const Curve& curve : chart.curves) {
-    bool has_values = false;
+    std::size_t values = 0;
     for (const CurvePoint& point : curve.points) {
       low = std::fmin(low, point.y);
       high = std::fmax(high, point.y);
       last_step = std::max(last_step, point.x);
-      has_values |= std::isfinite(point.y);
+      if (std::isfinite(point.y)) ++values;
     }
-    if (!has_values || curve.label.empty()) continue;
+    has_line |= values > 1;
+    if (values == 0 || curve.label.empty() || !curve.is_in_legend) continue;
     legend += fmt::format(html::curve_legend, curve.style, escape_html(curve.label));
   }
-  if (std::isnan(high)) return {};
+  if (!has_line) return {};
   Axis x_axis(0, last_step, 5, 1);
   x_axis.end_at(last_step);
   const Axis y_axis(low, high, 5);

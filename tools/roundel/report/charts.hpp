@@ -1,10 +1,11 @@
-// Draws charts as inline SVG. Marks stretch with the window and text keeps its size. The colours
-// come from style.css, and stay apart for readers who confuse red and green.
+// Draws tables, and charts as inline SVG. Marks stretch with the window and text keeps its size.
+// The colours come from style.css, and stay apart for readers who confuse red and green.
 #pragma once
 
 #include <string>
 #include <vector>
 
+#include "roundel/common/format.hpp"
 #include "roundel/common/run_record.hpp"
 
 namespace roundel::tool {
@@ -17,6 +18,7 @@ struct Curve {
   std::string label;
   std::string style;  ///< These are CSS classes.
   std::vector<CurvePoint> points;
+  bool is_in_legend = true;
 };
 
 struct LineChart {
@@ -33,7 +35,12 @@ std::string escape_html(std::string_view text);
 /// So a spike stays visible however long the run.
 std::vector<CurvePoint> downsample(const std::vector<CurvePoint>& points, std::size_t bins);
 
-/// Returns "" if there is nothing to draw.
+/// The first row is the heading, and `alignments` has a '<' or a '>' for each column. If there are
+/// `tags`, each is markup that replaces the second cell of a row below the heading.
+std::string draw_table(const TextRows& rows, std::string_view alignments,
+                       const std::vector<std::string>& tags = {});
+
+/// Returns "" unless some curve has two points, since a chart of one dot shows nothing.
 std::string draw_lines(const LineChart& chart);
 /// Draws a stacked column for each rank, which suits hundreds of ranks.
 std::string draw_rank_columns(const std::vector<RankPhases>& ranks);

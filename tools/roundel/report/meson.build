@@ -20,7 +20,8 @@ configure_file(
 
 tool_parts += static_library(
   'roundel-report',
-  'charts.cpp', 'page.cpp', 'report.cpp',
+  'charts.cpp', 'comparison.cpp', 'evaluation.cpp', 'evaluation_cards.cpp', 'page.cpp',
+  'ranking.cpp', 'report.cpp',
   override_options: light_optimization,
   kwargs: tool_part,
 )
