@@ -54,7 +54,7 @@ nn::Graph vit(const ModelOptions& options) {
                    {.hidden_size = HiddenSize, .heads = Heads, .mlp_size = 4 * HiddenSize});
 }
 
-/// The optimizer and the schedule are DeiT's (Touvron et al. 2021), at a batch of 256.
+/// Transformers need AdamW and a warm-up. The rate is 0.0005 for each 512 samples of a batch.
 constexpr Recipe vit_recipe{.global_batch = 256,
                             .epochs = 300,
                             .optimizer = nn::OptimizerKind::adamw,

@@ -246,12 +246,19 @@ TEST_P(Vit, IsCloseInBf16) {
             1e-3 * std::inner_product(exact.begin(), exact.end(), exact.begin(), 0.0));
 }
 
+// Biases and norms have one dimension, and the class token and the positions have three.
 TEST_P(Vit, OnlyMatricesAndFiltersDecay) {
   const nn::Graph graph = small_vit(GetParam());
   for (const nn::Parameter& parameter : graph.parameters()) {
     EXPECT_EQ(parameter.role == nn::Role::weight, parameter.shape.size() % 2 == 0)
         << parameter.name;
   }
+}
+
+TEST(VitOps, AProjectionCanBeAddedToItself) {
+  nn::Graph graph({3});
+  const nn::Value projected = graph.apply(nn::ops::projection({3}), {graph.tip()}, "only").front();
+  expect_like_naive(graph.join(nn::Add{}, {projected, projected}));
 }
 
 TEST(VitOps, GroupedQueriesAndPatchesPassGradientsOn) {
@@ -261,6 +268,24 @@ TEST(VitOps, GroupedQueriesAndPatchesPassGradientsOn) {
 // The sample is longer than any back end's block of queries.
 TEST(VitOps, AKeysGradientAddsUpOverBlocksOfQueries) {
   expect_like_naive(attention_twice({3, 7, 37}, 1, {1, 1, 3, 2.0F}), 14);
+}
+
+// On a processor with AVX2, one thread has a kernel of its own for such layers. Their sizes leave a
+// partial block of weights, and each number of rows that a last tile can have.
+TEST(VitOps, NarrowLayersGiveOnOneThreadWhatTheyGiveOnTwo) {
+  if (make_tested_backend(1)->name() != "cpu") GTEST_SKIP() << "only the CPU has threads";
+  nn::Graph graph({1, 257, 1});
+  for (const nn::Op& next : {nn::ops::patch_embedding(1, 272), nn::ops::projection({288}),
+                             nn::ops::projection({128, false})}) {
+    graph.apply(next, {graph.tip()}, std::to_string(graph.nodes().size()));
+  }
+  graph.apply(nn::ops::reshape({257 * 128}), {graph.tip()});
+  for (int count = 1; count <= 6; ++count) {
+    const Samples samples = random_samples(graph, count);
+    const std::vector<float> expected = Harness(graph, count, 2).logits(samples);
+    const std::vector<float> found = Harness(graph, count, 1).logits(samples);
+    for (std::size_t at = 0; at < found.size(); ++at) ASSERT_NEAR(found[at], expected[at], 1e-4);
+  }
 }
 
 TEST(VitOps, TheGradientWithDropoutIsTheSlopeOfTheLoss) {

@@ -41,6 +41,15 @@ class TransformerKernels {
   /// Each operand is activations, or comes from weight_operand(). The product is not transposed.
   virtual void gemm(const TypedMatrix& left, const TypedMatrix& right, const TypedMatrix& product,
                     const GemmOptions& options) = 0;
+  /// Adds `bias`, unless it is null, to each row of a product of activations.
+  virtual void gemm_with_bias(const TypedMatrix& left, const TypedMatrix& right, const float* bias,
+                              const TypedMatrix& product) {
+    if (bias != nullptr) {
+      run(product.rows,
+          LoadRows{static_cast<int>(product.columns), bias, 0, product.values, product.stride});
+    }
+    gemm(left, right, product, {.accumulate = bias != nullptr});
+  }
   /// The memory that weight_operand() needs. It is 0 if gemm() reads weights as they are.
   virtual std::size_t weight_operand_bytes(std::int64_t count) const = 0;
   virtual TypedMatrix weight_operand(const TypedMatrix& weights, std::byte* memory) = 0;

@@ -53,6 +53,13 @@ class CpuBackend final : public Backend {
       return workspace_.precision == Precision::fp32 && suits_pooled_convolution(request);
     };
     const auto depthwise = [](const PlanRequest& request) { return is_depthwise(request.node()); };
+    // Some ops' own operators can take on the op after them.
+    const auto plainly = [](const PlanRequest& request) { return request.plain_plan(request); };
+    const auto in_floats = [this](auto suits) {
+      return [this, suits](const PlanRequest& request) {
+        return workspace_.stored == Precision::fp32 && std::invoke(suits, request);
+      };
+    };
     return {{{"conv2d", "relu", "max_pool2d"}, by(plan_pooled_convolution), pools},
             {{"conv2d"}, by(plan_depthwise_convolution), depthwise},
             {{"conv2d"}, by(plan_convolution)},
@@ -66,9 +73,11 @@ class CpuBackend final : public Backend {
             {{"max_pool2d"}, by(plan_max_pool)},
             {{"avg_pool2d"}, by(plan_average_pool)},
             {{"adaptive_avg_pool2d"}, by(plan_average_pool)},
-            {{"attention", "first_token"},
-             [](const PlanRequest& request) { return request.plain_plan(request); }},
             {{"scale_channels"}, by(plan_scale_channels)},
+            {{"projection", "add"}, plainly},
+            {{"attention", "first_token"}, plainly},
+            {{"attention"}, plan_short_attention, in_floats(suits_short_attention)},
+            {{"gelu"}, plan_gelu, in_floats(&PlanRequest::input_requires_grad)},
             {{"flatten"}, by(plan_flatten)},
             {{"dropout"}, by(plan_dropout)}};
   }

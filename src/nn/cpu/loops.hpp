@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <exception>
 #include <type_traits>
 
 #if defined(__x86_64__)
@@ -78,6 +79,21 @@ void parallel_for(std::int64_t count, std::int64_t cost, const Body& body) {
     const int threads = omp_get_num_threads();
     run_part(body, count * thread / threads, count * (thread + 1) / threads, thread);
   }
+}
+
+/// Like parallel_for(), for a body that may throw. No exception may leave an OpenMP region.
+template <class Body>
+void parallel_for_throwing(std::int64_t count, std::int64_t cost, const Body& body) {
+  std::exception_ptr failure;
+  parallel_for(count, cost, [&](auto part) {
+    try {
+      body(part);
+    } catch (const std::exception&) {
+#pragma omp critical
+      failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
 }
 
 /// Calls `body(index)` for each index below `count`. The calls must be independent.

@@ -5,9 +5,9 @@ may_include += {'src/nn/cpu': [
 nn_parts += static_library(
   'roundel-nn-cpu',
   'batch_norm.cpp', 'convolution.cpp', 'cpu_backend.cpp', 'depthwise_convolution.cpp',
-  'im2col_convolution.cpp', 'linear.cpp', 'math.cpp', 'optimizer.cpp', 'pooled_convolution.cpp',
-  'pooling.cpp', 'scale_channels.cpp', 'simple_layers.cpp', 'tensors.cpp', 'transformer.cpp',
-  'winograd_convolution.cpp',
+  'im2col_convolution.cpp', 'linear.cpp', 'math.cpp', 'narrow_linear.cpp', 'optimizer.cpp',
+  'pooled_convolution.cpp', 'pooling.cpp', 'scale_channels.cpp', 'simple_layers.cpp', 'tensors.cpp',
+  'transformer.cpp', 'vit_layers.cpp', 'winograd_convolution.cpp',
   # These change no value. They let loops with a square root or a comparison be vectorised.
   cpp_args: ['-fno-math-errno', '-fno-trapping-math'],
   kwargs: nn_part,

@@ -98,6 +98,10 @@ Plan plan_average_pool(Workspace& workspace, const PlanRequest& request);
 Plan plan_scale_channels(Workspace& workspace, const PlanRequest& request);
 Plan plan_flatten(Workspace& workspace, const PlanRequest& request);
 Plan plan_dropout(Workspace& workspace, const PlanRequest& request);
+/// These three are for fp32. The GELU is for an input that needs a gradient.
+bool suits_short_attention(const PlanRequest& request);
+Plan plan_short_attention(const PlanRequest& request);
+Plan plan_gelu(const PlanRequest& request);
 
 std::unique_ptr<MathKernels> make_math_kernels();
 std::unique_ptr<TensorKernels> make_tensor_kernels(Workspace& workspace);

@@ -40,7 +40,9 @@ class LaneTeam {
     for (int lane = 0; lane < count - first; ++lane) {
       parts[lane] = combine(parts[lane], term(first + lane));
     }
+#pragma GCC unroll 4
     for (int half = lanes / 2; half > 0; half /= 2) {
+#pragma omp simd
       for (int lane = 0; lane < half; ++lane)
         parts[lane] = combine(parts[lane], parts[half + lane]);
     }

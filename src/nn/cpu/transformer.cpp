@@ -1,8 +1,8 @@
 // TransformerKernels on the host. In bf16 only the stored activations are rounded, which halves
 // their memory. A GEMM widens them, and multiplies in fp32.
 #include <array>
-#include <exception>
 
+#include "nn/cpu/narrow_linear.hpp"
 #include "nn/cpu/operators.hpp"
 #include "nn/cpu/team.hpp"
 
@@ -39,16 +39,18 @@ class HostTransformerKernels final : public TransformerKernels {
             {values, product.stride, options.accumulate}, options.scale);
     };
     // A batch's products are small, so each thread takes whole ones. A single one is shared.
-    std::exception_ptr failure;
-    parallel_for(options.batches, product.rows * product.columns, [&](auto part) {
-      try {
-        for (std::int64_t batch = part.begin; batch < part.end; ++batch) multiply(batch);
-      } catch (const std::exception&) {
-#pragma omp critical
-        failure = std::current_exception();
-      }
+    parallel_for_throwing(options.batches, product.rows * product.columns, [&](auto part) {
+      for (std::int64_t batch = part.begin; batch < part.end; ++batch) multiply(batch);
     });
-    if (failure) std::rethrow_exception(failure);
+  }
+
+  void gemm_with_bias(const TypedMatrix& left, const TypedMatrix& right, const float* bias,
+                      const TypedMatrix& product) override {
+    if (stored_ != Precision::fp32 || product.stride != product.columns ||
+        !run_narrow_linear(floats_of(left, 0), floats_of(right, 0), bias,
+                           reinterpret_cast<float*>(product.values))) {
+      TransformerKernels::gemm_with_bias(left, right, bias, product);
+    }
   }
 
   std::size_t weight_operand_bytes(std::int64_t /*count*/) const override { return 0; }

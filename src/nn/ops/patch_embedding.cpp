@@ -24,9 +24,8 @@ class PatchEmbedding final : public Operator {
   void forward(const Operands& operands) override {
     const TypedMatrix output = tokens_in(operands, operands.output());
     move_patches(operands, operands.input(), /*scatters=*/false);
-    kernels_.run(output.rows,
-                 LoadRows{tokens_.channels, operands.parameters[1].address(), 0, output.values});
-    kernels_.gemm(patches(operands), filters(operands).transpose(), output, {.accumulate = true});
+    kernels_.gemm_with_bias(patches(operands), filters(operands).transpose(),
+                            operands.parameters[1].address(), output);
   }
 
   void backward(const Operands& operands) override {

@@ -1,5 +1,5 @@
 // A transformer's linear layer. Its weights may be stored transposed, as GPT-2 has them, and it may
-// carry a LoRA adapter, which adds scale x B A to them.
+// carry a LoRA adapter, which adds scale x B A to them. A back end may fuse it with a residual sum.
 #include <cmath>
 #include <utility>
 
@@ -14,6 +14,8 @@ class ProjectionOperator final : public Operator {
  public:
   explicit ProjectionOperator(const PlanRequest& request)
       : kernels_(request.backend.transformer()),
+        tensors_(request.backend.tensors()),
+        adds_shortcut_(request.fuses("add")),
         settings_(request.node().attributes<ops::Projection>()),
         rows_per_sample_(request.node().input.area()),
         inputs_(request.node().input.channels),
@@ -26,15 +28,14 @@ class ProjectionOperator final : public Operator {
   void forward(const Operands& operands) override {
     const TypedMatrix input = rows_of(operands, operands.input(), inputs_);
     const TypedMatrix output = rows_of(operands, operands.output(), outputs_);
-    if (settings_.bias) {
-      kernels_.run(output.rows,
-                   LoadRows{outputs_, operands.parameters[1].address(), 0, output.values});
+    const float* bias = settings_.bias ? operands.parameters[1].address() : nullptr;
+    kernels_.gemm_with_bias(input, weights(operands).transpose(), bias, output);
+    if (rank_ > 0) {
+      const TypedMatrix low_rank = rows_of(operands, operands.saved, rank_);
+      kernels_.gemm(input, lora_a(operands).transpose(), low_rank, {});
+      kernels_.gemm(low_rank, lora_b(operands).transpose(), output, {settings_.lora_scale, true});
     }
-    kernels_.gemm(input, weights(operands).transpose(), output, {.accumulate = settings_.bias});
-    if (rank_ == 0) return;
-    const TypedMatrix low_rank = rows_of(operands, operands.saved, rank_);
-    kernels_.gemm(input, lora_a(operands).transpose(), low_rank, {});
-    kernels_.gemm(low_rank, lora_b(operands).transpose(), output, {settings_.lora_scale, true});
+    if (adds_shortcut_) tensors_.add(operands.output(), operands.inputs[1], output.rows * outputs_);
   }
 
   void backward(const Operands& operands) override {
@@ -42,6 +43,11 @@ class ProjectionOperator final : public Operator {
     const TypedMatrix gradient = rows_of(operands, operands.output_gradient(), outputs_);
     const TypedMatrix input_gradient = rows_of(operands, operands.input_gradient(), inputs_);
     const bool passes_on = !operands.input_gradient().empty();
+    if (adds_shortcut_ && !operands.input_gradients[1].empty()) {
+      const auto bytes = static_cast<std::int64_t>(tensors_.bytes({outputs_}, 1));
+      tensors_.copy_columns({gradient.rows, bytes, gradient.values, bytes,
+                             operands.input_gradients[1].address(), bytes});
+    }
     if (settings_.transposed) {
       write_gradient(operands, 0, input, gradient);
     } else {
@@ -94,6 +100,8 @@ class ProjectionOperator final : public Operator {
   }
 
   TransformerKernels& kernels_;
+  TensorKernels& tensors_;
+  bool adds_shortcut_;
   ops::Projection settings_;
   std::int64_t rows_per_sample_;
   int inputs_;
