@@ -321,6 +321,21 @@ class Opening(SavedModelTest):
         self.assertIn("do not compare (A, C: 6 samples of 3x6x6; B: 4 samples of 3x6x6)", said)
         self.assertIn("with the same labels", self.tool("report", "out", "larger")[0])
 
+    def test_shapes_tell_the_two_vits_apart(self):
+        self.train(
+            1, "--model vit_tiny_patch16_224 --image-size 16 --data all --steps 0 --out tiny"
+        )
+        names = tensors_of(self.folder / "tiny/model.safetensors")
+        # Only the class token has a true shape, so the refusal shows which model was chosen.
+        for width in (192, 768):
+            header, end = {}, 0
+            for name in names:
+                shape = [1, 1, width] if name == "cls_token" else [1]
+                start, end = end, end + 4 * shape[-1]
+                header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [start, end]}
+            write_safetensors(self.folder / "bare", header, bytes(end))
+            self.assertIn(f"[{width}", self.start_from("bare", "--data all --steps 1", status=2))
+
     def test_what_is_not_a_model_is_named(self):
         self.fit("--epochs 1")
         self.assertIn("holds neither", self.start_from("all", "--data all", status=2))

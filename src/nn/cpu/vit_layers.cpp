@@ -1,6 +1,6 @@
 // Unmasked attention and GELU in fp32. Their plain operators compute exponentials in both passes,
 // which is a large part of a narrow transformer's step. These save what the backward pass needs.
-#include <algorithm>
+#include <cmath>
 
 #include "nn/cpu/operators.hpp"
 #include "nn/cpu/team.hpp"
@@ -79,20 +79,22 @@ class ShortAttention final : public Operator {
   }
   Matrix square(const float* values) const { return {values, length_, length_, stride_}; }
 
+  void pad(float* row, float value) const {
+    for (int at = length_; at < stride_; ++at) row[at] = value;
+  }
   /// The padding gets a probability of 0. With it, no loop has a remainder to do without vectors.
   void softmax(float* row) const {
     const LaneTeam team;
-    const int length = length_;
-    std::fill(row + length, row + stride_, -INFINITY);
+    pad(row, -INFINITY);
     const float largest = team.max(stride_, [=](int at) { return row[at]; });
     team.each(stride_, [=](int at) { row[at] = exponential(row[at] - largest); });
-    std::fill(row + length, row + stride_, 0.0F);
+    pad(row, 0);
     const float share = 1 / team.sum(stride_, [=](int at) { return row[at]; });
     team.each(stride_, [=](int at) { row[at] *= share; });
   }
   void softmax_backward(const float* probabilities, float* gradient) const {
     const LaneTeam team;
-    std::fill(gradient + length_, gradient + stride_, 0.0F);
+    pad(gradient, 0);
     const float mean = team.sum(stride_, [=](int at) { return probabilities[at] * gradient[at]; });
     team.each(stride_, [=](int at) { gradient[at] = probabilities[at] * (gradient[at] - mean); });
   }
