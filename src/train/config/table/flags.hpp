@@ -250,8 +250,7 @@ struct Flags : private SettingRows {
           {.help = "For adam and adamw", .resume = warn, .when_unset = "0.9,0.999"});
   std::optional<double> weight_decay =
       row(&Flags::weight_decay, "--weight-decay", takes::Real::non_negative,
-          {.help = "Applies to all but norms, a transformer's biases, and a ViT's class token and "
-                   "positions",
+          {.help = "Leaves out norms, and a transformer's biases, cls_token and pos_embed",
            .resume = warn});
   double label_smoothing = row(&Flags::label_smoothing, "--label-smoothing", takes::Real::fraction,
                                {.help = "Share of each training target spread over all classes",
