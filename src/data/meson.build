@@ -5,7 +5,18 @@ libarchive = cpp.find_library('archive', static: true, required: false)
 if not libarchive.found()
   libarchive = dependency('libarchive', include_type: 'system')
 endif
-data_dependencies = [dependency('zlib'), libarchive,
+# conda-forge has neither of these two. A build without one refuses CSV or BMP files, and says why.
+libcsv = cpp.find_library('csv', has_headers: 'csv.h', required: false)
+stb = dependency('stb', include_type: 'system', required: false)
+if not libcsv.found() or not stb.found()
+  warning('CSV files need libcsv, and BMP images need stb. See docs/install.md.')
+endif
+data_dependencies = [dependency('zlib'), libarchive, libcsv, cpp.find_library('gif'),
+                     stb.partial_dependency(compile_args: true, includes: true),
+                     dependency('libexif', include_type: 'system'),
+                     dependency('libtiff-4', include_type: 'system'),
+                     dependency('libwebp', include_type: 'system'),
+                     dependency('libwebpdemux', include_type: 'system'),
                      dependency('libjpeg', include_type: 'system'),
                      dependency('libpng', include_type: 'system'),
                      dependency('libutf8proc', include_type: 'system'),
@@ -16,6 +27,7 @@ data_parts = []
 subdir('bpe')
 subdir('formats')
 subdir('jinja')
+subdir('labels')
 subdir('language')
 subdir('loader')
 subdir('text')

@@ -7,6 +7,7 @@
 #include <optional>
 #include <thread>
 
+#include "data/formats/scan_progress.hpp"
 #include "data/formats/text_file.hpp"
 #include "nn/backend/cuda_backend.hpp"
 #include "roundel/errors.hpp"
@@ -67,6 +68,8 @@ class Job {
       }
       int status = 0;
       try {
+        std::optional<data::ScanProgressDisplay> scan_progress;
+        if (rank_ == 0) scan_progress.emplace(print_progress, terminal_columns);
         loop_ = std::make_unique<TrainingLoop>(context, flags, prepare(context, flags),
                                                terminal_columns);
         loop_->run();

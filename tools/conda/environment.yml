@@ -19,6 +19,10 @@ dependencies:
   - zlib
   - libjpeg-turbo
   - libpng
+  - libwebp-base
+  - libtiff
+  - giflib
+  - libexif
   - libutf8proc
   - pcre2
   - libarchive

@@ -5,7 +5,8 @@
 {
   build_packages=(g++ meson ninja-build pkg-config libopenmpi-dev openmpi-bin libspdlog-dev
     libfmt-dev libdnnl-dev libcli11-dev nlohmann-json3-dev zlib1g-dev libjpeg-dev libpng-dev
-    libutf8proc-dev libpcre2-dev libarchive-dev libtomlplusplus-dev dataset-fashion-mnist)
+    libwebp-dev libtiff-dev libgif-dev libstb-dev libexif-dev libcsv-dev libutf8proc-dev
+    libpcre2-dev libarchive-dev libtomlplusplus-dev dataset-fashion-mnist)
   test_packages=(python3 libgtest-dev librapidcheck-dev libboost-context-dev)
   slow_test_packages=(iproute2 python3-torch python3-torchvision python3-numpy libtorch-dev cmake git
     python3-venv)

@@ -149,7 +149,11 @@ inline Action declare_pack(CLI::App& flags) {
                   "Of the JPEG images that are shrunk, 1 to 100. Default: 95")
       ->check(in_range(1, 100))
       ->needs(resize);
-  add_encoding_flag(flags, args->encoding, "a list of class names");
+  add_encoding_flag(flags, args->encoding, "a list of class names or a CSV file");
+  flags.add_option("--image-dir", args->image_dir, "Where the images of a CSV file are");
+  flags.add_option("--image-column", args->image_column,
+                   "Its column of images, by header or number");
+  flags.add_option("--label-columns", args->label_columns, "Its column of labels");
   flags.add_flag("--force", args->force, "Replace files that are already there");
   return [args](const Invocation&) {
     run_pack(*args, std::cout, std::cerr);

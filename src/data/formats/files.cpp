@@ -11,6 +11,7 @@
 #include <system_error>
 #include <thread>
 
+#include "data/formats/scan_progress.hpp"
 #include "data/formats/strings.hpp"
 
 namespace roundel::data {
@@ -18,7 +19,6 @@ namespace {
 
 constexpr const char* retry_variable = "ROUNDEL_FILE_RETRY";
 constexpr double default_retry_seconds = 10;
-constexpr std::size_t max_expansions = 100'000;
 
 using Seconds = std::chrono::duration<double>;
 
@@ -111,9 +111,11 @@ fs::file_type type_with_retries(const fs::path& path,
 /// Returns 0 or an errno.
 int try_to_list(const fs::path& folder, FolderListing& listing) {
   listing = {};
+  ScanProgress progress("listing", folder, "file");
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
     const std::string name = entry->path().filename();
+    progress.advance();
     if (is_junk(name)) continue;
     // The entry caches its type, which saves a million calls to stat in a set of ImageNet's size.
     bool is_directory = false;
@@ -126,29 +128,6 @@ int try_to_list(const fs::path& folder, FolderListing& listing) {
     (is_directory ? listing.folders : listing.files).push_back(name);
   }
   return error.value();
-}
-
-/// Expands the text between two braces, and stops just over the limit.
-std::vector<std::string> alternatives_of(std::string_view text) {
-  std::vector<std::string> words;
-  if (text.find(',') != std::string_view::npos) {
-    for (std::size_t start = 0; start <= text.size(); start += words.back().size() + 1) {
-      words.emplace_back(text.substr(start, text.find(',', start) - start));
-    }
-    return words;
-  }
-  if (const std::size_t dots = text.find(".."); dots != std::string_view::npos) {
-    const auto first = to_number<std::uint64_t>(text.substr(0, dots));
-    const auto last = to_number<std::uint64_t>(text.substr(dots + 2));
-    if (first && last) {
-      const std::size_t width = text.starts_with('0') ? dots : 1;
-      for (auto number = *first; number <= *last && words.size() <= max_expansions; ++number) {
-        words.push_back(fmt::format("{:0{}}", number, width));
-      }
-    }
-  }
-  if (words.empty()) words.push_back("{" + std::string(text) + "}");
-  return words;
 }
 
 }  // namespace
@@ -327,30 +306,6 @@ FolderListing list_folder(const fs::path& folder, RetryPredicate should_retry) {
 bool walk_files(const std::string& folder, const std::function<bool(const std::string&)>& visit,
                 std::vector<std::string>* broken_links) {
   return walk_below(folder, visit, broken_links, {});
-}
-
-std::vector<std::string> expand_braces(const std::string& pattern) {
-  std::vector<std::string> paths{""};
-  for (std::string_view rest = pattern; !rest.empty();) {
-    const std::size_t open = rest.find('{');
-    const std::size_t close = rest.find('}', open);
-    if (close == std::string_view::npos) {
-      for (std::string& path : paths) path += rest;
-      break;
-    }
-    const auto words = alternatives_of(rest.substr(open + 1, close - open - 1));
-    if (paths.size() * words.size() > max_expansions) {
-      throw InputError(pattern, fmt::format("names over {} files, the limit", max_expansions));
-    }
-    std::vector<std::string> longer;
-    for (std::string& path : paths) {
-      path += rest.substr(0, open);
-      for (const std::string& word : words) longer.push_back(path + word);
-    }
-    paths = std::move(longer);
-    rest.remove_prefix(close + 1);
-  }
-  return paths;
 }
 
 }  // namespace roundel::data

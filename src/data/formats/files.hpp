@@ -186,7 +186,8 @@ FolderListing list_folder(const fs::path& folder, RetryPredicate should_retry = 
 bool walk_files(const std::string& folder, const std::function<bool(const std::string&)>& visit,
                 std::vector<std::string>* broken_links = nullptr);
 
-/// Expands {a,b} and {08..11} as a shell does. Other text, other braces included, stays.
+/// Expands {a,b} and {08..11} as bash does, in each of the patterns that :: separates. Other text,
+/// other braces included, stays.
 std::vector<std::string> expand_braces(const std::string& pattern);
 
 }  // namespace roundel::data

@@ -23,6 +23,8 @@ class GzipReader {
   bool is_gzipped() const { return is_gzipped_; }
   /// Returns the offset of the next byte in the unzipped contents.
   std::uint64_t position() const { return position_; }
+  /// Returns about how many bytes of the file itself lie before that.
+  std::uint64_t position_in_file() const { return is_gzipped_ ? fetched_ : position_; }
   /// Returns how many bytes there were. Reading to the end also verifies the checksum.
   std::size_t read(void* target, std::size_t bytes);
   /// Moves forwards to `offset`, or to the end if that comes first.

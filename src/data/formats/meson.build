@@ -2,7 +2,8 @@
 may_include += {'src/data/formats': ['include/roundel', 'include/roundel/train', 'src/base']}
 data_parts += static_library(
   'roundel-data-formats',
-  'files.cpp', 'gzip.cpp', 'recordio.cpp', 'safetensors.cpp', 'shard_files.cpp', 'strings.cpp',
-  'tar.cpp', 'text_file.cpp',
+  'brace_patterns.cpp', libcsv.found() ? 'csv_parser.cpp' : 'no_libcsv.cpp', 'files.cpp',
+  'gzip.cpp', 'recordio.cpp', 'safetensors.cpp', 'scan_progress.cpp', 'shard_files.cpp',
+  'strings.cpp', 'table.cpp', 'tar.cpp', 'text_file.cpp',
   kwargs: data_part,
 )

@@ -10,6 +10,8 @@
 #include <ctime>
 #include <set>
 
+#include "data/formats/scan_progress.hpp"
+
 namespace roundel::data {
 namespace {
 
@@ -51,7 +53,9 @@ std::optional<std::int64_t> stable_ctime(const FileStatus& status) {
 
 ShardFiles::ShardFiles(const std::vector<std::string>& paths)
     : checksum_bytes_(std::max(checksum_bytes_per_set / paths.size(), min_checksum_bytes)) {
+  ScanProgress progress("opening", paths[0], "file");
   for (const std::string& path : paths) {
+    progress.advance(share_of(shards_.size(), paths.size()));
     const auto file = std::make_shared<const InputFile>(path);
     const std::optional<std::int64_t> ctime = stable_ctime(file->status());
     shards_.push_back({path, shards_.size() < shards_kept_open ? file : nullptr, file->size(),

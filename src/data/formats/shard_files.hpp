@@ -29,6 +29,9 @@ class ShardFiles {
   void release(std::uint32_t shard);
   void check_unchanged() const;
 
+  /// Returns the share of the set that lies before a place in a shard, which is a share too.
+  double share_before(std::uint32_t shard, double place) const { return (shard + place) / count(); }
+
   /// Names the whole set for a message.
   std::string describe() const {
     return path(0) + (count() > 1 ? " and " + std::to_string(count() - 1) + " more" : "");

@@ -29,6 +29,7 @@ class TarReader {
   TarReader& operator=(const TarReader&) = delete;
 
   bool is_gzipped() const { return stream_.is_gzipped(); }
+  std::uint64_t position_in_file() const { return stream_.position_in_file(); }
   std::optional<TarMember> next();
   /// Reads the member that next() returned last. It may be called once for each.
   std::string contents(const TarMember& member);

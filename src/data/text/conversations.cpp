@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "data/formats/files.hpp"
+#include "data/formats/table.hpp"
 #include "data/text/dialogues.hpp"
 
 namespace roundel::data {
@@ -78,24 +79,22 @@ bool is_row_number(std::string_view cell) {
          text.find_first_not_of("0123456789.", digits) == std::string::npos;
 }
 
-/// Names the cause for a table that has no tabs, instead of calling each of its lines corrupt.
-void expect_tabs(const std::string& path, const std::vector<Row>& rows) {
+/// Returns how the cells are separated if that is not by tabs. Roundel 0.1.0 refused such files.
+/// Throws InputError for JSON, instead of calling each of its lines corrupt.
+std::optional<SeparatorFit> csv_layout(const std::string& path, std::string_view text,
+                                       const std::vector<Row>& rows) {
   const auto tabbed = std::ranges::count_if(rows, [](const Row& row) { return row.size() > 1; });
-  if (2 * tabbed >= std::ssize(rows)) return;
-  const auto is_on_most_lines = [&](char separator) {
-    const auto has_it = [&](const Row& row) { return row[0].find(separator) != row[0].npos; };
-    return 10 * std::ranges::count_if(rows, has_it) >= 7 * std::ssize(rows);
-  };
-  const char* found = rows[0][0].starts_with('{') || rows[0][0].starts_with('[') ? "JSON"
-                      : is_on_most_lines(';') ? "CSV, separated by semicolons"
-                      : is_on_most_lines('|') ? "a table separated by bars"
-                      : is_on_most_lines(',') ? "CSV, separated by commas"
-                                              : nullptr;
-  if (found == nullptr) return;
-  throw InputError(
-      path, fmt::format("looks like {}, but dialogues need a question, a tab and an "
-                        "answer on each line. Save it as tab-separated text. It starts with {}",
-                        found, quoted_excerpt(rows[0][0])));
+  if (2 * tabbed >= std::ssize(rows)) return std::nullopt;
+  const std::string_view start = rows[0][0];
+  if (!has_extension(path, ".csv") && (start.starts_with('{') || start.starts_with('['))) {
+    throw InputError(path, fmt::format("looks like JSON, but dialogues need a column of questions "
+                                       "and one of answers. Save it as CSV. It starts with {}",
+                                       quoted_excerpt(start)));
+  }
+  const SeparatorFit fit = fit_separators(text)[0];
+  // Prose has commas too, but not as many on every line.
+  if (fit.share < (has_extension(path, ".csv") ? 0.25 : 0.7)) return std::nullopt;
+  return fit;
 }
 
 /// Returns where the cell that starts at `start` ends. Only a cell that is wholly in quotes may
@@ -171,9 +170,8 @@ Columns first_two_columns(const Row& first_row) {
 }
 
 /// Goes by the headings, or else passes over leading columns of row numbers. `rows` is not empty.
-/// Throws InputError for a table that has no tabs, or too few columns beside its row numbers.
+/// Throws InputError for a table that has too few columns beside its row numbers.
 Columns choose_columns(const std::string& path, const std::vector<Row>& rows) {
-  expect_tabs(path, rows);
   const Columns first_two = first_two_columns(rows[0]);
   if (first_two.heading_row > 0) {
     const std::span both = std::span(rows[0]).first(2);
@@ -215,8 +213,8 @@ class LineReader {
     if (const std::size_t zero = file_.text.find('\0'); zero != std::string::npos) {
       throw InputError(
           path, fmt::format("is not text: line {} holds a zero byte. seq2seq reads a folder of "
-                            "Cornell Movie-Dialogs files, or a file with a question, a tab and an "
-                            "answer on each line. For UTF-16 without a byte order mark, pass "
+                            "Cornell Movie-Dialogs files, or a file with a question and an "
+                            "answer in each row. For UTF-16 without a byte order mark, pass "
                             "--encoding utf-16le or utf-16be",
                             1 + std::ranges::count(text().substr(0, zero), '\n')));
     }
@@ -248,6 +246,13 @@ class LineReader {
     for (; rest_.data() < row->text.data() + row->text.size(); ++number_) take_line(rest_);
     return row->cells;
   }
+
+  /// Counts a row that the caller has read from text() itself.
+  void count_row(std::int64_t line) {
+    number_ = line;
+    ++read_;
+  }
+  const UserText& file() const { return file_; }
 
   void skip(const std::string& cause) {
     constexpr std::size_t max_named = 20;
@@ -322,52 +327,156 @@ Conversations read_cornell(const fs::path& folder, std::size_t limit, const Read
   return result;
 }
 
-Conversations read_pairs(const std::string& path, std::size_t limit, const ReadOptions& options) {
-  Conversations result{path, {}, {}};
-  LineReader lines(path, options, result.notes);
-  const std::vector<Row> rows = first_rows(lines.text());
-  if (rows.empty()) return result;
-  Columns columns = choose_columns(path, rows);
-  const std::string chosen =
-      fmt::format("the questions are in column {} and the answers in column {}",
-                  columns.question + 1, columns.answer + 1);
-  const Columns earlier = first_two_columns(rows[0]);
-  if (columns.question != earlier.question || columns.answer != earlier.answer) {
-    options.refuse_if_version_1(path, "took other columns, but " + chosen + ". Start a new run");
+/// Collects the pairs of a table's rows, and notes what it passed over.
+class PairCollector {
+ public:
+  PairCollector(Conversations& result, const Columns& columns)
+      : result_(result), columns_(columns) {}
+
+  std::size_t width() const { return std::max(columns_.question, columns_.answer) + 1; }
+  std::string describe_columns() const {
+    return fmt::format("the questions are in column {} and the answers in column {}",
+                       columns_.question + 1, columns_.answer + 1);
   }
+
+  void note_heading(std::string_view line) {
+    note(fmt::format("{} is taken for a heading: {}", quoted_excerpt(line), describe_columns()));
+  }
+
+  void add(std::string question, std::string answer, bool has_more_cells) {
+    wider_ += has_more_cells ? 1 : 0;
+    result_.all.push_back({std::move(question), std::move(answer)});
+  }
+  void count_incomplete() { ++incomplete_; }
+
+  void finish() {
+    if (incomplete_ > 0) {
+      note(fmt::format("left out {} lines with an empty question or answer", incomplete_));
+    }
+    if (columns_.heading_row == 0 && columns_.question > 0) {
+      note("its lines start with row numbers or empty cells, so " + describe_columns());
+    } else if (wider_ > 0 && width() == 2) {
+      note(fmt::format("{} lines have more than two columns; the first two are read", wider_));
+    }
+  }
+
+ private:
+  void note(const std::string& remark) { result_.notes.push_back(result_.source + ": " + remark); }
+
+  Conversations& result_;
+  Columns columns_;
+  std::int64_t wider_ = 0;
+  std::int64_t incomplete_ = 0;
+};
+
+/// Tab-separated lines are cut here and not by the CSV library, because plain dialogue has quotes
+/// that belong to the text.
+void read_tabbed_pairs(LineReader& lines, const std::vector<Row>& rows, std::size_t limit,
+                       const ReadOptions& options, Conversations& result) {
+  Columns columns = choose_columns(result.source, rows);
+  const Columns earlier = first_two_columns(rows[0]);
   if (options.resumes_version_1) columns.heading_row = earlier.heading_row;
-  const std::size_t width = std::max(columns.question, columns.answer) + 1;
-  std::int64_t wider = 0;
-  std::int64_t incomplete = 0;
+  PairCollector pairs(result, columns);
+  if (columns.question != earlier.question || columns.answer != earlier.answer) {
+    options.refuse_if_version_1(
+        result.source, "took other columns, but " + pairs.describe_columns() + ". Start a new run");
+  }
+  const std::size_t width = pairs.width();
   while (result.all.size() < limit && lines.next()) {
     if (lines.row() < columns.heading_row) continue;
     const Row cells =
         options.resumes_version_1 ? split_fields(lines.line(), "\t") : lines.take_cells(width);
     if (lines.row() == columns.heading_row) {
-      result.notes.push_back(fmt::format("{}: {} is taken for a heading: {}", path,
-                                         quoted_excerpt(lines.line()), chosen));
+      pairs.note_heading(lines.line());
     } else if (cells.size() < width) {
       lines.skip((width == 2 ? "is not a question, a tab and an answer: "
                              : fmt::format("has {} of its {} columns: ", cells.size(), width)) +
                  quoted_excerpt(lines.line()));
     } else if (cells[columns.question].empty() || cells[columns.answer].empty()) {
-      ++incomplete;
+      pairs.count_incomplete();
     } else {
-      wider += has_cell(cells, width) ? 1 : 0;
-      result.all.push_back({unquoted(cells[columns.question]), unquoted(cells[columns.answer])});
+      pairs.add(unquoted(cells[columns.question]), unquoted(cells[columns.answer]),
+                has_cell(cells, width));
     }
   }
   lines.finish();
-  if (incomplete > 0) {
-    result.notes.push_back(
-        fmt::format("{}: left out {} lines with an empty question or answer", path, incomplete));
+  pairs.finish();
+}
+
+/// Chooses as for tabs, but passes over empty columns and a title of several cells.
+Columns choose_csv_columns(const std::string& path, const Table& table) {
+  std::vector<Row> rows(std::min<std::size_t>(table.rows(), 1000));
+  std::vector<std::size_t> used;
+  for (std::size_t column = 0; column < std::min<std::size_t>(table.columns(), 1000); ++column) {
+    bool is_used = false;
+    for (std::size_t row = 0; row < rows.size(); ++row) is_used |= !table.cell(row, column).empty();
+    if (!is_used) continue;
+    used.push_back(column);
+    for (std::size_t row = 0; row < rows.size(); ++row)
+      rows[row].push_back(table.cell(row, column));
   }
-  if (columns.heading_row == 0 && columns.question > 0) {
-    result.notes.push_back(
-        fmt::format("{}: its lines start with row numbers, so {}", path, chosen));
-  } else if (wider > 0 && width == 2) {
-    result.notes.push_back(fmt::format(
-        "{}: {} lines have more than two columns; the first two are read", path, wider));
+  if (used.size() < 2) throw InputError(path, "has only one column, so it has no answers");
+  Columns columns;
+  for (std::size_t row = std::min<std::size_t>(rows.size(), 10); row-- > 0;) {
+    const auto question = find_heading(rows[row], question_headings);
+    const auto answer = find_heading(rows[row], answer_headings);
+    if (question && answer) columns = {*question, *answer, row + 1};
+  }
+  if (columns.heading_row == 0) columns = choose_columns(path, rows);
+  return {used[columns.question], used[columns.answer], columns.heading_row};
+}
+
+void read_csv_pairs(LineReader& lines, const SeparatorFit& layout, std::size_t limit,
+                    Conversations& result) {
+  const Table table(lines.text(), layout.separator);
+  const Columns columns = choose_csv_columns(result.source, table);
+  PairCollector pairs(result, columns);
+  const auto text_of = [&](std::size_t row) {
+    std::string text(table.cell(row, 0));
+    for (std::size_t column = 1; column < table.filled_width(row); ++column) {
+      text.append(1, layout.separator).append(table.cell(row, column));
+    }
+    return text;
+  };
+  const std::size_t first = columns.heading_row;
+  const std::size_t width = first > 0 ? table.width(first - 1) : layout.width;
+  const std::string heading = first > 0 ? text_of(first - 1) : "";
+  if (first > 0) pairs.note_heading(heading);
+  for (std::size_t row = first; row < table.rows() && result.all.size() < limit; ++row) {
+    lines.count_row(table.line(row));
+    const std::string text = text_of(row);
+    const std::string_view question = table.cell(row, columns.question);
+    const std::string_view answer = table.cell(row, columns.answer);
+    if (text == heading) continue;  // Files that were joined repeat it.
+    if (!lines.file().is_valid && !is_utf8(text)) {
+      lines.skip(lines.file().describe_invalid(text));
+    } else if (table.has_open_quote(row)) {
+      lines.skip(fmt::format("{}: {}", Table::open_quote_fault, quoted_excerpt(text)));
+    } else if (table.filled_width(row) > width) {
+      lines.skip(
+          fmt::format("has {} cells instead of {}. Put quotes around a cell that holds "
+                      "'{}': {}",
+                      table.filled_width(row), width, layout.separator, quoted_excerpt(text)));
+    } else if (question.empty() || answer.empty()) {
+      pairs.count_incomplete();
+    } else {
+      pairs.add(std::string(question), std::string(answer),
+                table.filled_width(row) > pairs.width());
+    }
+  }
+  lines.finish();
+  pairs.finish();
+}
+
+Conversations read_pairs(const std::string& path, std::size_t limit, const ReadOptions& options) {
+  Conversations result{path, {}, {}};
+  LineReader lines(path, options, result.notes);
+  const std::vector<Row> rows = first_rows(lines.text());
+  if (rows.empty()) return result;
+  if (const std::optional<SeparatorFit> layout = csv_layout(path, lines.text(), rows)) {
+    read_csv_pairs(lines, *layout, limit, result);
+  } else {
+    read_tabbed_pairs(lines, rows, limit, options, result);
   }
   return result;
 }

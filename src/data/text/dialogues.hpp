@@ -1,5 +1,5 @@
 // The data set of seq2seq. Conversations are read from the Cornell Movie-Dialogs Corpus or from a
-// tab-separated file, and held in memory as pairs of a question and its answer, in token ids.
+// TSV or CSV file, and held in memory as pairs of a question and its answer, in token ids.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,7 @@ struct Conversations {
   std::vector<std::string> notes;  ///< These say what was left out, and why.
 };
 
-/// `path` is a Cornell folder or either of its files, or else the tab-separated file. Reads the
+/// `path` is a Cornell folder or either of its files, or else the TSV or CSV file. Reads the
 /// first `limit` conversations. Throws InputError, also if more than 1% of the lines are corrupt.
 Conversations read_conversations(const std::string& path, std::int64_t limit,
                                  const ReadOptions& options = {});

@@ -35,7 +35,8 @@ const CifarKind& cifar_kind(const InputFile& file) {
   if (fits_10) return cifar_10;
   throw InputError(file.path(),
                    fmt::format("is truncated, or not a CIFAR file: its {} bytes are not whole "
-                               "records of 3073 (CIFAR-10) or 3074 (CIFAR-100)",
+                               "records of 3073 (CIFAR-10) or 3074 (CIFAR-100). A token file needs "
+                               "a language model, such as --model gpt2",
                                file.size()));
 }
 

@@ -11,6 +11,7 @@
 
 #include "data/formats/recordio.hpp"
 #include "data/formats/strings.hpp"
+#include "data/vision/unknown_data.hpp"
 
 namespace roundel::data {
 namespace {
@@ -53,6 +54,20 @@ std::optional<Format> format_by_name(std::string_view name) {
   return std::nullopt;
 }
 
+bool has_table_extension(std::string_view name) {
+  return has_extension(name, ".csv") || has_extension(name, ".tsv");
+}
+
+/// Recognizes a label file under any name by a cell that ends as an image's name does.
+bool names_images(std::string_view text) {
+  if (trimmed(text).find_first_of("<{[") == 0) return false;
+  for (std::size_t end = 0; end < text.size(); ++end) {
+    end = std::min(text.find_first_of(",;|\t\"\r\n", end), text.size());
+    if (has_image_extension(text.substr(0, end))) return true;
+  }
+  return false;
+}
+
 Format format_of_file(const std::string& path) {
   if (path.ends_with("-ubyte") || path.ends_with("-ubyte.gz")) {
     throw InputError(path, "names one IDX file; give the folder of the images and labels");
@@ -63,12 +78,18 @@ Format format_of_file(const std::string& path) {
   if (has_extension(path, ".safetensors")) return Format::safetensors;
   const std::string start = file.read_up_to(0, 262);
   if (start.starts_with(record_magic)) return Format::recordio;
-  if (start.starts_with("\x1F\x8B\x08") || start.ends_with("ustar")) return Format::webdataset;
+  const bool is_gzipped = start.starts_with("\x1F\x8B\x08");
+  if (is_gzipped && has_table_extension(fs::path(path).stem().native())) refuse_file(file);
+  if (is_gzipped || start.ends_with("ustar")) return Format::webdataset;
   if (has_extension(path, ".bin")) return Format::cifar;
-  if (has_image_extension(path)) {
-    throw InputError(path, "names one image; give a folder that has a folder for each class");
+  // A safetensors file starts with the length of its JSON header, in 8 bytes.
+  if (start.find(std::string_view("\0\0\0{", 4), 5) == 5) return Format::safetensors;
+  const bool is_named_so = has_table_extension(path) || has_extension(path, ".lst");
+  if (is_named_so && !start.starts_with("PK\3\4") && !start.starts_with("version https:")) {
+    return Format::label_file;
   }
-  return Format::safetensors;
+  if (names_images(start_of_text(file).value_or(""))) return Format::label_file;
+  refuse_file(file);
 }
 
 struct Splits {
@@ -127,20 +148,92 @@ Splits splits_of_tree_or_shards(const fs::path& folder, const FolderListing& lis
   return shards;
 }
 
-[[noreturn]] void refuse_folder(const fs::path& folder) {
-  for (const std::string& name : list_folder(folder).files) {
-    if (name == "data_batch_1" || name == "meta") {
-      throw InputError(folder, "holds CIFAR's Python version; download its binary version");
-    }
-    if (has_image_extension(name)) {
-      throw InputError(folder,
-                       "holds images, but no classes; put each class in a folder of its own");
+/// Finds the likes of train.csv, val.csv and labels.csv. A test.csv seldom has labels.
+Splits splits_of_label_files(const fs::path& folder, const FolderListing& listing) {
+  std::array<std::vector<std::string>, for_anything + 1> paths;
+  for (const std::string& name : listing.files) {
+    if (!has_table_extension(name)) continue;
+    const std::string stem = lower_case(fs::path(name).stem().native());
+    // The name may run into the word, as in trainLabels.csv.
+    const SplitRole role = role_of_file(stem.substr(0, stem.find("label")) + '_' + stem);
+    if (role != for_anything || stem.find("label") != std::string::npos || stem == "metadata" ||
+        stem == "_classes") {
+      paths[role].push_back(folder / name);
     }
   }
-  throw InputError(folder,
-                   "holds no data in a known format; a folder needs a folder of JPEG or PNG images "
-                   "for each class, .rec files, .tar shards, CIFAR's .bin files, or "
-                   "train-images-idx3-ubyte and train-labels-idx1-ubyte, gzipped or not");
+  const auto location_of = [&](SplitRole role) -> std::optional<Location> {
+    if (paths[role].empty()) return std::nullopt;
+    return Location{.format = Format::label_file,
+                    .paths = paths[role],
+                    .version_1_misreading = "read no label files. Start a new run"};
+  };
+  Splits splits{location_of(paths[for_training].empty() ? for_anything : for_training),
+                location_of(for_validation)};
+  if (!splits.training) return {};
+  if (!splits.validation && !paths[for_testing].empty()) {
+    splits.training->notes.push_back(paths[for_testing][0] +
+                                     " is not read. If it has labels, pass it as --val-data");
+  }
+  return splits;
+}
+
+/// Recognizes names such as images, train_images and test, which no class has.
+bool names_no_class(const std::string& name) {
+  const std::string lower = lower_case(name);
+  return role_of_file(name) != for_anything || lower.ends_with("images") || lower == "image" ||
+         lower == "img" || lower == "imgs" || lower == "data";
+}
+
+/// Returns whether a folder, read as class folders, would have two classes that deserve the name.
+bool has_classes(const fs::path& folder) {
+  int classes = 0;
+  bool has_proper_name = false;
+  for (const std::string& name : list_folder(folder, is_transient_or_missing).folders) {
+    if (!has_images_below(folder / name)) continue;
+    has_proper_name = has_proper_name || !names_no_class(name);
+    if (++classes >= 2 && has_proper_name) return true;
+  }
+  return false;
+}
+
+/// Label files are read only where the folder gives no better data, as Roundel 0.1.0 ignored them.
+Splits or_label_files(Splits splits, const fs::path& folder, const FolderListing& listing) {
+  Splits labelled = splits_of_label_files(folder, listing);
+  if (!labelled.training) return splits;
+  if (!splits.training) return labelled;
+  if (splits.training->format != Format::image_folder) return splits;
+  if (!has_classes(splits.training->paths[0])) return labelled;
+  splits.training->notes.push_back(fmt::format(
+      "{} is not read, because there are class folders. To use it, name the file itself",
+      labelled.training->paths[0]));
+  return splits;
+}
+
+/// Reads a folder such as train/ or val/, and may find nothing there.
+Splits splits_of_split_folder(const fs::path& folder) {
+  const FolderListing inside = list_folder(folder, is_transient_or_missing);
+  Splits splits = splits_of_packed_files(folder, inside);
+  if (!splits.empty()) return splits;
+  splits = splits_of_tree_or_shards(folder, inside);
+  const bool has_one_folder = inside.folders.size() == 1 && splits.training &&
+                              splits.training->format == Format::image_folder;
+  // Unpacking an archive into a folder of its name doubles that name.
+  if (has_one_folder && inside.folders[0] == folder.filename()) {
+    splits = splits_of_split_folder(folder / inside.folders[0]);
+    if (splits.training) {
+      splits.training->version_1_misreading = "took that folder for a class. Start a new run";
+    }
+  } else if (has_one_folder &&
+             role_of_word(lower_case(folder.filename().native())) != for_training &&
+             lower_case(inside.folders[0]) == "images" &&
+             !is_folder(folder.parent_path() / "train" / inside.folders[0])) {
+    // Tiny ImageNet keeps its validation images so.
+    splits = {};
+    if (const std::string list = folder / "val_annotations.txt"; path_exists(list)) {
+      splits.training = {Format::label_file, {list}};
+    }
+  }
+  return or_label_files(splits, folder, inside);
 }
 
 Splits splits_of_subfolders(const fs::path& folder, const FolderListing& listing) {
@@ -154,15 +247,16 @@ Splits splits_of_subfolders(const fs::path& folder, const FolderListing& listing
       others.push_back(path);
       continue;
     }
-    const FolderListing inside = list_folder(path, is_transient_or_missing);
-    Splits splits = splits_of_packed_files(path, inside);
-    if (splits.empty()) splits = splits_of_tree_or_shards(path, inside);
+    const Splits splits = splits_of_split_folder(path);
     if (splits.empty()) unlabelled = path;
     const bool takes_training = role == for_training ? !!splits.training : !splits.validation;
     found[role] = takes_training ? splits.training : splits.validation;
   }
   std::optional<Location>& training = found[for_training];
-  if (!training && others.empty() && !unlabelled.empty()) refuse_folder(unlabelled);
+  if (!training && others.empty() && !unlabelled.empty() &&
+      splits_of_label_files(folder, listing).empty()) {
+    refuse_folder(unlabelled);
+  }
   if (!training) return {};  // "train" may be a class, like "truck".
   if (const auto other = std::ranges::find_if(others, has_images_below); other != others.end()) {
     training->notes.push_back(*other +
@@ -299,8 +393,10 @@ Splits splits_of(const std::string& path) {
   }
   const FolderListing listing = list_folder(path, is_transient_or_missing);
   Splits splits = splits_of_packed_files(path, listing);
-  if (splits.empty()) splits = splits_of_folders(path, listing);
+  if (!splits.empty()) return splits;
+  splits = splits_of_folders(path, listing);
   if (splits.empty()) splits = splits_of_tree_or_shards(path, listing);
+  splits = or_label_files(splits, path, listing);
   if (splits.empty()) refuse_folder(path);
   return splits;
 }
@@ -324,11 +420,18 @@ std::unique_ptr<ImageSet> open_images(const Location& location, const ReadOption
   if (!location.version_1_misreading.empty()) {
     options.refuse_if_version_1(location.paths[0], location.version_1_misreading);
   }
+  if (location.format == Format::label_file && location.paths.size() > 1) {
+    throw InputError(location.paths[0],
+                     fmt::format("is one of several label files, with {}. Name the one to read",
+                                 location.paths[1]));
+  }
   std::unique_ptr<ImageSet> images =
-      location.format == Format::image_folder ? open_image_folder(location.paths[0])
+      location.format == Format::image_folder ? open_image_folder(location.paths[0], options)
+      : location.format == Format::label_file ? open_label_file(location.paths[0], options)
       : location.format == Format::recordio   ? open_recordio(location.paths, options)
       : location.format == Format::cifar      ? open_cifar(location.paths, options)
                                               : open_webdataset(location.paths, options);
+  images->resumes_version_1 = options.resumes_version_1;
   std::vector<std::string>& notes = images->catalogue.notes;
   notes.insert(notes.begin(), location.notes.begin(), location.notes.end());
   return images;

@@ -12,7 +12,15 @@
 
 namespace roundel::data {
 
-enum class Format : std::uint8_t { idx, safetensors, cifar, recordio, webdataset, image_folder };
+enum class Format : std::uint8_t {
+  idx,
+  safetensors,
+  cifar,
+  recordio,
+  webdataset,
+  image_folder,
+  label_file
+};
 
 /// Says where one split of a data set is.
 struct Location {
@@ -44,7 +52,9 @@ std::unique_ptr<Dataset> open_idx(const std::string& folder, Split split);
 std::unique_ptr<Dataset> open_safetensors_dataset(const std::string& path,
                                                   LabelKind kind = LabelKind::one_class);
 
-std::unique_ptr<ImageSet> open_image_folder(const std::string& folder);
+std::unique_ptr<ImageSet> open_image_folder(const std::string& folder,
+                                            const ReadOptions& options = {});
+std::unique_ptr<ImageSet> open_label_file(const std::string& path, const ReadOptions& options = {});
 std::unique_ptr<ImageSet> open_cifar(const std::vector<std::string>& paths,
                                      const ReadOptions& options = {});
 std::unique_ptr<ImageSet> open_recordio(const std::vector<std::string>& paths,

@@ -1,12 +1,13 @@
-// Decodes, resizes and encodes single images. JPEG and PNG go through libjpeg-turbo and libpng.
+// Decodes, resizes and encodes single images. Each format has a file that calls its library.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <stdexcept>
+#include <string_view>
 
-#include "data/formats/files.hpp"
+#include "data/formats/image_names.hpp"
 #include "data/vision/preprocessing.hpp"
 
 namespace roundel::data {
@@ -69,7 +70,7 @@ enum class Resolution : std::uint8_t {
   reduced,  ///< The decoder may downscale, but not below the target's size.
 };
 
-enum class ImageFormat : std::uint8_t { other, jpeg, png };
+enum class ImageFormat : std::uint8_t { other, jpeg, png, bmp, webp, tiff, gif };
 
 /// Decodes one image, whose header it has read already. The encoded bytes must outlive it. Failures
 /// are BadImages.
@@ -81,14 +82,18 @@ class ImageDecoder {
   virtual ImageSize size() const = 0;
   /// Returns EXIF's number, from 1 to 8, for how the stored pixels are turned. 1 is upright.
   virtual int orientation() const { return 1; }
+  /// A JPEG or PNG image that has all its pixels is read even if this is false.
+  virtual bool has_end_marker() const { return true; }
   /// Decodes the pixels that resizing `wanted` to `target` needs. It may be called once.
   virtual DecodedCrop decode(const Region& wanted, ImageSize target, Resolution resolution) = 0;
 };
 
-bool has_image_extension(std::string_view name);
+bool has_signature(ByteView bytes, std::string_view signature, std::size_t offset = 0);
 /// Detects the format from the first bytes, since file extensions often lie.
 ImageFormat image_format(ByteView bytes);
 std::unique_ptr<ImageDecoder> open_image(ByteView bytes);
+/// Refuses the images that were corrupt samples in Roundel 0.1.0, so that its runs resume exactly.
+std::unique_ptr<ImageDecoder> open_image_as_version_1(ByteView bytes);
 /// Returns a decoder whose size and pixels are those that a viewer shows.
 std::unique_ptr<ImageDecoder> turned_upright(std::unique_ptr<ImageDecoder> decoder);
 
@@ -97,6 +102,14 @@ void check_claimed_size(ImageSize size, std::size_t bytes, std::int64_t max_pixe
 
 std::unique_ptr<ImageDecoder> open_jpeg(ByteView bytes);
 std::unique_ptr<ImageDecoder> open_png(ByteView bytes);
+std::unique_ptr<ImageDecoder> open_bmp(ByteView bytes);
+std::unique_ptr<ImageDecoder> open_webp(ByteView bytes);
+std::unique_ptr<ImageDecoder> open_tiff(ByteView bytes);
+std::unique_ptr<ImageDecoder> open_gif(ByteView bytes);
+
+inline constexpr std::string_view exif_prefix{"Exif\0\0", 6};
+/// Takes a block of EXIF with or without that prefix. A damaged block counts as upright.
+int exif_orientation(ByteView exif);
 
 /// `planes` holds one grey plane, or a red, a green and a blue one.
 Bytes encode_jpeg(ByteView planes, ImageSize size, int quality);

@@ -50,6 +50,7 @@ class ImageSet {
   virtual ~ImageSet() = default;
 
   Catalogue catalogue;
+  bool resumes_version_1 = false;  ///< This is as in ReadOptions.
 
   std::int64_t size() const { return static_cast<std::int64_t>(catalogue.labels.size()); }
 
@@ -59,7 +60,9 @@ class ImageSet {
   /// SystemError if the file cannot be reached.
   virtual Bytes fetch(std::int64_t index) const = 0;
   /// Returns a decoder for the bytes that fetch() gave.
-  virtual std::unique_ptr<ImageDecoder> open(ByteView bytes) const { return open_image(bytes); }
+  virtual std::unique_ptr<ImageDecoder> open(ByteView bytes) const {
+    return resumes_version_1 ? open_image_as_version_1(bytes) : open_image(bytes);
+  }
 };
 
 /// Reads a whole image file. Throws BadImage, or SystemError once its retries have run out.

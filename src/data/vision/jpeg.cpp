@@ -96,12 +96,41 @@ PixelRun run_around(double start, double length, int target, JDIMENSION total) {
   return {first, static_cast<JDIMENSION>(end) - first};
 }
 
+/// Takes an image that was given an end marker, and returns whether the marker comes after all its
+/// pixels. libjpeg notices one in the middle of a scan, but not one between scans.
+bool has_all_pixels(ByteView bytes) {
+  JpegErrors errors;
+  jpeg_progress_mgr progress{refuse_endless_scans, 0, 0, 0, 0};
+  OwnedCodec<jpeg_decompress_struct> codec;
+  codec.err = &errors;
+  try {
+    errors.guard("", [&] {
+      jpeg_create_decompress(&codec);
+      codec.progress = &progress;
+      jpeg_mem_src(&codec, bytes.data(), bytes.size());
+      jpeg_read_header(&codec, TRUE);
+      jpeg_read_coefficients(&codec);
+    });
+  } catch (const BadImage&) {
+    return false;
+  }
+  for (int component = 0; component < codec.num_components; ++component) {
+    if (codec.comp_info[component].quant_table == nullptr) return false;
+    if (codec.coef_bits != nullptr &&
+        std::ranges::count(codec.coef_bits[component], 0) < DCTSIZE2) {
+      return false;
+    }
+  }
+  return codec.arith_code == 0;  // Arithmetic coding may stop anywhere, so nothing shows a cut.
+}
+
 class JpegDecoder final : public ImageDecoder {
  public:
   explicit JpegDecoder(ByteView bytes) {
     codec_.err = &errors_;
     errors_.guard(unreadable, [&] {
       jpeg_create_decompress(&codec_);
+      jpeg_save_markers(&codec_, JPEG_APP0 + 1, 0xFFFF);
       jpeg_mem_src(&codec_, bytes.data(), bytes.size());
       jpeg_read_header(&codec_, TRUE);
     });
@@ -111,15 +140,22 @@ class JpegDecoder final : public ImageDecoder {
     // Decoding stops below the crop, so it would often miss a truncated end.
     const std::string_view scans(reinterpret_cast<const char*>(codec_.src->next_input_byte),
                                  codec_.src->bytes_in_buffer);
-    if (scans.rfind("\xFF\xD9") == std::string_view::npos) {
-      throw BadImage("is a truncated JPEG image: it ends after " + std::to_string(bytes.size()) +
-                     " bytes, with no end marker");
-    }
+    if (scans.rfind("\xFF\xD9") == std::string_view::npos) add_end_marker(bytes, scans.size());
   }
 
   ImageFormat format() const override { return ImageFormat::jpeg; }
   ImageSize size() const override {
     return {static_cast<int>(codec_.image_height), static_cast<int>(codec_.image_width)};
+  }
+
+  bool has_end_marker() const override { return mended_.empty(); }
+
+  int orientation() const override {
+    for (auto* marker = codec_.marker_list; marker != nullptr; marker = marker->next) {
+      const ByteView block(marker->data, marker->data_length);
+      if (has_signature(block, exif_prefix)) return exif_orientation(block);
+    }
+    return 1;
   }
 
   DecodedCrop decode(const Region& wanted, ImageSize target, Resolution resolution) override {
@@ -165,12 +201,30 @@ class JpegDecoder final : public ImageDecoder {
  private:
   static constexpr const char* unreadable = "is a JPEG image that cannot be decoded";
 
+  void add_end_marker(ByteView bytes, std::size_t scan_bytes) {
+    // A broken download may be filled up with zeros, which would decode as pixels. Data seldom
+    // ends in more than a few.
+    const std::size_t header_bytes = bytes.size() - scan_bytes;
+    std::size_t end = bytes.size();
+    while (end > header_bytes && bytes[end - 1] == 0) --end;
+    mended_.assign(bytes.data(), bytes.data() + std::min(end + 4, bytes.size()));
+    mended_.push_back(0xFF);
+    mended_.push_back(JPEG_EOI);
+    if (!has_all_pixels(mended_)) {
+      throw BadImage("is a truncated JPEG image: it ends after " + std::to_string(end) +
+                     " bytes, before its last pixels");
+    }
+    codec_.src->next_input_byte = &mended_[header_bytes];
+    codec_.src->bytes_in_buffer = mended_.size() - header_bytes;
+  }
+
   /// Before version 3.0, libjpeg-turbo garbles the colour of a cropped and scaled image that is
   /// sampled 4x2 or 2x4. Rare samplings are therefore all decoded from the top left corner.
   bool has_common_sampling() const {
     return codec_.max_h_samp_factor <= 2 && codec_.max_v_samp_factor <= 2;
   }
 
+  Bytes mended_;  ///< It is a copy with an end marker, if the file has none.
   JpegErrors errors_;
   jpeg_progress_mgr progress_{refuse_endless_scans, 0, 0, 0, 0};
   OwnedCodec<jpeg_decompress_struct> codec_;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdio>
 #include <cstring>
+#include <optional>
 #include <string>
 
 #include "data/vision/image.hpp"
@@ -13,7 +14,7 @@ namespace {
 /// Like Pillow's convert("RGB"), this decoder drops transparency and applies no gamma or profile.
 class PngDecoder final : public ImageDecoder {
  public:
-  explicit PngDecoder(ByteView bytes) : unread_(bytes) {
+  explicit PngDecoder(ByteView bytes) : bytes_(bytes), unread_(bytes) {
     codec_.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, this, fail,
                                         [](png_structp, png_const_charp) {});
     codec_.info = png_create_info_struct(codec_.png);
@@ -35,6 +36,13 @@ class PngDecoder final : public ImageDecoder {
             static_cast<int>(png_get_image_width(codec_.png, codec_.info))};
   }
 
+  int orientation() const override {
+    const std::optional<ByteView> exif = find_chunk("eXIf");
+    return exif ? exif_orientation(*exif) : 1;
+  }
+
+  bool has_end_marker() const override { return find_chunk("IEND").has_value(); }
+
   DecodedCrop decode(const Region& wanted, ImageSize /*target*/,
                      Resolution /*resolution*/) override {
     Image image(size());
@@ -48,12 +56,12 @@ class PngDecoder final : public ImageDecoder {
       if (png_get_rowbytes(codec_.png, codec_.info) != Image::pixel_bytes * image.size().width) {
         png_error(codec_.png, "its pixels cannot be converted to RGB");
       }
+      // The last row also compares the checksums of the pixels. What follows them is not needed.
       for (int pass = 0; pass < passes; ++pass) {
         for (int row = 0; row < image.size().height; ++row) {
           png_read_row(codec_.png, image.row(row), nullptr);
         }
       }
-      png_read_end(codec_.png, nullptr);  // Compares the last checksum.
     });
     return {std::move(image), wanted};
   }
@@ -64,6 +72,18 @@ class PngDecoder final : public ImageDecoder {
     png_infop info = nullptr;
     ~Codec() { png_destroy_read_struct(&png, &info, nullptr); }
   };
+
+  /// libpng would reach a chunk that follows the pixels only by decoding them.
+  std::optional<ByteView> find_chunk(std::string_view name) const {
+    constexpr std::size_t framing = 12;  // A length and a name come before, and a checksum after.
+    for (std::size_t at = 8; at + framing <= bytes_.size();) {
+      const std::size_t length = png_get_uint_32(&bytes_[at]);
+      if (length > bytes_.size() - at - framing) break;
+      if (has_signature(bytes_, name, at + 4)) return bytes_.subspan(at + 8, length);
+      at += length + framing;
+    }
+    return std::nullopt;
+  }
 
   static void fail(png_structp png, png_const_charp text) {
     auto& cause = static_cast<PngDecoder*>(png_get_error_ptr(png))->cause_;
@@ -87,6 +107,7 @@ class PngDecoder final : public ImageDecoder {
     calls();
   }
 
+  ByteView bytes_;
   ByteView unread_;
   std::array<char, 200> cause_{};
   Codec codec_;

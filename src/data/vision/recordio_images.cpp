@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "data/formats/recordio.hpp"
+#include "data/formats/scan_progress.hpp"
 #include "data/formats/shard_files.hpp"
 #include "data/vision/dataset_formats.hpp"
 
@@ -56,10 +57,11 @@ void expect_images(const InputFile& file) {
     }
     offset = record.end;
   }
-  throw InputError(file.path(),
-                   fmt::format("is a valid RecordIO file, but not of images: none of its {}{} "
-                               "records holds a JPEG or PNG image. The first holds {}",
-                               records == 100 ? "first " : "", records, example));
+  throw InputError(
+      file.path(),
+      fmt::format("is a valid RecordIO file, but not of images: none of its {}{} "
+                  "records holds a {} image. The first holds {}",
+                  records == 100 ? "first " : "", records, image_format_names, example));
 }
 
 /// Finds out what the records' arrays of labels mean, which RecordIO does not say. Two kinds give a
@@ -135,7 +137,8 @@ class RecordIoImages final : public ImageSet {
   RecordIoImages(const std::vector<std::string>& paths, const ReadOptions& options)
       : files_(paths) {
     catalogue.source = files_.describe();
-    for (std::uint32_t shard = 0; shard < files_.count(); ++shard) add_shard(shard);
+    ScanProgress progress("indexing", catalogue.source, "record");
+    for (std::uint32_t shard = 0; shard < files_.count(); ++shard) add_shard(shard, progress);
     if (places_.empty()) throw InputError(catalogue.source, "holds no images");
     label_arrays_.apply(catalogue, options);
     if (imageless_ > 0) {
@@ -169,19 +172,23 @@ class RecordIoImages final : public ImageSet {
                        place.offset);
   }
 
-  void add_shard(std::uint32_t shard) {
+  void add_shard(std::uint32_t shard, ScanProgress& progress) {
     const auto file = files_.open(shard);
     const std::string& path = file->path();
     if (file->size() == 0) throw InputError(path, "is empty");
     expect_images(*file);
     const std::string index = path.substr(0, path.size() - 4) + ".idx";
-    if (has_extension(path, ".rec") && path_exists(index)) return add_listed(*file, shard, index);
+    if (has_extension(path, ".rec") && path_exists(index)) {
+      return add_listed(*file, shard, index, progress);
+    }
     for (Place place{0, shard, 0}; place.offset < file->size(); ++place.number) {
       place.offset = add_record(*file, place);
+      progress.advance(files_.share_before(shard, share_of(place.offset, file->size())));
     }
   }
 
-  void add_listed(const InputFile& file, std::uint32_t shard, const std::string& index) {
+  void add_listed(const InputFile& file, std::uint32_t shard, const std::string& index,
+                  ScanProgress& progress) {
     const std::vector<std::uint64_t> offsets = read_record_index(index, file);
     std::vector<std::uint64_t> sorted = offsets;
     std::ranges::sort(sorted);
@@ -190,6 +197,7 @@ class RecordIoImages final : public ImageSet {
     }
     std::uint64_t covered = 0;
     for (std::uint32_t number = 0; number < offsets.size(); ++number) {
+      progress.advance(files_.share_before(shard, share_of(number, offsets.size())));
       // Knowing the offsets lets the disk fetch many headers at once.
       if (const std::size_t ahead = number + 256; ahead < offsets.size()) {
         ::posix_fadvise(file.descriptor(), static_cast<off_t>(offsets[ahead]), 64,

@@ -1,4 +1,4 @@
-// Reads WebDataset shards: tar archives in which KEY.jpg or KEY.png and KEY.cls make a sample.
+// Reads WebDataset shards: tar archives in which the likes of KEY.jpg and KEY.cls make a sample.
 // Plain shards are read in place. Gzip has no random access, so those images go to a SpoolFile.
 #include <fcntl.h>
 #include <fmt/core.h>
@@ -6,12 +6,16 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
+#include <set>
 #include <system_error>
 #include <unordered_map>
 
+#include "data/formats/scan_progress.hpp"
 #include "data/formats/shard_files.hpp"
 #include "data/formats/tar.hpp"
 #include "data/formats/text_file.hpp"
+#include "data/labels/member_labels.hpp"
 #include "data/vision/dataset_formats.hpp"
 
 namespace roundel::data {
@@ -87,11 +91,13 @@ std::optional<std::int32_t> parse_class_file(const std::string& bytes) {
 
 class WebDataset final : public ImageSet {
  public:
-  WebDataset(const std::vector<std::string>& paths, const ReadOptions& options) : files_(paths) {
+  WebDataset(const std::vector<std::string>& paths, const ReadOptions& options)
+      : files_(paths), options_(options) {
     catalogue.source = files_.describe();
+    ScanProgress progress("indexing", catalogue.source, "sample");
     for (std::uint32_t shard = 0; shard < files_.count(); ++shard) {
       try {
-        add_shard(shard);
+        add_shard(shard, progress);
       } catch (const std::system_error& error) {
         throw InputError(paths[shard],
                          fmt::format("is gzipped, and cannot be unpacked ({}). Unzip it with "
@@ -99,17 +105,18 @@ class WebDataset final : public ImageSet {
                                      error.what()));
       }
     }
-    if (std::ranges::none_of(samples_, [](auto& one) { return one.has_image && one.has_label; })) {
-      throw InputError(catalogue.source,
-                       "holds no WebDataset sample, which is KEY.jpg or KEY.png with KEY.cls. If "
-                       "it is an archive of class folders or of CIFAR's files, unpack it");
+    const std::string class_list = class_list_beside(paths[0]);
+    if (!has_class_files_) adopt_text_labels(class_list);
+    if (std::ranges::none_of(samples_,
+                             [](auto& one) { return one.image_rank > 0 && one.has_label; })) {
+      refuse_members();
     }
     if (spool_ && spool_->size() >= 1 << 30) {
       catalogue.notes.push_back(fmt::format(
           "{}: each rank unpacked {} MiB into {}. Shards that are not gzipped are read in place",
           catalogue.source, spool_->size() >> 20, spool_->folder()));
     }
-    catalogue.load_class_names(class_list_beside(paths[0]), options.encoding);
+    if (catalogue.class_names.empty()) catalogue.load_class_names(class_list, options.encoding);
   }
 
   std::string position(std::int64_t index) const override {
@@ -120,8 +127,10 @@ class WebDataset final : public ImageSet {
 
   Bytes fetch(std::int64_t index) const override {
     const Sample& sample = samples_[index];
-    if (!sample.has_image) throw BadImage("has no .jpg or .png member");
-    if (!sample.has_label) throw BadImage("has no .cls member");
+    if (sample.image_rank == 0) throw BadImage("has no .jpg, .png or other image member");
+    if (!sample.has_label) {
+      throw BadImage(has_class_files_ ? "has no .cls member" : "has no label in a .json or .txt");
+    }
     if (sample.is_spooled) return spool_->read(sample.offset, sample.bytes);
     Bytes bytes(sample.bytes);
     files_.open(sample.shard)->read(sample.offset, bytes.data(), bytes.size());
@@ -135,34 +144,115 @@ class WebDataset final : public ImageSet {
     std::uint32_t bytes = 0;
     std::uint64_t offset = 0;
     bool has_label = false;
-    bool has_image = false;
-    bool has_plain_image = false;  ///< KEY.jpg wins over the likes of KEY.mask.png.
+    std::uint8_t image_rank = 0;  ///< It is 0 without an image. See rank_of_image().
     bool is_spooled = false;
   };
 
-  void add_shard(std::uint32_t shard) {
+  /// The members of one sample, while its shard is being indexed.
+  struct Group {
+    std::optional<std::size_t> sample;
+    /// Gives the run in which each kind of member came. A run is adjacent members with one key.
+    std::map<std::string, std::size_t> run_of_kind;
+    std::optional<std::string> json_label = {};
+    std::optional<std::string> text_label = {};
+  };
+
+  static constexpr std::uint8_t top_rank = 3;
+
+  /// KEY.jpg and KEY.png win over KEY.webp, and that over the likes of KEY.mask.png. Returns 0 for
+  /// a member that is no image.
+  std::uint8_t rank_of_image(std::string_view extension) const {
+    const bool is_classic = has_jpeg_or_png_extension(extension);
+    if (!is_classic && (options_.resumes_version_1 || !has_image_extension(extension))) return 0;
+    return extension.rfind('.') > 0 ? 1 : is_classic ? top_rank : 2;
+  }
+
+  void add_shard(std::uint32_t shard, ScanProgress& progress) {
     const auto file = files_.open(shard);
     TarReader tar(*file);
-    // WebDataset expects a sample's members side by side, but tar without --sort scatters them.
-    std::unordered_map<std::string, std::size_t> by_key;
+    // WebDataset expects a sample's members side by side, but tar without --sort scatters them. So
+    // a key that comes back starts a new sample only once it brings a kind of member again.
+    std::unordered_map<std::string, Group> by_key;
+    std::string last_key;
+    std::size_t run = 0;
     while (const std::optional<TarMember> member = tar.next()) {
       const std::string& name = member->name;
-      const bool is_label = has_extension(name, ".cls");
-      if (is_metadata_member(name) || (!is_label && !has_image_extension(name))) continue;
       const std::size_t dot = name.find('.', name.rfind('/') + 1);
-      const auto [entry, is_new] = by_key.emplace(name.substr(0, dot), samples_.size());
-      if (is_new) {
+      if (is_metadata_member(name) || dot == std::string::npos) continue;
+      const std::string key = name.substr(0, dot);
+      const std::string extension = lower_case(name.substr(dot));
+      if (extensions_.size() < 8) extensions_.insert(extension);
+      run += std::exchange(last_key, key) != key ? 1 : 0;
+      const bool is_label = extension.ends_with(".cls");
+      const std::uint8_t rank = rank_of_image(extension);
+      const bool is_text = !has_class_files_ && (extension == ".json" || extension == ".txt");
+      if (!is_label && rank == 0 && !is_text) continue;
+
+      Group& group = by_key[key];
+      const std::string kind = is_label ? ".cls" : rank == top_rank ? ".jpg" : extension;
+      if (group.run_of_kind.emplace(kind, run).first->second != run) {
+        close(std::exchange(group, {.sample = {}, .run_of_kind = {{kind, run}}}));
+      }
+      if (is_text) {
+        const std::string text = read_start(tar, *member, 1 << 20);
+        (extension == ".json" ? group.json_label : group.text_label) =
+            extension == ".json" ? label_in_json(text) : label_in_text(text);
+        continue;
+      }
+      if (!group.sample) {
+        group.sample = samples_.size();
         samples_.push_back({keys_.size(), shard});
         catalogue.labels.push_back(0);
-        keys_ += entry->first + '\0';
+        keys_ += key + '\0';
+        progress.advance(
+            files_.share_before(shard, share_of(tar.position_in_file(), file->size())));
       }
       if (is_label) {
-        add_label(entry->second, tar, *member);
+        add_label(*group.sample, tar, *member);
       } else {
-        add_image(entry->second, tar, *member, dot == name.rfind('.'));
+        add_image(*group.sample, tar, *member, rank);
       }
     }
+    for (const auto& [key, group] : by_key) close(group);
     if (tar.is_gzipped()) files_.release(shard);
+  }
+
+  static std::string read_start(TarReader& tar, const TarMember& member, std::uint64_t bytes) {
+    return tar.contents({member.name, member.offset, std::min(member.bytes, bytes)});
+  }
+
+  void close(const Group& group) {
+    if (!group.sample || has_class_files_) return;
+    text_labels_.resize(samples_.size());
+    text_labels_[*group.sample] = group.json_label.value_or(group.text_label.value_or(""));
+  }
+
+  /// .json and .txt members count only in a set without .cls members, where they are not captions.
+  void adopt_text_labels(const std::string& class_list) {
+    if (std::ranges::all_of(text_labels_, &std::string::empty)) return;
+    for (std::size_t index = 0; index < samples_.size(); ++index) {
+      samples_[index].has_label = !text_labels_[index].empty();
+    }
+    NumberedClasses classes = number_member_labels(catalogue.source, text_labels_);
+    text_labels_ = {};
+    catalogue.labels = std::move(classes.labels);
+    catalogue.class_names = std::move(classes.names);
+    if (class_list.empty() || catalogue.class_names.empty()) return;
+    catalogue.remap_labels(read_class_names(class_list, options_.encoding, &catalogue.notes),
+                           class_list);
+  }
+
+  [[noreturn]] void refuse_members() const {
+    const bool has_text = extensions_.contains(".json") || extensions_.contains(".txt");
+    throw InputError(
+        catalogue.source,
+        fmt::format("holds no WebDataset sample, which is an image such as KEY.jpg, with its label "
+                    "in KEY.cls, KEY.json or KEY.txt. Its members end in: {}. {}",
+                    extensions_.empty() ? "nothing"
+                                        : describe_list({extensions_.begin(), extensions_.end()}),
+                    has_text && !samples_.empty()
+                        ? "A .json member needs a field \"label\", \"cls\" or \"class\""
+                        : "If it is an archive of class folders or of CIFAR's files, unpack it"));
   }
 
   InputError member_error(const Sample& sample, const TarMember& member,
@@ -178,8 +268,8 @@ class WebDataset final : public ImageSet {
       throw member_error(sample, member,
                          "is a second label of its sample, whose key ends at the first dot");
     }
-    const std::string text =
-        tar.contents({member.name, member.offset, std::min<std::uint64_t>(member.bytes, 256)});
+    has_class_files_ = true;
+    const std::string text = read_start(tar, member, 256);
     const auto label = parse_class_file(text);
     if (!label || text.size() < member.bytes) {
       throw member_error(sample, member,
@@ -190,12 +280,12 @@ class WebDataset final : public ImageSet {
     sample.has_label = true;
   }
 
-  void add_image(std::size_t index, TarReader& tar, const TarMember& member, bool is_plain) {
+  void add_image(std::size_t index, TarReader& tar, const TarMember& member, std::uint8_t rank) {
     Sample& sample = samples_[index];
-    if (is_plain && sample.has_plain_image) {
+    if (rank == top_rank && sample.image_rank == top_rank) {
       throw member_error(sample, member, "is a second image of its sample");
     }
-    if (sample.has_image && !is_plain) return;
+    if (rank <= sample.image_rank) return;
     if (member.bytes > max_image_bytes) {
       throw member_error(sample, member,
                          fmt::format("claims {} bytes, but the limit for an image is {}",
@@ -203,8 +293,7 @@ class WebDataset final : public ImageSet {
     }
     sample.bytes = static_cast<std::uint32_t>(member.bytes);
     sample.offset = member.offset;
-    sample.has_image = true;
-    sample.has_plain_image = is_plain;
+    sample.image_rank = rank;
     sample.is_spooled = tar.is_gzipped();
     if (!sample.is_spooled) return;
     if (!spool_) spool_ = std::make_unique<SpoolFile>();
@@ -213,6 +302,10 @@ class WebDataset final : public ImageSet {
   }
 
   ShardFiles files_;
+  ReadOptions options_;
+  bool has_class_files_ = false;
+  std::vector<std::string> text_labels_;  ///< It has one for each sample, or "" for none.
+  std::set<std::string> extensions_;      ///< It has the first few, for a message.
   std::unique_ptr<SpoolFile> spool_;
   std::vector<Sample> samples_;
   std::string keys_;  ///< It packs the keys, each ending in a zero.

@@ -7,6 +7,7 @@
 #include <ostream>
 
 #include "data/formats/recordio.hpp"
+#include "data/formats/scan_progress.hpp"
 #include "data/formats/strings.hpp"
 #include "data/vision/dataset_formats.hpp"
 
@@ -50,8 +51,11 @@ class ArrayImages final : public data::ImageSet {
 std::unique_ptr<data::ImageSet> open_for_packing(const PackArguments& arguments,
                                                  data::Split split) {
   const data::Location location = data::locate(arguments.source, split);
-  if (location.holds_images()) return data::open_images(location, {arguments.encoding});
-  return std::make_unique<ArrayImages>(data::open_arrays(location));
+  if (!location.holds_images()) return std::make_unique<ArrayImages>(data::open_arrays(location));
+  return data::open_images(location, {.encoding = arguments.encoding,
+                                      .image_dir = arguments.image_dir,
+                                      .image_column = arguments.image_column,
+                                      .label_columns = arguments.label_columns});
 }
 
 data::ImageSize shrunk(data::ImageSize size, std::optional<int> shorter_side) {
@@ -62,10 +66,11 @@ data::ImageSize shrunk(data::ImageSize size, std::optional<int> shorter_side) {
 }
 
 /// Keeps an image's bytes unless it must be resized, but decodes it anyway to find corrupt ones.
+/// A resized image loses its EXIF, so its pixels are turned upright.
 data::Bytes pack_image(const data::ImageSet& images, std::int64_t index,
                        const PackArguments& arguments) {
   data::Bytes stored = images.fetch(index);
-  const auto decoder = images.open(stored);
+  const auto decoder = data::turned_upright(images.open(stored));
   const data::Region whole = data::Region::whole(decoder->size());
   const data::ImageSize size = shrunk(decoder->size(), arguments.resize);
   if (size == decoder->size() && decoder->format() != data::ImageFormat::other) {
@@ -74,7 +79,8 @@ data::Bytes pack_image(const data::ImageSet& images, std::int64_t index,
   }
   data::Bytes planes(3 * size.area());
   data::resize(decoder->decode(whole, size, data::Resolution::full), size, planes.data());
-  return decoder->format() == data::ImageFormat::jpeg
+  return decoder->format() == data::ImageFormat::jpeg ||
+                 decoder->format() == data::ImageFormat::webp
              ? data::encode_jpeg(planes, size, arguments.quality)
              : data::encode_png(planes, size);
 }
@@ -102,6 +108,7 @@ class SplitPacker {
       throw data::InputError(path_, "cannot write: " + error.code().message());
     }
     constexpr std::int64_t block = 256;
+    data::ScanProgress progress("writing", path_, "image");
     for (std::int64_t first = 0; first < images_->size(); first += block) {
       std::vector<Packed> packed(std::min(block, images_->size() - first));
 #pragma omp parallel for schedule(dynamic)
@@ -114,7 +121,11 @@ class SplitPacker {
         }
       }
       std::int64_t index = first;
-      for (const Packed& one : packed) add(index++, one, warnings);
+      for (const Packed& one : packed) {
+        if (one.error) progress.erase();
+        add(index++, one, warnings);
+        progress.advance(data::share_of(index, images_->size()));
+      }
     }
   }
 
@@ -161,6 +172,7 @@ class SplitPacker {
 
 void run_pack(const PackArguments& arguments, std::ostream& results, std::ostream& warnings) {
   data::check_encoding(arguments.encoding);
+  const data::ScanProgressDisplay progress;
   const std::string& target = arguments.target;
   const bool one_file = data::has_extension(target, ".rec");
   std::list<SplitPacker> splits;

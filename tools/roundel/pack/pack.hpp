@@ -14,7 +14,11 @@ struct PackArguments {
   std::optional<int> resize;  ///< This limits an image's shorter side.
   int quality = 95;           ///< It applies to JPEG images that are resized.
   bool force = false;
-  std::optional<std::string> encoding = {};  ///< It applies to a list of class names.
+  std::optional<std::string> encoding = {};  ///< It applies to class names and label files.
+  // These apply to a label file, as in train.
+  std::optional<std::string> image_dir = {};
+  std::optional<std::string> image_column = {};
+  std::optional<std::string> label_columns = {};
 };
 
 /// Throws data::InputError, data::SystemError, or std::system_error if it cannot write.
