@@ -7,12 +7,11 @@ if not libarchive.found()
 endif
 # conda-forge has neither of these two. A build without one refuses CSV or BMP files, and says why.
 libcsv = cpp.find_library('csv', has_headers: 'csv.h', required: false)
-stb = dependency('stb', include_type: 'system', required: false)
-if not libcsv.found() or not stb.found()
+has_stb = cpp.has_header('stb/stb_image.h')
+if not libcsv.found() or not has_stb
   warning('CSV files need libcsv, and BMP images need stb. See docs/install.md.')
 endif
 data_dependencies = [dependency('zlib'), libarchive, libcsv, cpp.find_library('gif'),
-                     stb.partial_dependency(compile_args: true, includes: true),
                      dependency('libexif', include_type: 'system'),
                      dependency('libtiff-4', include_type: 'system'),
                      dependency('libwebp', include_type: 'system'),

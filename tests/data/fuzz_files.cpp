@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <fstream>
 
+#include "data/text/dialogues.hpp"
 #include "data/vision/dataset_formats.hpp"
 
 namespace roundel::testing {
@@ -19,7 +21,8 @@ constexpr FuzzedFormat fuzzed_formats[] = {
     {"a.rec", nullptr},         {"b.rec", "b.idx"},
     {"c.rec", "c.classes"},     {"d.tar", nullptr},
     {"e.bin", nullptr},         {"train-images-idx3-ubyte", "train-labels-idx1-ubyte"},
-    {"g.safetensors", nullptr},
+    {"g.safetensors", nullptr}, {"h.csv", "h.png"},
+    {"i.tsv", nullptr},         {"j", nullptr},
 };
 
 /// A fuzzer cannot solve checksums, and would never get past them to a header's fields.
@@ -47,6 +50,21 @@ void read_samples(const data::Dataset& dataset) {
   }
 }
 
+void read_images(const data::Location& location, data::LabelKind labels) try {
+  auto images = data::open_images(location, {.labels = labels});
+  data::suggest_transform(*images, 5);
+  try {
+    const data::Bytes first = images->fetch(0);
+    std::array<std::uint8_t, 3UL * 5 * 7> planes{};
+    data::apply_eval_transform(*data::turned_upright(images->open(first)), {{5, 7}}, planes.data());
+  } catch (const data::BadImage&) {
+    // The other samples may be sound.
+  }
+  read_samples(*data::with_transform(std::move(images), {{5, 7}}));
+} catch (const data::InputError&) {
+  return;
+}
+
 }  // namespace
 
 void read_as_data_files(std::string_view bytes, const std::string& folder) {
@@ -63,13 +81,19 @@ void read_as_data_files(std::string_view bytes, const std::string& folder) {
   write(first, with_tar_checksums(bytes.substr(0, split)));
   if (second != nullptr) write(second, bytes.substr(std::min(split + 2, bytes.size())));
   try {
+    if (std::string_view(first) == "i.tsv") {
+      data::read_conversations(folder + "/" + first, 1000);
+      data::expand_braces(std::string(bytes.substr(0, 24)));
+      return;
+    }
     const bool is_idx = std::string_view(first).ends_with("ubyte");
     const data::Location location =
         data::locate(is_idx ? folder : folder + "/" + first, data::Split::training);
     if (!location.holds_images()) return read_samples(*data::open_arrays(location));
-    auto images = data::open_images(location);
-    data::suggest_transform(*images, 5);
-    read_samples(*data::with_transform(std::move(images), {{5, 7}}));
+    read_images(location, data::LabelKind::one_class);
+    if (location.format != data::Format::label_file) return;
+    read_images(location, data::LabelKind::several_classes);
+    read_images(location, data::LabelKind::numbers);
   } catch (const data::InputError&) {
     return;
   }

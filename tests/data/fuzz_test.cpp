@@ -19,6 +19,8 @@ std::vector<std::string> fuzz_seeds() {
                           tar_member("y", png) + std::string(512, '\0');
   const std::string images = idx_bytes({2, 2, 3}, "abcdefghijkl");
   const Picture waves = wavy_picture({17, 40});
+  const Picture small = wavy_picture({5, 6});
+  const std::string unended = with_orientation(jpeg_file(small), small.size, 8);
   return {"\0"s + record + parts,
           "\0"s + record_part(image_payload(0, jpeg_file(waves))),
           "\0"s + record_part(image_payload(0, jpeg_file(waves, JpegKind::progressive))),
@@ -31,7 +33,21 @@ std::vector<std::string> fuzz_seeds() {
           "\4\1" + std::string(3072, 'c'),
           "\5" + images + "||" + idx_bytes({2}, "ab"),
           "\5" + gzipped(images) + "||" + idx_bytes({2}, "ab"),
-          "\6" + read_file(write_dataset(folder / "x", {1, 2, 2}, {0, 1}))};
+          "\6" + read_file(write_dataset(folder / "x", {1, 2, 2}, {0, 1})),
+          "\0"s + record_part(image_payload(0, bmp_file(small))),
+          "\0"s + record_part(image_payload(
+                      0, bmp_file({2, 5}, 8, 1, "abcdefgh", "\5\1\0\0\0\3\1\0\1\0\0\2\1\0\0\1"s))),
+          "\0"s + record_part(image_payload(0, gif_file(flat_picture({5, 5}, {7}), true, 1))),
+          "\0"s + record_part(image_payload(0, tiff_file(small, 5, 6))),
+          "\0"s + record_part(image_payload(0, with_orientation(webp_file(small), small.size, 7))),
+          "\0"s + record_part(image_payload(0, with_orientation(png, {8, 8}, 3))),
+          "\0"s + record_part(image_payload(0, unended.substr(0, unended.size() - 2))),
+          "\3" + tar_member("a.json", R"({"label": ["ant"]})") + tar_member("a.png", png) +
+              std::string(512, '\0'),
+          "\7title\r\n,image,a,b\n0,h,1,\"0,5\"\n||" + png,
+          "\7sep=;\nh.png;['a', 'b']\n||" + png,
+          "\10{a,{0..2}}::b\nquestion,answer\n\"a\n\"\"b\",c\nd,e\n",
+          "\11PK\3\4h.png,a\n"};
 }
 
 TEST(Fuzz, ChangedSeedsAreReadOrRefused) {

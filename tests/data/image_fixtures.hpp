@@ -36,6 +36,18 @@ std::string jpeg_file(const Picture& picture, JpegKind kind = JpegKind::baseline
 /// `picture.pixels` holds rows in PNG's own packing. A palette has the colours (i, 2i, 3i).
 std::string png_file(const Picture& picture, int colour_type = 2, int depth = 8,
                      bool interlaced = false);
+/// These take RGB, except that TIFF and WebP also take RGBA, and TIFF grey. All are lossless.
+std::string bmp_file(const Picture& picture, int header_bytes = 40);
+/// Puts a header before a palette and pixels that are in BMP's own packing.
+std::string bmp_file(data::ImageSize size, int bits, int compression, const std::string& palette,
+                     const std::string& pixels, int header_bytes = 40);
+std::string webp_file(const Picture& picture);
+std::string tiff_file(const Picture& picture, int compression = 1, int orientation = 1);
+/// `indices` has one channel, and the palette has the colours (i, 2i, 3i). The frame starts
+/// `margin` pixels from the top and the left.
+std::string gif_file(const Picture& indices, bool interlaced = false, int margin = 0);
+/// Adds EXIF to a JPEG, a PNG or a WebP file of this size. In a PNG file it follows the pixels.
+std::string with_orientation(std::string file, data::ImageSize size, int orientation);
 /// An 8x8 image whose every byte is `shade`.
 std::string shade_png(int shade);
 

@@ -3,10 +3,14 @@ data_tests = executable(
   '../support/fixtures.cpp',
   'fuzz_files.cpp',
   'fuzz_test.cpp',
+  'codec_fixtures.cpp',
   'image_fixtures.cpp',
+  'labels/label_file_test.cpp',
   'loader_test.cpp',
   'text/text_test.cpp',
   'vision/augmentation_test.cpp',
+  'vision/codecs_test.cpp',
+  'vision/discovery_test.cpp',
   'vision/image_sets_test.cpp',
   'vision/images_test.cpp',
   dependencies: [roundel_data_dep, roundel_dep, launch_dep, gtest_main],
@@ -24,7 +28,9 @@ data_test_settings = {
   'timeout': 240,
 }
 
-test('data sets and formats', data_tests, args: '--gtest_filter=-Shared*', kwargs: data_test_settings)
+left_out = '-Shared*' + (libcsv.found() ? '' : ':*Csv*') + (has_stb ? '' : ':*Bmp*')
+test('data sets and formats', data_tests, args: '--gtest_filter=' + left_out,
+     kwargs: data_test_settings)
 
 test('data of language models',
      executable('language_data_tests', '../support/fixtures.cpp', 'language/bpe_tokenizer_test.cpp',

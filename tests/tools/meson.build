@@ -1,6 +1,6 @@
 tool_tests = executable(
   'tool_tests',
-  '../data/image_fixtures.cpp', '../support/fixtures.cpp',
+  '../data/codec_fixtures.cpp', '../data/image_fixtures.cpp', '../support/fixtures.cpp',
   'commands_test.cpp', 'pack_test.cpp', 'scale_and_charts_test.cpp',
   dependencies: [commands_dep, roundel_train_dep, launch_dep, gtest_main],
   override_options: test_options,

@@ -85,6 +85,19 @@ TEST_F(Pack, ShrinksOnlyWhatIsLarger) {
   EXPECT_EQ(bytes_of(images->fetch(2)), shade_png(1));
 }
 
+TEST_F(Pack, KeepsTheOrientation) {
+  const Picture waves = wavy_picture({20, 40});
+  write_file(folder / "in/a/1.jpg", with_orientation(jpeg_file(waves), waves.size, 6));
+  write_file(folder / "in/a/2.tif", tiff_file(waves, 1, 8));
+  for (const int side : {20, 10}) {
+    pack("x.rec", side, true);
+    for (const int index : {0, 1}) {
+      const data::Bytes bytes = packed("x.rec")->fetch(index);
+      EXPECT_EQ(turned_upright(data::open_image(bytes))->size(), (data::ImageSize{2 * side, side}));
+    }
+  }
+}
+
 TEST_F(Pack, LosesNothingOfArrays) {
   write_file(folder / "in/train-images-idx3-ubyte", idx_bytes({2, 2, 3}, "abcdefghijkl"));
   write_file(folder / "in/train-labels-idx1-ubyte", idx_bytes({2}, "\x07\x01"));

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <unordered_map>
 
@@ -11,13 +12,6 @@
 
 namespace roundel::data {
 namespace {
-
-std::string_view without_zero_fraction(std::string_view text) {
-  const std::size_t mark = text.find_last_not_of('0');
-  const bool has_one = mark != std::string_view::npos && mark + 1 < text.size() &&
-                       (text[mark] == '.' || (text[mark] == ',' && !text.ends_with(",000")));
-  return has_one ? text.substr(0, mark) : text;
-}
 
 std::string_view unwrapped(std::string_view text, std::initializer_list<std::string_view> pairs) {
   for (const std::string_view pair : pairs) {
@@ -31,7 +25,14 @@ std::string_view unwrapped(std::string_view text, std::initializer_list<std::str
 }  // namespace
 
 std::optional<std::int64_t> whole_number(std::string_view text) {
-  return to_number<std::int64_t>(without_zero_fraction(text));
+  if (const auto plain = to_number<std::int64_t>(text)) return plain;
+  // A mark for thousands is not allowed, so 1,000 is no whole number, and 1.000 is 1.
+  std::string with_point(text);
+  if (!text.ends_with(",000")) std::ranges::replace(with_point, ',', '.');
+  const double value = to_number<double>(with_point).value_or(0.5);
+  const bool is_whole = value == std::floor(value) && std::abs(value) < 1e15 &&
+                        with_point.find('.') != std::string::npos;
+  return is_whole ? std::optional(static_cast<std::int64_t>(value)) : std::nullopt;
 }
 
 NumberedClasses number_classes(const std::string& source, std::span<const std::string_view> texts) {
@@ -55,7 +56,11 @@ NumberedClasses number_classes(const std::string& source, std::span<const std::s
     for (const std::string_view text : alike) {
       label_of[text] = static_cast<std::int32_t>(classes.names.size());
     }
-    classes.names.emplace_back(by_value ? without_zero_fraction(alike[0]) : key.second);
+    // Leading zeros stay, so that the name still matches a class folder.
+    const bool has_only_digits = to_number<std::int64_t>(alike[0]).has_value();
+    classes.names.push_back(!by_value         ? key.second
+                            : has_only_digits ? std::string(alike[0])
+                                              : std::to_string(key.first));
   }
   for (const std::string_view text : texts) classes.labels.push_back(label_of[text]);
   return classes;

@@ -10,7 +10,7 @@
 
 namespace roundel::data {
 
-/// Reads 7 and 007, and also 7.0, as Python writes a whole float.
+/// Reads 7 and 007, and also 7.0 and 7.0e+00, as Python writes a whole float.
 std::optional<std::int64_t> whole_number(std::string_view text);
 
 struct NumberedClasses {

@@ -372,8 +372,8 @@ std::string LabelTable::describe(const ColumnList& columns) const {
 }
 
 std::string RowFaults::message(std::string_view kind) const {
-  return fmt::format("row {} {}. The file has {} of {} {}{}", rows_[0], first_,
-                     grouped(std::ssize(rows_)),
+  return fmt::format("row {} {}. In all, there {} {} of {} {}{}", rows_[0], first_,
+                     rows_.size() == 1 ? "is" : "are", grouped(std::ssize(rows_)),
                      counted(static_cast<std::int64_t>(table_.samples()), "row"), kind,
                      rows_.size() > 1 ? " (rows " + describe_list(rows_, 5) + ")" : "");
 }

@@ -1,11 +1,14 @@
 #include "data/labels/label_values.hpp"
 
 #include <fmt/core.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 #include <map>
+#include <memory>
 #include <set>
 
 #include "data/labels/class_names.hpp"
@@ -42,6 +45,18 @@ std::optional<std::string_view> find_list_among(const std::vector<std::string>& 
     if (is_list) return list;
   }
   return std::nullopt;
+}
+
+/// Makes names equal that differ in case, width or punctuation, as "Sea_lion" and "sea lion." do.
+std::string loose_spelling(const std::string& name) {
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> folded(
+      utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(name.c_str())), std::free);
+  std::string key = folded ? reinterpret_cast<const char*>(folded.get()) : name;
+  if (CellNumber(key).is_number()) return key;
+  std::erase_if(key, [](char letter) {
+    return std::string_view(" ._").find(letter) != std::string_view::npos;
+  });
+  return key;
 }
 
 class ValueReader {
@@ -271,22 +286,27 @@ class ValueReader {
     note(remark);
   }
 
+  /// A slip in one cell makes a class of its own, which nothing else would bring to light.
   void note_doubtful_names() {
-    constexpr std::string_view placeholders[] = {"na",   "n/a", "#n/a", "nan",   "<na>",
-                                                 "null", "-",   "?",    "#ref!", "#value!"};
-    std::map<std::string, std::string_view> by_lower_case;
-    bool has_noted_case = false;
-    for (const std::string& name : file_.class_names) {
-      const auto [known, is_new] = by_lower_case.emplace(lower_case(name), name);
-      if (is_new && std::ranges::count(placeholders, known->first) > 0) {
-        note(
-            fmt::format("has {}, which is read as a class. Remove its rows if it marks a missing "
-                        "label",
-                        quoted_excerpt(name)));
-      }
-      if (is_new || std::exchange(has_noted_case, true)) continue;
-      note(fmt::format("has both {} and {}, which are read as two classes",
-                       quoted_excerpt(known->second), quoted_excerpt(name)));
+    constexpr std::string_view placeholders[] = {"na",   "n/a",  "#n/a", "nan",
+                                                 "<na>", "null", "-",    "?"};
+    const std::vector<std::string>& names = file_.class_names;
+    const auto is_word = [](const std::string& name) { return !CellNumber(name).is_number(); };
+    const bool has_one_word = names.size() > 2 && std::ranges::count_if(names, is_word) == 1;
+    const auto stray = std::ranges::find_if(names, [&](const std::string& name) {
+      return std::ranges::count(placeholders, lower_case(name)) > 0 ||
+             (name.starts_with('#') && name.ends_with('!')) || (has_one_word && is_word(name));
+    });
+    if (stray != names.end()) {
+      note(fmt::format("has {}, which is read as a class. Mend or remove its rows if it is none",
+                       quoted_excerpt(*stray)));
+    }
+    std::map<std::string, std::string_view> by_spelling;
+    for (const std::string& name : names) {
+      const auto [known, is_new] = by_spelling.emplace(loose_spelling(name), name);
+      if (is_new) continue;
+      return note(fmt::format("has both {} and {}, which are read as two classes",
+                              quoted_excerpt(known->second), quoted_excerpt(name)));
     }
   }
 

@@ -1,12 +1,12 @@
-// stb_image decodes BMP. It knows no run-length coding, and misreads short and OS/2 palettes, so an
-// image with a palette is first rewritten in the one form that it reads well.
+// stb_image decodes BMP. It knows no run-length coding, and misreads some versions of the header
+// and the palette, so each image is first rewritten in the one form that it reads well.
 #define STB_IMAGE_IMPLEMENTATION
 #define STB_IMAGE_STATIC
 #define STBI_ONLY_BMP
 #define STBI_NO_STDIO
 #define STBI_NO_LINEAR
 #define STBI_ASSERT(condition) static_cast<void>(0)
-#include <stb_image.h>
+#include <stb/stb_image.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -30,8 +30,12 @@ class BmpDecoder final : public ImageDecoder {
         bits_(field(is_os2_ ? 24 : 28, 2)),
         compression_(is_os2_ ? 0 : field(30, 4)) {
     if (width_ <= 0 || height_ == 0 || height_ == INT32_MIN) fail("its size is not valid");
-    if (compression_ > 3) fail("its compression is not supported");
-    if (pixels_start_ < 14 + header_bytes_) fail("its pixels overlap its header");
+    if (compression_ > 3 || (is_run_length_coded() && bits_ > 8))
+      fail("its compression is not supported");
+    if (bits_ != 1 && bits_ != 4 && (bits_ == 0 || bits_ % 8 != 0 || bits_ > 32)) {
+      fail("it has " + std::to_string(bits_) + " bits a pixel");
+    }
+    if (pixels_start_ < std::uint64_t{14} + header_bytes_) fail("its pixels overlap its header");
     if (pixels_start_ > bytes.size()) fail(truncated);
     check_claimed_size(size(), bytes.size(), is_run_length_coded() ? 1 << 16 : 8);
     // stb_image would make up the missing pixels. Some writers leave out the last row's padding.
@@ -45,8 +49,7 @@ class BmpDecoder final : public ImageDecoder {
 
   DecodedCrop decode(const Region& wanted, ImageSize /*target*/,
                      Resolution /*resolution*/) override {
-    const Bytes rewritten = bits_ <= 8 ? with_full_palette() : Bytes();
-    const ByteView file = bits_ <= 8 ? rewritten : bytes_;
+    const Bytes file = in_plain_form();
     ImageSize found;
     const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
         stbi_load_from_memory(file.data(), static_cast<int>(file.size()), &found.width,
@@ -76,10 +79,14 @@ class BmpDecoder final : public ImageDecoder {
   bool is_run_length_coded() const { return compression_ == 1 || compression_ == 2; }
   std::size_t row_bytes(std::size_t bits) const { return (bits * width_ + 31) / 32 * 4; }
 
-  Bytes with_full_palette() const {
-    constexpr std::uint32_t palette_start = 54;
-    constexpr std::uint32_t pixels_start = palette_start + 4 * 256;
-    Bytes file(pixels_start);
+  Bytes in_plain_form() const {
+    constexpr std::uint32_t palette_start = 54;  // Colour masks start there too, in all versions.
+    const bool has_masks = compression_ == 3 && (bits_ == 16 || bits_ == 32);
+    const std::size_t entries = bits_ <= 8 ? 256 : 0;
+    const std::uint32_t pixels_start = palette_start + 4 * (has_masks ? 3 : entries);
+    const ByteView stored = bytes_.subspan(pixels_start_);
+    Bytes file(pixels_start +
+               (is_run_length_coded() ? row_bytes(8) * size().height : stored.size()));
     const auto put = [&](std::size_t offset, std::uint32_t value) {
       std::memcpy(&file[offset], &value, sizeof value);
     };
@@ -89,16 +96,18 @@ class BmpDecoder final : public ImageDecoder {
     put(18, width_);
     put(22, height_);
     put(26, 1 + ((is_run_length_coded() ? 8 : bits_) << 16));
+    put(30, has_masks ? 3 : 0);
+    for (std::size_t at = palette_start; has_masks && at < pixels_start; at += 4)
+      put(at, field(at, 4));
     const std::size_t entry = is_os2_ ? 3 : 4;
     const std::size_t colours = (pixels_start_ - 14 - header_bytes_) / entry;
-    for (std::size_t colour = 0; colour < std::min<std::size_t>(colours, 256); ++colour) {
+    for (std::size_t colour = 0; colour < std::min(colours, entries); ++colour) {
       put(palette_start + 4 * colour, field(14 + header_bytes_ + entry * colour, 3));
     }
     if (is_run_length_coded()) {
-      file.resize(pixels_start + row_bytes(8) * size().height);
       expand_runs(&file[pixels_start]);
     } else {
-      file.insert(file.end(), bytes_.begin() + pixels_start_, bytes_.end());
+      std::ranges::copy(stored, file.begin() + pixels_start);
     }
     return file;
   }

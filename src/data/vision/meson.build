@@ -4,7 +4,7 @@ may_include += {'src/data/vision': [
 ]}
 data_parts += static_library(
   'roundel-data-vision',
-  stb.found() ? 'bmp.cpp' : 'no_stb.cpp',
+  has_stb ? 'bmp.cpp' : 'no_stb.cpp',
   'augmentation.cpp', 'cifar.cpp', 'dataset_formats.cpp', 'gif.cpp', 'idx.cpp', 'image.cpp',
   'image_files.cpp', 'image_folder.cpp', 'image_set.cpp', 'jpeg.cpp', 'orientation.cpp', 'png.cpp',
   'recordio_images.cpp', 'resize.cpp', 'safetensors_dataset.cpp', 'tiff.cpp', 'transforms.cpp',

@@ -47,6 +47,10 @@ class TiffDecoder final : public ImageDecoder {
       fail("its tiles or strips are too large");
     }
     first_tiff_error[0] = '\0';  // A damaged tag that did not stop the opening is harmless.
+    // Pillow clips such values at 255, which leaves most images black or white.
+    if (tag<std::uint16_t>(TIFFTAG_BITSPERSAMPLE) > 16) {
+      fail("its samples have over 16 bits and no fixed range; convert it to 8 or 16 bits");
+    }
     if (TIFFRGBAImageOK(file, first_tiff_error.data()) == 0) fail();
   }
 

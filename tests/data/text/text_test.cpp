@@ -119,9 +119,28 @@ TEST_F(DialogueFile, APairWithAnEmptyCellIsLeftOut) {
   EXPECT_TRUE(mentions(found.notes.at(0), {"left out 2 lines"}));
 }
 
+TEST_F(DialogueFile, CsvIsReadInEverySpelling) {
+  const Pairs pairs{{"Hi, you", "a \"b\"; c"}, {"5\" nail?", "one\ntwo"}};
+  for (const char* table :
+       {"question,answer\n\"Hi, you\",\"a \"\"b\"\"; c\"\n5\" nail?,\n\"5\"\" nail?\",\"one\ntwo\"",
+        "\"Hi, you\",\"a \"\"b\"\"; c\"\n\"5\"\" nail?\",\"one\ntwo\"\n",
+        "\xEF\xBB\xBFsep=;\r\nMy talk;2024;\r\n;;\r\nID;Answer;QUESTION\r\n"
+        "1;\"a \"\"b\"\"; c\";Hi, you\r\n2;\"one\r\ntwo\";\"5\"\" nail?\"\r\n3;x;\r\n",
+        ",\"Hi, you\",\"a \"\"b\"\"; c\",\n,\"5\"\" nail?\",\"one\ntwo\",\n"}) {
+    EXPECT_EQ(read(table).all, pairs) << table;
+  }
+  EXPECT_TRUE(mentions(read("question,answer\nq,a\n,b\nr,\n").notes.at(1), {"left out 2 lines"}));
+}
+
+TEST_F(DialogueFile, ACsvRowThatIsCutWronglyIsCorrupt) {
+  const std::string rows = repeated("q,a\n", 100);
+  const Conversations found = read(rows + "\"open,a\n" + rows + "q,well, yes\n\"x\",y\n");
+  EXPECT_EQ(found.all.size(), 201U);
+  EXPECT_TRUE(mentions(found.notes.at(0), {"line 101", "quote", "skipped"}));
+  EXPECT_TRUE(mentions(found.notes.at(1), {"line 202 has 3 cells instead of 2"}));
+}
+
 TEST_F(DialogueFile, OtherKindsOfTableAreNamed) {
-  EXPECT_TRUE(mentions(refusal("question,answer\nhi,\"well, hello\"\n"), {"CSV", "commas", "tab"}));
-  EXPECT_TRUE(mentions(refusal("question;answer\nhi;well, hello\n"), {"CSV", "semicolons"}));
   EXPECT_TRUE(mentions(refusal("{\"question\": \"a\", \"answer\": \"b\"}\n"), {"JSON"}));
   EXPECT_TRUE(mentions(refusal("a\tb\nc\0\td\n"s), {"line 2 holds a zero byte"}));
 }

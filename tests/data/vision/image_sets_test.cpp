@@ -50,9 +50,9 @@ TEST(ImageFolder, ReadsFilesAsPeopleHaveThem) {
   EXPECT_FALSE(has_validation_split(root));
   EXPECT_EQ(notes_on(root), "");
 
-  write_file(root + "/bus/2.webp", "");
+  write_file(root + "/bus/2.heic", "");
   std::filesystem::create_directory(root + "/empty");
-  EXPECT_TRUE(mentions(notes_on(root), {"left out", "bus/2.webp", "no images", "/empty"}));
+  EXPECT_TRUE(mentions(notes_on(root), {"left out", "bus/2.heic", "no images", "/empty"}));
   write_file(root + "/Train/1.png", "");
   EXPECT_EQ(corruption_of(*dataset, 0), root + "/Train/1.png: is empty");
   std::filesystem::create_directory_symlink(root + "/zèbre", root + "/zèbre/loop");
