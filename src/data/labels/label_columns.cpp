@@ -35,8 +35,8 @@ bool is_blank_column(const LabelTable& table, std::size_t column) {
 }
 
 bool is_index_column(const LabelTable& table, std::size_t column, LabelKind kind) {
-  if (table.is_headed(column, {"", "unnamed0", "unnamed01", "index", "idx", "id", "imageid", "row",
-                               "no", "nr"})) {
+  if (table.is_headed(column,
+                      {"", "unnamed0", "unnamed01", "index", "idx", "id", "imageid", "no", "nr"})) {
     return !table.is_headed(column, {"no"}) || !holds_indicators(table, column);
   }
   if (column != table.columns()[0] || column > table.image_column()) return false;

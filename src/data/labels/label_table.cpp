@@ -35,6 +35,10 @@ int image_heading_rank(std::string_view heading) {
   return std::ranges::count(certain, key) > 0 ? 2 : key == "id" || key == "name" ? 1 : 0;
 }
 
+bool has_digit(std::string_view text) {
+  return text.find_first_of("0123456789") != std::string_view::npos;
+}
+
 std::size_t count_image_names(const Table& table) {
   std::size_t count = 0;
   for (std::size_t row = 0; row < table.rows(); ++row) {
@@ -187,6 +191,10 @@ bool LabelTable::is_like_data(std::size_t row, std::size_t first_data_row) const
     counts_columns = counts_columns && cell == std::to_string(filled);
     ++filled;
     has_value = has_value || CellNumber(cell).is_number();
+    // Ids such as 0a3f9c have digits, and one length.
+    const std::string_view next = row + 1 < end ? table_.cell(row + 1, column) : "";
+    has_value = has_value || (cell.size() >= 6 && cell.size() == next.size() && has_digit(cell) &&
+                              has_digit(next) && !CellNumber(next).is_number());
     // A header may recur too, where files were joined, but then its first cell recurs with it.
     for (std::size_t below = first_data_row; below < end && !has_value; ++below) {
       has_value =

@@ -83,7 +83,8 @@ Format format_of_file(const std::string& path) {
   if (is_gzipped || start.ends_with("ustar")) return Format::webdataset;
   if (has_extension(path, ".bin")) return Format::cifar;
   // A safetensors file starts with the length of its JSON header, in 8 bytes.
-  if (start.find(std::string_view("\0\0\0{", 4), 5) == 5) return Format::safetensors;
+  if (start.size() > 8 && start[8] == '{' && (start[7] == '\0' || !is_utf8(start.substr(0, 8))))
+    return Format::safetensors;
   const bool is_named_so = has_table_extension(path) || has_extension(path, ".lst");
   if (is_named_so && !start.starts_with("PK\3\4") && !start.starts_with("version https:")) {
     return Format::label_file;
@@ -169,8 +170,7 @@ Splits splits_of_label_files(const fs::path& folder, const FolderListing& listin
   };
   Splits splits{location_of(paths[for_training].empty() ? for_anything : for_training),
                 location_of(for_validation)};
-  if (!splits.training) return {};
-  if (!splits.validation && !paths[for_testing].empty()) {
+  if (splits.training && !splits.validation && !paths[for_testing].empty()) {
     splits.training->notes.push_back(paths[for_testing][0] +
                                      " is not read. If it has labels, pass it as --val-data");
   }
@@ -199,7 +199,7 @@ bool has_classes(const fs::path& folder) {
 /// Label files are read only where the folder gives no better data, as Roundel 0.1.0 ignored them.
 Splits or_label_files(Splits splits, const fs::path& folder, const FolderListing& listing) {
   Splits labelled = splits_of_label_files(folder, listing);
-  if (!labelled.training) return splits;
+  if (!labelled.training) return splits.empty() ? labelled : splits;
   if (!splits.training) return labelled;
   if (splits.training->format != Format::image_folder) return splits;
   if (!has_classes(splits.training->paths[0])) return labelled;

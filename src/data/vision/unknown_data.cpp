@@ -99,11 +99,11 @@ std::optional<std::string> start_of_text(const InputFile& file) {
 void refuse_file(const InputFile& file) {
   const std::string& path = file.path();
   const std::string start = file.read_up_to(0, 32);
-  if (start.empty()) throw InputError(path, "is empty");
   if (has_image_extension(path) ||
       image_format(Bytes(start.begin(), start.end())) != ImageFormat::other) {
     throw InputError(path, "names one image; give a folder that has a folder for each class");
   }
+  if (start.empty()) throw InputError(path, "is empty");
   if (const auto cause = describe_binary_file(path, start)) throw InputError(path, *cause);
   if (const auto text = start_of_text(file))
     throw InputError(path, describe_text_file(path, *text));

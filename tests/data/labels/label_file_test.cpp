@@ -94,6 +94,7 @@ TEST_F(LabelCsv, AFaultGivesItsRowAndTheCount) {
       {"lost,x\na,y\nb,x\n", {"row 1", "\"lost\"", "1 of 3 rows"}},
       {"Bild,Art\nlost,x\na,y\nb,x\n", {"row 2", "\"lost\""}},
       {"id,Art\nlost,z\na,y\nb,x\n", {"row 2", "\"lost\""}},
+      {"0a3f9c,z\n0b4e8d,y\na,x\n", {"row 1", "2 of 3 rows"}},
       {"a.png,x\n,y\n", {"row 2 names no image"}},
       {"a.png,x\nb.png,\nc.png\n", {"row 2 is empty", "2 of 3 rows with no label"}},
       {"a.png,x\nb.png,y\n./A,y\n", {"row 3", "a.png\" again", "row 1", "1 of 3 rows"}},
