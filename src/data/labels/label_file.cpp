@@ -97,6 +97,10 @@ LabelFile read_label_file(const std::string& path, const ReadOptions& options) {
   ImageFinder finder(options.image_dir.has_value());
   const LabelTable table(path, options, finder);
   LabelFile file;
+  if (table.has_doubtful_header() && !options.image_column) {
+    file.notes.push_back(fmt::format("{}: {} names no image, and is taken for a heading", path,
+                                     quoted_excerpt(table.heading(table.image_column()))));
+  }
   const ColumnList columns = choose_label_columns(table, options, file.notes);
   file.image_folder = table.image_folder();
   file.images = find_images(table, finder);

@@ -340,6 +340,13 @@ bool LabelTable::is_headed_as_label(std::size_t column) const {
                             "categories", "target", "targets", "tag", "tags"});
 }
 
+bool LabelTable::has_doubtful_header() const {
+  const std::string_view name = heading(image_column_);
+  return !name.empty() && image_heading_rank(name) == 0 &&
+         !has_image_extension(cell(0, image_column_)) &&
+         std::ranges::none_of(columns_, [&](auto column) { return is_headed_as_label(column); });
+}
+
 std::optional<std::size_t> LabelTable::find_column(std::string_view name) const {
   name = trimmed(name);
   for (const bool is_exact : {true, false}) {

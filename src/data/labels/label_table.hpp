@@ -44,6 +44,8 @@ class LabelTable {
   bool is_headed(std::size_t column, std::initializer_list<std::string_view> words) const;
   /// Returns whether the heading is a word such as "label" or "class".
   bool is_headed_as_label(std::size_t column) const;
+  /// Returns whether the header could as well be a row whose image is missing.
+  bool has_doubtful_header() const;
   /// Returns the column that has this heading, or else this number from 1.
   std::optional<std::size_t> find_column(std::string_view name) const;
   /// Does the same, but throws an error that names `flag` and lists the columns.

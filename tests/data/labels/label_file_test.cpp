@@ -89,12 +89,14 @@ TEST_F(LabelCsv, FlagsNameTheFolderAndTheColumns) {
 
 TEST_F(LabelCsv, AFaultGivesItsRowAndTheCount) {
   write_file(folder_ / "img/c.jpg", "");
+  write_file(folder_ / "img/0b4e8d.jpg", "");
+  EXPECT_TRUE(mentions(read("lost,z\na,y\n").notes.at(0), {"\"lost\"", "taken for a heading"}));
   const std::pair<const char*, Strings> cases[] = {
       {"image,label\n\na.png,x\nd.png,y\ne.png,y\n", {"row 4", "\"d.png\"", "2 of 3 rows", "4, 5"}},
       {"lost,x\na,y\nb,x\n", {"row 1", "\"lost\"", "1 of 3 rows"}},
       {"Bild,Art\nlost,x\na,y\nb,x\n", {"row 2", "\"lost\""}},
       {"id,Art\nlost,z\na,y\nb,x\n", {"row 2", "\"lost\""}},
-      {"0a3f9c,z\n0b4e8d,y\na,x\n", {"row 1", "2 of 3 rows"}},
+      {"0a3f9c,z\n0b4e8d,y\n", {"row 1", "1 of 2 rows"}},
       {"a.png,x\n,y\n", {"row 2 names no image"}},
       {"a.png,x\nb.png,\nc.png\n", {"row 2 is empty", "2 of 3 rows with no label"}},
       {"a.png,x\nb.png,y\n./A,y\n", {"row 3", "a.png\" again", "row 1", "1 of 3 rows"}},
