@@ -9,7 +9,10 @@ namespace roundel::data {
 namespace {
 
 /// Windows and macOS ignore case, and macOS decomposes accents.
-std::string folded_name(std::string_view name) { return lower_case(to_nfc(to_utf8(name))); }
+std::string folded_name(std::string_view name) {
+  const bool is_ascii = std::ranges::all_of(name, [](unsigned char byte) { return byte < 0x80; });
+  return is_ascii ? lower_case(name) : lower_case(to_nfc(to_utf8(name)));
+}
 
 }  // namespace
 
@@ -29,9 +32,17 @@ std::vector<std::string> ImageFinder::find_in_folder(const fs::path& root,
   const std::string folder = name.substr(0, name.rfind('/') + 1);
   const std::string file = name.substr(folder.size());
   Contents& contents = contents_of(root / folder);
-  if (std::ranges::binary_search(contents.listing.files, file)) return {name};
+  const std::vector<std::string>& files = contents.listing.files;
+  if (std::ranges::binary_search(files, file)) return {name};
+  std::vector<std::string> alike;
+  const std::string stem = file + '.';
+  for (auto at = std::ranges::lower_bound(files, stem); at != files.end() && at->starts_with(stem);
+       ++at) {
+    if (at->rfind('.') == file.size() && has_image_extension(*at)) alike.push_back(folder + *at);
+  }
+  if (!alike.empty()) return alike;
   if (!contents.is_indexed) {
-    for (const std::string& other : contents.listing.files) {
+    for (const std::string& other : files) {
       if (!has_image_extension(other)) continue;
       const std::string folded = folded_name(other);
       contents.by_folded_name.emplace(folded, &other);
@@ -39,13 +50,9 @@ std::vector<std::string> ImageFinder::find_in_folder(const fs::path& root,
     }
     contents.is_indexed = true;
   }
-  std::vector<std::string> alike;
-  std::vector<std::string> of_same_case;
   for (auto [at, end] = contents.by_folded_name.equal_range(folded_name(file)); at != end; ++at) {
     alike.push_back(folder + *at->second);
-    if (at->second->starts_with(file + '.')) of_same_case.push_back(alike.back());
   }
-  if (!of_same_case.empty()) alike = of_same_case;
   std::ranges::sort(alike);
   return alike;
 }
