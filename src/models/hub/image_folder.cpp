@@ -154,6 +154,8 @@ std::vector<std::string> read_class_names(const JsonSettings& config) {
 /// AdamW's steps do not depend on the size of the gradients, which differs between weights that
 /// were trained by different recipes.
 Recipe for_fine_tuning(Recipe recipe) {
+  // A ViT, whose own recipe has AdamW, bears less than a convolutional network.
+  if (recipe.optimizer == nn::OptimizerKind::adamw) recipe.fine_tuning_share = 1.0 / 30;
   recipe.global_batch = 32;
   recipe.epochs = 5;
   recipe.optimizer = nn::OptimizerKind::adamw;

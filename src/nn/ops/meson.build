@@ -1,6 +1,7 @@
 # The ops, a file each.
 may_include += {'src/nn/ops': [
   'include/roundel/train', 'src/base', 'src/nn/backend', 'src/nn/graph', 'src/nn/maths',
+  'src/nn/maths/activations',
 ]}
 
 # NAME.cpp defines register_NAME().

@@ -12,10 +12,17 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "language"))
 from language_jobs import LanguageTest  # noqa: E402
 
+sys.path.append(str(Path(sys.prefix) / "timm"))
 try:
+    import torch
+
+    # PyPI's torchvision, which timm imports, cannot load its compiled ops into conda's PyTorch.
+    # None is used here, but these two must be declared.
+    for op in ("torchvision::nms", "torchvision::qnms"):
+        torch.library.define(op, "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+
     import huggingface_hub
     import timm
-    import torch
     import transformers
     from PIL import Image
     from safetensors.torch import load_file, save_file

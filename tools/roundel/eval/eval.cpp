@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "base/counts.hpp"
+#include "data/formats/scan_progress.hpp"
 #include "data/formats/strings.hpp"
 #include "nn/backend/cuda_backend.hpp"
 #include "roundel/eval/scores.hpp"
@@ -136,6 +137,8 @@ class Evaluator {
 
   void open_data() {
     const train::Flags flags = choose_flags();
+    std::optional<data::ScanProgressDisplay> progress;
+    if (context_.rank() == 0) progress.emplace();
     task_data_ = train::open_task_data(
         flags, description_, arguments_.data ? train::CorruptProbes() : run_.corrupt_probes);
     if (!task_data_.validation) {

@@ -104,8 +104,10 @@ CommandLine parse_command_line(const std::string& program, std::vector<std::stri
       if (text.starts_with("--")) throw InputError(row.flag, "needs a value before " + text);
       row.parse(flags, text);
     };
-    app.add_option_function<std::string>(row.flag, store, row.describe())
-        ->type_name(row.placeholder);
+    CLI::Option* option = app.add_option_function<std::string>(row.flag, store, row.describe());
+    option->type_name(row.placeholder);
+    // A second --freeze must add to the first, and not drop it in silence.
+    if (row.placeholder == "PATTERN") option->join(',');
   }
 
   std::reverse(arguments.begin(), arguments.end());

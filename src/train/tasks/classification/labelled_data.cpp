@@ -152,13 +152,13 @@ class LabelledOpener {
         task_data_.preprocessing.value_or(data::Preprocessing{}).normalization);
   }
 
-  /// Only the checkpoints of Roundel 0.1.0 do not name their model in a description.
+  /// Only a run that Roundel 0.1.0 began is not upright, however often it has been resumed since.
   data::ReadOptions read_options() const {
     const data::LabelKind kind = loss_ == nn::Loss::mse   ? data::LabelKind::numbers
                                  : loss_ == nn::Loss::bce ? data::LabelKind::several_classes
                                                           : data::LabelKind::one_class;
     return {.encoding = flags_.encoding,
-            .resumes_version_1 = resumes() && stored_.name.empty(),
+            .resumes_version_1 = resumes() && !choose_preprocessing().upright,
             .labels = kind,
             .image_dir = flags_.image_dir,
             .image_column = flags_.image_column,
@@ -311,12 +311,23 @@ class LabelledOpener {
     return std::make_unique<data::DatasetView>(std::move(dataset), std::move(contents));
   }
 
+  /// A label file may give the numbers of a model's outputs, which are read as names.
+  bool are_outputs(const ClassNames& names) const {
+    return std::ranges::all_of(names, [&](const std::string& name) {
+      const int number = data::to_number<int>(name).value_or(-1);
+      return number >= 0 && number < stored_.classes;
+    });
+  }
+
   void number_classes(const std::string& source, std::vector<std::int32_t>& labels,
                       ClassNames& names) const {
     if (names.empty() || names == known_names_) return;
     if (!known_names_.empty()) {
       renumber_labels(labels, names, source, known_names_, names_owner_);
       names = known_names_;
+    } else if (evaluates_ && std::ssize(names) != stored_.classes && are_outputs(names)) {
+      for (std::int32_t& label : labels) label = std::stoi(names[label]);
+      names.clear();
     } else if (evaluates_ && std::ssize(names) != stored_.classes && !flags_.num_classes) {
       throw InputError(
           source, fmt::format("has {} classes, but {} has {} and does not name them, so they "
