@@ -27,8 +27,14 @@ TORCH_HEADERS = Path("/usr/include/torch/csrc/api/include")
 
 # Commands that leave what a page takes as given.
 DOWNLOAD = f"train --model shape --data chats.jsonl --out {stand_ins.CACHED_MODEL}/snapshots/a"
+RESNET = f"{stand_ins.CACHED_RESNET}/snapshots/a"
+DOWNLOAD_RESNET = [
+    "train --model transformers-resnet:depths=[1]:hidden_sizes=[8] --data photos --out published",
+    f"exec cp published/model.safetensors {RESNET}",
+]
 GIVEN = {
-    "README.md": [DOWNLOAD],
+    "README.md": [DOWNLOAD, *DOWNLOAD_RESNET],
+    "fine-tuning.md": DOWNLOAD_RESNET,
     "language-models.md": [DOWNLOAD],
     "scaling.md": ["train --out runs/a", "train --out runs/b --lr 0.01"],
     "models.md": ["train --data photos --out resnet18"],

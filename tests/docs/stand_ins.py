@@ -12,6 +12,7 @@ sys.path.append(str(SOURCE / "tests/train/checkpoint"))
 from jobs import write_dataset  # noqa: E402
 
 CACHED_MODEL = "hub/models--HuggingFaceTB--SmolLM2-135M-Instruct"
+CACHED_RESNET = "hub/models--timm--resnet18.a1_in1k"
 
 
 def write_png(path, seed, side=32):
@@ -76,7 +77,25 @@ def write_language_model(folder):
     (folder / "input.txt").write_text("The end.\n" * 100)
 
 
+def write_fine_tuning_files(folder):
+    """The cached ResNet lacks its weights, which `train` writes."""
+    (folder / CACHED_RESNET / "refs").mkdir(parents=True)
+    (folder / CACHED_RESNET / "refs/main").write_text("a")
+    snapshot = folder / CACHED_RESNET / "snapshots/a"
+    snapshot.mkdir(parents=True)
+    config = {"model_type": "resnet", "depths": [1], "hidden_sizes": [8], "image_size": 32}
+    (snapshot / "config.json").write_text(json.dumps(config))
+    names = [f"flowers/{kind}/{n}.png" for kind in ("daisy", "rose") for n in range(4)]
+    for seed, name in enumerate(names):
+        write_png(folder / name, seed)
+    (folder / "flowers-test").symlink_to("flowers")
+    for file, header, label in (("tags", "red,wet", "{},1"), ("ages", "age", "{}.5")):
+        rows = [f"{name},{label.format(n % 2)}\n" for n, name in enumerate(names)]
+        (folder / f"{file}.csv").write_text(f"file,{header}\n" + "".join(rows))
+
+
 def fill(folder):
+    write_fine_tuning_files(folder)
     write_language_model(folder)
     write_idx(folder / "fashion-mnist")
     write_dialogues(folder / "cornell")

@@ -49,6 +49,17 @@ std::vector<std::int32_t> rarest_labels(const Dataset& dataset) {
                   dataset.position(index)));
 }
 
+/// Its targets are the inner set's own, which that may therefore augment.
+class Subset final : public DatasetView {
+ public:
+  using DatasetView::DatasetView;
+
+  void read_with_targets(std::int64_t index, std::optional<std::uint64_t> key, std::byte* sample,
+                         float* targets) const override {
+    inner().read_with_targets(inner_index(index), key, sample, targets);
+  }
+};
+
 std::unique_ptr<Dataset> subset(const SharedDataset& dataset, std::vector<std::int64_t> indices,
                                 const std::string& source) {
   std::ranges::sort(indices);
@@ -61,7 +72,7 @@ std::unique_ptr<Dataset> subset(const SharedDataset& dataset, std::vector<std::i
     const std::span<const float> targets = targets_of(*dataset, index);
     contents.targets.insert(contents.targets.end(), targets.begin(), targets.end());
   }
-  return std::make_unique<DatasetView>(dataset, std::move(contents), std::move(indices));
+  return std::make_unique<Subset>(dataset, std::move(contents), std::move(indices));
 }
 
 }  // namespace

@@ -32,11 +32,13 @@ class DatasetView : public Dataset {
     return inner_->position(inner_index(index));
   }
 
- private:
+ protected:
+  const Dataset& inner() const { return *inner_; }
   std::int64_t inner_index(std::int64_t index) const {
     return indices_.empty() ? index : indices_[index];
   }
 
+ private:
   SharedDataset inner_;
   std::vector<std::int64_t> indices_;
 };

@@ -148,13 +148,19 @@ Model describe_architecture(const std::string& family, const JsonSettings& setti
 void check_timm_arguments(const JsonSettings& config, const Json& known) {
   const JsonSettings arguments = config.section("model_args");
   for (const auto& [key, value] : arguments.json().items()) {
-    const bool is_read_elsewhere = key == "img_size" || key == "num_classes" || key == "in_chans";
+    // Rates of dropout matter only in training, where --dropout stands for them.
+    const bool is_read_elsewhere =
+        key == "img_size" || key == "num_classes" || key == "in_chans" || key == "global_pool" ||
+        (key.find("drop") != std::string::npos && key.ends_with("_rate"));
     if (!known.contains(key) && !is_read_elsewhere)
       arguments.refuse(key.c_str(), "is not supported");
   }
   const std::string pooling = known.contains("embed_dim") ? "token" : "avg";
-  if (config.get("global_pool", pooling) != pooling)
-    config.refuse("global_pool", "is not supported");
+  for (const JsonSettings* settings : {&config, &arguments}) {
+    // A backbone without a head may have no pooling either.
+    const std::string given = settings->get("global_pool", pooling);
+    if (given != pooling && !given.empty()) settings->refuse("global_pool", "is not supported");
+  }
 }
 
 }  // namespace

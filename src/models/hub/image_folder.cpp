@@ -50,6 +50,23 @@ void read_normalization(const JsonSettings& settings, const char* mean, const ch
   read_channels(settings, deviation, 1e-6F, normalization.deviation);
 }
 
+/// A size is a number, [H, W], {"shortest_edge": N} or {"height": H, "width": W}.
+std::pair<int, int> read_sides(const JsonSettings& settings, const char* key, int otherwise) {
+  if (settings.has(key) && settings.json()[key].is_array()) {
+    const auto sides = settings.get(key, std::vector<int>());
+    if (sides.size() != 2 || std::ranges::min(sides) < 1 || std::ranges::max(sides) > max_side)
+      settings.refuse(key, "must give a height and a width");
+    return {sides[0], sides[1]};
+  }
+  if (!settings.has(key) || !settings.json()[key].is_object()) {
+    const int side = settings.size(key, otherwise, max_side);
+    return {side, side};
+  }
+  const JsonSettings sides = settings.section(key);
+  const int shortest = sides.size("shortest_edge", otherwise, max_side);
+  return {sides.size("height", shortest, max_side), sides.size("width", shortest, max_side)};
+}
+
 void read_timm_input(const JsonSettings& config, ImageModelFolder& folder) {
   const JsonSettings settings = timm_data_settings(config);
   const auto size = settings.get("input_size", std::vector{3, 224, 224});
@@ -57,9 +74,9 @@ void read_timm_input(const JsonSettings& config, ImageModelFolder& folder) {
     settings.refuse("input_size", "must give the channels, the height and the width");
   }
   const JsonSettings arguments = config.section("model_args");
-  folder.input = {arguments.size("in_chans", size[0], max_side),
-                  arguments.size("img_size", size[1], max_side),
-                  arguments.size("img_size", size[2], max_side)};
+  const auto [height, width] = arguments.has("img_size") ? read_sides(arguments, "img_size", 0)
+                                                         : std::pair{size[1], size[2]};
+  folder.input = {arguments.size("in_chans", size[0], max_side), height, width};
   const auto filter = settings.get<std::string>("interpolation", "bicubic");
   if (filter != "bicubic" && filter != "bilinear")
     settings.refuse("interpolation", "is not supported");
@@ -69,17 +86,6 @@ void read_timm_input(const JsonSettings& config, ImageModelFolder& folder) {
       settings.number("crop_pct", 0.875, 0.1, 1), mode == "squash", data::Rounding::timm,
       filter == "bicubic" ? data::Interpolation::bicubic : data::Interpolation::bilinear};
   read_normalization(settings, "mean", "std", folder.preprocessing.normalization);
-}
-
-/// A size is a number, {"shortest_edge": N} or {"height": H, "width": W}.
-std::pair<int, int> read_sides(const JsonSettings& settings, const char* key, int otherwise) {
-  if (!settings.has(key) || !settings.json()[key].is_object()) {
-    const int side = settings.size(key, otherwise, max_side);
-    return {side, side};
-  }
-  const JsonSettings sides = settings.section(key);
-  const int shortest = sides.size("shortest_edge", otherwise, max_side);
-  return {sides.size("height", shortest, max_side), sides.size("width", shortest, max_side)};
 }
 
 bool gives_shortest_edge(const JsonSettings& processor) {
@@ -139,12 +145,14 @@ void read_transformers_input(const JsonSettings& config, ImageModelFolder& folde
 
 /// Transformers makes up LABEL_0 and so on for classes without names.
 std::vector<std::string> read_class_names(const JsonSettings& config) {
-  if (is_from_timm(config)) return config.get("label_names", std::vector<std::string>());
-  const auto labels = config.get("id2label", std::map<std::string, std::string>());
+  const char* key = is_from_timm(config) ? "label_names" : "id2label";
+  if (config.has(key) && config.json()[key].is_array())
+    return config.get(key, std::vector<std::string>());
+  const auto labels = config.get(key, std::map<std::string, std::string>());
   std::vector<std::string> names;
   while (names.size() < labels.size()) {
     const auto found = labels.find(std::to_string(names.size()));
-    if (found == labels.end()) config.refuse("id2label", "must number its classes from 0");
+    if (found == labels.end()) config.refuse(key, "must number its classes from 0");
     names.push_back(found->second);
   }
   if (!names.empty() && names[0] == "LABEL_0") names.clear();
@@ -185,7 +193,7 @@ void fit_timm_config(const FineTuned& model, Settings& config) {
   if (!config.contains("model_args")) return;
   config["model_args"].erase("num_classes");
   if (config["model_args"].contains("img_size"))
-    config["model_args"]["img_size"] = model.input.height;
+    config["model_args"]["img_size"] = {model.input.height, model.input.width};
 }
 
 void fit_transformers_config(const FineTuned& model, Settings& config) {

@@ -1,6 +1,6 @@
 # The CPU back end, on oneDNN.
 may_include += {'src/nn/cpu': [
-  'src/base', 'src/nn/backend', 'src/nn/maths', 'src/nn/ops', 'src/runtime',
+  'include/roundel/train', 'src/base', 'src/nn/backend', 'src/nn/maths', 'src/nn/ops', 'src/runtime',
 ]}
 nn_parts += static_library(
   'roundel-nn-cpu',

@@ -118,7 +118,7 @@ InitialWeights load_initial_weights(const StoredModel& stored, const TaskData& t
   // A few of a user's classes may be among a published model's thousand by chance. Their trained
   // rows would drown the new ones.
   const bool is_chance =
-      stored.folder && shared < std::ssize(named_rows) && 2 * shared < saved.classes;
+      stored.is_published && shared < std::ssize(named_rows) && 2 * shared < saved.classes;
   if (shared > 0 && !is_chance && has_row_per_class(head, graph)) {
     return {load_weights(stored.path, graph, head, rows, settings.flags.seed),
             report_rows(rows, stored, wanted)};

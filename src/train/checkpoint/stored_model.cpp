@@ -206,6 +206,7 @@ void derive_description(RunState run, const models::Model* asked, StoredModel& s
 void describe_pretrained(const std::string& name, const models::ImageModelFolder& folder,
                          StoredModel& stored) {
   stored.name = name;
+  stored.is_published = true;
   stored.choice = "using " + name;
   stored.warnings = folder.warnings;
   stored.description = {
@@ -262,34 +263,33 @@ void complete_sizes(const data::SafetensorsFile& file, StoredModel& stored) {
   description.name = model.name;
 }
 
-}  // namespace
-
-const models::Model& offered_model(const std::string& name, const std::string& subject) {
-  const auto found = std::ranges::find(available_models(), name, &models::Model::name);
-  if (found != available_models().end()) return *found;
-  if (const models::Model* architecture = models::find_architecture(name)) return *architecture;
-  throw InputError(subject, fmt::format("holds the model {}, but this program has only {}. Use the "
-                                        "program that trained it",
-                                        data::quoted_excerpt(name), offered_names()));
+[[noreturn]] void refuse_language_model(const std::string& path) {
+  throw InputError(path,
+                   "--init-from and roundel predict do not take a language model. Pass its "
+                   "folder to train as --model, or to roundel generate");
 }
 
-StoredModel open_stored_model(const std::string& path, const models::Model* asked) {
-  const auto refuse_language_model = [&] {
-    throw InputError(path,
-                     "--init-from and roundel predict do not take a language model. Pass its "
-                     "folder to train as --model, or to roundel generate");
-  };
-  if (asked != nullptr && asked->task == models::language_task) refuse_language_model();
-  StoredModel stored;
-  stored.path = find_weights(path);
-  if (const std::string folder = stored.path; data::is_folder(folder)) {
-    stored.folder = models::open_image_model_folder(folder);
-    choose_file(folder, stored);
-  }
-  refuse_if_pickle(stored.path);
+/// Returns the folder whose config.json may describe the weights, or nothing. A file that is named
+/// by itself has that of a pretrained --model, or the one beside it. But Roundel 0.1.0 read a
+/// ResNet's or a VGG's file without its config.json, and those results must not change.
+std::string folder_of_settings(const std::string& path, const models::Model* asked) {
+  if (data::is_folder(path)) return path;
+  if (asked != nullptr && !asked->weights.empty()) return data::find_model_folder(asked->weights);
+  if (fs::path(path).filename() != run_files::model) return {};
+  const data::SafetensorsFile file(path);
+  const bool is_released = file.tensors().contains("conv1.weight") ||
+                           file.tensors().contains("features.0.weight") ||
+                           file.tensors().contains("Conv2d_1a_3x3.conv.weight");
+  return is_released || !read_description(file.metadata(), path).name.empty()
+             ? ""
+             : fs::absolute(path).parent_path();
+}
+
+/// Finds the model and the description of the file that `stored` has chosen.
+void describe_file(const std::string& path, const models::Model* asked, StoredModel& stored) {
   const data::SafetensorsFile file(stored.path);
   stored.description = read_description(file.metadata(), stored.path);
-  if (stored.description.task == models::language_task) refuse_language_model();
+  if (stored.description.task == models::language_task) refuse_language_model(path);
   stored.name = stored.path;
   const bool is_foreign = stored.description.name.empty() && !file.metadata().contains(record_key);
   if (is_foreign && stored.folder) describe_pretrained(path, *stored.folder, stored);
@@ -313,6 +313,41 @@ StoredModel open_stored_model(const std::string& path, const models::Model* aske
     throw InputError(stored.path, fmt::format("its input does not suit the model {}: {}",
                                               stored.model->name, error.what()));
   }
+}
+
+}  // namespace
+
+const models::Model& offered_model(const std::string& name, const std::string& subject) {
+  const auto found = std::ranges::find(available_models(), name, &models::Model::name);
+  if (found != available_models().end()) return *found;
+  if (const models::Model* architecture = models::find_architecture(name)) return *architecture;
+  throw InputError(subject, fmt::format("holds the model {}, but this program has only {}. Use the "
+                                        "program that trained it",
+                                        data::quoted_excerpt(name), offered_names()));
+}
+
+StoredModel open_stored_model(const std::string& path, const models::Model* asked) {
+  if (asked != nullptr && asked->task == models::language_task) refuse_language_model(path);
+  StoredModel stored;
+  stored.path = find_weights(path);
+  const std::string folder = folder_of_settings(stored.path, asked);
+  if (const std::string given = stored.path; data::is_folder(given)) choose_file(given, stored);
+  refuse_if_pickle(stored.path);
+  try {
+    if (!folder.empty()) stored.folder = models::open_image_model_folder(folder);
+  } catch (const InputError& unsupported) {
+    // timm has many names for the built-in models, and tensors' names still tell those.
+    try {
+      describe_file(path, asked, stored);
+    } catch (const InputError&) {
+      throw InputError(unsupported);
+    }
+    stored.warnings.push_back(
+        fmt::format("{}. So that file is ignored, and the weights are read as {}'s",
+                    unsupported.what(), stored.model->name));
+    return stored;
+  }
+  describe_file(path, asked, stored);
   return stored;
 }
 

@@ -19,6 +19,7 @@ struct StoredModel {
   /// state them, they are inferred from its tensors. A backbone without a head has 0 classes.
   ModelDescription description;
   bool is_checkpoint = false;
+  bool is_published = false;  ///< timm or Transformers has saved it, and not a run.
   /// If a folder was given, this sentence says which of its files was taken.
   std::string choice;
   std::vector<std::string> adaptations;  ///< These lines say how its tensors' names were read.

@@ -119,7 +119,9 @@ TEST(HoldOut, EveryClassIsInBothPartsAndNoSampleIs) {
   positions.merge(positions_in(*validation));
   EXPECT_EQ(positions.size(), 22U);
   // A checkpoint resumes only if the same samples are held out.
-  EXPECT_EQ(positions_in(*validation), (std::set<std::string>{"PIN"}));
+  EXPECT_EQ(positions_in(*validation),
+            (std::set<std::string>{"flat, sample 0", "flat, sample 2", "flat, sample 15",
+                                   "flat, sample 17", "flat, sample 21"}));
 }
 
 TEST(HoldOut, ARareLabelAmongSeveralReachesBothParts) {

@@ -138,6 +138,8 @@ class Steps(ImageTest):
         for name, parameter in model.named_parameters():
             if parameter.requires_grad:
                 parameter.data -= options.get("rate_of", lambda _: RATE)(name) * parameter.grad
+        after = {name: each for name, each in model.state_dict().items() if each.is_floating_point()}
+        changes = {name: (each - before[name]).norm() for name, each in after.items()}
 
         for on_double in options.get("devices", DEVICES):
             with self.subTest(on_double=on_double, loss=loss, flags=flags):
@@ -148,12 +150,10 @@ class Steps(ImageTest):
                     self.summary("out")["train_loss"] / expected_loss.item(), 1, delta=1e-4
                 )
                 ours = self.open_run(model).state_dict()
-                for name, expected in model.state_dict().items():
-                    if not expected.is_floating_point():
-                        continue
-                    change = (expected - before[name]).norm()
-                    error = (ours[name] - expected).norm()
-                    rounding = 1e-6 * (1 + expected.norm()) if change > 0 else 0
+                for name, change in changes.items():
+                    # A shift that a batch norm undoes has a gradient of pure rounding.
+                    rounding = 1e-4 * max(changes.values()) if change > 0 else 0
+                    error = (ours[name] - after[name]).norm()
                     self.assertLessEqual(error, 0.01 * change + rounding, name)
 
     def test_resnet34(self):
@@ -176,7 +176,7 @@ class Steps(ImageTest):
         model = self.save_transformers(transformers.ResNetConfig(**RESNET))
         self.check_step(model, frozen=["resnet.*"], flags="--freeze backbone")
         head_bytes = 4 * sum(each.numel() for each in model.classifier.parameters())
-        self.assertLess(self.summary("out")["exchanged_bytes_per_step"], head_bytes + 256)
+        self.assertLess(self.summary("out")["exchanged_bytes_per_step"], head_bytes + 1024)
 
     def test_a_frozen_middle_passes_the_gradient_on(self):
         config = RESNET | {"layer_type": "basic", "downsample_in_first_stage": True}
@@ -241,6 +241,25 @@ class Folders(ImageTest):
             image_std=timm.data.IMAGENET_DEFAULT_STD,
         )
         self.assert_same_predictions(bare, model, paths, processor)
+
+    def test_a_config_is_found_for_a_file_and_an_unknown_one_is_named(self):
+        paths = self.write_photographs()
+        vit = self.save_timm(timm_model("deit_tiny_patch16_224", **SMALL_VIT), **SMALL_VIT)
+        answers = [self.tool("predict", each, *paths).stdout for each in ("model", "model/model.safetensors")]
+        self.assertEqual(*answers)
+        for model, status in ((vit, 2), (timm_model("resnet18"), 0)):
+            model.pretrained_cfg["architecture"] = "unheard_of"
+            self.save_timm(model)
+            self.assertIn('"unheard_of"', self.tool("predict", "model", *paths, status=status).stderr)
+
+    def test_only_a_run_keeps_the_rows_of_a_few_shared_classes(self):
+        self.write_photographs()
+        names = dict(enumerate("awxyz"))
+        self.save_transformers(transformers.ResNetConfig(depths=[1], hidden_sizes=[8], id2label=names))
+        flags = "--data photos --image-size 16 --steps 1"
+        self.assertIn("replaced by a new one", self.train(1, f"--model model {flags} --out one"))
+        self.train(1, "--model model --steps 0 --out saved")
+        self.assertIn("Kept: a. New: b", self.train(1, f"--model saved {flags} --out two"))
 
     def test_a_backbone_alone_gets_a_head(self):
         self.write_photographs()

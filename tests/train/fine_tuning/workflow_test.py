@@ -59,7 +59,8 @@ class HeldOut(FineTuningTest):
 
         self.assertIn("trained on most of", self.tool("eval", "one", "photos").stderr)
         (self.folder / "photos/red/0.png").unlink()
-        self.assertIn("has changed since", self.tool("eval", "one", status=2).stderr)
+        for flags in ([], ["--image-size", "8"]):
+            self.assertIn("has changed since", self.tool("eval", "one", *flags, status=2).stderr)
 
     def test_bad_flags_are_named(self):
         flags = f"{SMALL} --data photos"
@@ -142,6 +143,8 @@ class LabelFiles(FineTuningTest):
         self.assertEqual(result["mean_average_precision"], 1)
         self.assertEqual([one["name"] for one in self.predict("2.png")["labels"]], ["blue"])
         self.assertEqual(self.predict("0.png")["labels"], [])
+        partial = self.tool("eval", "run", "train.csv", "--label-columns", "red")
+        self.assertIn("says nothing of blue", partial.stderr)
 
     def test_numbers(self):
         self.write_labels("ages.csv", "file,age", lambda red, blue: 500 + 2 * red - blue)
@@ -154,7 +157,9 @@ class LabelFiles(FineTuningTest):
             self.assertAlmostEqual(result[name], summary[f"val_{name}"], delta=1e-3)
         self.assertAlmostEqual(self.predict("1.png")["values"][0]["value"], 502, delta=0.5)
 
-        self.train(1, "--config run/config.toml --out again")
+        self.assertIn("pass --loss mse", self.train(1, "--init-from run --data photos --steps 1"))
+        self.train(2, "--config run/config.toml --out again")
+        self.assert_same_weights("run", "again", 0)
         self.write_labels("ages.csv", "file,age", lambda red, blue: 500 + 3 * red - blue)
         self.assertIn("another run", self.train(1, "--resume --epochs 31 --out run", status=2))
 
@@ -197,7 +202,7 @@ class Weights(FineTuningTest):
         self.rename("backbone.safetensors", lambda name: [] if "fc3" in name else [name])
         self.assertIn("has no head", self.train(1, f"{flags} backbone.safetensors --out next"))
         old, new = (self.weights(f"{out}/model.safetensors") for out in ("run", "next"))
-        self.assertEqual([name for name in old if old[name] != new[name]], ["fc3.weight", "fc3.bias"])
+        self.assertEqual({name for name in old if old[name] != new[name]}, {"fc3.weight", "fc3.bias"})
         refusal = self.tool("predict", "backbone.safetensors", "photos", status=2).stderr
         self.assertIn("without a head", refusal)
 

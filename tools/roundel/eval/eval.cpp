@@ -33,6 +33,14 @@ std::optional<fs::path> run_of(const std::string& weights) {
   return folder;
 }
 
+/// Keeps the part of a data set's identity that does not depend on the size of the images. It reads
+/// "600 samples of 3x224x224 (labels 0a1b2c3d, contents 4e5f6a7b)".
+std::string labels_in(const std::string& identity) {
+  const std::size_t labels = std::min(identity.find('('), identity.size());
+  return identity.substr(0, identity.find(' ')) +
+         identity.substr(labels, identity.find(',') - labels);
+}
+
 /// The stages of an evaluation. Only rank 0 reads the model, and only it prints.
 class Evaluator {
  public:
@@ -72,7 +80,11 @@ class Evaluator {
       if (const auto run = run_of(arguments_.weights)) {
         train::CheckpointFolder checkpoints(*run / train::run_files::checkpoints,
                                             [&](const std::string& text) { warn(text); });
-        if (const auto newest = checkpoints.open_newest()) run_ = newest->state();
+        try {
+          if (const auto newest = checkpoints.open_newest()) run_ = newest->state();
+        } catch (const data::InputError&) {
+          warn("no checkpoint of the run can be read, so its data is not known");
+        }
       }
       shared = train::dump_record(Evaluation::array(
           {train::to_metadata(stored_.description), run_.flags, run_.corrupt_probes}));
@@ -146,8 +158,13 @@ class Evaluator {
     }
     description_ = task_data_.description;
     for (const std::string& note : task_data_.notes) warn(note);
-    const bool must_match = flags.val_split && !arguments_.image_size && context_.rank() == 0;
-    if (must_match && run_.data["--val-data"] != task_data_.validation_identity) {
+    const auto is_as_in_run = [&](const char* flag, const std::string& identity) {
+      return arguments_.image_size ? labels_in(run_.data[flag]) == labels_in(identity)
+                                   : run_.data[flag] == identity;
+    };
+    if (flags.val_split && context_.rank() == 0 &&
+        !(is_as_in_run("--data", task_data_.training_identity) &&
+          is_as_in_run("--val-data", task_data_.validation_identity))) {
       throw data::InputError(task_data_.training->source(),
                              "has changed since the run, so the samples that it held out are not "
                              "known. Give the data to score as DATA");

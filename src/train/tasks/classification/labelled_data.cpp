@@ -85,7 +85,13 @@ class LabelledOpener {
     return std::make_unique<data::DatasetView>(dataset, data::DatasetView::contents_of(*dataset));
   }
 
-  void check_flags() const {
+  void check_flags() {
+    if (flags_.init_from && stored_.loss && !flags_.loss) {
+      task_data_.notes.push_back(
+          fmt::format("{0} was trained with --loss {1}, but this run has cross-entropy. To go on "
+                      "as before, pass --loss {1}",
+                      *flags_.init_from, name_of(*stored_.loss)));
+    }
     if (flags_.val_split > 0 && flags_.val_data) {
       throw InputError("--val-split", "cannot be combined with --val-data; give one of them");
     }
@@ -295,12 +301,17 @@ class LabelledOpener {
   }
 
   /// Gives a data set the model's class numbers and, in an evaluation, the model's normalisation.
-  std::unique_ptr<data::Dataset> adapt(std::unique_ptr<data::Dataset> dataset) const {
+  std::unique_ptr<data::Dataset> adapt(std::unique_ptr<data::Dataset> dataset) {
     data::DatasetView::Contents contents = data::DatasetView::contents_of(*dataset);
     if (contents.target_count == 0) {
       number_classes(contents.source, contents.labels, contents.class_names);
     } else if (!contents.class_names.empty() && !known_names_.empty()) {
-      reorder_targets(contents, known_names_, names_owner_, loss_);
+      const ClassNames absent = reorder_targets(contents, known_names_, names_owner_, loss_);
+      if (!absent.empty()) {
+        task_data_.notes.push_back(
+            fmt::format("{} says nothing of {}, so every sample is scored as lacking them",
+                        contents.label_source, list_classes(absent)));
+      }
     }
     if (evaluates_ && holds_bytes(contents.type) && holds_bytes(stored_.type) &&
         contents.extent.channels == 3) {
@@ -326,7 +337,9 @@ class LabelledOpener {
       renumber_labels(labels, names, source, known_names_, names_owner_);
       names = known_names_;
     } else if (evaluates_ && std::ssize(names) != stored_.classes && are_outputs(names)) {
-      for (std::int32_t& label : labels) label = std::stoi(names[label]);
+      for (std::int32_t& label : labels) {
+        if (label < std::ssize(names)) label = std::stoi(names[label]);
+      }
       names.clear();
     } else if (evaluates_ && std::ssize(names) != stored_.classes && !flags_.num_classes) {
       throw InputError(
@@ -345,6 +358,9 @@ class LabelledOpener {
     if (const int targets = task_data_.training->target_count(); targets > 0) return targets;
     const auto named = static_cast<int>(task_data_.training->class_names().size());
     const int needed = std::max({std::ranges::max(task_data_.training->labels()) + 1, named, 2});
+    // Labels that need under half of a pretrained model's outputs stand for classes of their own.
+    if (flags_.init_from && !flags_.model->weights.empty() && 2 * needed < stored_.classes)
+      return needed;
     if (stored_.classes <= needed || (flags_.init_from && named > 0)) return needed;
     if (flags_.init_from && task_data_.training->type() != nn::SampleType::token) {
       task_data_.notes.push_back(
@@ -388,7 +404,8 @@ TaskData open_labelled_data(const Flags& flags, const ModelDescription& stored) 
 }
 
 TaskData reopen_labelled_training_data(const Flags& flags) {
-  const ModelDescription released{.preprocessing = data::Preprocessing{}};
+  const ModelDescription released{.classes = flags.num_classes.value_or(1),
+                                  .preprocessing = data::Preprocessing{}};
   return LabelledOpener(flags, released).open_training_alone();
 }
 

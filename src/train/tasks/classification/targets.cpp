@@ -9,8 +9,8 @@
 
 namespace roundel::train {
 
-void reorder_targets(data::DatasetView::Contents& contents, const ClassNames& known,
-                     const std::string& owner, nn::Loss loss) {
+ClassNames reorder_targets(data::DatasetView::Contents& contents, const ClassNames& known,
+                           const std::string& owner, nn::Loss loss) {
   const ClassNames& names = contents.class_names;
   std::vector<int> places = match_classes(names, known);
   // A single number needs no name to be told from others.
@@ -32,9 +32,14 @@ void reorder_targets(data::DatasetView::Contents& contents, const ClassNames& kn
   for (std::size_t at = 0; at < contents.targets.size(); ++at) {
     targets[at / names.size() * known.size() + places[at % names.size()]] = contents.targets[at];
   }
+  ClassNames absent;
+  for (int place = 0; place < std::ssize(known); ++place) {
+    if (std::ranges::count(places, place) == 0) absent.push_back(known[place]);
+  }
   contents.targets = std::move(targets);
   contents.target_count = static_cast<int>(known.size());
   contents.class_names = known;
+  return absent;
 }
 
 std::unique_ptr<data::Dataset> with_one_hot_targets(const data::SharedDataset& dataset,

@@ -12,9 +12,9 @@
 namespace roundel::train {
 
 /// Puts the targets in the order of `known`, the outputs of `owner`. Under bce, a class that the
-/// data never names is absent from every sample.
-void reorder_targets(data::DatasetView::Contents& contents, const ClassNames& known,
-                     const std::string& owner, nn::Loss loss);
+/// data never names is absent from every sample. Returns the names of those.
+ClassNames reorder_targets(data::DatasetView::Contents& contents, const ClassNames& known,
+                           const std::string& owner, nn::Loss loss);
 
 /// Gives each sample the target 1 for its label, and 0 for the other classes.
 std::unique_ptr<data::Dataset> with_one_hot_targets(const data::SharedDataset& dataset,
