@@ -17,11 +17,12 @@ bool is_floating(const StoredTensor& tensor) { return tensor.type.find('F') != s
 std::vector<std::int32_t> read_labels(const SafetensorsFile& file, std::int64_t samples) {
   const StoredTensor& tensor = file.tensor("labels");
   if (is_floating(tensor) || (tensor.shape.size() == 2 && tensor.shape[1] > 1)) {
-    throw InputError(file.path(),
-                     fmt::format("its \"labels\" are {} of the shape {}, but classes must be "
-                                 "integers of the shape [{}]. For several labels a sample pass "
-                                 "--loss bce, and for numbers --loss mse",
-                                 tensor.type, describe(tensor.shape), samples));
+    throw InputError(
+        file.path(),
+        fmt::format("its \"labels\" are {} of the shape {}, but classes must be "
+                    "I64 or other integers, of the shape [{}]. For several labels a sample pass "
+                    "--loss bce, and for numbers --loss mse",
+                    tensor.type, describe(tensor.shape), samples));
   }
   if (tensor.count != static_cast<std::uint64_t>(samples) || tensor.shape.empty() ||
       tensor.shape[0] != samples) {

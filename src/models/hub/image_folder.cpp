@@ -163,7 +163,7 @@ std::vector<std::string> read_class_names(const JsonSettings& config) {
 /// were trained by different recipes.
 Recipe for_fine_tuning(Recipe recipe) {
   // A ViT, whose own recipe has AdamW, bears less than a convolutional network.
-  if (recipe.optimizer == nn::OptimizerKind::adamw) recipe.fine_tuning_share = 1.0 / 30;
+  recipe.fine_tuning_share = recipe.optimizer == nn::OptimizerKind::adamw ? 1.0 / 30 : 1.0 / 3;
   recipe.global_batch = 32;
   recipe.epochs = 5;
   recipe.optimizer = nn::OptimizerKind::adamw;

@@ -30,6 +30,18 @@ std::vector<float> with_output_bias(std::vector<float> values, const TaskData& t
   return values;
 }
 
+/// EfficientNet draws a larger head the fewer its classes are, whose first gradients would wreck a
+/// trained backbone. So the new head of an ImageNet model starts as small as a ResNet's.
+nn::Graph with_small_head(const Settings& settings, const std::vector<GrowingAxis>& head) {
+  nn::Graph graph = settings.graph;
+  for (const GrowingAxis& axis : head) {
+    const nn::Parameter& parameter = graph.parameters()[axis.parameter];
+    if (settings.recipe.fine_tuning_share == 1 || parameter.shape.size() < 2) continue;
+    graph.start(parameter.name, {nn::Distribution::normal, 0.01F});
+  }
+  return graph;
+}
+
 /// Rows can be reordered only if each parameter of the head has exactly one for each class.
 bool has_row_per_class(const std::vector<GrowingAxis>& head, const nn::Graph& graph) {
   std::set<std::size_t> seen;
@@ -113,6 +125,7 @@ InitialWeights load_initial_weights(const StoredModel& stored, const TaskData& t
   if (is_identity(rows, saved.classes)) return {load_weights(stored.path, graph), ""};
 
   const std::vector<GrowingAxis> head = models::find_head(*stored.model, settings.options);
+  const nn::Graph fresh = with_small_head(settings, head);
   const auto named_rows = std::span(rows).first(by_name ? wanted.class_names.size() : 0);
   const auto shared = std::ranges::count_if(named_rows, [](int row) { return row >= 0; });
   // A few of a user's classes may be among a published model's thousand by chance. Their trained
@@ -120,7 +133,7 @@ InitialWeights load_initial_weights(const StoredModel& stored, const TaskData& t
   const bool is_chance =
       stored.is_published && shared < std::ssize(named_rows) && 2 * shared < saved.classes;
   if (shared > 0 && !is_chance && has_row_per_class(head, graph)) {
-    return {load_weights(stored.path, graph, head, rows, settings.flags.seed),
+    return {load_weights(stored.path, fresh, head, rows, settings.flags.seed),
             report_rows(rows, stored, wanted)};
   }
   const std::string difference =
@@ -128,7 +141,7 @@ InitialWeights load_initial_weights(const StoredModel& stored, const TaskData& t
       : saved.classes == wanted.classes
           ? "other classes than this run"
           : fmt::format("{} classes and this run has {}", saved.classes, wanted.classes);
-  return {with_output_bias(load_weights(stored.path, graph, head, {}, settings.flags.seed),
+  return {with_output_bias(load_weights(stored.path, fresh, head, {}, settings.flags.seed),
                            task_data, settings),
           fmt::format("{} has {}, so the last layer is {}", stored.name, difference,
                       saved.classes == 0 ? "a new one" : "replaced by a new one")};

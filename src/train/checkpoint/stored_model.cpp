@@ -103,10 +103,10 @@ std::vector<GrowingAxis> absent_head(const models::Model& model,
 }
 
 /// Takes the largest model whose tensors the file has, since a deep ResNet has a shallow one's too.
-/// The shape of the first tensor tells ViTs apart, which differ only in width.
+/// Shapes decide between models with the same names, such as the two ViTs.
 const models::Model& recognise_model(const data::SafetensorsFile& file) {
   const models::Model* largest = nullptr;
-  std::pair<std::size_t, bool> best{0, false};
+  std::pair<std::size_t, std::ptrdiff_t> best;
   std::string example;
   for (const models::Model& model : available_models()) {
     try {
@@ -116,9 +116,9 @@ const models::Model& recognise_model(const data::SafetensorsFile& file) {
       if (const nn::Parameter* missing = first_missing(file, graph, absent)) {
         if (model.name != default_model().name) continue;
         example = fmt::format(" For {} it has no tensor \"{}\".", model.name, missing->name);
-      } else if (!graph.parameters().empty()) {
+      } else {
         const std::pair fit{graph.parameters().size() - absent.size(),
-                            has_same_shape(file, graph, graph.parameters()[0])};
+                            count_same_shapes(file, graph)};
         if (fit <= best) continue;
         largest = &model;
         best = fit;
@@ -303,7 +303,7 @@ void describe_file(const std::string& path, const models::Model* asked, StoredMo
   stored.model = asked != nullptr ? asked
                  : name.empty()   ? &recognise_model(file)
                                   : &offered_model(name, stored.path);
-  if (!stored.description.preprocessing) {
+  if (!stored.description.preprocessing && stored.model->task_name() == "classification") {
     stored.description.preprocessing =
         is_foreign ? models::usual_preprocessing(*stored.model) : data::Preprocessing{};
   }

@@ -126,10 +126,12 @@ const nn::Parameter* first_missing(const data::SafetensorsFile& file, const nn::
   return nullptr;
 }
 
-bool has_same_shape(const data::SafetensorsFile& file, const nn::Graph& graph,
-                    const nn::Parameter& parameter) {
-  const auto found = file.tensors().find(TensorNames(file, graph).of(parameter));
-  return found != file.tensors().end() && found->second.shape == parameter.shape;
+std::ptrdiff_t count_same_shapes(const data::SafetensorsFile& file, const nn::Graph& graph) {
+  const TensorNames names(file, graph);
+  return std::ranges::count_if(graph.parameters(), [&](const nn::Parameter& parameter) {
+    const auto found = file.tensors().find(names.of(parameter));
+    return found != file.tensors().end() && found->second.shape == parameter.shape;
+  });
 }
 
 std::optional<int> stored_size(const data::SafetensorsFile& file, const models::Model& model,

@@ -31,9 +31,8 @@ using models::GrowingAxis;
 const nn::Parameter* first_missing(const data::SafetensorsFile& file, const nn::Graph& graph,
                                    const std::vector<GrowingAxis>& head = {});
 
-/// Tells whether the file has the graph's tensor, and in the graph's shape.
-bool has_same_shape(const data::SafetensorsFile& file, const nn::Graph& graph,
-                    const nn::Parameter& parameter);
+/// Counts the graph's parameters that the file has in the same shape.
+std::ptrdiff_t count_same_shapes(const data::SafetensorsFile& file, const nn::Graph& graph);
 
 /// Returns the size, from 1 to `max_size`, that the shapes of the file's tensors imply, or nothing
 /// if no parameter depends on it. Throws InputError.

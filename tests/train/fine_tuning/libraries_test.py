@@ -161,6 +161,9 @@ class Steps(ImageTest):
 
     def test_efficientnet(self):
         self.check_step(self.save_timm(timm_model("efficientnet_b0")))
+        self.train(1, f"--model model {STEP} --lr 0 --num-classes 5 --out other")
+        head = load_file(self.folder / "other/model.safetensors")["classifier.weight"]
+        self.assertAlmostEqual(head.std().item(), 0.01, delta=0.001)
 
     def test_vit(self):
         self.check_step(self.save_timm(timm_model("vit_tiny_patch16_224", img_size=32), img_size=32))
