@@ -179,6 +179,11 @@ class SmallModels(EveryModel):
 
 
 class LargeModels(EveryModel):
+    def sources(self):
+        """One writer makes all three files for every model, so one model tests the other two."""
+        sources = super().sources()
+        return sources if self.id().endswith("resnet18") else {"out": sources["out"]}
+
     def test_resnet18(self):
         self.check("resnet18", 40, 0.01)
 
@@ -319,7 +324,10 @@ class Opening(SavedModelTest):
         self.assertNotIn("Caution", said)
         said = self.tool("report", "out", "other", "same")[0]
         self.assertIn("do not compare (A, C: 6 samples of 3x6x6; B: 4 samples of 3x6x6)", said)
-        self.assertIn("with the same labels", self.tool("report", "out", "larger")[0])
+        self.assertNotIn("Caution", self.tool("report", "out", "larger")[0])
+        shutil.copytree(self.folder / "all", self.folder / "copy")
+        self.train(1, "--config out/config.toml --image-size 8 --val-data copy --out copied")
+        self.assertIn("with the same labels", self.tool("report", "out", "copied")[0])
 
     def test_shapes_tell_the_two_vits_apart(self):
         self.train(

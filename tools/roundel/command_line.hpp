@@ -197,6 +197,7 @@ inline Action declare_predict(CLI::App& flags) {
   flags.add_option("--top,-k", args->top, "How many classes to show. Default: 5")
       ->check(in_range(1, 1'000'000));
   flags.add_flag("--json", args->json, "Print one line of JSON for each image");
+  flags.add_flag("--csv", args->csv, "Print a table for a spreadsheet")->excludes("--json");
   add_model_flags(flags, *args, "that file");
   return [args](const Invocation&) {
     run_predict(*args, std::cout, std::cerr);

@@ -39,7 +39,10 @@ std::string find_model_folder(const std::string& name) {
                                                           : name;
   if (repository == name) {
     if (is_folder(name)) return name;
-    if (path_exists(name)) throw InputError(name, "is a file; name the model's folder instead");
+    if (path_exists(name))
+      throw InputError(name,
+                       "is a file; name the model's folder instead, or give train a file of image "
+                       "weights as --init-from");
     if (!is_repository_name(name)) {
       throw InputError(name, "is neither a folder nor a Hugging Face name of the form ORG/NAME");
     }

@@ -21,6 +21,7 @@ bool has_conflicting_methods(const Flags& flags) {
 void drop_what_conflicts(const Flags& given, Flags& flags) {
   if (given.lr && flags.min_lr > given.lr) flags.min_lr = given.min_lr;
   if (!given.model->weights.empty()) flags.init_from = given.init_from;
+  if (given.data || given.label_columns) flags.num_classes = given.num_classes;
   if (given.val_split > 0) flags.val_data = given.val_data;
   if (given.augment) flags.no_augment = given.no_augment;
   if (given.no_augment) flags.augment = given.augment;

@@ -75,13 +75,19 @@ double default_learning_rate(const models::Recipe& recipe, const Settings& setti
   return recipe.sgd_rate * static_cast<double>(batch) / static_cast<double>(recipe.global_batch);
 }
 
-/// The rate that trains a model from scratch would wreck trained weights.
-double share_for_fine_tuning(const Settings& settings) {
-  const Flags& flags = settings.flags;
-  const bool applies = flags.init_from && !flags.lr && !flags.backbone_lr &&
-                       settings.recipe.fine_tuning_share != 1 &&
-                       trains_backbone(settings.graph, *flags.model, settings.options);
-  return applies ? settings.recipe.fine_tuning_share : 1;
+/// The rate that trains a model from scratch would wreck trained weights, so the backbone gets a
+/// share of it. The new head of a pretrained --model keeps the whole. After --init-from the head
+/// gets the share too, since it may be a trained one.
+void choose_rates_for_fine_tuning(Settings& settings, double full_rate) {
+  Flags& flags = settings.flags;
+  const double share = settings.recipe.fine_tuning_share;
+  if (!flags.init_from || flags.lr || flags.backbone_lr || share == 1 ||
+      !trains_backbone(settings.graph, *flags.model, settings.options)) {
+    return;
+  }
+  // The rate is rounded, so that config.toml and the report show a short number.
+  (flags.model->weights.empty() ? flags.lr : flags.backbone_lr) =
+      std::stod(fmt::format("{:g}", share * full_rate));
 }
 
 void apply_backbone_rate(Settings& settings) {
@@ -190,8 +196,9 @@ void choose_schedule(Settings& settings, std::int64_t planned_steps, int ranks, 
   const nn::ScheduleKind kind = resolve(flags.schedule, recipe.schedule);
   const bool warmup_was_given = flags.warmup_epochs || flags.warmup_steps;
   const std::int64_t warmup_steps = choose_warmup(settings, total_steps);
-  const double rate = resolve(
-      flags.lr, share_for_fine_tuning(settings) * default_learning_rate(recipe, settings, ranks));
+  const double full_rate = default_learning_rate(recipe, settings, ranks);
+  choose_rates_for_fine_tuning(settings, full_rate);
+  const double rate = resolve(flags.lr, full_rate);
   if (recipe.min_rate_share > 0) resolve(flags.min_lr, recipe.min_rate_share * rate);
   if (flags.min_lr > rate)
     throw InputError("--min-lr", fmt::format("is above the peak rate, {:g}", rate));
@@ -266,8 +273,15 @@ Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ran
   settings.options = model_options(resolved, task_data);
   settings.graph = build_graph(settings, task_data);
   check_graph(settings, task_data);
-  if (flags.freeze)
-    freeze_parameters(settings.graph, *flags.freeze, *flags.model, settings.options);
+  if (flags.freeze == "none") resolved.freeze.reset();
+  if (resolved.freeze)
+    freeze_parameters(settings.graph, *resolved.freeze, *flags.model, settings.options);
+  if (flags.freeze == "backbone" && !flags.init_from && !kept_global_batch &&
+      task_data.task->has_replaceable_head()) {
+    settings.notes.emplace_back(
+        "--freeze backbone keeps random weights. For trained ones, give --model as ORG/NAME, such "
+        "as timm/resnet18.a1_in1k, or pass --init-from");
+  }
 
   settings.batching.samples = task_data.training->size();
   choose_batches(settings, ranks, kept_global_batch);

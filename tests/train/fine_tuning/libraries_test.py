@@ -1,4 +1,4 @@
-"""Compares image models, their losses, frozen parts and preprocessing with timm and Transformers."""
+"""Compares image models, losses, frozen parts and preprocessing with timm and Transformers."""
 
 import fnmatch
 import json
@@ -138,7 +138,9 @@ class Steps(ImageTest):
         for name, parameter in model.named_parameters():
             if parameter.requires_grad:
                 parameter.data -= options.get("rate_of", lambda _: RATE)(name) * parameter.grad
-        after = {name: each for name, each in model.state_dict().items() if each.is_floating_point()}
+        after = {
+            name: each for name, each in model.state_dict().items() if each.is_floating_point()
+        }
         changes = {name: (each - before[name]).norm() for name, each in after.items()}
 
         for on_double in options.get("devices", DEVICES):
@@ -166,7 +168,9 @@ class Steps(ImageTest):
         self.assertAlmostEqual(head.std().item(), 0.01, delta=0.001)
 
     def test_vit(self):
-        self.check_step(self.save_timm(timm_model("vit_tiny_patch16_224", img_size=32), img_size=32))
+        self.check_step(
+            self.save_timm(timm_model("vit_tiny_patch16_224", img_size=32), img_size=32)
+        )
 
     def test_transformers_vit(self):
         self.check_step(self.save_transformers(transformers.ViTConfig(**VIT)), loss="mse")
@@ -224,6 +228,8 @@ class Folders(ImageTest):
             self.assert_same_predictions(source, model, paths, processor)
             output = self.train(1, f"--model {source} --data photos --steps 2 --out {out}")
             self.assertIn("has 4 classes and this run has 2, so the last layer is replaced", output)
+            backbone_rate = 0.0001 if source == "vit" else 0.001
+            self.assertIn(f"adamw, rate 0.003 (backbone {backbone_rate})", output)
             shutil.rmtree(self.folder / source)
             tuned = self.open_run(model, out)
             self.assertEqual(tuned.config.id2label, {0: "a", 1: "b"})
@@ -248,17 +254,24 @@ class Folders(ImageTest):
     def test_a_config_is_found_for_a_file_and_an_unknown_one_is_named(self):
         paths = self.write_photographs()
         vit = self.save_timm(timm_model("deit_tiny_patch16_224", **SMALL_VIT), **SMALL_VIT)
-        answers = [self.tool("predict", each, *paths).stdout for each in ("model", "model/model.safetensors")]
+        answers = [
+            self.tool("predict", each, *paths).stdout
+            for each in ("model", "model/model.safetensors")
+        ]
         self.assertEqual(*answers)
         for model, status in ((vit, 2), (timm_model("resnet18"), 0)):
             model.pretrained_cfg["architecture"] = "unheard_of"
             self.save_timm(model)
-            self.assertIn('"unheard_of"', self.tool("predict", "model", *paths, status=status).stderr)
+            self.assertIn(
+                '"unheard_of"', self.tool("predict", "model", *paths, status=status).stderr
+            )
 
     def test_only_a_run_keeps_the_rows_of_a_few_shared_classes(self):
         self.write_photographs()
         names = dict(enumerate("awxyz"))
-        self.save_transformers(transformers.ResNetConfig(depths=[1], hidden_sizes=[8], id2label=names))
+        self.save_transformers(
+            transformers.ResNetConfig(depths=[1], hidden_sizes=[8], id2label=names)
+        )
         flags = "--data photos --image-size 16 --steps 1"
         self.assertIn("replaced by a new one", self.train(1, f"--model model {flags} --out one"))
         self.train(1, "--model model --steps 0 --out saved")
@@ -275,7 +288,10 @@ class Folders(ImageTest):
 
     def test_the_conversion_of_a_pickle_works_as_printed(self):
         self.write_photographs()
-        weights = {"fc1.weight": torch.randn(256, 12).T.contiguous().T, "fc1.bias": torch.zeros(256)}
+        weights = {
+            "fc1.weight": torch.randn(256, 12).T.contiguous().T,
+            "fc1.bias": torch.zeros(256),
+        }
         weights |= {"fc2.weight": torch.randn(128, 256), "fc2.bias": torch.zeros(128)}
         torch.save({"epoch": 3, "state_dict": weights}, self.folder / "it's mine.pth")
         flags = "--data photos --image-size 2 --steps 1 --lr 0 --out out --init-from"

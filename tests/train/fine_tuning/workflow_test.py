@@ -1,6 +1,7 @@
 """Fine-tuning from end to end: held-out shares, label files, losses, `eval` and `predict`."""
 
 import array
+import csv
 import json
 import math
 import shutil
@@ -75,6 +76,9 @@ class HeldOut(FineTuningTest):
         self.assert_refused("--model swin", '"swin"', "resnet and vit")
         write_png(self.folder / "photos/rare/only.png", 20, 20, (0, 0, 0), 0)
         self.assert_refused(f"{flags} --val-split 0.2", '"rare" has too few', "rare/only.png")
+        rows = [f"photos/red/{n}.png,{'Cat' if n == 0 else 'cat'}\n" for n in range(8)]
+        (self.folder / "cats.csv").write_text("file,label\n" + "".join(rows))
+        self.assert_refused(f"{SMALL} --data cats.csv --val-split 0.2", "too few", "has both")
 
 
 class Evaluation(FineTuningTest):
@@ -111,6 +115,13 @@ class Evaluation(FineTuningTest):
         self.assertIn("green/0.png", finished.stderr)
         self.assertRegex(finished.stdout, r"skipped +1 corrupt sample")
         self.assertRegex(finished.stdout, r"\n +2 +1 +0 +2  red\n")
+
+        shutil.copy(self.folder / "photos/red/0.png", self.folder / '=1+"a",b.png')
+        (self.folder / "photos/blue/IMG_1.HEIC").touch()
+        finished = self.tool("predict", "run", '=1+"a",b.png', "photos/blue", "--csv")
+        rows = list(csv.DictReader(finished.stdout.splitlines()))
+        self.assertEqual((rows[0]["file"], rows[0]["class"]), ('\'=1+"a",b.png', "red"))
+        self.assertIn("IMG_1.HEIC", finished.stderr)
         self.assertIn("no validation data", self.tool("eval", "run", status=2).stderr)
 
 
@@ -157,6 +168,8 @@ class LabelFiles(FineTuningTest):
             self.assertAlmostEqual(result[name], summary[f"val_{name}"], delta=1e-3)
         self.assertAlmostEqual(self.predict("1.png")["values"][0]["value"], 502, delta=0.5)
 
+        self.write_labels("more.csv", "file,height", lambda red, blue: 1.5)
+        self.assertIn("are taken for age", self.tool("eval", "run", "more.csv").stderr)
         self.assertIn("pass --loss mse", self.train(1, "--init-from run --data photos --steps 1"))
         self.train(2, "--config run/config.toml --out again")
         self.assert_same_weights("run", "again", 0)
@@ -176,7 +189,7 @@ class LabelFiles(FineTuningTest):
 
 class Weights(FineTuningTest):
     def rename(self, name, new_name_of):
-        """Copies the run's model without its metadata, and with only the tensors that get a name."""
+        """Copies the run's model without metadata, keeping only the tensors that get a name."""
         header, data = read_safetensors(self.folder / "run/model.safetensors")
         del header["__metadata__"]
         kept, values = {}, b""
@@ -202,14 +215,21 @@ class Weights(FineTuningTest):
         self.rename("backbone.safetensors", lambda name: [] if "fc3" in name else [name])
         self.assertIn("has no head", self.train(1, f"{flags} backbone.safetensors --out next"))
         old, new = (self.weights(f"{out}/model.safetensors") for out in ("run", "next"))
-        self.assertEqual({name for name in old if old[name] != new[name]}, {"fc3.weight", "fc3.bias"})
+        self.assertEqual(
+            {name for name in old if old[name] != new[name]}, {"fc3.weight", "fc3.bias"}
+        )
         refusal = self.tool("predict", "backbone.safetensors", "photos", status=2).stderr
         self.assertIn("without a head", refusal)
 
     def test_trained_weights_get_a_lower_rate_unless_only_the_head_has_it(self):
         name = "transformers-resnet:embedding_size=4:hidden_sizes=[8]:depths=[1]"
         flags = "--data photos --steps 1 --global-batch 24"
-        self.assertIn("rate 0.009375,", self.train(1, f"--model {name} {flags} --out run"))
+        output = self.train(1, f"--model {name} {flags} --freeze backbone --out run")
+        self.assertIn("rate 0.009375,", output)
+        self.assertIn("keeps random weights", output)
+        write_classes(self.folder / "two", colours("green", "red"))
+        output = self.train(1, "--config run/config.toml --freeze none --data two --out two-out")
+        self.assertIn("parameters, 2 classes", output)
         flags += " --init-from run"
         self.assertIn("rate 0.0009375,", self.train(1, f"{flags} --out all"))
         self.assertIn("rate 0.009375,", self.train(1, f"{flags} --freeze backbone --out head"))

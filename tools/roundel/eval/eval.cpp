@@ -76,6 +76,9 @@ class Evaluator {
   void share_model() {
     std::string shared;
     on_root([&] {
+      if (arguments_.out && !data::is_folder(fs::absolute(*arguments_.out).parent_path())) {
+        throw data::InputError("--out " + *arguments_.out, "is in a folder that does not exist");
+      }
       stored_ = open_image_model(arguments_, std::cerr);
       if (const auto run = run_of(arguments_.weights)) {
         train::CheckpointFolder checkpoints(*run / train::run_files::checkpoints,
@@ -101,7 +104,7 @@ class Evaluator {
   }
 
   /// The data is opened as `train --init-from MODEL --steps 0` opens it.
-  train::Flags choose_flags() const {
+  train::Flags choose_flags() {
     train::Flags trained;
     for (const train::Setting& row : train::setting_table()) {
       if (row.group == "Data" && run_.flags.contains(row.flag))
@@ -112,11 +115,12 @@ class Evaluator {
       flags.encoding = trained.encoding;
       flags.image_dir = trained.image_dir;
       flags.image_column = trained.image_column;
-      flags.label_columns = trained.label_columns;
     }
+    flags.label_columns = trained.label_columns;
     if (arguments_.data) {
       flags.val_data = arguments_.data;
       if (trained.val_split && is_same_file(trained.data)) {
+        data_remark_ = ", most of which the model was trained on";
         warn(
             fmt::format("the model was trained on most of {}. Leave that out to score only the "
                         "share that the run held out",
@@ -245,8 +249,9 @@ class Evaluator {
   }
 
   void report(const Scores& scores) const {
-    Evaluation result{
-        {"model", stored_.name}, {"step", step()}, {"data", task_data_.validation->source()}};
+    Evaluation result{{"model", stored_.name},
+                      {"step", step()},
+                      {"data", task_data_.validation->source() + data_remark_}};
     result.update(scores.figures());
     result["mistakes"] = scores.worst_mistakes(/*pictures=*/false);
     std::cout << (arguments_.json ? json_line(result) : format_evaluation(result)) << std::flush;
@@ -277,6 +282,7 @@ class Evaluator {
   train::RunState run_;        ///< The other ranks get only its flags and corrupt samples.
   train::ModelDescription description_;
   train::TaskData task_data_;
+  std::string data_remark_;
 };
 
 }  // namespace

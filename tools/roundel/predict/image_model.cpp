@@ -29,12 +29,16 @@ const models::Model& image_model(const std::string& name, const std::string& sub
 
 }  // namespace
 
-train::StoredModel open_image_model(const ModelArguments& arguments, std::ostream& messages) {
-  data::check_encoding(arguments.encoding);
-  const std::string& path = arguments.weights;
+void refuse_image_as_model(const std::string& path) {
   if (data::has_image_extension(path) && !data::is_folder(path)) {
     throw data::InputError(path, "is an image, but the model's file comes first");
   }
+}
+
+train::StoredModel open_image_model(const ModelArguments& arguments, std::ostream& messages) {
+  data::check_encoding(arguments.encoding);
+  const std::string& path = arguments.weights;
+  refuse_image_as_model(path);
   train::StoredModel stored = train::open_stored_model(
       path, arguments.model ? &image_model(*arguments.model, "--model") : nullptr);
   image_model(stored.model->name, stored.path);

@@ -14,6 +14,9 @@
 
 namespace roundel::tool {
 
+/// Throws InputError if the arguments seem to be in the wrong order.
+void refuse_image_as_model(const std::string& path);
+
 /// `messages` is told which file of weights was taken. Throws InputError.
 train::StoredModel open_image_model(const ModelArguments& arguments, std::ostream& messages);
 

@@ -1,6 +1,7 @@
 # `roundel predict`.
 may_include += {'tools/roundel/predict': [
-  'include/roundel/train', 'src/data/formats', 'src/data/vision', 'src/models', 'src/nn',
+  'include/roundel/train', 'src/base', 'src/data/formats',
+  'src/data/vision', 'src/models', 'src/nn',
   'src/models/hub', 'src/train/checkpoint',
 ]}
 tool_parts += static_library(

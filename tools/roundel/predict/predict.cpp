@@ -6,11 +6,14 @@
 #include <algorithm>
 #include <cmath>
 #include <exception>
+#include <iomanip>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <ostream>
 #include <span>
+#include <sstream>
 
+#include "base/counts.hpp"
 #include "data/formats/strings.hpp"
 #include "data/formats/text_file.hpp"
 #include "data/vision/image_set.hpp"
@@ -105,7 +108,8 @@ class Classifier {
 
 constexpr std::size_t max_batch_size = 16;
 
-std::vector<std::string> list_images(const std::vector<std::string>& paths) {
+std::vector<std::string> list_images(const std::vector<std::string>& paths,
+                                     std::ostream& warnings) {
   std::vector<std::string> files;
   for (const std::string& path : paths) {
     if (!data::is_folder(path)) {
@@ -113,10 +117,17 @@ std::vector<std::string> list_images(const std::vector<std::string>& paths) {
       continue;
     }
     const std::size_t before = files.size();
+    std::vector<std::string> others;
     data::walk_files(path, [&](const std::string& file) {
-      if (data::has_image_extension(file)) files.push_back(file);
+      (data::has_image_extension(file) ? files : others).push_back(file);
       return true;
     });
+    if (!others.empty()) {
+      warnings << escape_controls(
+                      fmt::format("warning: left out {} in no known image format, such as {}",
+                                  counted(std::ssize(others), "file"), others[0]))
+               << '\n';
+    }
     if (files.size() == before) throw InputError(path, "holds no image files");
   }
   return files;
@@ -191,12 +202,39 @@ std::string format_top_classes(const PredictArguments& arguments, const std::str
   return arguments.json ? json_line(answer) : text;
 }
 
+/// A spreadsheet would run a cell that begins like a formula, unless an apostrophe comes first.
+std::string csv_text(const std::string& text) {
+  const std::size_t first = text.find_first_not_of(' ');
+  const bool is_formula = first != std::string::npos && text.find_first_of("=+-@") == first;
+  std::ostringstream cell;
+  cell << std::quoted((is_formula ? "'" : "") + escape_controls(text), '"', '"');
+  return cell.str();
+}
+
+/// With one class a sample, a row has the likeliest. Otherwise it has a column for each output.
+std::string csv_header(const train::ModelDescription& model) {
+  if (!model.loss) return "file,class,probability\n";
+  std::string text = "file";
+  for (int output = 0; output < model.classes; ++output)
+    text += "," + csv_text(output_name(model, output));
+  return text + '\n';
+}
+
+std::string csv_row(const std::string& file, std::span<const float> values,
+                    const train::ModelDescription& model) {
+  if (model.loss) return fmt::format("{},{}\n", csv_text(file), fmt::join(values, ","));
+  const auto best = std::ranges::max_element(values);
+  return fmt::format("{},{},{}\n", csv_text(file),
+                     csv_text(output_name(model, static_cast<int>(best - values.begin()))), *best);
+}
+
 std::string format_answer(const PredictArguments& arguments, const std::string& file,
                           std::span<float> outputs, const train::ModelDescription& model) {
   if (!std::ranges::all_of(outputs, [](float value) { return std::isfinite(value); })) {
     throw InputError(arguments.weights, "gives NaN or infinite scores for " + file);
   }
   to_probabilities(outputs, model.loss.value_or(nn::Loss::cross_entropy));
+  if (arguments.csv) return csv_row(file, outputs, model);
   return (model.loss == nn::Loss::mse ? format_numbers : format_top_classes)(arguments, file,
                                                                              outputs, model);
 }
@@ -204,9 +242,11 @@ std::string format_answer(const PredictArguments& arguments, const std::string& 
 }  // namespace
 
 void run_predict(const PredictArguments& arguments, std::ostream& results, std::ostream& warnings) {
-  const std::vector<std::string> files = list_images(arguments.images);
+  refuse_image_as_model(arguments.weights);
+  const std::vector<std::string> files = list_images(arguments.images, warnings);
   const std::size_t capacity = std::min(files.size(), max_batch_size);
   Classifier classifier(arguments, static_cast<int>(capacity), warnings);
+  if (arguments.csv) results << csv_header(classifier.description());
   std::size_t skipped = 0;
   for (std::size_t first = 0; first < files.size(); first += capacity) {
     const auto batch = std::span(files).subspan(first, std::min(capacity, files.size() - first));

@@ -21,6 +21,7 @@ struct PredictArguments : ModelArguments {
   std::vector<std::string> images;  ///< These may be files and folders.
   int top = 5;
   bool json = false;
+  bool csv = false;
 };
 
 /// Throws data::InputError; for images that cannot be read, only after classifying the others.

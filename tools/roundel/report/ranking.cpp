@@ -99,6 +99,18 @@ std::string label_identity(const Entrant& entrant) {
          identity.substr(labels, identity.find(',', labels) - labels);
 }
 
+/// Other models prepare the same files differently, which changes the checksum of their contents.
+bool differ_only_in_preprocessing(const Entrants& entrants) {
+  const auto differ_in = [&](const char* setting) {
+    return std::ranges::any_of(entrants, [&](const Entrant& entrant) {
+      return entrant.run->setting(setting) != entrants[0].run->setting(setting);
+    });
+  };
+  return group_runs(entrants, label_identity).size() == 1 &&
+         std::ranges::none_of(std::array{"--data", "--val-data", "--image-dir"}, differ_in) &&
+         std::ranges::any_of(std::array{"--model", "--image-size"}, differ_in);
+}
+
 std::vector<std::string> find_cautions(const Entrants& entrants) {
   std::vector<std::string> cautions;
   const auto add = [&](const char* format, const std::string& runs) {
@@ -115,12 +127,12 @@ std::vector<std::string> find_cautions(const Entrants& entrants) {
     add("The runs are scored differently, so their ranks do not compare ({}).",
         describe_groups(entrants, score_name));
   }
-  // The checksum of the contents also changes with the size and the preprocessing of the images.
   add(group_runs(entrants, label_identity).size() > 1
           ? "The runs were validated on different data, so their ranks do not compare ({})."
           : "The runs were validated on different data with the same labels ({}). Their ranks "
             "compare only if those are the same files, resized or cropped differently.",
-      describe_groups(entrants, data_identity, data_size));
+      differ_only_in_preprocessing(entrants) ? ""
+                                             : describe_groups(entrants, data_identity, data_size));
   if (std::ranges::count(entrants, nullptr, &Entrant::ranked_by) + 1 < std::ssize(entrants)) {
     add("Without a checkpoint, it is not known which data validated {}.",
         runs_where([](const Entrant& entrant) {

@@ -115,10 +115,17 @@ class LabelledOpener {
     if (path != synthetic && !task_data_.is_own && data::has_validation_split(path)) {
       task_data_.notes.push_back(path + " has a validation part, which --val-split leaves unused");
     }
-    data::HeldOutSplit parts =
-        data::hold_out(std::move(task_data_.training), flags_.val_split.value_or(0));
-    task_data_.training = std::move(parts.training);
-    task_data_.validation = std::move(parts.validation);
+    try {
+      data::HeldOutSplit parts =
+          data::hold_out(std::move(task_data_.training), flags_.val_split.value_or(0));
+      task_data_.training = std::move(parts.training);
+      task_data_.validation = std::move(parts.validation);
+    } catch (const InputError& error) {
+      // Labels that were misread often make classes of one sample, and a warning has said why.
+      std::string message = error.what();
+      for (const std::string& note : task_data_.notes) message += ". Note that " + note;
+      throw InputError("--val-split", message.substr(message.find(": ") + 2));
+    }
   }
 
   void give_targets(std::unique_ptr<data::Dataset>& dataset) const {
@@ -306,6 +313,12 @@ class LabelledOpener {
     if (contents.target_count == 0) {
       number_classes(contents.source, contents.labels, contents.class_names);
     } else if (!contents.class_names.empty() && !known_names_.empty()) {
+      if (loss_ == nn::Loss::mse && known_names_.size() == 1 &&
+          contents.class_names != known_names_) {
+        task_data_.notes.push_back(fmt::format("the targets {} of {} are taken for {}",
+                                               list_classes(contents.class_names),
+                                               contents.label_source, list_classes(known_names_)));
+      }
       const ClassNames absent = reorder_targets(contents, known_names_, names_owner_, loss_);
       if (!absent.empty()) {
         task_data_.notes.push_back(

@@ -73,8 +73,11 @@ class Classification final : public AccuracyTask {
         score.loss() < 0.9 * chance.loss) {
       return {};
     }
-    return fmt::format("accuracy is {:.1f}%, and always giving the commonest label scores {:.1f}%",
-                       100 * score.accuracy(), 100 * chance.accuracy);
+    const bool is_undecided = score.accuracy() > chance.accuracy + 0.1;
+    return fmt::format(
+        "accuracy is {:.1f}%, and always giving the commonest label scores {:.1f}%{}",
+        100 * score.accuracy(), 100 * chance.accuracy,
+        is_undecided ? "; with so few samples, that difference may be luck" : "");
   }
 };
 
