@@ -55,6 +55,18 @@ TEST(CustomOp, GetsFloatsWhileConvolutionsRoundToBf16) {
                0x1p-8, true);
 }
 
+TEST(CustomOp, AParameterWithoutANameKeepsTheDot) {
+  struct Unnamed final : nn::CustomOp {
+    std::vector<nn::Parameter> parameters(const nn::SampleShape&) const override {
+      return {{"", {1}}};
+    }
+    void forward(const nn::LayerCall&) const override {}
+    void backward(const nn::LayerCall&) const override {}
+  };
+  nn::Graph graph({2});
+  EXPECT_EQ(graph.add(nn::Custom{std::make_shared<Unnamed>()}, "own").parameters()[0].name, "own.");
+}
+
 TEST(CustomOp, FieldsOutOfRangeAreRefused) {
   for (const nn::Layer& layer : std::vector<nn::Layer>{
            nn::Custom{}, nn::Dropout{1}, nn::MaxPool{2, 0}, nn::MaxPool{2, 1, 2},

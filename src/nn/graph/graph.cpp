@@ -144,7 +144,9 @@ std::vector<Value> Graph::apply(const Op& op, const std::vector<Value>& sources,
         {node.index, type.extent(), static_cast<int>(node.outputs.size()), type});
   }
   for (Parameter& parameter : signature.parameters) {
-    parameter.name = parameter.name.empty() ? name : name + "." + parameter.name;
+    // A custom op's parameter keeps the dot even without a name, since saved models have it.
+    const bool has_layers_name = parameter.name.empty() && op.name != "custom";
+    parameter.name = has_layers_name ? name : name + "." + parameter.name;
     node.parameters.push_back(parameters_.size());
     parameters_.push_back(std::move(parameter));
   }
