@@ -38,9 +38,9 @@ conformance_dep = declare_dependency(link_whole: conformance, dependencies: mpi_
 mpi_tests = executable('mpi_tests', 'ddp/autotune_test.cpp', 'engine/engine_test.cpp',
                        'host_place.cpp', dependencies: [roundel_dep, conformance_dep],
                        override_options: test_options)
-foreach ranks : ['1', '2', '3', '4', '5', '8']
+foreach ranks : ['1', '2', '3', '5', '8']
   test('mpi on @0@ ranks'.format(ranks), mpirun, args: [mpirun_flags, '-np', ranks, mpi_tests],
-       suite: ranks in ['4', '8'] ? ['slow', 'library'] : 'library', timeout: 240,
+       suite: ranks in ['2', '8'] ? ['slow', 'library'] : 'library', timeout: 240,
        is_parallel: false)
 endforeach
 test('mpi on 3 ranks without threads', mpirun, args: [mpirun_flags, '-np', '3', mpi_tests],

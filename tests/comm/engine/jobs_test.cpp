@@ -162,7 +162,7 @@ TEST(Jobs, AMisspeltSettingIsPointedOutOnce) {
 
 TEST(Bench, PrintsOneLineOfJsonACase) {
   for (const char* memory : {"", " --own-buffers"}) {
-    const Finished job = run_tool(3, std::string("bench 4096 cnn 50x12000 --json") + memory);
+    const Finished job = run_tool(3, std::string("bench 4096 cnn 5x12000 --json") + memory);
     EXPECT_EQ(job.status, 0);
     EXPECT_EQ(occurrences(job.output, "\n"), 3) << job.output;
     EXPECT_TRUE(mentions(

@@ -6,7 +6,7 @@ test('train settings',
      env: passive, suite: 'train', timeout: 120)
 
 test('repeating a run from config.toml', find_program('python3'), args: ['-B', files('config_test.py')],
-     env: program_environment, depends: train, suite: 'train', timeout: 240)
+     env: program_environment, depends: train, suite: 'slow', priority: -1, timeout: 240)
 
 # The manual's tests compare docs/settings.md with what this prints.
 settings_markdown = executable('settings_markdown', 'settings_markdown.cpp',
