@@ -49,8 +49,8 @@ class LabelCsv : public ::testing::Test {
 TEST_F(LabelCsv, EverySpellingGivesTheSameSamples) {
   for (const std::string& table : Strings{
            "image,label\na.png,dog\nb.png,café\n", "a.png,dog\nb.png,café",
-           "\xEF\xBB\xBF\"File Name\";\"CLASS\"\r\n\"a.png\";\"dog\"\r\n b.png ; "
-           "cafe\u0301\u00A0\r\n",
+           "\xEF\xBB\xBF\"File Name\";\"CLASS\"\r\n\"a.png\";\"dog\"\r\nb.png;café\r\n",
+           "File Name;CLASS\r\na.png;dog\r\n b.png ; cafe\u0301\u00A0\r\n",
            "sep=|\rArt|Bild\rdog|a\rcafé|B.PNG\r",
            "My pets\t\t\n\t\t\n\tBild\t\tArt\n\n\ta.png\t\tdog\n\t\t\n\tb.png\t\tcafé\t\n",
            "Exported,2024-05-01\nBild,Art\na,dog\nBild,Art\nb,café\n",

@@ -13,7 +13,7 @@ namespace {
 /// Every element of a sample is 100 times its label, plus 10.
 class FlatPictures final : public Dataset {
  public:
-  explicit FlatPictures(std::vector<std::int32_t> labels, std::vector<float> targets = {})
+  explicit FlatPictures(const std::vector<std::int32_t>& labels, std::vector<float> targets = {})
       : Dataset({"flat",
                  "flat",
                  {3, 16, 16},

@@ -92,7 +92,7 @@ std::string data_size(const Entrant& entrant) {
 }
 
 std::string label_identity(const Entrant& entrant) {
-  const std::string identity = data_identity(entrant);
+  std::string identity = data_identity(entrant);
   const std::size_t labels = identity.find(" (");
   if (labels == std::string::npos) return identity;
   return identity.substr(0, identity.find(' ')) +
