@@ -39,8 +39,14 @@ std::string resnet_backbone_name(const std::string& name) {
 /// Returns what comes before `first` in the file's names that end in it. The empty prefix is first.
 std::vector<std::string> prefixes_of(const data::SafetensorsFile& file, const std::string& first) {
   std::vector<std::string> prefixes{""};
-  for (const auto& [name, tensor] : file.tensors()) {
-    if (name.ends_with("." + first)) prefixes.push_back(name.substr(0, name.size() - first.size()));
+  for (const auto& entry : file.tensors()) {
+    const std::string& name = entry.first;
+    if (!name.ends_with("." + first)) continue;
+    std::string prefix = name.substr(0, name.size() - first.size());
+    // A wrapper covers much of the file. A small part of another model must not pass for this one.
+    const auto covered = std::ranges::count_if(
+        file.tensors(), [&](const auto& other) { return other.first.starts_with(prefix); });
+    if (4 * covered > std::ssize(file.tensors())) prefixes.push_back(std::move(prefix));
   }
   return prefixes;
 }

@@ -241,7 +241,7 @@ class Folders(ImageTest):
         paths = self.write_photographs([(224, 224)])
         sizes = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"}
         model = self.save_transformers(transformers.ResNetConfig(**sizes, num_labels=CLASSES))
-        bare = "model/model.safetensors"
+        bare = (self.folder / "model/model.safetensors").rename(self.folder / "bare.safetensors")
         self.assertIn("Transformers' names", self.tool("predict", bare, *paths).stderr)
         processor = transformers.ConvNextImageProcessor(
             size=224,
