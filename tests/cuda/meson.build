@@ -24,7 +24,7 @@ foreach run : [
   ['3', 'gpu', '*OneNode', {'ROUNDEL_TEST_GPU_SEED': '2', 'ROUNDEL_TEST_CUDA_AWARE_MPI': '1'}],
   ['4', 'slow', '*Pairs:*LastAlone', {'ROUNDEL_TEST_GPU_SEED': '0'}],
   ['2', 'slow', '*LastAlone', {'ROUNDEL_TEST_GPU_SEED': '3', 'ROUNDEL_TEST_THREADLESS': '1'}],
-  ['5', 'slow', '*MpiRoundRobin:*MpiNoSharedMemory', {'ROUNDEL_TEST_GPU_SEED': '1'}],
+  ['5', ['slow', 'exhaustive'], '*MpiRoundRobin:*MpiNoSharedMemory', {'ROUNDEL_TEST_GPU_SEED': '1'}],
 ]
   test('conformance on @0@ ranks of the gpu double'.format(run[0]), mpirun,
        args: [mpirun_flags, '-np', run[0], double_conformance,
@@ -54,7 +54,7 @@ test('doctor on the gpu double', gpu_jobs_test, args: '--gtest_filter=GpuDoctor.
 test('every wait for the gpu is needed',
      executable('dropped_waits_test', 'dropped_waits_test.cpp',
                 dependencies: [launch_dep, gtest_main], override_options: test_options),
-     env: gpu_environment, depends: double_conformance, suite: 'slow', timeout: 900,
+     env: gpu_environment, depends: double_conformance, suite: ['slow', 'exhaustive'], timeout: 900,
      is_parallel: false)
 
 # It needs only NumPy, which the Python that has PyTorch is sure to have.
