@@ -26,6 +26,12 @@ class CudaBackend final : public Backend, MathKernels, TensorKernels, OptimizerK
       : gpu_{settings, generation, std::move(device)} {}
 
   std::string name() const override { return "cuda"; }
+  std::size_t device_bytes() const override {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check_cuda(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    return total;
+  }
   DeviceMemory& memory() override { return memory_; }
   MathKernels& math() override { return *this; }
   TensorKernels& tensors() override { return *this; }

@@ -23,24 +23,29 @@ std::vector<float> download(Backend& backend, const NetworkOutput& output) {
 
 Network::Network(Backend& backend, const Graph& graph, int capacity,
                  const std::vector<DeviceSpan<float>>& gradients, WeightLayout layout,
-                 Recompute recompute, const BatchFormat& format)
+                 Recompute recompute, const BatchFormat& format, BlockExchange* blocks)
     : backend_(backend),
-      parameters_(backend, graph.parameters(), gradients, layout),
+      blocks_(blocks),
+      parameters_(backend, graph.parameters(), gradients, layout,
+                  blocks != nullptr ? blocks->blocks() : std::span<const ParameterBlock>()),
       batch_(backend, graph, capacity, format) {
   if (graph.parameters().empty() || graph.outputs().front().type.shape.size() > 2) {
     throw ShapeError("a network needs parameters, and a vector of logits as its output");
   }
   program_ = fuse_ops(backend, graph.without_unused_border(), capacity, !gradients.empty());
   plan_recomputation(program_, recompute);
+  if (blocks != nullptr) block_schedule_ = schedule_blocks(program_, *blocks);
   arena_ = place_activations(backend, program_, capacity,
                              std::bind_front(&ParameterStore::copies_of, &parameters_));
+  place_blocks();
   std::size_t max_sums = 0;
   for (Stage& stage : program_.stages) {
     max_sums = std::max(max_sums, stage.plan.synchronized_sums);
     for (Operands* operands : {&stage.forward, &stage.rerun, &stage.backward}) {
       operands->tokens = batch_.tokens().data();
       for (const ParameterUse& use : stage.parameters) {
-        operands->parameters.emplace_back(parameters_.tensors()[use.index]);
+        operands->parameters.push_back(
+            parameters_.acquire(use.index, {}, operands != &stage.forward));
         operands->parameter_gradients.push_back(parameters_.gradient_target(use));
       }
     }
@@ -52,11 +57,47 @@ Network::Network(Backend& backend, const Graph& graph, int capacity,
   }
 }
 
+void Network::place_blocks() {
+  for (std::size_t block = 0; block < block_schedule_.windows.size(); ++block) {
+    const auto values_of = [&](std::size_t window) {
+      return window == BlockSchedule::no_window ? blocks_->resident_weights(block)
+                                                : program_.windows[window].values();
+    };
+    const auto [forward, backward, gradients] = block_schedule_.windows[block];
+    parameters_.place_block(blocks_->blocks()[block],
+                            {values_of(forward), values_of(backward), values_of(gradients)});
+  }
+}
+
+void Network::advance_to(std::size_t moment, bool has_samples) {
+  const std::vector<BlockEvent>& events = block_schedule_.events;
+  for (; next_event_ < events.size() && events[next_event_].moment <= moment; ++next_event_) {
+    const BlockEvent& event = events[next_event_];
+    const DeviceSpan<float> window = program_.windows[event.window].values();
+    switch (event.kind) {
+      case BlockEvent::start_allgather:
+        blocks_->start_allgather(event.block, window);
+        break;
+      case BlockEvent::finish_allgather:
+        blocks_->finish_allgather(event.block);
+        break;
+      case BlockEvent::start_reduce_scatter:
+        if (!has_samples) backend_.memory().zero(window);
+        blocks_->start_reduce_scatter(event.block, window);
+        break;
+      case BlockEvent::finish_reduce_scatter:
+        blocks_->finish_reduce_scatter(event.block, window);
+        break;
+    }
+  }
+}
+
 const Operands& Network::acquire(const Stage& stage, Operands& operands,
                                  Activations ParameterUse::*copy) {
   for (std::size_t own = 0; own < stage.parameters.size(); ++own) {
     const ParameterUse& use = stage.parameters[own];
-    operands.parameters[own] = parameters_.acquire(use.index, use.*copy);
+    operands.parameters[own] =
+        parameters_.acquire(use.index, use.*copy, &operands != &stage.forward);
   }
   return operands;
 }
@@ -66,6 +107,8 @@ void Network::run_forward(const HostBatch& batch, const TrainingOptions* trainin
   const TrainingOptions& options = training != nullptr ? *training : evaluation;
   training_ = training != nullptr;
   batch_.load(batch);
+  next_event_ = 0;
+  advance_to(0);
   for (std::size_t index = 0; index < batch_.raw().size(); ++index) {
     const ProgramValue& input = program_.values[index];
     const RawSamples& raw = batch_.raw()[index];
@@ -92,6 +135,7 @@ void Network::run_forward(const HostBatch& batch, const TrainingOptions* trainin
       operands->random_key = options.random_key;
       operands->sum_over_ranks = options.sum_over_ranks;
     }
+    advance_to(stage.at.forward);
     stage.plan.implementation->forward(acquire(stage, stage.forward, &ParameterUse::forward_copy));
     if (layer_done_ && training_) layer_done_(stage.name, /*backward=*/false);
   }
@@ -141,7 +185,7 @@ void Network::run_backward(Stage& stage) {
     if (!output.is_read) backend_.memory().zero(output.gradient);
   }
   if (stage.recomputes_input) {
-    const Stage& source = program_.stages[program_.values[stage.inputs.front().index].stage];
+    const Stage& source = program_.source_of(stage);
     source.plan.implementation->recompute(source.backward);
   }
   for (const ParameterUse& use : stage.parameters) {
@@ -156,8 +200,10 @@ void Network::backward(const GradientReady& ready) {
   for (auto stage = program_.stages.rbegin(); stage != program_.stages.rend(); ++stage) {
     for (const std::size_t index : stage->reruns_first) {
       Stage& inner = program_.stages[index];
+      advance_to(inner.at.rerun.value_or(0));
       inner.plan.implementation->forward(acquire(inner, inner.rerun, &ParameterUse::rerun_copy));
     }
+    advance_to(stage->at.backward);
     if (stage->requires_grad) run_backward(*stage);
     for (auto use = stage->parameters.rbegin(); use != stage->parameters.rend(); ++use) {
       if (parameters_.release(*use)) ready(use->index);
@@ -171,20 +217,33 @@ void Network::backward(const GradientReady& ready) {
     }
     if (layer_done_ && stage->requires_grad) layer_done_(stage->name, /*backward=*/true);
   }
+  advance_to(SIZE_MAX);
 }
 
-void Network::join_batch_norm_sums(const SumOverRanks& sum_over_ranks) {
-  const auto add_zeros = [&](const Stage& stage) {
+// The transfers and the sums keep the order of the real passes, since ranks wait for both.
+void Network::join_training(const SumOverRanks* sum_over_ranks) {
+  const auto add_zeros = [&](const Stage& stage, std::size_t moment) {
+    advance_to(moment, /*has_samples=*/false);
     const DeviceSpan<double> sums = zero_sums_.span().slice(0, stage.plan.synchronized_sums);
-    if (sums.empty()) return;
+    if (sums.empty() || sum_over_ranks == nullptr) return;
     backend_.memory().zero(sums);
-    sum_over_ranks(sums);
+    (*sum_over_ranks)(sums);
   };
-  for (const Stage& stage : program_.stages) add_zeros(stage);
+  next_event_ = 0;
+  for (const Stage& stage : program_.stages) add_zeros(stage, stage.at.forward);
   for (auto stage = program_.stages.rbegin(); stage != program_.stages.rend(); ++stage) {
-    for (const std::size_t index : stage->reruns_first) add_zeros(program_.stages[index]);
-    if (stage->requires_grad) add_zeros(*stage);
+    for (const std::size_t index : stage->reruns_first) {
+      const Stage& inner = program_.stages[index];
+      add_zeros(inner, inner.at.rerun.value_or(0));
+    }
+    if (stage->requires_grad) add_zeros(*stage, stage->at.backward);
   }
+  advance_to(SIZE_MAX, /*has_samples=*/false);
+}
+
+void Network::join_evaluation() {
+  next_event_ = 0;
+  advance_to(program_.stages.back().at.forward);
 }
 
 }  // namespace roundel::nn

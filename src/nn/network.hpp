@@ -55,11 +55,12 @@ class Network {
   /// Called in training, once a layer's work is queued. The name lives as long as the network.
   using LayerDone = std::function<void(const std::string& name, bool backward)>;
 
-  /// `gradients` is where each parameter's gradient goes; with none it cannot train.
+  /// `gradients` is where each parameter's gradient goes; with none it cannot train. With
+  /// `blocks`, which must outlive the network, the parameters in those are sharded.
   Network(Backend& backend, const Graph& graph, int capacity,
           const std::vector<DeviceSpan<float>>& gradients = {},
           WeightLayout layout = WeightLayout::pytorch, Recompute recompute = Recompute::cheap_ops,
-          const BatchFormat& format = {});
+          const BatchFormat& format = {}, BlockExchange* blocks = nullptr);
 
   ParameterStore& parameters() { return parameters_; }
   const ParameterStore& parameters() const { return parameters_; }
@@ -78,8 +79,11 @@ class Network {
   /// Every output's gradient must have been written. A frozen parameter's gradient is zero.
   void backward(const GradientReady& ready);
 
-  /// A rank with no samples calls this in place of both passes, and adds zeros to the others' sums.
-  void join_batch_norm_sums(const SumOverRanks& sum_over_ranks);
+  /// A rank with no samples calls this in place of both passes. It lends its shards to the other
+  /// ranks, and adds zeros to their sums. `sum_over_ranks` is as in TrainingOptions.
+  void join_training(const SumOverRanks* sum_over_ranks);
+  /// It calls this in place of an evaluation.
+  void join_evaluation();
   /// Whether any stage runs twice, and the bytes of all activations.
   bool reruns_stages() const;
   std::size_t activation_bytes() const { return arena_.span().size(); }
@@ -90,10 +94,16 @@ class Network {
   /// Points the operands at the stage's parameters, and returns them.
   const Operands& acquire(const Stage& stage, Operands& operands, Activations ParameterUse::*copy);
   void run_backward(Stage& stage);
+  void place_blocks();
+  /// Starts and finishes the transfers of blocks that are due before the work of that moment.
+  void advance_to(std::size_t moment, bool has_samples = true);
 
   Backend& backend_;
+  BlockExchange* blocks_;
   ParameterStore parameters_;
   Program program_;
+  BlockSchedule block_schedule_;
+  std::size_t next_event_ = 0;
   Buffer<std::byte> arena_;
   DeviceBatch batch_;
   bool training_ = false;

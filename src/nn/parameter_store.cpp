@@ -3,24 +3,41 @@
 namespace roundel::nn {
 
 ParameterStore::ParameterStore(Backend& backend, std::vector<Parameter> parameters,
-                               std::vector<DeviceSpan<float>> gradients, WeightLayout layout)
+                               std::vector<DeviceSpan<float>> gradients, WeightLayout layout,
+                               std::span<const ParameterBlock> blocks)
     : backend_(backend),
       parameters_(std::move(parameters)),
       layout_(layout),
-      gradients_(std::move(gradients)) {
-  constexpr std::size_t alignment = device_alignment / sizeof(float);
+      gradients_(std::move(gradients)),
+      is_in_block_(parameters_.size()) {
+  for (const ParameterBlock& block : blocks) {
+    for (const ParameterBlock::Member& member : block.members)
+      is_in_block_[member.parameter] = true;
+  }
+  const auto room_for = [&](std::size_t index) -> std::size_t {
+    constexpr std::size_t alignment = device_alignment / sizeof(float);
+    return is_in_block_[index] ? 0 : align_up(parameters_[index].count(), alignment);
+  };
   std::size_t size = 0;
-  for (const Parameter& parameter : parameters_) size += align_up(parameter.count(), alignment);
+  for (std::size_t index = 0; index < parameters_.size(); ++index) size += room_for(index);
   memory_ = backend.memory().allocate<float>(size);
-  std::size_t offset = 0;
-  for (const Parameter& parameter : parameters_) {
+  for (std::size_t index = 0, offset = 0; index < parameters_.size(); offset += room_for(index++)) {
+    const Parameter& parameter = parameters_[index];
     const std::size_t given =
-        gradients_.empty() ? parameter.count() : gradients_.at(tensors_.size()).size();
+        gradients_.empty() || is_in_block_[index] ? parameter.count() : gradients_.at(index).size();
     if (given != parameter.count() && (given != 0 || parameter.requires_grad)) {
       throw ShapeError("the gradient of " + parameter.name + " has the wrong size");
     }
     tensors_.push_back(memory_.span().slice(offset, parameter.count()));
-    offset += align_up(parameter.count(), alignment);
+  }
+  backward_tensors_ = tensors_;
+}
+
+void ParameterStore::place_block(const ParameterBlock& block, const BlockPlace& place) {
+  for (const auto& [index, offset, count] : block.members) {
+    tensors_[index] = place.forward.slice(offset, count);
+    backward_tensors_[index] = place.backward.slice(offset, count);
+    if (block.requires_grad) gradients_.at(index) = place.gradients.slice(offset, count);
   }
 }
 
@@ -99,13 +116,15 @@ ParameterCopies ParameterStore::copies_of(const ParameterUse& use) const {
   return {converts ? bytes : 0, writes_aside ? bytes : 0};
 }
 
-DeviceSpan<const float> ParameterStore::acquire(std::size_t index, Activations copy) const {
-  if (copy.empty()) return tensors_[index];
+DeviceSpan<const float> ParameterStore::acquire(std::size_t index, Activations copy,
+                                                bool in_backward) const {
+  const DeviceSpan<float> weights = (in_backward ? backward_tensors_ : tensors_)[index];
+  if (copy.empty()) return weights;
   const std::vector<std::int64_t>& shape = parameters_[index].shape;
   backend_.math().run(shape[0] * taps_of(index), shape[1],
-                      TransposeFilters{taps_of(index), shape[1], tensors_[index].address(),
-                                       floats(copy), /*to_channels_last=*/true});
-  return {floats(copy), tensors_[index].size()};
+                      TransposeFilters{taps_of(index), shape[1], weights.address(), floats(copy),
+                                       /*to_channels_last=*/true});
+  return {floats(copy), weights.size()};
 }
 
 DeviceSpan<float> ParameterStore::gradient_target(const ParameterUse& use) const {
@@ -128,7 +147,7 @@ bool ParameterStore::release(const ParameterUse& use) const {
   } else if (use.accumulates && !use.adds_to_gradients) {
     backend_.math().add(gradient, gradient_target(use));
   }
-  return use.is_first_reader;
+  return use.is_first_reader && !is_in_block_[use.index];
 }
 
 }  // namespace roundel::nn

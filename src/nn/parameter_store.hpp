@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "nn/passes/passes.hpp"
+#include "nn/passes/sharding.hpp"
 
 namespace roundel::nn {
 
@@ -20,9 +20,18 @@ enum class WeightLayout : std::uint8_t {
 class ParameterStore {
  public:
   /// `gradients` has a span for each parameter, or none at all. A frozen parameter's may be empty.
+  /// The members of `blocks` have neither weights nor gradients until place_block() is called.
   ParameterStore(Backend& backend, std::vector<Parameter> parameters,
-                 std::vector<DeviceSpan<float>> gradients, WeightLayout layout);
+                 std::vector<DeviceSpan<float>> gradients, WeightLayout layout,
+                 std::span<const ParameterBlock> blocks = {});
 
+  /// Where a block's whole weights are in each pass, and where its gradients go.
+  struct BlockPlace {
+    DeviceSpan<float> forward, backward, gradients;
+  };
+  void place_block(const ParameterBlock& block, const BlockPlace& place);
+
+  /// Where the forward pass has the weights. Under ZeRO-3 they are there only while it needs them.
   const std::vector<DeviceSpan<float>>& tensors() const { return tensors_; }
   /// All parameters end to end, in PyTorch's layout.
   void set_weights(const std::vector<float>& weights);
@@ -39,10 +48,11 @@ class ParameterStore {
 
   ParameterCopies copies_of(const ParameterUse& use) const;
   /// Returns the parameter as a kernel reads it. `copy` is used if it must be converted.
-  DeviceSpan<const float> acquire(std::size_t index, Activations copy) const;
+  DeviceSpan<const float> acquire(std::size_t index, Activations copy, bool in_backward) const;
   /// Where the operator writes its gradient.
   DeviceSpan<float> gradient_target(const ParameterUse& use) const;
-  /// Moves that into the store. Returns whether the parameter has a gradient that is now complete.
+  /// Moves that into the store. Returns whether the parameter has a gradient that is now complete,
+  /// unless that belongs to a block.
   bool release(const ParameterUse& use) const;
 
  private:
@@ -55,7 +65,9 @@ class ParameterStore {
   WeightLayout layout_;
   Buffer<float> memory_;
   std::vector<DeviceSpan<float>> tensors_;
+  std::vector<DeviceSpan<float>> backward_tensors_;
   std::vector<DeviceSpan<float>> gradients_;
+  std::vector<bool> is_in_block_;
 };
 
 }  // namespace roundel::nn

@@ -1,6 +1,6 @@
 # The trainer. It reaches libroundel through the public headers only.
 may_include += {'src/train': [
-  'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/data/loader', 'src/nn',
+  'include/roundel', 'include/roundel/train', 'src/base', 'src/data/formats', 'src/data/loader', 'src/nn',
   'src/nn/backend', 'src/nn/graph', 'src/nn/optim', 'src/train/checkpoint', 'src/train/config',
   'src/train/config/table', 'src/train/launch', 'src/train/metrics', 'src/train/parallel',
   'src/train/tasks',
@@ -23,7 +23,7 @@ subdir('tasks')
 subdir('parallel')
 train_parts += static_library(
   'roundel-train',
-  'batch_reader.cpp', 'preparation.cpp', 'program.cpp', 'replica.cpp', 'replica_state.cpp',
-  'training_loop.cpp', 'training_step.cpp',
+  'batch_reader.cpp', 'checkpoint_parts.cpp', 'memory_check.cpp', 'preparation.cpp', 'program.cpp',
+  'replica.cpp', 'replica_state.cpp', 'training_loop.cpp', 'training_step.cpp',
   kwargs: train_part,
 )

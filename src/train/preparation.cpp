@@ -10,11 +10,13 @@
 #include "nn/backend/cuda_backend.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/checkpoint/stored_model.hpp"
+#include "train/checkpoint_parts.hpp"
 #include "train/config/resume.hpp"
 #include "train/launch/console.hpp"
 #include "train/launch/cpu_allocation.hpp"
 #include "train/launch/host_limits.hpp"
 #include "train/launch/job_end.hpp"
+#include "train/memory_check.hpp"
 #include "train/tasks/task.hpp"
 
 namespace roundel::train {
@@ -99,6 +101,23 @@ bool wait_for_saved_data(const Flags& flags, const RunState& saved) {
   return was_away;
 }
 
+/// Pieces must be asked for in order. Reading a file once beforehand reports a bad value before the
+/// run has written anything.
+WeightReader one_tensor_at_a_time(const ParameterSource& source, const nn::Graph& graph,
+                                  bool checks_first) {
+  const auto whole = std::make_shared<std::vector<float>>();
+  const auto read = [source, whole, parameters = graph.parameters()](std::size_t index) {
+    whole->resize(parameters[index].count());
+    source(index, whole->data());
+  };
+  for (std::size_t index = 0; checks_first && index < graph.parameters().size(); ++index)
+    read(index);
+  return [read, whole](std::size_t parameter, std::size_t first, std::span<float> target) {
+    if (first == 0) read(parameter);
+    std::copy_n(whole->data() + first, target.size(), target.begin());
+  };
+}
+
 Flags with_pretrained_weights(Flags flags) {
   if (!flags.init_from && !flags.model->weights.empty()) flags.init_from = flags.model->weights;
   return flags;
@@ -125,13 +144,15 @@ class Preparation {
     compare_with_earlier_run();
     fit_to_host();
     check_data();
-    on_all_ranks(&context_, [&] { run_.backend = make_backend(context_, flags_, run_); });
+    open_device();
+    std::shared_ptr<const CheckpointFile> everyones = share_checkpoints();
     on_root([&] {
       run_.deadline = find_deadline(flags_.time_limit, warn_);
       run_.initial_values = initial_values();
       open_outputs();
       print_notes(context_, given_, run_);
     });
+    run_.initial_values.checkpoint = std::move(everyones);
     return std::move(run_);
   }
 
@@ -235,9 +256,19 @@ class Preparation {
     run_.threads = flags_.threads.value_or(default_threads(context_, limits));
     job_ = describe_job(context_, run_.threads);
     on_all_ranks(&context_, [&] {
-      check_memory(
-          estimate_memory(run_.settings, run_.task_data, context_.size(), context_.gpu() >= 0),
-          limits.memory, run_.settings, /*saves=*/context_.rank() == 0);
+      check_memory(run_.settings, run_.task_data, limits.memory,
+                   {context_.size(), context_.gpu() < 0 ? MemoryOf::cpu : MemoryOf::host_of_gpu,
+                    /*saves=*/context_.rank() == 0});
+    });
+  }
+
+  void open_device() {
+    on_all_ranks(&context_, [&] {
+      run_.backend = make_backend(context_, flags_, run_);
+      if (context_.gpu() < 0) return;
+      const HostLimit limit{"the GPU has", static_cast<double>(run_.backend->device_bytes())};
+      check_memory(run_.settings, run_.task_data, {&limit, 1},
+                   {context_.size(), MemoryOf::gpu, /*saves=*/false});
     });
   }
 
@@ -251,6 +282,22 @@ class Preparation {
                                            run_.settings.model);
       }
     });
+  }
+
+  /// Where checkpoints have parts, every rank needs --out. Returns the checkpoint to resume from.
+  std::shared_ptr<const CheckpointFile> share_checkpoints() {
+    if (run_.settings.exchange.zero_stage < 2) return nullptr;
+    require_shared_folder(context_, flags_.out.value_or("runs"),
+                          fmt::format("--zero {}", run_.settings.exchange.zero_stage));
+    if (!resuming_) return nullptr;
+    const std::string path = context_.broadcast_bytes(
+        checkpoint_ ? std::filesystem::absolute(checkpoint_->path()) : "", 0, "checkpoint's path");
+    std::shared_ptr<const CheckpointFile> opened;
+    on_all_ranks(&context_, [&] {
+      const FileDeadline deadline = output_deadline();
+      opened = std::make_shared<const CheckpointFile>(path);
+    });
+    return opened;
   }
 
   InitialValues initial_values() {
@@ -268,18 +315,23 @@ class Preparation {
     }
     if (checkpoint_) {
       const FileDeadline deadline = output_deadline();
-      return read_values(std::move(*checkpoint_), run_.settings, reader);
+      return read_values(std::make_shared<CheckpointFile>(std::move(*checkpoint_)), run_.settings,
+                         reader);
     }
-    if (!reader) return {first_weights()};
+    if (!reader) {
+      const FileDeadline deadline = init_from_deadline();
+      const ParameterSource source = first_weights();
+      if (run_.settings.exchange.zero_stage == 0) return {read_all(source, graph)};
+      reader = one_tensor_at_a_time(source, graph, /*checks_first=*/stored_.has_value());
+    }
     return {.job_state = {},
             .read = [reader](StateTensor tensor, std::size_t first, std::span<float> target) {
               reader(tensor.parameter, first, target);
             }};
   }
 
-  std::vector<float> first_weights() const {
+  ParameterSource first_weights() const {
     if (!stored_) return random_weights(run_.task_data, run_.settings);
-    const FileDeadline deadline = init_from_deadline();
     InitialWeights weights = load_initial_weights(*stored_, run_.task_data, run_.settings);
     for (const std::string& warning : stored_->warnings) warn_(warning);
     const ModelDescription& stored = stored_->description;

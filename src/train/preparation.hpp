@@ -20,7 +20,7 @@ struct PreparedRun {
   RunState start;
   int threads = 1;
   std::unique_ptr<nn::Backend> backend;
-  /// Only rank 0 has these, so only it needs to reach --init-from and --out.
+  /// Only rank 0 has these, so only it needs to reach --init-from, and below --zero 2 --out.
   InitialValues initial_values;
   std::optional<RunFolder> folder;
   std::optional<Deadline> deadline;

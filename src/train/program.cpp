@@ -83,11 +83,13 @@ class Job {
     } catch (const JobEnded& ended) {
       return ended.status;
     } catch (const std::bad_alloc&) {
-      abort("out of memory. Try a smaller batch, --accumulate, or fewer ranks on each node");
+      abort(
+          "out of memory. Try a smaller batch, --accumulate, --recompute, --zero 3, or fewer ranks "
+          "on each node");
     } catch (const nn::OutOfGpuMemory& error) {
       abort(std::string(error.what()) +
-            ". Try a smaller batch, --accumulate to split it, or more GPUs; nvidia-smi shows what "
-            "else uses this one");
+            ". Try a smaller batch, --accumulate to split it, --recompute, or --zero 3 on several "
+            "GPUs; nvidia-smi shows what else uses this one");
     } catch (const Error& error) {
       abort(error.what());  // The library has made its names printable, and may use several lines.
     } catch (const std::exception& error) {

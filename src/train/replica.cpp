@@ -19,8 +19,9 @@ Score score_of(const double* totals, std::int64_t samples, std::int64_t corrupt)
 
 ModelState state_of(const nn::Network& network, const nn::Optimizer& optimizer,
                     nn::OptimizerKind kind) {
-  ModelState state{&network.parameters(), std::vector<Spans>(nn::is_adam(kind) ? 2 : 1)};
+  ModelState state{&network.parameters(), {}, std::vector<Spans>(nn::is_adam(kind) ? 2 : 1)};
   for (const nn::UpdateOperands& operands : optimizer.tensors()) {
+    state.weight_shards.push_back(operands.weights);
     state.moments[0].push_back(operands.first_moment);
     if (nn::is_adam(kind)) state.moments[1].push_back(operands.second_moment);
   }
@@ -40,9 +41,10 @@ Replica::Replica(Context& context, nn::Backend& backend, const Settings& setting
       exchange_(context, backend, settings.graph, strategy_->exchange_options()),
       network_(backend, settings.graph, settings.capacity, gradients_, strategy_->weight_layout(),
                settings.flags.recompute ? nn::Recompute::blocks : nn::Recompute::cheap_ops,
-               task_data.batch_format()),
+               task_data.batch_format(), blocks_),
       optimizer_(backend, settings.optimizer, exchange_.shards_of(network_.parameters().tensors()),
-                 exchange_.shards_of(gradients_), exchange_.groups_of_shards()),
+                 exchange_.shards_of(gradients_, &ShardedBlocks::Piece::gradients),
+                 exchange_.groups_of_shards()),
       validation_totals_(backend.memory().allocate<double>(nn::total_count)),
       batch_totals_(backend.memory().allocate<float>(nn::total_count)),
       timer_(context, [&backend] { return backend.make_stopwatch(); }),
@@ -68,7 +70,7 @@ Replica::Replica(Context& context, nn::Backend& backend, const Settings& setting
   }
   if (context.gpu() >= 0) warm_up(task_data);
   restore(std::move(values), start);
-  timer_.watch_buckets(exchange_.declared());
+  timer_.watch_buckets(exchange_.buckets());
   if (records_layers_) network_.watch_layers(std::bind_front(&StepTimer::end_layer, &timer_));
 }
 
@@ -137,12 +139,7 @@ void Replica::warm_up(const TaskData& task_data) {
   };
   sizes.erase(0);
   warm_batch_sizes_.insert(sizes.begin(), sizes.end());
-  for (const std::int64_t size : sizes) {
-    const data::Batch batch = blank(size, *task_data.training);
-    network_.forward(task_.make_batch(batch, sample_type_), {});
-    task_.loss(backend_, network_, {}, batch_totals_.span());
-    network_.backward([](std::size_t) {});
-  }
+  for (const std::int64_t size : sizes) run_alone(blank(size, *task_data.training), sample_type_);
   if (task_data.validation) {
     const std::int64_t rest = validation_share(*task_data.validation).size % settings_.capacity;
     if (rest > 0) evaluate(blank(rest, *task_data.validation), sample_type_);
@@ -152,6 +149,18 @@ void Replica::warm_up(const TaskData& task_data) {
   backend_.math().add(validation_totals_.span(), totals());
   optimizer_.step(0, totals(), 1);  // With no targets it changes nothing.
   score();                          // This waits for the GPU to finish.
+}
+
+void Replica::run_alone(const data::Batch& batch, nn::SampleType type) {
+  if (blocks_ != nullptr) blocks_->set_mode({.is_warm_up = true});
+  network_.forward(task_.make_batch(batch, type), {});
+  task_.loss(backend_, network_, {}, batch_totals_.span());
+  network_.backward([](std::size_t) {});
+}
+
+bool Replica::is_new_size(const data::Batch& batch) {
+  return context_.gpu() >= 0 && !batch.indices.empty() &&
+         warm_batch_sizes_.insert(std::ssize(batch.indices)).second;
 }
 
 // Under local SGD the average of the weights is scored. Each rank then gets its own weights back,
@@ -193,15 +202,28 @@ Score Replica::score_share(const data::Dataset& dataset, const Condition& wants_
   enum : std::uint8_t { sample_count = nn::total_count, corrupt_count, sum_count };
   std::array<double, sum_count> sums{};
   backend_.memory().upload(validation_totals_.span(), sums.data());
-  for (std::int64_t left = batching.steps_per_epoch(); left > 0 && !wants_stop(); --left) {
-    const data::Batch* read = validation_reader_.next(wants_stop);
-    if (read == nullptr) break;
-    const data::Batch& batch = *read;
-    sums[sample_count] += static_cast<double>(batch.indices.size() + batch.skipped.size());
-    sums[corrupt_count] += static_cast<double>(batch.skipped.size());
-    if (batch.indices.empty()) continue;
-    evaluate(batch, dataset.type());
-    backend_.math().add(validation_totals_.span(), batch_totals_.span());
+  // Under ZeRO-3 an evaluation needs every rank's shards, so the ranks go on until all are done.
+  const bool is_collective = blocks_ != nullptr && blocks_->shards_weights();
+  for (std::int64_t left = batching.steps_per_epoch();;) {
+    const data::Batch* batch =
+        left > 0 && !wants_stop() ? validation_reader_.next(wants_stop) : nullptr;
+    left = batch == nullptr ? 0 : left - 1;
+    int goes_on = batch != nullptr ? 1 : 0;
+    if (is_collective)
+      context_.allreduce(Tensor(&goes_on, {1}), Reduction::max, "validation batch");
+    if (goes_on == 0) break;
+    if (batch != nullptr) {
+      sums[sample_count] += static_cast<double>(batch->indices.size() + batch->skipped.size());
+      sums[corrupt_count] += static_cast<double>(batch->skipped.size());
+      if (is_collective && is_new_size(*batch)) run_alone(*batch, dataset.type());
+    }
+    if (blocks_ != nullptr) blocks_->set_mode({});
+    if (batch == nullptr || batch->indices.empty()) {
+      network_.join_evaluation();
+    } else {
+      evaluate(*batch, dataset.type());
+      backend_.math().add(validation_totals_.span(), batch_totals_.span());
+    }
   }
   // After the last batch no thread is reading, so the loader's memory can be freed at once.
   if (sums[sample_count] == static_cast<double>(share.size)) validation_reader_.close();

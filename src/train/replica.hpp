@@ -49,7 +49,7 @@ class Replica {
   /// Covers every step so far, and is the same on all ranks. Waits for the back end.
   Score score() const;
   nn::StepState optimizer_state() const;
-  /// Under local SGD these are the average of the ranks' weights.
+  /// Under local SGD these are the average of the ranks' weights. ZeRO-3 has none to give.
   std::vector<float> weights();
   ReplicaState& state() { return state_; }
   StepTimer& timer() { return timer_; }
@@ -65,6 +65,7 @@ class Replica {
 
   // The parts of a step, in training_step.cpp.
   const data::Batch& load_batch(MicroBatch micro_batch, const Condition& wants_stop);
+  void prepare_blocks(const data::Batch& batch, MicroBatch micro_batch, bool is_first);
   void forward(const data::Batch& batch);
   void loss();
   void backward(const data::Batch& batch, MicroBatch micro_batch);
@@ -85,6 +86,9 @@ class Replica {
 
   // Set-up and validation, in replica.cpp.
   void warm_up(const TaskData& task_data);
+  void run_alone(const data::Batch& batch, nn::SampleType type);
+  /// Returns whether a GPU has yet to run a batch of this size, and counts it as run.
+  bool is_new_size(const data::Batch& batch);
   void restore(InitialValues values, const RunState& start);
   data::PrefetchOptions prefetch_options(const data::Dataset& dataset, bool augment) const;
   nn::SumOverRanks timed_sum(const char* name);
@@ -100,7 +104,8 @@ class Replica {
   std::unique_ptr<Strategy> strategy_;
   GradientExchange exchange_;
   const Spans& gradients_ = exchange_.gradients();
-  std::vector<nn::Buffer<float>> accumulated_;  ///< The sum of the earlier micro-batches.
+  ShardedBlocks* const blocks_ = exchange_.blocks();  ///< Null below ZeRO stage 2.
+  std::vector<nn::Buffer<float>> accumulated_;        ///< The sum of the earlier micro-batches.
   nn::Network network_;
   nn::Optimizer optimizer_;
   ReplicaState state_{settings_, exchange_, *strategy_};

@@ -1,14 +1,16 @@
 #include "train/replica_state.hpp"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <stdexcept>
 #include <utility>
 
+#include "train/checkpoint_parts.hpp"
+#include "train/launch/job_end.hpp"
+
 namespace roundel::train {
 namespace {
-
-constexpr std::size_t max_bytes_of_rank_states = std::size_t{1} << 30;
 
 Tensor rows_of(float* values, std::int64_t rows, std::size_t count) {
   return {values, {rows, static_cast<std::int64_t>(count)}};
@@ -16,21 +18,21 @@ Tensor rows_of(float* values, std::int64_t rows, std::size_t count) {
 
 }  // namespace
 
-InitialValues read_values(CheckpointFile file, const Settings& settings,
+InitialValues read_values(std::shared_ptr<const CheckpointFile> file, const Settings& settings,
                           const WeightReader& unsaved) {
   InitialValues values;
   const std::string name = make_strategy(settings.exchange)->rank_state_name();
-  if (const auto shape = file.shape_of(name); shape && shape->size() == 2) {
-    values.rank_states = file.read({{name, "F32", *shape}});
+  if (const auto shape = file->shape_of(name); shape && shape->size() == 2) {
+    values.rank_states = file->read({{name, "F32", *shape}});
     values.rank_state_count = shape->front();
   }
-  if (!unsaved && !settings.recipe.streams_checkpoints) {
-    values.job_state = file.read(state_layout(settings));
+  if (!unsaved && !settings.streams_checkpoints()) {
+    values.job_state = file->read(state_layout(settings));
     return values;
   }
-  file.require(state_layout(settings));
-  values.read = [saved = std::make_shared<CheckpointFile>(std::move(file)), graph = settings.graph,
-                 unsaved](StateTensor tensor, std::size_t first, std::span<float> target) {
+  file->require(state_layout(settings));
+  values.read = [saved = std::move(file), graph = settings.graph, unsaved](
+                    StateTensor tensor, std::size_t first, std::span<float> target) {
     if (!graph.parameters()[tensor.parameter].is_saved)
       return unsaved(tensor.parameter, first, target);
     saved->read(tensor.name_in(graph), first, target);
@@ -55,11 +57,35 @@ std::size_t ReplicaState::piece_size(std::size_t parameter) const {
   return store.is_stored_transposed(parameter) ? count : std::min(count, max_piece);
 }
 
+bool ReplicaState::is_whole(StateTensor tensor) const {
+  const ShardedBlocks* blocks = exchange_.blocks();
+  return tensor.set == 0 &&
+         (blocks == nullptr || !blocks->shards_weights() || !blocks->block_of(tensor.parameter));
+}
+
+void ReplicaState::read_own(const CheckpointFile& checkpoint, StateTensor tensor) const {
+  const FileDeadline deadline("at start-up for " + checkpoint.path() + " to be read");
+  const std::size_t count = settings_.graph.parameters()[tensor.parameter].count();
+  GradientShard own{tensor.parameter, 0, count};
+  if (exchange_.blocks()->block_of(tensor.parameter)) {
+    const auto found =
+        std::ranges::find(exchange_.shards(), tensor.parameter, &GradientShard::gradient);
+    if (found == exchange_.shards().end()) return;
+    if (!strategy_.state().store->is_stored_transposed(tensor.parameter)) own = *found;
+  }
+  std::vector<float> piece;
+  for (std::size_t done = 0; done < own.count; done += piece.size()) {
+    piece.resize(std::min(piece_size(tensor.parameter), own.count - done));
+    checkpoint.read(tensor.name_in(settings_.graph), own.begin + done, piece);
+    load_piece(tensor, own.begin + done, piece);
+  }
+}
+
 void ReplicaState::load_piece(StateTensor tensor, std::size_t first, std::span<float> piece) const {
   const ModelState& state = strategy_.state();
   state.store->to_stored_layout(tensor.parameter, piece);
   nn::DeviceMemory& memory = exchange_.backend().memory();
-  if (tensor.set == 0)
+  if (is_whole(tensor))
     return memory.upload(state.parameters()[tensor.parameter].slice(first, piece.size()),
                          piece.data());
   for (std::size_t index = 0; index < exchange_.shards().size(); ++index) {
@@ -67,7 +93,7 @@ void ReplicaState::load_piece(StateTensor tensor, std::size_t first, std::span<f
     const std::size_t begin = std::max(first, shard.begin);
     const std::size_t end = std::min(first + piece.size(), shard.begin + shard.count);
     if (shard.gradient != tensor.parameter || begin >= end) continue;
-    memory.upload(state.set(tensor.set)[index].slice(begin - shard.begin, end - begin),
+    memory.upload(state.shards_of(tensor.set)[index].slice(begin - shard.begin, end - begin),
                   &piece[begin - first]);
   }
 }
@@ -81,6 +107,17 @@ void ReplicaState::load(InitialValues values, bool with_moments) {
   std::ranges::copy_if(tensors_, std::back_inserter(tensors),
                        [&](StateTensor tensor) { return with_moments && tensor.set > 0; });
 
+  if (values.checkpoint) {
+    const auto is_saved = [&](StateTensor tensor) {
+      return settings_.graph.parameters()[tensor.parameter].is_saved;
+    };
+    for (const StateTensor tensor : tensors) {
+      if (is_saved(tensor)) read_own(*values.checkpoint, tensor);
+    }
+    std::erase_if(tensors, is_saved);
+    exchange_.blocks()->allgather_resident_weights();
+  }
+
   // Without the barriers, rank 0 would time the others' lateness, or only its own sending.
   context_.barrier("initial weights begin");
   Clock::time_point start = Clock::now();
@@ -92,6 +129,7 @@ void ReplicaState::load(InitialValues values, bool with_moments) {
       piece.resize(std::min(piece_size(tensor.parameter), count - first));
       const Clock::time_point before_reading = Clock::now();
       if (context_.rank() == 0 && values.read) {
+        const FileDeadline deadline("at start-up for the weights of " + settings_.model);
         values.read(tensor, first, piece);
       } else if (context_.rank() == 0) {
         if (sent + piece.size() > values.job_state.size())
@@ -105,8 +143,9 @@ void ReplicaState::load(InitialValues values, bool with_moments) {
   }
   context_.barrier("initial weights end");
   const std::chrono::duration<double> taken = Clock::now() - start;
-  if (context_.size() > 1) seconds_per_value_ = taken.count() / static_cast<double>(sent);
-  if (with_moments && rank_state_count() > 0) load_rank_state(values);
+  if (context_.size() > 1 && sent > 0)
+    seconds_per_value_ = taken.count() / static_cast<double>(sent);
+  if (with_moments && rank_state_size() > 0) load_rank_state(values);
 }
 
 void ReplicaState::load_rank_state(InitialValues& values) {
@@ -116,10 +155,10 @@ void ReplicaState::load_rank_state(InitialValues& values) {
   if (values.rank_states.size() != saved * size) saved = 0;
   context_.broadcast(Tensor(&saved, {1}), 0, "own parts");
   std::vector<float> mine(size);
-  if (saved == context_.size()) {  // Rank 0 scatters a row to each rank.
-    const std::int64_t each = context_.rank() == 0 ? 1 : 0;
-    context_.alltoall(rows_of(values.rank_states.data(), each * saved, size),
-                      std::vector(saved, each), "own state", rows_of(mine.data(), 1, size));
+  if (saved == context_.size()) {
+    std::optional<ConstTensor> rows;
+    if (context_.rank() == 0) rows = rows_of(values.rank_states.data(), saved, size);
+    context_.scatter(rows, rows_of(mine.data(), 1, size), 0, "own state");
   } else if (saved > 0 && strategy_.rank_states_add_up()) {  // Each takes a share of the sum.
     for (std::size_t index = 0; index < values.rank_states.size(); ++index) {
       mine[index % size] += values.rank_states[index] / static_cast<float>(context_.size());
@@ -140,7 +179,7 @@ void ReplicaState::load_rank_state(InitialValues& values) {
 
 std::size_t ReplicaState::snapshot_size() const {
   if (context_.rank() != 0) return 0;
-  const bool streams = settings_.recipe.streams_checkpoints;
+  const bool streams = settings_.streams_checkpoints();
   return count_values(layout()) - (streams ? count_values(state_layout(settings_)) : 0);
 }
 
@@ -151,7 +190,7 @@ void ReplicaState::take_snapshot() {
   reserve_snapshot();
   std::span<float> rest = snapshot_;
   Spans gathered;
-  for (std::size_t index = 0; index < tensors_.size() && !settings_.recipe.streams_checkpoints;
+  for (std::size_t index = 0; index < tensors_.size() && !settings_.streams_checkpoints();
        ++index) {
     const StateTensor tensor = tensors_[index];
     if (index == 0 || tensor.set != tensors_[index - 1].set)
@@ -179,49 +218,92 @@ TensorValues ReplicaState::snapshot_values() const {
 void ReplicaState::give_pieces(std::size_t parameter, nn::DeviceSpan<float> values,
                                const FloatSink& sink) const {
   const nn::ParameterStore& store = *strategy_.state().store;
-  if (context_.gpu() < 0 && !store.is_stored_transposed(parameter))
-    return sink({values.address(), values.size()});
-  std::vector<float> piece;
-  for (std::size_t first = 0; first < values.size(); first += piece.size()) {
-    piece.resize(std::min(piece_size(parameter), values.size() - first));
-    store.download(parameter, piece.data(), values.slice(first, piece.size()));
-    sink(piece);
-  }
+  if (!store.is_stored_transposed(parameter))
+    return exchange_.backend().memory().read_in_pieces(values, sink);
+  std::vector<float> whole(values.size());
+  store.download(parameter, whole.data(), values);
+  sink(whole);
 }
 
-// Rank 0 may read the state several times, as when it retries a write. So it names each set that it
-// needs, and the others gather what they are told until it is done.
+ReplicaState::Request ReplicaState::announce(Request request) {
+  std::array numbers{request.kind, request.index};
+  context_.broadcast(numbers, 0, "checkpoint is being written");
+  return {numbers[0], numbers[1]};
+}
+
+// Between steps the arena is free, so a block is gathered where the forward pass would have it.
+Spans ReplicaState::gather(Request request) {
+  if (request.kind == Request::gather_set) return strategy_.gather(request.index);
+  ShardedBlocks& blocks = *exchange_.blocks();
+  const Spans& parameters = strategy_.state().parameters();
+  const nn::ParameterBlock& block = blocks.blocks()[request.index];
+  blocks.set_mode({});
+  blocks.start_allgather(request.index,
+                         parameters[block.members[0].parameter].slice(0, block.size));
+  blocks.finish_allgather(request.index);
+  return parameters;
+}
+
+// Rank 0 may read the state several times, as when it retries a write. So it names what it needs
+// next, and the others do as they are told until it is done.
 void ReplicaState::stream(const std::function<void(const TensorValues&)>& use) {
-  constexpr int done = -1;
-  const auto announce = [this](int set) {
-    context_.broadcast(Tensor(&set, {1}), 0, "checkpoint is being written");
-    return set;
-  };
   if (context_.rank() != 0) {
-    for (int set = 0; (set = announce(done)) != done;) strategy_.gather(set);
+    for (Request request; (request = announce({})).kind != Request::done;) {
+      if (request.kind == Request::write_part) {
+        write_parts("", settings_, exchange_, strategy_.state());
+      } else {
+        gather(request);
+      }
+    }
     return;
   }
-  int gathered_set = done;
+  Request last;
   Spans gathered;
   use([&](std::size_t index, const FloatSink& sink) {
     if (index >= tensors_.size()) return sink(snapshot_);
     const StateTensor tensor = tensors_[index];
-    if (std::exchange(gathered_set, tensor.set) != tensor.set)
-      gathered = strategy_.gather(announce(tensor.set));
+    Request request{Request::gather_set, tensor.set};
+    if (tensor.set == 0 && !is_whole(tensor)) {
+      request = {Request::gather_block,
+                 static_cast<int>(exchange_.blocks()->block_of(tensor.parameter).value_or(0))};
+    }
+    if (std::exchange(last, request) != request) gathered = gather(announce(request));
     give_pieces(tensor.parameter, gathered[tensor.parameter], sink);
   });
-  announce(done);
+  announce({});
+}
+
+PartsWriter ReplicaState::parts_writer() {
+  if (exchange_.blocks() == nullptr) return {};
+  return [this](const std::string& folder) {
+    announce({Request::write_part});
+    return write_parts(folder, settings_, exchange_, strategy_.state());
+  };
 }
 
 void ReplicaState::lend(const std::function<void(const TensorValues&)>& use) {
-  if (settings_.recipe.streams_checkpoints) return stream(use);
+  if (settings_.streams_checkpoints()) return stream(use);
   if (context_.rank() == 0) use(snapshot_values());
 }
 
-TensorValues ReplicaState::weights() {
-  return [this, gathered = strategy_.gather(0)](std::size_t index, const FloatSink& sink) {
+void ReplicaState::lend_weights(const std::function<void(const TensorValues&)>& use) {
+  if (exchange_.blocks() != nullptr) return stream(use);
+  const Spans gathered = strategy_.gather(0);
+  if (context_.rank() != 0) return;
+  use([&](std::size_t index, const FloatSink& sink) {
     give_pieces(tensors_[index].parameter, gathered[tensors_[index].parameter], sink);
-  };
+  });
+}
+
+bool ReplicaState::weights_are_finite() {
+  int finite = 1;
+  for (const nn::DeviceSpan<float> shard : strategy_.state().weight_shards) {
+    exchange_.backend().memory().read_in_pieces(shard, [&](std::span<const float> piece) {
+      finite &= static_cast<int>(all_finite(piece));
+    });
+  }
+  context_.allreduce(Tensor(&finite, {1}), Reduction::min, "weights are finite");
+  return finite != 0;
 }
 
 void ReplicaState::copy_rank_states(std::span<float> target) {
@@ -238,17 +320,14 @@ void ReplicaState::copy_rank_states(std::span<float> target) {
     std::copy_n(mine.begin(), target.size(), target.begin());
     return;
   }
-  std::vector<std::int64_t> splits(context_.size());
-  splits[0] = 1;  // Every rank sends its one row to rank 0.
   std::optional<Tensor> output;
   if (context_.rank() == 0) output = rows_of(target.data(), context_.size(), mine.size());
-  context_.alltoall(rows_of(mine.data(), 1, mine.size()), splits, "own state", output);
+  context_.gather(rows_of(mine.data(), 1, mine.size()), 0, "own state", output);
 }
 
 std::int64_t ReplicaState::rank_state_count() const {
-  const std::size_t bytes = rank_state_size() * sizeof(float);
-  if (bytes == 0) return 0;
-  if (bytes * context_.size() <= max_bytes_of_rank_states) return context_.size();
+  if (rank_state_size() == 0) return 0;
+  if (settings_.flags.save_rank_states) return context_.size();
   return strategy_.rank_states_add_up() ? 1 : 0;
 }
 

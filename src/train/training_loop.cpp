@@ -50,7 +50,7 @@ TrainingLoop::TrainingLoop(Context& context, const Flags& flags, PreparedRun run
   on_all_ranks(&context, [&] {
     if (!run_.folder) return;
     writer_.emplace(*run_.folder, run_.settings.graph, to_metadata(run_.task_data.description),
-                    replica_.state().layout());
+                    replica_.state().layout(), replica_.state().parts_writer());
     if (run_.start.step < run_.settings.steps) replica_.state().reserve_snapshot();
   });
   last_save_ = start_ = Clock::now();
@@ -176,7 +176,7 @@ void TrainingLoop::save() {
       warn(context_, fmt::format("step {} was not saved: its loss is not finite", state_.step));
     return;
   }
-  if (!run_.settings.recipe.streams_checkpoints) {
+  if (!run_.settings.streams_checkpoints()) {
     return replica_.state().lend([&](const TensorValues& values) {
       if (writer_) writer_->write_in_background(state_, values);
     });
@@ -189,9 +189,10 @@ void TrainingLoop::save() {
 }
 
 void TrainingLoop::use_state(
-    const char* name, const std::function<void(CheckpointWriter&, const TensorValues&)>& use) {
+    const char* name, const std::function<void(CheckpointWriter&, const TensorValues&)>& use,
+    void (ReplicaState::*lend)(const std::function<void(const TensorValues&)>&)) {
   std::exception_ptr failure;
-  replica_.state().lend([&](const TensorValues& values) {
+  (replica_.state().*lend)([&](const TensorValues& values) {
     try {
       if (writer_) use(*writer_, values);
     } catch (...) {
@@ -264,7 +265,7 @@ double TrainingLoop::time_to_stop() const {
   constexpr double steps_to_stop = 6;
   const double writing = writer_ ? writer_->expected_seconds() : 0;
   // A pause for a streamed checkpoint includes its write.
-  const double saving = run_.settings.recipe.streams_checkpoints
+  const double saving = run_.settings.streams_checkpoints()
                             ? std::max(expected_pause_ + writing, longest_pause_)
                             : std::max(expected_pause_, longest_pause_) + writing;
   // The last save may have to wait for the one before. Under local SGD one of the steps, and a
@@ -278,9 +279,8 @@ void TrainingLoop::finish() {
   const Profile profile = replica_.timer().gather(remedies_);
   summary_.buckets = replica_.timer().buckets();
   // No loss has checked the last update.
-  const TensorValues weights = replica_.state().weights();
-  const bool is_finite = all_finite(weights, weights_layout(run_.settings.graph).size());
-  health_.require_finite(is_finite ? 0 : NAN, "a weight", replica_.steps());
+  health_.require_finite(replica_.state().weights_are_finite() ? 0 : NAN, "a weight",
+                         replica_.steps());
 
   summary_.last_epoch = state_.last_epoch;
   summary_.samples_per_second = state_.samples_per_second;
@@ -298,13 +298,13 @@ void TrainingLoop::finish() {
   // This call waits for every rank's last step on its GPU, and throws if any exchange failed. So
   // corrupt weights are never saved.
   context_.allreduce(Tensor(&summary_.peak_rss_mib, {1}), Reduction::max, "peak memory");
-  const auto write_results = [&] {
-    if (!writer_ || !progress_) return;
+  const auto write_results = [&](CheckpointWriter& writer, const TensorValues& weights) {
+    if (!progress_) return;
     const std::string best =
-        writer_->write_results(weights, state_.optimizer.updates, summary_, profile);
+        writer.write_results(weights, state_.optimizer.updates, summary_, profile);
     progress_->finish(profile, run_.folder->path(), best);
   };
-  on_all_ranks(&context_, write_results, "results");
+  use_state("results", write_results, &ReplicaState::lend_weights);
 }
 
 double TrainingLoop::seconds() const { return run_.start.seconds + seconds_since(start_); }

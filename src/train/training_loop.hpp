@@ -1,5 +1,6 @@
 // Takes a prepared run through its epochs: steps, validation, checkpoints, progress and the final
-// files. Every rank runs the same loop, and only rank 0 writes. The step is in training_step.cpp.
+// files. Every rank runs the same loop, and rank 0 does the saving. The step is in
+// training_step.cpp.
 #pragma once
 
 #include <chrono>
@@ -41,9 +42,11 @@ class TrainingLoop {
   /// Brings the state up to date, and on rank 0 copies the tensors for the writer. Throws JobEnded
   /// if the data has been overwritten, or --out is no longer this job's.
   void take_snapshot();
-  /// Calls `use` on rank 0 with the tensors of that snapshot. If it throws, all ranks throw.
+  /// Calls `use` on rank 0 with the tensors that `lend` gives. If it throws, all ranks throw.
   void use_state(const char* name,
-                 const std::function<void(CheckpointWriter&, const TensorValues&)>& use);
+                 const std::function<void(CheckpointWriter&, const TensorValues&)>& use,
+                 void (ReplicaState::*lend)(const std::function<void(const TensorValues&)>&) =
+                     &ReplicaState::lend);
   bool save_is_due() const;
   void record_medians();
   void finish();

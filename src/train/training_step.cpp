@@ -20,6 +20,7 @@ Replica::StepResult Replica::step(const Condition& wants_pause, const Condition&
   for (int index = 0; index < settings_.micro_batches; ++index) {
     const MicroBatch micro_batch{has_gradients, index == settings_.micro_batches - 1};
     const data::Batch& batch = load_batch(micro_batch, wants_stop);  // 1.
+    if (blocks_ != nullptr) prepare_blocks(batch, micro_batch, index == 0);
     if (batch.indices.empty()) {
       join_without_samples(micro_batch);
     } else {
@@ -41,7 +42,7 @@ Replica::StepResult Replica::step(const Condition& wants_pause, const Condition&
   update();  // 6.
 
   timer_.end_step(global_batch());
-  if (exchange_.buckets_changed()) timer_.watch_buckets(exchange_.declared());
+  if (exchange_.buckets_changed()) timer_.watch_buckets(exchange_.buckets());
   samples_ += global_batch();
   ++steps_;
   // A rank that has not voted knows that not all have, and need not wait for its GPU.
@@ -62,6 +63,20 @@ const data::Batch& Replica::load_batch(MicroBatch micro_batch, const Condition& 
   }
   timer_.end_phase(&PhaseTimes::data);
   return batch != nullptr ? *batch : no_samples;
+}
+
+// Under ZeRO stages 2 and 3 the passes themselves exchange blocks of parameters, and all ranks must
+// do so in every micro-batch. So a batch size that is new to a GPU first runs without the others.
+void Replica::prepare_blocks(const data::Batch& batch, MicroBatch micro_batch, bool is_first) {
+  if (is_new_size(batch)) run_alone(batch, sample_type_);
+  ShardedBlocks::Mode mode{.accumulates = !is_first};
+  mode.time_wait = [this](const std::function<void()>& wait) { timer_.exchange(wait); };
+  if (micro_batch.is_last) {
+    mode.on_gradients_ready = [this](std::size_t block) {
+      timer_.gradient_ready(exchange_.gradient_index_of(block));
+    };
+  }
+  blocks_->set_mode(std::move(mode));
 }
 
 // 2. Forward. Dropout is keyed by seed, epoch and sample, so a sample gets the same mask on
@@ -95,13 +110,13 @@ void Replica::loss() {
 void Replica::backward(const data::Batch& batch, MicroBatch micro_batch) {
   // A corrupt sample can leave a batch size that the warm-up did not run. Its first use may wait
   // for the whole GPU, which would deadlock with an allreduce in flight, so nothing overlaps it.
-  if (context_.gpu() >= 0 && warm_batch_sizes_.insert(std::ssize(batch.indices)).second) {
+  if (is_new_size(batch)) {
     network_.backward([](std::size_t) {});
     for (std::size_t index = gradients_.size(); index-- > 0;) on_gradient_ready(index, micro_batch);
     return;
   }
   on_gradient_ready(totals_index(), micro_batch);
-  // A frozen parameter has no gradient, so nothing need wait for it.
+  // A parameter that is frozen, or in a block, has nothing in the buckets to wait for.
   for (std::size_t index = 0; index < totals_index(); ++index) {
     if (gradients_[index].empty()) on_gradient_ready(index, micro_batch);
   }
@@ -125,7 +140,7 @@ void Replica::on_gradient_ready(std::size_t index, MicroBatch micro_batch) {
 
 // The short last batch of an epoch may leave a rank without a sample. It adds zeros to every sum.
 void Replica::join_without_samples(MicroBatch micro_batch) {
-  if (sync_batch_norm_) network_.join_batch_norm_sums(sync_batch_norm_);
+  network_.join_training(sync_batch_norm_ ? &sync_batch_norm_ : nullptr);
   if (!micro_batch.is_last) return;
   for (std::size_t index = gradients_.size(); index-- > 0;) {
     backend_.memory().zero(gradients_[index]);

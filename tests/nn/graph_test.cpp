@@ -163,7 +163,7 @@ TEST(FrozenLayers, MakeNoSumsOverRanks) {
   const SumOverRanks sum = [&](DeviceSpan<double> sums) { sizes.push_back(sums.size()); };
   Harness harness(graph, 2);
   harness.train(random_samples(graph, 2), {.sum_over_ranks = &sum});
-  harness.network.join_batch_norm_sums(sum);
+  harness.network.join_training(&sum);
   // Both passes of the trained norm, on a rank with samples and on one without.
   EXPECT_EQ(sizes, std::vector<std::size_t>(4, 2 * 5 + 1));
 }

@@ -154,5 +154,54 @@ TEST(SynchronisedNorm, BatchesOfThreeAndFiveEqualOneOfEight) {
   }
 }
 
+/// Stands for a job of one rank under ZeRO-3, and notes the transfers among the layers.
+struct NotedBlocks final : nn::BlockExchange {
+  explicit NotedBlocks(const nn::Graph& graph)
+      : plan(nn::plan_blocks(graph.parameters(), 1, true)) {}
+
+  const std::vector<nn::ParameterBlock>& blocks() const override { return plan; }
+  nn::DeviceSpan<float> resident_weights(std::size_t) const override { return {}; }
+  void start_allgather(std::size_t block, nn::DeviceSpan<float>) override { note("g", block); }
+  void finish_allgather(std::size_t block) override { note("G", block); }
+  void start_reduce_scatter(std::size_t block, nn::DeviceSpan<float>) override { note("r", block); }
+  void finish_reduce_scatter(std::size_t block, nn::DeviceSpan<float>) override {
+    note("R", block);
+  }
+  void note(const char* what, std::size_t block) {
+    notes.append(what).append(std::to_string(block));
+  }
+
+  std::vector<nn::ParameterBlock> plan;
+  std::string notes;
+};
+
+TEST(Sharding, TransfersOverlapTheNextLayerAndOnlyAFewBlocksAreWhole) {
+  constexpr int width = 64;
+  for (const int layers : {3, 8}) {
+    nn::Graph graph({width});
+    for (int layer = 0; layer < layers; ++layer)
+      graph.add(nn::Linear{width}, std::to_string(layer));
+    NotedBlocks blocks(graph);
+    const auto backend = nn::make_cpu_backend(1);
+    nn::Network network(*backend, graph, 1,
+                        std::vector<nn::DeviceSpan<float>>(graph.parameters().size()),
+                        nn::WeightLayout::backend, nn::Recompute::cheap_ops, {}, &blocks);
+    EXPECT_LT(network.activation_bytes(), 5 * sizeof(float) * blocks.plan[0].size);
+    if (layers != 3) continue;
+
+    network.watch_layers(
+        [&](const std::string& name, bool) { blocks.notes += " " + name.substr(0, 1) + " "; });
+    const std::vector<float> sample(width);
+    const std::int32_t label = 0;
+    const std::int64_t index = 0;
+    network.forward({1, nn::SampleType::float32, reinterpret_cast<const std::byte*>(sample.data()),
+                     &label, &index},
+                    {});
+    network.backward([](std::size_t) { ADD_FAILURE() << "a block's gradients are in no bucket"; });
+    // Lower case starts a gather or a reduction, and upper case waits for it.
+    EXPECT_EQ(blocks.notes, "g0 i g1G0 0 g2G1 1 G2 2 g1 2 r2g0G1 1 R2r1G0 0 R1r0R0");
+  }
+}
+
 }  // namespace
 }  // namespace roundel::testing

@@ -28,17 +28,18 @@ class GpuReplica : public ::testing::Test {
   }
 
   /// Every batch size differs: 5 and 4 in full steps, 3 and 2 in the last, 1 in validation.
-  Replica& start() {
+  Replica& start(const std::string& zero_stage = "0") {
     const auto data = [&](const char* name, int count) {
       std::vector<std::int64_t> labels(count);
       labels.back() = 2;
       return write_dataset(folder_ / name, {1, 14, 14}, labels);
     };
-    const Flags flags = parse_command_line("train", {"--data", data("training", 46), "--val-data",
-                                                     data("validation", 12), "--global-batch", "18",
-                                                     "--accumulate", "2", "--clip-norm", "1",
-                                                     "--dropout", "0.1", "--optimizer", "adam"})
-                            .flags;
+    const Flags flags =
+        parse_command_line(
+            "train", {"--data", data("training", 46), "--val-data", data("validation", 12),
+                      "--global-batch", "18", "--accumulate", "2", "--clip-norm", "1", "--dropout",
+                      "0.1", "--optimizer", "adam", "--zero", zero_stage})
+            .flags;
     task_data = open_task_data(flags);
     settings_ = resolve_settings(flags, task_data, context.size());
     return replica_.emplace(context, *backend, settings_, task_data,
@@ -77,6 +78,20 @@ TEST_F(GpuReplica, AStepIsQueuedWhileTheGpuStandsStill) {
   }
   EXPECT_GT(gpu_double::counters().kernels, kernels_before);
   EXPECT_GT(replica.score().loss(), 0);
+}
+
+TEST_F(GpuReplica, AShardedStepAllocatesNothingAndDoesNotWaitForTheGpu) {
+  Replica& replica = start("3");
+  replica.step();  // The library keeps what it has once allocated for a collective.
+  replica.score();
+  const gpu_double::Counters before = gpu_double::counters();
+  {
+    const gpu_double::Pause pause;
+    replica.step();
+  }
+  replica.step();
+  EXPECT_EQ(replica.validate(*task_data.validation).samples, 12);
+  EXPECT_EQ(gpu_double::counters().allocations, before.allocations);
 }
 
 TEST_F(GpuReplica, AFailedExchangeIsNeverReportedAsALoss) {

@@ -1,10 +1,11 @@
-"""Throughput of a Transformers language model under DDP, on random tokens, one core a rank."""
+"""Throughput of a Transformers language model under DDP or FSDP2, one core a rank."""
 
 import argparse
 
 import torch
 from common import is_requested, median_seconds, report, start
 from peft import LoraConfig, get_peft_model
+from torch.distributed.fsdp import fully_shard
 from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig
 
 CONFIGS = {
@@ -26,6 +27,7 @@ parser.add_argument("--model", choices=CONFIGS, default="gpt2")
 parser.add_argument("--batch-size", type=int, default=4, help="per rank")
 parser.add_argument("--seq-len", type=int, default=256)
 parser.add_argument("--lora-rank", type=int, default=0)
+parser.add_argument("--fsdp", action="store_true", help="shard each layer of gpt2 with FSDP2")
 parser.add_argument("--on-request", action="store_true", help="measure for each input line")
 args = parser.parse_args()
 
@@ -34,9 +36,15 @@ config = CONFIGS[args.model]
 model = AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
 if args.lora_rank:
     model = get_peft_model(model, LoraConfig(r=args.lora_rank, target_modules="all-linear"))
-model = torch.nn.parallel.DistributedDataParallel(
-    model, gradient_as_bucket_view=True, broadcast_buffers=False
-)
+if args.fsdp:
+    mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (size,))
+    for layer in model.transformer.h:
+        fully_shard(layer, mesh=mesh)
+    fully_shard(model, mesh=mesh)
+else:
+    model = torch.nn.parallel.DistributedDataParallel(
+        model, gradient_as_bucket_view=True, broadcast_buffers=False
+    )
 trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
 optimizer = torch.optim.AdamW(trained, lr=1e-5, fused=True)
 tokens = torch.randint(config.vocab_size, (args.batch_size, args.seq_len))

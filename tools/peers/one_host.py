@@ -72,9 +72,9 @@ def named() -> Turns:
         ]
 
 
-def beside_ddp_memory(ours: Any, ddp: Any, most: float | None) -> Comparison:
+def beside_ddp_memory(ours: Any, ddp: Any, most: float | None, peer: str = "DDP") -> Comparison:
     peaks = partial(Comparison, "Its peak memory", "MiB", reading="as much", most=most)
-    return peaks(ours["peak_rss_mib"], "DDP", ddp["peak_rss_mib"])
+    return peaks(ours["peak_rss_mib"], peer, ddp["peak_rss_mib"])
 
 
 def beside_ddp(
@@ -194,6 +194,20 @@ def language_model(model: str, lora_rank: int, target: float, memory: float, smo
                 speed("DDP", theirs["tokens_per_s"], target),
                 speed("The GEMM limit", theirs["gemm_limit"], reading="%"),
                 beside_ddp_memory(ours, theirs, memory),
+            ]
+
+
+def sharded_gpt2(smoke: bool) -> Turns:
+    shared = f"--model gpt2 --batch-size 4 --seq-len {8 if smoke else 256}"
+    work = "`gpt2 --zero 3`, 4 x 256 tokens"
+    with warm_ddp(f"{shared} --fsdp", script="language_step.py") as fsdp:
+        while True:
+            theirs = fsdp()
+            (ours,) = train(f"{shared} --zero 3 --data synthetic --steps 2", TWO_RANKS)
+            rates = ours["tokens_per_s"], "FSDP2", theirs["tokens_per_s"]
+            yield [
+                Comparison(work, "tokens/s", *rates, 1.25),
+                beside_ddp_memory(ours, theirs, 0.55, "FSDP2"),
             ]
 
 

@@ -4,6 +4,6 @@ data_parts += static_library(
   'roundel-data-formats',
   'brace_patterns.cpp', libcsv.found() ? 'csv_parser.cpp' : 'no_libcsv.cpp', 'files.cpp',
   'gzip.cpp', 'recordio.cpp', 'safetensors.cpp', 'scan_progress.cpp', 'shard_files.cpp',
-  'strings.cpp', 'table.cpp', 'tar.cpp', 'text_file.cpp',
+  'strings.cpp', 'table.cpp', 'tar.cpp', 'tensor_parts.cpp', 'text_file.cpp',
   kwargs: data_part,
 )

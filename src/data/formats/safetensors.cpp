@@ -1,6 +1,7 @@
 #include "data/formats/safetensors.hpp"
 
 #include <fmt/format.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +12,7 @@
 
 #include "base/float16.hpp"
 #include "base/map_each.hpp"
+#include "data/formats/tensor_parts.hpp"
 #include "roundel/tensor.hpp"
 
 namespace roundel::data {
@@ -184,6 +186,12 @@ void read_as(const InputFile& file, const StoredTensor& tensor, std::uint64_t fi
 
 }  // namespace
 
+std::uint32_t crc32_of(std::string_view bytes, std::uint32_t so_far) {
+  if (bytes.empty()) return so_far;  // For a null pointer, zlib would start afresh.
+  return static_cast<std::uint32_t>(
+      crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
+
 std::string describe(const std::vector<std::int64_t>& shape) { return to_string(shape); }
 
 SafetensorsFile::SafetensorsFile(const std::string& path) : file_(path) {
@@ -204,6 +212,25 @@ SafetensorsFile::SafetensorsFile(const std::string& path) : file_(path) {
     tensors_.emplace(item.key(), std::move(tensor));
   }
   check_coverage(file_, tensors_, start);
+  if (!metadata_.contains(parts_key)) return;
+  parts_ = std::make_shared<const TensorParts>(path, metadata_[parts_key]);
+  for (const auto& [name, tensor] : parts_->index().tensors) {
+    const std::uint64_t bytes = TensorToStore{name, "F32", tensor.shape}.bytes();
+    const StoredTensor stored{name, "F32", tensor.shape, bytes / sizeof(float), 0, bytes, true};
+    if (!tensors_.emplace(name, stored).second)
+      throw InputError(path, "its header names " + quote(name) + " twice");
+  }
+}
+
+std::uint32_t SafetensorsFile::checksum(const StoredTensor& tensor) const {
+  std::string block(std::min<std::uint64_t>(tensor.bytes, 1 << 20), '\0');
+  std::uint32_t so_far = 0;
+  for (std::uint64_t done = 0; done < tensor.bytes; done += block.size()) {
+    const std::size_t size = std::min<std::uint64_t>(block.size(), tensor.bytes - done);
+    read_bytes(tensor, done, size, block.data());
+    so_far = crc32_of({block.data(), size}, so_far);
+  }
+  return so_far;
 }
 
 const StoredTensor& SafetensorsFile::tensor(const std::string& name) const {
@@ -221,6 +248,7 @@ const StoredTensor& SafetensorsFile::tensor(const std::string& name) const {
 
 void SafetensorsFile::read_floats(const StoredTensor& tensor, std::uint64_t first,
                                   std::size_t count, float* target) const {
+  if (tensor.is_in_parts) return parts_->read(tensor.name, first, {target, count});
   if (tensor.type == "F32") {
     return file_.read(tensor.offset + first * sizeof(float), target, count * sizeof(float));
   }

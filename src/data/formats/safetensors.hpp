@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,9 +21,15 @@ struct StoredTensor {
   std::uint64_t count = 0;
   std::uint64_t offset = 0;  ///< It counts from the start of the file.
   std::uint64_t bytes = 0;
+  bool is_in_parts = false;  ///< It then has no offset, and only read_floats() reads it.
 };
 
+class TensorParts;
+
 using Metadata = std::map<std::string, std::string>;
+
+/// This is zlib's checksum.
+std::uint32_t crc32_of(std::string_view bytes, std::uint32_t so_far = 0);
 
 std::string describe(const std::vector<std::int64_t>& shape);
 
@@ -36,6 +43,9 @@ class SafetensorsFile {
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
   const StoredTensor& tensor(const std::string& name) const;
   const Metadata& metadata() const { return metadata_; }
+  /// Null unless the file is a checkpoint in parts. tensors() lists those of the parts too.
+  const TensorParts* parts() const { return parts_.get(); }
+  std::uint32_t checksum(const StoredTensor& tensor) const;
 
   /// Copies `count` of the tensor's bytes from `first` on, whatever its type.
   void read_bytes(const StoredTensor& tensor, std::uint64_t first, std::size_t count,
@@ -53,6 +63,7 @@ class SafetensorsFile {
   InputFile file_;
   std::map<std::string, StoredTensor> tensors_;
   Metadata metadata_;
+  std::shared_ptr<const TensorParts> parts_;
 };
 
 /// Reads weights from element `first` on. Throws InputError if one is NaN or infinite.

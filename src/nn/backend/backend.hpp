@@ -130,6 +130,8 @@ class Backend {
   /// The value of --device that selects this back end.
   virtual std::string name() const = 0;
   virtual DeviceMemory& memory() = 0;
+  /// All the memory of a GPU, or 0 for the host.
+  virtual std::size_t device_bytes() const { return 0; }
   virtual MathKernels& math() = 0;
   virtual TensorKernels& tensors() = 0;
   virtual TransformerKernels& transformer() = 0;

@@ -63,6 +63,18 @@ std::unique_ptr<Stopwatch> DeviceMemory::make_stopwatch() const {
   return std::make_unique<EventStopwatch>(*this);
 }
 
+void DeviceMemory::read_in_pieces(DeviceSpan<const float> values,
+                                  const std::function<void(std::span<const float>)>& use) {
+  if (stream() == nullptr) return use({values.address(), values.size()});
+  constexpr std::size_t max_piece = std::size_t{1} << 21;
+  std::vector<float> piece;
+  for (std::size_t first = 0; first < values.size(); first += piece.size()) {
+    piece.resize(std::min(max_piece, values.size() - first));
+    download(piece.data(), values.slice(first, piece.size()));
+    use(piece);
+  }
+}
+
 Feeder::Feeder(DeviceMemory& memory, std::size_t bytes)
     : memory_(memory), copy_stream_(memory.device().create_stream()) {
   Device& device = memory.device();

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -93,6 +94,9 @@ class DeviceMemory {
   void download(std::remove_const_t<T>* host, DeviceSpan<T> device) {
     download_bytes(host, device.address(), device.bytes());
   }
+  /// Shows the host the values in order. Those of a GPU are copied a few megabytes at a time.
+  void read_in_pieces(DeviceSpan<const float> values,
+                      const std::function<void(std::span<const float>)>& use);
   template <class T>
   void zero(DeviceSpan<T> values) {
     device_.fill(reinterpret_cast<std::byte*>(values.address()), values.bytes(), 0, stream());

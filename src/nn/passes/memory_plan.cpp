@@ -40,33 +40,13 @@ class Placement {
   std::vector<std::pair<Activations*, std::size_t>> operands_;
 };
 
-/// When a stage runs. It has a `rerun` only if it is rerun.
-struct Moments {
-  std::size_t forward;
-  std::optional<std::size_t> rerun;
-  std::size_t backward;
-};
-
-// The inputs are imported at moment 0 and stage i runs forward at moment i + 1. Then comes the
-// loss, and then the stages run backward. A stage that fuses the loss does all its work at once.
-std::vector<Moments> schedule(const std::vector<Stage>& stages) {
-  std::vector<Moments> moments(stages.size());
-  std::size_t now = stages.size() + 1;
-  for (std::size_t index = stages.size(); index-- > 0;) {
-    for (const std::size_t rerun : stages[index].reruns_first) moments[rerun].rerun = ++now;
-    moments[index].forward = index + 1;
-    moments[index].backward = stages[index].plan.fuses_loss ? index + 1 : ++now;
-  }
-  return moments;
-}
-
 /// The tensors of one value. The first two differ if it is computed twice.
 struct ValueTensors {
   std::size_t forward, backward, gradient;
 };
 
-void place_stage(Placement& placement, Stage& stage, const Moments& at,
-                 const std::vector<ValueTensors>& tensors) {
+void place_stage(Placement& placement, Stage& stage, const std::vector<ValueTensors>& tensors) {
+  const Moments& at = stage.at;
   const auto in_backward_if = [&](bool saved) {
     return saved && stage.requires_grad ? std::optional(at.backward) : std::nullopt;
   };
@@ -129,16 +109,19 @@ Buffer<std::byte> place_activations(
     placement.use(data, value.data, is_input ? 0 : value.stage + 1);
     placement.use(tensors.back().gradient, value.gradient, std::nullopt);
   }
-  const std::size_t loss = program.stages.size() + 1;
+  const std::size_t loss = program.loss_moment();
   for (const std::size_t output : program.outputs) {
     placement.use(tensors[output].forward, program.values[output].data, loss);
     placement.use(tensors[output].gradient, program.values[output].gradient, loss);
   }
-  const std::vector<Moments> moments = schedule(program.stages);
-  for (std::size_t index = 0; index < moments.size(); ++index) {
-    Stage& stage = program.stages[index];
-    const Moments& at = moments[index];
-    place_stage(placement, stage, at, tensors);
+  for (BlockWindow& window : program.windows) {
+    const std::size_t tensor = placement.add(window.lifetime.bytes);
+    placement.use(tensor, window.memory, window.lifetime.first);
+    placement.use(tensor, window.memory, window.lifetime.last);
+  }
+  for (Stage& stage : program.stages) {
+    const Moments& at = stage.at;
+    place_stage(placement, stage, tensors);
     for (ParameterUse& use : stage.parameters) {
       const ParameterCopies copies = copies_of(use);
       if (copies.value_bytes + copies.gradient_bytes == 0) continue;

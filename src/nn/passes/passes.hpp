@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,14 @@ struct ParameterUse : Use {
   Activations gradient_copy = {};  ///< Unless the operator can write straight to the store.
 };
 
+/// When a stage runs. The inputs are imported at moment 0, and stage i runs forward at moment i
+/// + 1. Then comes the loss, and then the stages run backward.
+struct Moments {
+  std::size_t forward = 0;
+  std::optional<std::size_t> rerun = {};
+  std::size_t backward = 0;  ///< A stage that fuses the loss does all its work in one moment.
+};
+
 /// One operator, which covers one or more nodes.
 struct Stage {
   std::string name;  ///< Such as "conv1: convolution + relu".
@@ -53,6 +62,7 @@ struct Stage {
   bool recomputes_input = false;  ///< Its first input is recomputed just before its backward pass.
   bool is_rerun = false;          ///< Its forward pass runs a second time, with `rerun`.
   std::vector<std::size_t> reruns_first = {};  ///< The stages to rerun before its backward pass.
+  Moments at;
   Operands forward;
   Operands rerun;
   Operands backward;  ///< These differ, because a recomputed value lies elsewhere the second time.
@@ -62,10 +72,32 @@ struct Stage {
   }
 };
 
+/// A tensor that is in use from moment `first` to moment `last`, both included.
+struct Lifetime {
+  std::size_t bytes;
+  std::size_t first;
+  std::size_t last;
+};
+
+/// Room in the arena for a block of sharded parameters, or for its gradients.
+struct BlockWindow {
+  Lifetime lifetime;
+  Activations memory = {};
+
+  DeviceSpan<float> values() const { return {floats(memory), memory.size() / sizeof(float)}; }
+};
+
 struct Program {
   std::vector<ProgramValue> values;  ///< The graph's inputs come first.
   std::vector<Stage> stages;
   std::vector<std::size_t> outputs;
+  std::vector<BlockWindow> windows;
+
+  std::size_t loss_moment() const { return stages.size() + 1; }
+  /// The stage that writes another's first input.
+  const Stage& source_of(const Stage& stage) const {
+    return stages[values[stage.inputs.front().index].stage];
+  }
 };
 
 /// Fusion: cuts the graph into stages, with the longest chain that the back end has a kernel for.
@@ -76,7 +108,8 @@ enum class Recompute : std::uint8_t {
   blocks,     ///< All that a skip connection spans, which is activation checkpointing.
 };
 
-/// Recomputation: chooses where values that are not stored are computed again.
+/// Recomputation: chooses where values that are not stored are computed again, and with
+/// that the moments of each stage.
 void plan_recomputation(Program& program, Recompute what);
 
 /// How much memory a stage needs beside the parameter store's for one parameter.
@@ -89,13 +122,6 @@ struct ParameterCopies {
 Buffer<std::byte> place_activations(
     Backend& backend, Program& program, int capacity,
     const std::function<ParameterCopies(const ParameterUse&)>& copies_of);
-
-/// A tensor that is in use from moment `first` to moment `last`, both included.
-struct Lifetime {
-  std::size_t bytes;
-  std::size_t first;
-  std::size_t last;
-};
 
 struct MemoryPlan {
   std::vector<std::size_t> offsets;  ///< One for each tensor, aligned.

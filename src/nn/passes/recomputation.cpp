@@ -78,10 +78,22 @@ void recompute_blocks(Program& program) {
   }
 }
 
+void assign_moments(Program& program) {
+  std::vector<Stage>& stages = program.stages;
+  std::size_t now = program.loss_moment();
+  for (std::size_t index = stages.size(); index-- > 0;) {
+    Stage& stage = stages[index];
+    for (const std::size_t rerun : stage.reruns_first) stages[rerun].at.rerun = ++now;
+    stage.at.forward = index + 1;
+    stage.at.backward = stage.plan.fuses_loss ? index + 1 : ++now;
+  }
+}
+
 }  // namespace
 
 void plan_recomputation(Program& program, Recompute what) {
   what == Recompute::blocks ? recompute_blocks(program) : recompute_cheap_outputs(program);
+  assign_moments(program);
 }
 
 }  // namespace roundel::nn

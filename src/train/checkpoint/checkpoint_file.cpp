@@ -1,12 +1,12 @@
 #include "train/checkpoint/checkpoint_file.hpp"
 
 #include <fmt/core.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <random>
 
 namespace roundel::train {
 namespace {
@@ -14,18 +14,13 @@ namespace {
 using data::InputError;
 using Json = nlohmann::ordered_json;
 
-std::uint32_t checksum_of(std::string_view bytes, std::uint32_t so_far = 0) {
-  return static_cast<std::uint32_t>(
-      crc32_z(so_far, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
-
 Json read_record(const data::SafetensorsFile& file) {
   const auto record = file.metadata().find(record_key);
   const auto checksum = file.metadata().find(record_checksum_key);
   if (record == file.metadata().end() || checksum == file.metadata().end()) {
     throw InputError(file.path(), "its header holds no record of a run");
   }
-  if (checksum->second != std::to_string(checksum_of(record->second))) {
+  if (checksum->second != std::to_string(data::crc32_of(record->second))) {
     throw InputError(file.path(), "its header fails its checksum");
   }
   return Json::parse(record->second);
@@ -59,35 +54,47 @@ TensorLayout state_layout(const Settings& settings) {
   return layout;
 }
 
-bool all_finite(const TensorValues& values, std::size_t count) {
+bool all_finite(std::span<const float> values) {
   int finite = 1;  // The loop has no early exit, so that the compiler can vectorise it.
-  for (std::size_t tensor = 0; tensor < count; ++tensor) {
-    values(tensor, [&](std::span<const float> piece) {
-      int own = 1;
-      for (const float value : piece) own &= static_cast<int>(std::isfinite(value));
-      finite &= own;
-    });
-  }
+  for (const float value : values) finite &= static_cast<int>(std::isfinite(value));
   return finite != 0;
 }
 
+std::string random_token() { return fmt::format("{:010}", std::random_device()()); }
+
 void write_checkpoint(const std::string& path, const RunState& state, const TensorLayout& layout,
-                      const TensorValues& values, data::Metadata description) {
-  Json record = {{"version", checkpoint_version}, {"written_by", ROUNDEL_VERSION}, {"run", state}};
+                      const TensorValues& values, data::Metadata description,
+                      const data::PartsIndex& parts) {
+  const bool has_parts = !parts.checksums.empty();
+  Json record = {{"version", has_parts ? checkpoint_version : 1},
+                 {"written_by", ROUNDEL_VERSION},
+                 {"run", state},
+                 {"tensors", Json::object()}};
+  if (has_parts)
+    record["parts_crc32"] = data::crc32_of(description[data::parts_key] = parts.to_text());
+  TensorLayout own_layout;
+  std::vector<std::size_t> own_indices;
   for (std::size_t index = 0; index < layout.size(); ++index) {
+    const data::TensorToStore& tensor = layout[index];
+    if (parts.tensors.contains(tensor.name)) continue;
     std::uint32_t checksum = 0;
     values(index, [&](std::span<const float> piece) {
-      checksum = checksum_of(data::bytes_of(piece), checksum);
+      if (!all_finite(piece)) throw NotFinite();
+      checksum = data::crc32_of(data::bytes_of(piece), checksum);
     });
-    const data::TensorToStore& tensor = layout[index];
     record["tensors"][tensor.name] = {
         {"dtype", tensor.type}, {"shape", tensor.shape}, {"crc32", checksum}};
+    own_layout.push_back(tensor);
+    own_indices.push_back(index);
   }
   const std::string text = dump_record(record);
   description[record_key] = text;
-  description[record_checksum_key] = std::to_string(checksum_of(text));
-  const auto bytes = [&](const data::ByteSink& sink) { give_bytes(values, layout.size(), sink); };
-  data::write_safetensors(path, layout, bytes, description);
+  description[record_checksum_key] = std::to_string(data::crc32_of(text));
+  const auto bytes = [&](const data::ByteSink& sink) {
+    for (const std::size_t index : own_indices)
+      values(index, [&](std::span<const float> piece) { sink(data::bytes_of(piece)); });
+  };
+  data::write_safetensors(path, own_layout, bytes, description);
 }
 
 CheckpointFile::CheckpointFile(const std::string& path) : file_(path) {
@@ -97,6 +104,11 @@ CheckpointFile::CheckpointFile(const std::string& path) : file_(path) {
       throw NewerFormat(path, fmt::format("has format version {}, but Roundel " ROUNDEL_VERSION
                                           " reads up to {}. Use the version that wrote it",
                                           version, checkpoint_version));
+    }
+    if (record.contains("parts_crc32") != (file_.parts() != nullptr) ||
+        (file_.parts() != nullptr &&
+         record["parts_crc32"] != data::crc32_of(metadata().at(data::parts_key)))) {
+      throw InputError(path, "its list of parts fails its checksum");
     }
     record.at("run").get_to(state_);
     for (const auto& item : record.at("tensors").items()) {
@@ -111,18 +123,18 @@ CheckpointFile::CheckpointFile(const std::string& path) : file_(path) {
   }
 }
 
+std::string CheckpointFile::parts_folder() const {
+  return file_.parts() != nullptr ? file_.parts()->index().folder : "";
+}
+
 void CheckpointFile::verify() const {
-  std::string block(std::size_t{1} << 20, '\0');
   for (const auto& [name, expected] : checksums_) {
-    const data::StoredTensor& tensor = file_.tensor(name);
-    std::uint32_t checksum = 0;
-    for (std::uint64_t done = 0; done < tensor.bytes; done += block.size()) {
-      const std::size_t size = std::min<std::uint64_t>(block.size(), tensor.bytes - done);
-      file_.read_bytes(tensor, done, size, block.data());
-      checksum = checksum_of({block.data(), size}, checksum);
-    }
-    if (checksum != expected) throw InputError(path(), name + " fails its checksum");
+    if (file_.checksum(file_.tensor(name)) != expected)
+      throw InputError(path(), name + " fails its checksum");
   }
+  const data::TensorParts* parts = file_.parts();
+  for (std::size_t part = 0; parts != nullptr && part < parts->index().checksums.size(); ++part)
+    parts->verify(part);
 }
 
 std::optional<Shape> CheckpointFile::shape_of(const std::string& name) const {

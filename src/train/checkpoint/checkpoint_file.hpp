@@ -1,5 +1,6 @@
 // Writes and reads one checkpoint: a safetensors file whose metadata holds the run's state, a
-// format version and checksums. docs/checkpoints.md describes the format.
+// format version and checksums. Some of its tensors may lie in parts, which other ranks write.
+// docs/checkpoints.md describes the format.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "data/formats/safetensors.hpp"
+#include "data/formats/tensor_parts.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/checkpoint/run_state.hpp"
 #include "train/checkpoint/tensor_values.hpp"
@@ -18,8 +19,9 @@
 namespace roundel::train {
 
 /// Raise the version when an older program would resume wrongly from a new file, and add a fixture
-/// to tests/train/checkpoint/fixtures. Every earlier version must still open.
-constexpr int checkpoint_version = 1;
+/// to tests/train/checkpoint/fixtures. Every earlier version must still open. Version 2 added
+/// parts, and a checkpoint without them is still written as version 1.
+constexpr int checkpoint_version = 2;
 /// These two entries of the metadata, and the record's "version", are the same in every version.
 inline constexpr const char* record_key = "roundel.checkpoint";
 inline constexpr const char* record_checksum_key = "roundel.checkpoint.crc32";
@@ -36,10 +38,25 @@ struct StateTensor {
 std::vector<StateTensor> state_tensors(const Settings& settings);
 TensorLayout state_layout(const Settings& settings);
 
+/// Has all ranks write their parts into the folder, and returns the index of those.
+using PartsWriter = std::function<data::PartsIndex(const std::string& folder)>;
+
+/// No loss has been computed since the last update, so a run may have diverged unnoticed. Such
+/// weights must not displace good checkpoints.
+class NotFinite : public std::runtime_error {
+ public:
+  NotFinite() : std::runtime_error("it holds NaN or infinite values") {}
+};
+
+/// Ten digits, which no other job is likely to choose.
+std::string random_token();
+
 /// The file appears whole or not at all. `description` is a model file's metadata, which lets
-/// the checkpoint serve as a model. Throws std::system_error.
+/// the checkpoint serve as a model. The tensors in `parts` are not asked of `values`. Throws
+/// std::system_error or NotFinite.
 void write_checkpoint(const std::string& path, const RunState& state, const TensorLayout& layout,
-                      const TensorValues& values, data::Metadata description);
+                      const TensorValues& values, data::Metadata description,
+                      const data::PartsIndex& parts = {});
 
 /// The file is sound, but a later version of this program wrote it.
 class NewerFormat : public data::InputError {
@@ -56,7 +73,9 @@ class CheckpointFile {
   const std::string& path() const { return file_.path(); }
   const RunState& state() const { return state_; }
   const data::Metadata& metadata() const { return file_.metadata(); }
-  /// Checks every tensor against its checksum.
+  /// The name of the folder of its parts, or an empty string.
+  std::string parts_folder() const;
+  /// Checks every tensor and part against its checksum.
   void verify() const;
   /// Returns nothing if the file has no such tensor.
   std::optional<Shape> shape_of(const std::string& name) const;

@@ -18,6 +18,25 @@ std::string checkpoint_name(std::int64_t step) {
   return fmt::format("{}{:09}.safetensors", step_prefix, step);
 }
 
+constexpr std::string_view parts_infix = ".parts-";
+
+/// The name is like step-000000010.parts-2718281828.
+std::optional<std::int64_t> step_of_parts(const std::string& name) {
+  const std::size_t infix = name.find(parts_infix);
+  if (infix == std::string::npos || name.find('.', infix + 1) != std::string::npos)
+    return std::nullopt;
+  return step_in_name(name.substr(0, infix) + ".safetensors");
+}
+
+/// This must not recreate the run's folder: if that has been deleted, so has
+/// its lock.
+void make_folder(const fs::path& path) {
+  const int code = data::retry(path, [&] { return ::mkdir(path.c_str(), 0777) == 0 ? 0 : errno; });
+  if (code != 0 && code != EEXIST) {
+    throw std::system_error(code, std::generic_category(), path.string() + ": cannot create");
+  }
+}
+
 /// Runs `read`, and returns what it found wrong with the file's contents. Other errors propagate.
 std::string find_damage(const std::function<void()>& read) {
   try {
@@ -43,13 +62,19 @@ std::optional<std::int64_t> step_in_name(const std::string& name) {
 
 void CheckpointFolder::list() {
   if (!data::path_exists(path_)) return;
-  for (const std::string& name : data::list_folder(path_).files) {
+  const data::FolderListing listing = data::list_folder(path_);
+  std::map<std::int64_t, std::string> named_parts;
+  for (const std::string& name : listing.files) {
     const fs::path found = path_ / name;
     if (const auto step = step_in_name(name)) {
       // A damaged file cannot be the best. It is reported if a run has to fall back to it.
       Score& score = validation_by_step_[*step];
       try {
-        find_damage([&] { score = CheckpointFile(found).state().validation(); });
+        find_damage([&] {
+          const CheckpointFile checkpoint(found);
+          score = checkpoint.state().validation();
+          named_parts[*step] = checkpoint.parts_folder();
+        });
       } catch (const data::OpenError&) {
         // A run that is still going may have removed it since the listing.
         if (data::path_exists(found)) throw;
@@ -57,6 +82,18 @@ void CheckpointFolder::list() {
       }
     } else if (found.extension() == ".partial" && step_in_name(found.stem())) {
       half_written_.push_back(found);
+    }
+  }
+  for (const std::string& name : listing.folders) {
+    const std::optional<std::int64_t> step = step_of_parts(name);
+    if (!step) continue;
+    // A file whose header is damaged may belong to any parts of its step.
+    const bool is_named = named_parts.contains(*step) ? named_parts[*step] == name
+                                                      : validation_by_step_.contains(*step);
+    if (is_named) {
+      parts_.emplace(*step, name);
+    } else {
+      half_written_.push_back(path_ / name);
     }
   }
 }
@@ -79,7 +116,7 @@ std::optional<CheckpointFile> CheckpointFolder::open_newest() {
       return checkpoint;
     }
     faults.push_back(damage);
-    damaged_.push_back(file(*step));
+    damaged_.push_back(*step);
     validation_by_step_.erase(*step);
   }
   if (faults.empty()) return std::nullopt;
@@ -92,20 +129,40 @@ void CheckpointFolder::begin(const Task& task, int kept) {
   task_ = &task;
   kept_ = kept;
   std::error_code ignored;  // Whatever stays is found again by the next job, and does no harm.
-  for (const fs::path& path : damaged_) fs::rename(path, path.string() + ".damaged", ignored);
-  for (const fs::path& path : half_written_) fs::remove(path, ignored);
+  const auto set_aside = [&](const fs::path& path) {
+    fs::rename(path, path.string() + ".damaged", ignored);
+  };
+  for (const std::int64_t step : damaged_) {
+    while (const auto parts = parts_.extract(step)) set_aside(path_ / parts.mapped());
+    set_aside(file(step));
+  }
+  for (const fs::path& path : half_written_) fs::remove_all(path, ignored);
   if (const auto best = best_step()) link_best(*best);
 }
 
 void CheckpointFolder::add(const RunState& state, const TensorLayout& layout,
-                           const TensorValues& values, const data::Metadata& description) {
-  // This must not recreate the run's folder: if that has been deleted, so has its lock.
-  const int code =
-      data::retry(path_, [&] { return ::mkdir(path_.c_str(), 0777) == 0 ? 0 : errno; });
-  if (code != 0 && code != EEXIST) {
-    throw std::system_error(code, std::generic_category(), path_.string() + ": cannot create");
+                           const TensorValues& values, const data::Metadata& description,
+                           const PartsWriter& write_parts) {
+  make_folder(path_);
+  data::PartsIndex parts;
+  if (write_parts) {
+    const std::string name =
+        file(state.step).stem().string().append(parts_infix).append(random_token());
+    make_folder(path_ / name);
+    try {
+      parts = write_parts(fs::absolute(path_ / name));
+      parts.folder = name;
+      write_checkpoint(file(state.step), state, layout, values, description, parts);
+    } catch (const std::runtime_error&) {
+      std::error_code ignored;  // The next job removes whatever stays.
+      fs::remove_all(path_ / name, ignored);
+      throw;
+    }
+    parts_.emplace(state.step, name);
+  } else {
+    write_checkpoint(file(state.step), state, layout, values, description);
   }
-  write_checkpoint(file(state.step), state, layout, values, description);
+  remove_parts(state.step, parts.folder);
   validation_by_step_[state.step] = state.validation();
   const std::optional<std::int64_t> best = best_step();
   if (best) link_best(*best);
@@ -128,7 +185,19 @@ bool CheckpointFolder::remove(std::int64_t step) {
   fs::remove(file(step), error);
   if (error) warn_(fmt::format("cannot remove {}: {}", file(step).string(), error.message()));
   validation_by_step_.erase(step);
+  if (!error) remove_parts(step);
   return !error;
+}
+
+void CheckpointFolder::remove_parts(std::int64_t step, const std::string& kept) {
+  std::erase_if(parts_, [&](const auto& entry) {
+    if (entry.first != step || entry.second == kept) return false;
+    const fs::path folder = path_ / entry.second;
+    std::error_code error;
+    fs::remove_all(folder, error);
+    if (error) warn_(fmt::format("cannot remove {}: {}", folder.string(), error.message()));
+    return true;
+  });
 }
 
 std::optional<std::int64_t> CheckpointFolder::newest_step() const {

@@ -3,6 +3,9 @@
 // The folder has no index, so no crash can leave an index out of step with the files. A file that
 // could not be read is never treated as damaged, renamed or removed. Only one thread at a time may
 // use a CheckpointFolder.
+//
+// The parts of a checkpoint go into a new folder, and the file that names that folder is written
+// last. So such a checkpoint too appears all at once, even where it replaces one of the same step.
 #pragma once
 
 #include <cstdint>
@@ -38,7 +41,7 @@ class CheckpointFolder {
   void begin(const Task& task, int kept);
   /// Writes a checkpoint, and only then removes those that need not be kept.
   void add(const RunState& state, const TensorLayout& layout, const TensorValues& values,
-           const data::Metadata& description);
+           const data::Metadata& description, const PartsWriter& write_parts = {});
   /// Removes the oldest checkpoint that is neither the newest nor the best, if there is one.
   bool remove_oldest_spare();
 
@@ -51,6 +54,8 @@ class CheckpointFolder {
  private:
   void list();
   bool remove(std::int64_t step);
+  /// Removes the folders of parts that were written for that step, but for the one named `kept`.
+  void remove_parts(std::int64_t step, const std::string& kept = {});
   void link_best(std::int64_t step);
 
   std::filesystem::path path_;
@@ -58,7 +63,9 @@ class CheckpointFolder {
   const Task* task_ = nullptr;
   int kept_ = 0;
   std::map<std::int64_t, Score> validation_by_step_;  ///< Every checkpoint has an entry.
-  std::vector<std::filesystem::path> damaged_, half_written_;
+  std::multimap<std::int64_t, std::string> parts_;    ///< The folders of parts, by step.
+  std::vector<std::int64_t> damaged_;
+  std::vector<std::filesystem::path> half_written_;
   bool link_has_failed_ = false;
 };
 

@@ -19,11 +19,13 @@ constexpr const char* validation_key = "roundel.validation";
 }  // namespace
 
 CheckpointWriter::CheckpointWriter(RunFolder& folder, const nn::Graph& graph,
-                                   data::Metadata description, TensorLayout layout)
+                                   data::Metadata description, TensorLayout layout,
+                                   PartsWriter write_parts)
     : folder_(folder),
       graph_(graph),
       description_(std::move(description)),
-      layout_(std::move(layout)) {
+      layout_(std::move(layout)),
+      write_parts_(std::move(write_parts)) {
   read_best();
 }
 
@@ -41,7 +43,7 @@ void CheckpointWriter::check_folder(const RunState& state, const TensorValues& v
   try {
     RunFolder rescue = RunFolder::create_rescue(path, warn_);
     rescue.checkpoints().begin(checkpoints_.task(), 1);
-    rescue.checkpoints().add(state, layout_, values, description_);
+    rescue.checkpoints().add(state, layout_, values, description_, write_parts_);
     outcome = fmt::format("Step {} was saved elsewhere. Continue with --resume --out {}",
                           state.step, data::shell_quoted(rescue.path()));
   } catch (const std::runtime_error& error) {
@@ -118,10 +120,6 @@ void CheckpointWriter::wait() {
 std::string CheckpointWriter::write(const RunState& state, const TensorValues& values) {
   const auto start = std::chrono::steady_clock::now();
   try {
-    // No loss has been computed since the last update, so the run may have diverged unnoticed. Such
-    // weights must not displace good checkpoints.
-    if (!all_finite(values, layout_.size()))
-      throw std::runtime_error("it holds NaN or infinite values");
     add_checkpoint(state, values);
   } catch (const std::runtime_error& error) {
     ++stats_.failed;
@@ -150,7 +148,7 @@ void CheckpointWriter::add_checkpoint(const RunState& state, const TensorValues&
                               checkpoints_.file(state.step).string());
   folder_.lock().check();
   folder_.metrics().sync();
-  const auto add = [&] { checkpoints_.add(state, layout_, values, description_); };
+  const auto add = [&] { checkpoints_.add(state, layout_, values, description_, write_parts_); };
   try {
     retry_making_room(add);
   } catch (const std::system_error& error) {

@@ -4,7 +4,8 @@
 // written by the caller's. Either keeps an order that is safe at any crash:
 //
 //   1. Check that the folder is still locked by this job, and sync metrics.jsonl.
-//   2. Write the checkpoint under a temporary name, sync it, and rename it (write_checkpoint).
+//   2. Have the ranks write and sync any parts. Then write the checkpoint under a temporary name,
+//      sync it, and rename it (write_checkpoint).
 //   3. Only then remove old checkpoints (CheckpointFolder::add).
 //   4. Replace best.safetensors if the weights are better. That file records its own score.
 //
@@ -27,7 +28,7 @@ class CheckpointWriter {
   /// `folder` must have begun. Every file of weights gets `description` as its metadata. Either
   /// thread may warn.
   CheckpointWriter(RunFolder& folder, const nn::Graph& graph, data::Metadata description,
-                   TensorLayout layout);
+                   TensorLayout layout, PartsWriter write_parts = {});
 
   /// Waits for the write in progress. The background thread's FileDeadline limits this wait too.
   void wait();
@@ -70,6 +71,7 @@ class CheckpointWriter {
   const nn::Graph& graph_;
   data::Metadata description_;
   TensorLayout layout_;
+  PartsWriter write_parts_;
   const Warn& warn_ = folder_.warn();
   std::string best_path_ = folder_.file(run_files::best);
   std::optional<Best> best_;

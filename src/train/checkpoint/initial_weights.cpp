@@ -12,20 +12,20 @@ namespace roundel::train {
 namespace {
 
 /// Sets the bias of a new head, if the task has chosen one.
-std::vector<float> with_output_bias(std::vector<float> values, const TaskData& task_data,
-                                    const Settings& settings) {
+ParameterSource with_output_bias(ParameterSource values, const TaskData& task_data,
+                                 const Settings& settings) {
   const std::vector<float>& bias = task_data.output_bias;
   if (bias.empty()) return values;
   const std::vector<GrowingAxis> head = models::find_head(*settings.flags.model, settings.options);
   const std::vector<nn::Parameter>& parameters = settings.graph.parameters();
-  auto end = values.end();
   for (std::size_t index = parameters.size(); index-- > 0;) {
-    end -= static_cast<std::ptrdiff_t>(parameters[index].count());
     if (axis_in(head, index) == nullptr || !parameters[index].name.ends_with("bias") ||
         parameters[index].count() != bias.size())
       continue;
-    std::ranges::copy(bias, end);
-    break;
+    return [values, bias, index](std::size_t parameter, float* target) {
+      if (parameter != index) return values(parameter, target);
+      std::ranges::copy(bias, target);
+    };
   }
   return values;
 }
@@ -105,8 +105,12 @@ std::string report_kept_by_order(const StoredModel& stored, const ModelDescripti
 
 }  // namespace
 
-std::vector<float> random_weights(const TaskData& task_data, const Settings& settings) {
-  return with_output_bias(settings.graph.initial_weights(settings.flags.seed), task_data, settings);
+ParameterSource random_weights(const TaskData& task_data, const Settings& settings) {
+  const auto draw = [graph = settings.graph, seed = settings.flags.seed](std::size_t parameter,
+                                                                         float* target) {
+    graph.draw_initial_weights(seed, parameter, 0, graph.parameters()[parameter].count(), target);
+  };
+  return with_output_bias(draw, task_data, settings);
 }
 
 InitialWeights load_initial_weights(const StoredModel& stored, const TaskData& task_data,
@@ -115,14 +119,14 @@ InitialWeights load_initial_weights(const StoredModel& stored, const TaskData& t
   const ModelDescription& saved = stored.description;
   const ModelDescription& wanted = task_data.description;
   if (!task_data.task->has_replaceable_head() && saved.classes > 0)
-    return {load_weights(stored.path, graph), ""};
+    return {open_weights(stored.path, graph), ""};
   const bool by_name = !saved.class_names.empty() && !wanted.class_names.empty();
   if (!by_name && saved.classes == wanted.classes) {
-    return {load_weights(stored.path, graph), report_kept_by_order(stored, wanted)};
+    return {open_weights(stored.path, graph), report_kept_by_order(stored, wanted)};
   }
   std::vector<int> rows;
   if (by_name) rows = choose_rows(saved, wanted);
-  if (is_identity(rows, saved.classes)) return {load_weights(stored.path, graph), ""};
+  if (is_identity(rows, saved.classes)) return {open_weights(stored.path, graph), ""};
 
   const std::vector<GrowingAxis> head = models::find_head(*stored.model, settings.options);
   const nn::Graph fresh = with_small_head(settings, head);
@@ -133,7 +137,7 @@ InitialWeights load_initial_weights(const StoredModel& stored, const TaskData& t
   const bool is_chance =
       stored.is_published && shared < std::ssize(named_rows) && 2 * shared < saved.classes;
   if (shared > 0 && !is_chance && has_row_per_class(head, graph)) {
-    return {load_weights(stored.path, fresh, head, rows, settings.flags.seed),
+    return {open_weights(stored.path, fresh, head, rows, settings.flags.seed),
             report_rows(rows, stored, wanted)};
   }
   const std::string difference =
@@ -141,7 +145,7 @@ InitialWeights load_initial_weights(const StoredModel& stored, const TaskData& t
       : saved.classes == wanted.classes
           ? "other classes than this run"
           : fmt::format("{} classes and this run has {}", saved.classes, wanted.classes);
-  return {with_output_bias(load_weights(stored.path, fresh, head, {}, settings.flags.seed),
+  return {with_output_bias(open_weights(stored.path, fresh, head, {}, settings.flags.seed),
                            task_data, settings),
           fmt::format("{} has {}, so the last layer is {}", stored.name, difference,
                       saved.classes == 0 ? "a new one" : "replaced by a new one")};

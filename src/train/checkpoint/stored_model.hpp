@@ -38,8 +38,8 @@ StoredModel open_stored_model(const std::string& path, const models::Model* aske
 const models::Model& offered_model(const std::string& name, const std::string& subject);
 
 struct InitialWeights {
-  std::vector<float> values;  ///< All parameters end to end.
-  std::string head_report;    ///< Tells the user what was done with the head. May be empty.
+  ParameterSource values;
+  std::string head_report;  ///< Tells the user what was done with the head. May be empty.
 };
 
 /// A class that the stored model knows by name keeps its
@@ -47,6 +47,6 @@ struct InitialWeights {
 InitialWeights load_initial_weights(const StoredModel& stored, const TaskData& task_data,
                                     const Settings& settings);
 /// The weights of a run that starts from none.
-std::vector<float> random_weights(const TaskData& task_data, const Settings& settings);
+ParameterSource random_weights(const TaskData& task_data, const Settings& settings);
 
 }  // namespace roundel::train

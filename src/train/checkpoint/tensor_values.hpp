@@ -48,7 +48,7 @@ inline void give_bytes(const TensorValues& values, std::size_t count, const data
   }
 }
 
-/// Whether the first `count` tensors hold neither a NaN nor an infinity.
-bool all_finite(const TensorValues& values, std::size_t count);
+/// Whether there is neither a NaN nor an infinity among the values.
+bool all_finite(std::span<const float> values);
 
 }  // namespace roundel::train

@@ -149,31 +149,36 @@ std::optional<int> stored_size(const data::SafetensorsFile& file, const models::
   return static_cast<int>(std::clamp<std::int64_t>(options.*size + steps, 1, max_size));
 }
 
-std::vector<float> load_weights(const std::string& path, const nn::Graph& graph,
-                                const std::vector<GrowingAxis>& head, const std::vector<int>& rows,
-                                std::uint64_t seed) {
-  const data::SafetensorsFile file(path);
-  const std::vector<data::StoredTensor> tensors = match_tensors(file, graph, head, rows.empty());
-  std::vector<float> weights =
-      head.empty() ? std::vector<float>(graph.weight_count()) : graph.initial_weights(seed);
-  float* target = weights.data();
-  for (std::size_t index = 0; index < tensors.size(); ++index) {
+ParameterSource open_weights(const std::string& path, const nn::Graph& graph,
+                             const std::vector<GrowingAxis>& head, const std::vector<int>& rows,
+                             std::uint64_t seed) {
+  const auto opened = std::make_shared<const data::SafetensorsFile>(path);
+  return [=, tensors = match_tensors(*opened, graph, head, rows.empty())](std::size_t index,
+                                                                          float* target) {
+    const data::SafetensorsFile& file = *opened;
     const data::StoredTensor& tensor = tensors[index];
     const nn::Parameter& parameter = graph.parameters()[index];
-    if (const GrowingAxis* in_head = axis_in(head, index);
-        in_head == nullptr && tensor.shape == parameter.shape) {
-      read_finite(file, tensor, 0, {target, tensor.count});
-    } else if (in_head == nullptr) {
-      read_resized_positions(file, tensor, parameter, target);
-    } else if (!rows.empty()) {
-      std::vector<std::int64_t> fitted = tensor.shape;
-      const bool has_rows =
-          in_head->axis < fitted.size() && fitted[in_head->axis] > std::ranges::max(rows);
-      if (has_rows) fitted[in_head->axis] = std::ssize(rows);
-      if (!has_rows || fitted != parameter.shape) refuse_shape(file, tensor, graph, parameter);
-      read_rows(file, tensor, in_head->axis, rows, target);
-    }
-    target += parameter.count();
+    const GrowingAxis* in_head = axis_in(head, index);
+    if (in_head == nullptr && tensor.shape == parameter.shape)
+      return read_finite(file, tensor, 0, {target, tensor.count});
+    if (in_head == nullptr) return read_resized_positions(file, tensor, parameter, target);
+    graph.draw_initial_weights(seed, index, 0, parameter.count(), target);
+    if (rows.empty()) return;
+    std::vector<std::int64_t> fitted = tensor.shape;
+    const bool has_rows =
+        in_head->axis < fitted.size() && fitted[in_head->axis] > std::ranges::max(rows);
+    if (has_rows) fitted[in_head->axis] = std::ssize(rows);
+    if (!has_rows || fitted != parameter.shape) refuse_shape(file, tensor, graph, parameter);
+    read_rows(file, tensor, in_head->axis, rows, target);
+  };
+}
+
+std::vector<float> read_all(const ParameterSource& source, const nn::Graph& graph) {
+  std::vector<float> weights(graph.weight_count());
+  float* target = weights.data();
+  for (std::size_t index = 0; index < graph.parameters().size(); ++index) {
+    source(index, target);
+    target += graph.parameters()[index].count();
   }
   return weights;
 }

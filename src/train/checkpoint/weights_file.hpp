@@ -27,6 +27,9 @@ std::optional<nn::SampleShape> parse_shape(std::string_view text);
 
 using models::GrowingAxis;
 
+/// Writes the whole of one parameter.
+using ParameterSource = std::function<void(std::size_t parameter, float* target)>;
+
 /// Returns the first of the graph's parameters outside `head` that the file lacks, or null.
 const nn::Parameter* first_missing(const data::SafetensorsFile& file, const nn::Graph& graph,
                                    const std::vector<GrowingAxis>& head = {});
@@ -40,16 +43,21 @@ std::optional<int> stored_size(const data::SafetensorsFile& file, const models::
                                const models::ModelOptions& options, models::ModelSize size,
                                int max_size);
 
-/// Returns all parameters end to end. The file must hold every parameter of the graph, and
+/// Returns one parameter at a time. The file must hold every parameter of the graph, and
 /// otherwise only what PyTorch's own version of the model has. A ViT's position embeddings are
 /// resized to the graph's input. Throws InputError.
 ///
 /// The parameters of `head` are initialised from `seed` instead, and need not be in the file. Class
 /// i then takes the stored slice `rows[i]` of each, unless that number is negative or `rows` is
 /// empty.
-std::vector<float> load_weights(const std::string& path, const nn::Graph& graph,
-                                const std::vector<GrowingAxis>& head = {},
-                                const std::vector<int>& rows = {}, std::uint64_t seed = 0);
+ParameterSource open_weights(const std::string& path, const nn::Graph& graph,
+                             const std::vector<GrowingAxis>& head = {},
+                             const std::vector<int>& rows = {}, std::uint64_t seed = 0);
+/// These return all parameters end to end.
+std::vector<float> read_all(const ParameterSource& source, const nn::Graph& graph);
+inline std::vector<float> load_weights(const std::string& path, const nn::Graph& graph) {
+  return read_all(open_weights(path, graph), graph);
+}
 
 /// `steps` is stored as the num_batches_tracked of each batch norm. The weights are not copied.
 void save_weights(const std::string& path, const nn::Graph& graph, const TensorValues& weights,

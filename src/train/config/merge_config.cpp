@@ -31,6 +31,7 @@ void drop_what_conflicts(const Flags& given, Flags& flags) {
   if (!exchange_method_of(given).describe().empty() && has_conflicting_methods(flags)) {
     flags.compression = given.compression;
     flags.adasum = given.adasum;
+    flags.zero = given.zero;
     flags.shard_optimizer = given.shard_optimizer;
     flags.local_steps = given.local_steps;
   }

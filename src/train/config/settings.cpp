@@ -230,6 +230,8 @@ void complete_for_checkpoint(Settings& settings, const TaskData& task_data) {
   if (flags.compression == Compression::none) flags.compression.reset();
   if (flags.compression != Compression::powersgd) flags.powersgd_rank.reset();
   if (flags.local_steps == 0) flags.local_steps.reset();
+  flags.shard_optimizer = settings.exchange.zero_stage == 1;
+  if (settings.exchange.zero_stage < 2) flags.zero.reset();
 }
 
 }  // namespace
@@ -247,10 +249,15 @@ bool applies_to(const Setting& row, const models::Model& model) {
          task_of(model).accepts_flag(row.flag);
 }
 
+// Streaming reads the state twice, and two averagings over the ranks need not round alike.
+bool Settings::streams_checkpoints() const {
+  return exchange.zero_stage > 0 || (recipe.streams_checkpoints && exchange.local_steps == 0);
+}
+
 ExchangeMethod exchange_method_of(const Flags& flags) {
   return {flags.compression.value_or(Compression::none),
           flags.powersgd_rank.value_or(ExchangeMethod().powersgd_rank), flags.adasum,
-          flags.shard_optimizer, flags.local_steps.value_or(0)};
+          flags.zero.value_or(flags.shard_optimizer ? 1 : 0), flags.local_steps.value_or(0)};
 }
 
 Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ranks,
@@ -263,9 +270,6 @@ Settings resolve_settings(const Flags& flags, const TaskData& task_data, int ran
   settings.exchange = exchange_method_of(flags);
   resolved.powersgd_rank = settings.exchange.powersgd_rank;
   settings.exchange.check();
-  // Streaming reads the state twice, and two averagings over the ranks need not round alike.
-  if (make_strategy(settings.exchange)->weights_differ())
-    settings.recipe.streams_checkpoints = false;
   if (flags.patience && !task_data.validation) {
     throw InputError("--patience", "needs validation data; pass --val-data or --val-split");
   }
@@ -337,8 +341,7 @@ std::string fingerprint(const Settings& settings, const TaskData& task_data) {
   line("--warmup-epochs", fmt::format("{} steps", settings.schedule.warmup_steps));
   line("--accumulate", fmt::format("{} passes with --sync-bn",
                                    settings.flags.sync_bn ? settings.micro_batches : 0));
-  line("--compress, --adasum, --shard-optimizer or --local-steps",
-       "'" + settings.exchange.describe() + "'");
+  line("--compress, --adasum, --zero or --local-steps", "'" + settings.exchange.describe() + "'");
   line("--hidden-size", fmt::format("{} weights", settings.graph.weight_count()));
   return text;
 }

@@ -36,6 +36,9 @@ struct Settings {
   /// The positions, in the epoch's order, of the samples in one of a rank's micro-batches.
   SampleRange micro_batch(std::int64_t step, int index, int rank, int ranks) const;
 
+  /// Whether checkpoints are written straight from the state, for lack of room for a snapshot.
+  bool streams_checkpoints() const;
+
   /// Counts the epochs of the run, including a last one that --steps cuts short.
   std::int64_t epochs() const { return steps == 0 ? 0 : batching.epoch_of(steps - 1) + 1; }
   bool is_out_of_patience(std::int64_t epochs_since_best) const {

@@ -194,12 +194,12 @@ StepTimer::StepTimer(Context& context, MakeStopwatch make_stopwatch)
 
 StepTimer::~StepTimer() = default;
 
-void StepTimer::watch_buckets(const Gradients& gradients) {
+void StepTimer::watch_buckets(const std::vector<BucketInfo>& buckets) {
   read_laps(0);
   buckets_.clear();
   buckets_by_gradient_.clear();
   steps_with_these_buckets_ = 0;
-  for (const BucketInfo& bucket : gradients.buckets()) {
+  for (const BucketInfo& bucket : buckets) {
     for (const std::size_t gradient : bucket.gradients) {
       buckets_by_gradient_.resize(std::max(buckets_by_gradient_.size(), gradient + 1));
       buckets_by_gradient_[gradient].push_back(buckets_.size());

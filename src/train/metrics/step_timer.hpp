@@ -59,7 +59,7 @@ class StepTimer {
   ~StepTimer();
 
   /// Call this before the first step, and between steps whenever the buckets have changed.
-  void watch_buckets(const Gradients& gradients);
+  void watch_buckets(const std::vector<BucketInfo>& buckets);
   /// Leaves the time until the next step out of the wall time, as for a validation or a checkpoint.
   void pause() { paused_ = true; }
 

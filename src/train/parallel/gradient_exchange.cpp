@@ -13,7 +13,9 @@ bool stays_local(const nn::Parameter& parameter, const ExchangeOptions& options)
 Gradients declare(Context& context, const nn::Graph& graph, const ExchangeOptions& options) {
   std::vector<GradientSpec> specs;
   for (const nn::Parameter& parameter : graph.parameters()) {
-    const bool travels = parameter.requires_grad && !stays_local(parameter, options);
+    const bool is_in_block = options.blocks != BlockSharding::none && is_learned(parameter);
+    const bool travels =
+        parameter.requires_grad && !is_in_block && !stays_local(parameter, options);
     specs.push_back({parameter.name, travels ? parameter.shape : Shape{0}, DataType::float32,
                      /*exact=*/!is_learned(parameter)});
   }
@@ -54,6 +56,24 @@ GradientExchange::GradientExchange(Context& context, nn::Backend& backend, const
     gradients_[shard.gradient] =
         local_gradients_.emplace_back(backend.memory().allocate<float>(shard.count)).span();
   }
+  if (options.blocks == BlockSharding::none) return;
+  blocks_ = std::make_unique<ShardedBlocks>(context, backend, graph,
+                                            options.blocks == BlockSharding::weights_too,
+                                            options.gradients.compression);
+  const std::vector<GradientShard> outside = std::exchange(shards_, {});
+  for (const ShardedBlocks::Piece& piece : blocks_->pieces()) shards_.push_back(piece.range);
+  for (const GradientShard& shard : outside) {
+    if (!blocks_->block_of(shard.gradient)) shards_.push_back(shard);
+  }
+}
+
+std::vector<BucketInfo> GradientExchange::buckets() const {
+  std::vector<BucketInfo> buckets = declared_.buckets();
+  for (std::size_t block = 0; blocks_ && block < blocks_->blocks().size(); ++block) {
+    if (!blocks_->blocks()[block].requires_grad) continue;
+    buckets.push_back({blocks_->payload_bytes(block), {gradient_index_of(block)}});
+  }
+  return buckets;
 }
 
 bool GradientExchange::buckets_changed() {
@@ -71,10 +91,14 @@ void GradientExchange::sum_over_ranks(nn::DeviceSpan<double> sums, const char* n
   context_.allreduce_async(tensor_of(sums), Reduction::sum, name).wait(backend_.memory().stream());
 }
 
-Spans GradientExchange::shards_of(const Spans& tensors) const {
+Spans GradientExchange::shards_of(const Spans& tensors,
+                                  nn::DeviceSpan<float> ShardedBlocks::Piece::*in_block) const {
   Spans parts;
   parts.reserve(shards_.size());
-  for (const GradientShard& shard : shards_) {
+  if (blocks_) {
+    for (const ShardedBlocks::Piece& piece : blocks_->pieces()) parts.push_back(piece.*in_block);
+  }
+  for (const GradientShard& shard : std::span(shards_).subspan(parts.size())) {
     parts.push_back(tensors[shard.gradient].slice(shard.begin, shard.count));
   }
   return parts;

@@ -1,4 +1,4 @@
-// The four strategies, a class each, and the flags that choose between them.
+// The strategies, a class each, and the flags that choose between them.
 #include <algorithm>
 #include <optional>
 
@@ -28,8 +28,8 @@ class DataParallel final : public Strategy {
   using Strategy::Strategy;
 
   // PowerSGD's error feedback is as large as the weights.
-  double state_bytes(double weights, double moments, int /*ranks*/) const override {
-    return moments + (uses_powersgd() ? weights : 0);
+  double state_bytes(const StateBytes& whole, int ranks) const override {
+    return Strategy::state_bytes(whole, ranks) + (uses_powersgd() ? whole.gradients : 0);
   }
 
   void advise(Remedies& remedies) const override {
@@ -68,8 +68,8 @@ class Zero1 final : public Strategy {
  public:
   using Strategy::Strategy;
 
-  double state_bytes(double /*weights*/, double moments, int ranks) const override {
-    return moments / ranks;
+  double state_bytes(const StateBytes& whole, int ranks) const override {
+    return whole.weights + whole.gradients + whole.accumulated + whole.moments / ranks;
   }
 
   void advise(Remedies& remedies) const override {
@@ -100,6 +100,54 @@ class Zero1 final : public Strategy {
   }
 
   int gather_cost() const override { return 1; }
+};
+
+/// ZeRO stages 2 and 3. Gradients are reduce-scattered block by block during the backward pass, so
+/// a rank keeps only its shard of them. Stage 2 then gathers the updated weights, as stage 1 does.
+/// Stage 3 keeps only a shard of those too, and gathers each block just before a pass needs it.
+class Zero2And3 final : public Strategy {
+ public:
+  using Strategy::Strategy;
+
+  double state_bytes(const StateBytes& whole, int ranks) const override {
+    return whole.weights / (shards_weights() ? ranks : 1) +
+           (whole.gradients + whole.moments) / ranks;
+  }
+
+  void advise(Remedies& remedies) const override {
+    if (method().compression == Compression::none) {
+      remedies.send_less = shards_weights() ? "--zero 2, --compress bf16" : "--compress bf16";
+    } else if (shards_weights()) {
+      remedies.send_less = "--zero 2";
+    }
+    // Every micro-batch is exchanged, so neither accumulation nor local SGD would help.
+    remedies.send_less_often = "a larger --batch-size";
+  }
+
+  ExchangeOptions exchange_options() const override {
+    ExchangeOptions options;
+    options.gradients.compression = method().compression;
+    options.blocks = shards_weights() ? BlockSharding::weights_too : BlockSharding::gradients;
+    return options;
+  }
+
+  nn::GradientScaling gradient_scaling(const nn::SumOverRanks& sum_squares) const override {
+    return {sum_squares};
+  }
+
+  bool syncs_parameters() const override { return !shards_weights(); }
+  void sync_parameters() override { exchange().blocks()->allgather_resident_weights(); }
+
+  // Only running statistics have moments outside the blocks, and every rank has all of those.
+  Spans gather(int set) override {
+    Spans whole = state().parameters();
+    for (std::size_t index = 0; set > 0 && index < exchange().shards().size(); ++index)
+      whole[exchange().shards()[index].gradient] = state().set(set)[index];
+    return whole;
+  }
+
+ private:
+  bool shards_weights() const { return method().zero_stage == 3; }
 };
 
 /// Local SGD (Stich 2019). Each rank updates its weights from its own gradients, and all average
@@ -195,7 +243,8 @@ std::vector<std::string> flags_of(const ExchangeMethod& method) {
     flags.push_back("--compress " + to_string(method.compression));
   }
   if (method.adasum) flags.emplace_back("--adasum");
-  if (method.sharded) flags.emplace_back("--shard-optimizer");
+  if (method.zero_stage == 1) flags.emplace_back("--shard-optimizer");
+  if (method.zero_stage > 1) flags.push_back(fmt::format("--zero {}", method.zero_stage));
   if (method.local_steps > 0) flags.push_back(fmt::format("--local-steps {}", method.local_steps));
   return flags;
 }
@@ -205,18 +254,19 @@ std::vector<std::string> flags_of(const ExchangeMethod& method) {
 std::unique_ptr<Strategy> make_strategy(const ExchangeMethod& method) {
   if (method.local_steps > 0) return std::make_unique<PeriodicAveraging>(method);
   if (method.adasum) return std::make_unique<Adasum>(method);
-  if (method.sharded) return std::make_unique<Zero1>(method);
+  if (method.zero_stage > 1) return std::make_unique<Zero2And3>(method);
+  if (method.zero_stage == 1) return std::make_unique<Zero1>(method);
   return std::make_unique<DataParallel>(method);
 }
 
 void ExchangeMethod::check() const {
   const std::vector<std::string> flags = flags_of(*this);
   const bool halved = compression == Compression::float16 || compression == Compression::bfloat16;
-  if (flags.size() < 2 || (flags.size() == 2 && halved && sharded)) return;
+  if (flags.size() < 2 || (flags.size() == 2 && halved && zero_stage > 0)) return;
   throw data::InputError(
       flags.back(),
       fmt::format("cannot be combined with {}: each replaces the exchange of gradients. Only "
-                  "--shard-optimizer goes with --compress fp16 or bf16",
+                  "--zero and --shard-optimizer go with --compress fp16 or bf16",
                   fmt::join(flags.begin(), flags.end() - 1, " and ")));
 }
 

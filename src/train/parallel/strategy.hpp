@@ -1,4 +1,4 @@
-// A strategy decides how the ranks combine their work: plain data parallelism, ZeRO-1, local SGD or
+// A strategy decides how the ranks combine their work: plain data parallelism, ZeRO, local SGD or
 // Adasum. The rest of the trainer calls this interface, and never tests which one is in use.
 //
 // To add a strategy, derive from Strategy in strategies.cpp and select it in make_strategy().
@@ -21,7 +21,7 @@ struct ExchangeMethod {
   Compression compression = Compression::none;
   int powersgd_rank = GradientOptions().powersgd_rank;
   bool adasum = false;
-  bool sharded = false;
+  int zero_stage = 0;
   int local_steps = 0;  ///< Steps between averagings of the weights. 0 turns local SGD off.
 
   /// Throws InputError for flags that cannot be combined.
@@ -33,12 +33,22 @@ struct ExchangeMethod {
 /// What one rank trains.
 struct ModelState {
   const nn::ParameterStore* store = nullptr;
-  /// For each of the optimizer's one or two moments, this rank's shards of it.
+  /// This rank's shards of the weights, and of each of the optimizer's one or two moments.
+  Spans weight_shards;
   std::vector<Spans> moments;
 
   const Spans& parameters() const { return store->tensors(); }
   /// Set 0 is the parameters, and the others are the moments.
   const Spans& set(int index) const { return index == 0 ? parameters() : moments[index - 1]; }
+  const Spans& shards_of(int index) const { return index == 0 ? weight_shards : set(index); }
+};
+
+/// The bytes of a model's state, before any sharding.
+struct StateBytes {
+  double weights;
+  double gradients;
+  double accumulated;  ///< The sum of the gradients of earlier micro-batches, if there are any.
+  double moments;
 };
 
 /// The defaults are those of ranks that hold equal gradients, weights and optimizer state.
@@ -53,9 +63,9 @@ class Strategy {
   virtual std::int64_t learning_rate_batch(std::int64_t global_batch, int /*ranks*/) const {
     return global_batch;
   }
-  /// The bytes that a rank needs for the optimizer's moments and the strategy's own state.
-  virtual double state_bytes(double /*weights*/, double moments, int /*ranks*/) const {
-    return moments;
+  /// The bytes that a rank needs, given those of the whole model.
+  virtual double state_bytes(const StateBytes& whole, int /*ranks*/) const {
+    return whole.weights + whole.gradients + whole.accumulated + whole.moments;
   }
   /// Names the flags that would cut communication and can be combined with this strategy.
   virtual void advise(Remedies& /*remedies*/) const {}
@@ -82,7 +92,8 @@ class Strategy {
   // Checkpoints.
 
   /// Returns the job's whole tensors of one set. Every rank must call this. They may lie in the
-  /// gradients' memory, and so last only until the next call or step.
+  /// gradients' memory, and so last only until the next call or step. What is sharded in
+  /// blocks is left out.
   virtual Spans gather(int set) { return state_.set(set); }
   /// About how many times gather() sends each value over the network.
   virtual int gather_cost() const { return 0; }

@@ -167,7 +167,7 @@ TEST_F(Verdicts, NoFlagIsAdvisedThatIsOnOrWouldBeRefused) {
   flags.accumulate = settings.micro_batches = 2;
   for (const train::ExchangeMethod& method :
        {train::ExchangeMethod{.compression = Compression::powersgd},
-        {.compression = Compression::bfloat16, .sharded = true},
+        {.compression = Compression::bfloat16, .zero_stage = 1},
         {.adasum = true},
         {.local_steps = 4}}) {
     settings.exchange = method;
@@ -178,7 +178,7 @@ TEST_F(Verdicts, NoFlagIsAdvisedThatIsOnOrWouldBeRefused) {
       EXPECT_FALSE(says("--")) << verdict().text;
     }
   }
-  settings.exchange = {.sharded = true};
+  settings.exchange = {.zero_stage = 1};
   set_all(&PhaseTimes::exchange, 1);
   EXPECT_TRUE(says("(--compress bf16)")) << verdict().text;
 }

@@ -175,8 +175,8 @@ class Reading(FaultTest):
 class EveryMethod(FaultTest):
     def test_each_way_to_exchange_leaves_no_trace_of_the_step_that_could_not_be_read(self):
         for method in (
-            "--compress powersgd --powersgd-rank 1",
-            "--local-steps 3",
+            "--compress powersgd --powersgd-rank 1 --save-rank-states",
+            "--local-steps 3 --save-rank-states",
             "--shard-optimizer",
         ):
             with self.subTest(method):

@@ -128,7 +128,7 @@ class Saving(JobTest):
 
     def test_checkpoints_with_the_ranks_own_state_serve_as_models(self):
         for number, method in enumerate(("--local-steps 2", "--compress powersgd")):
-            self.train(1, f"{self.recipe} {method} --steps 3 --out run{number}")
+            self.train(1, f"{self.recipe} {method} --save-rank-states --steps 3 --out run{number}")
             trained = Results(self.folder / f"run{number}")
             self.assertIn("ranks/", str(list(tensors_of(trained.checkpoint(3)))))
             start = f"--init-from {trained.checkpoint(3)} --steps 0 --global-batch 6"
@@ -206,7 +206,7 @@ class SlowLink(JobTest):
         write_dataset(self.folder / "wide", 2000, shape=(200,))
         flags = f"--model mlp --data {self.folder}/wide --optimizer adam --global-batch 2"
         over_tcp = {"ROUNDEL_SHARED_MEMORY": "0", "OMPI_MCA_btl": "self,tcp"}
-        flags += " --local-steps 100000 --epochs 1000000 --time-limit 10s"
+        flags += " --local-steps 100000 --save-rank-states --epochs 1000000 --time-limit 10s"
         output = self.train(2, flags, 75, variables=over_tcp)
         # A checkpoint has three copies of the state, and three copies cross the link for it.
         least = self.out.checkpoint(stopped_step(output)).stat().st_size / bytes_a_second

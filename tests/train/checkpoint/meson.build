@@ -35,6 +35,12 @@ disturbed = {'env': program_environment + preloads, 'depends': [train, file_faul
 lost_work_test = ['-B', files('lost_work_test.py')]
 file_faults_test = ['-B', files('file_faults_test.py')]
 
+zero_test = ['-B', files('zero_test.py')]
+test('zero stages', python, args: [zero_test, 'Stages'], suite: 'slow', kwargs: disturbed)
+test('zero with batch norm', python, args: [zero_test, 'BatchNorm'], suite: 'slow', kwargs: disturbed)
+test('checkpoints in parts', python, args: [zero_test, 'Parts'], suite: 'train', kwargs: disturbed)
+test('parts without a shared folder', python, args: [zero_test, 'Unshared'], suite: 'root',
+     kwargs: disturbed)
 test('ways to stop', python, args: [lost_work_test, 'Signals', 'Pipes', 'Saving'], suite: 'train',
      kwargs: disturbed)
 test('unreadable files', python, args: [file_faults_test, 'Reading'], suite: 'train',
@@ -58,6 +64,8 @@ if is_variable('double_train')
   test('resuming on the gpu double', python, args: [resume_test, 'OnGpus'], suite: 'gpu',
        kwargs: on_the_double)
   test('unreadable data on the gpu double', python, args: [file_faults_test, 'OnGpus'], suite: 'slow',
+       kwargs: on_the_double)
+  test('zero on the gpu double', python, args: [zero_test, 'OnGpus'], suite: 'slow',
        kwargs: on_the_double)
   test('exchange methods on the gpu double', python, args: [methods_test, 'OnGpus'], suite: 'slow',
        kwargs: on_the_double)

@@ -28,7 +28,7 @@ class MethodTest(JobTest):
         self.assertLess(distance(self.out.weights(), plain.weights()), 2e-5)
 
     def assert_resumes_exactly(self, method):
-        self.train(3, f"{self.recipe} {method} --steps 6")
+        self.train(3, f"{self.recipe} {method} --steps 6 --save-rank-states")
         self.train(3, "--resume --steps 13")
         self.assertEqual(self.out.summary()["exchange_method"], method)
         whole = self.undisturbed(3, f"{self.recipe} {method} --steps 13")
@@ -68,6 +68,16 @@ class Methods(MethodTest):
     def test_local_sgd_resumes_bit_for_bit_in_the_middle_of_a_period(self):
         self.assert_resumes_exactly("--local-steps 5")
         self.train(2, "--resume --steps 15")
+
+    def test_by_default_a_checkpoint_does_not_grow_with_the_ranks(self):
+        for number, method in enumerate(("--local-steps 5", "--compress powersgd")):
+            flags = f"{self.recipe} {method} --steps 3"
+            runs = [self.run_in(f"{number}-{ranks}", ranks, flags) for ranks in (2, 3)]
+            few, many = (len(read_safetensors(run.checkpoint(3))[1]) for run in runs)
+            self.assertEqual(few, many, method)
+        self.train(3, "--resume --steps 6 --out 1-3")
+        whole = self.run_in("whole", 3, f"{flags} --steps 6")
+        self.assertLess(distance(runs[1].weights(), whole.weights()), 1e-4)
 
     def test_the_model_of_local_sgd_is_the_average_though_the_period_has_changed(self):
         self.train(2, f"{self.recipe} --local-steps 4 --steps 6")
@@ -149,7 +159,7 @@ class OnGpus(MethodTest):
                 self.setUp()
                 expected = self.run_in("cpu", 3, f"{flags} {method} --steps 7 --device cpu")
                 variables = {"ROUNDEL_GPU_PATH": path}
-                self.train(3, f"{flags} {method} --steps 4", variables=variables)
+                self.train(3, f"{flags} {method} --steps 4 --save-rank-states", variables=variables)
                 self.train(3, "--resume --steps 7 --no-tf32", variables=variables)
                 self.assertEqual(self.out.summary()["gpu_path"], path)
                 self.assertLess(distance(self.out.weights(), expected.weights()), limit)

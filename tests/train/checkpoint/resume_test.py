@@ -170,19 +170,24 @@ class Files(JobTest):
         self.assert_refused(1, "--resume --steps 5", "has format version 99")
 
     def test_a_fixture_of_every_version_resumes(self):
-        # Each fixture is the checkpoint that these flags gave with --steps 5.
+        # Each fixture is the checkpoint that these flags gave with --steps 5. That of version 2
+        # comes from two ranks with --zero 3.
         flags = (
             "--model mlp --data synthetic --image-size 4 --num-classes 2 --global-batch 64 "
             "--optimizer adam --schedule constant --dropout 0.1"
         )
         expected = self.undisturbed(1, f"{flags} --steps 10")
-        for version in range(1, record_of(expected.checkpoint(10))["version"] + 1):
-            fixture = Path(__file__).parent / f"fixtures/version-{version}.safetensors"
+        self.train(1, f"{flags} --steps 1 --zero 3")
+        fixtures = Path(__file__).parent / "fixtures"
+        for version in range(1, record_of(self.out.checkpoint(1))["version"] + 1):
+            fixture = fixtures / f"version-{version}.safetensors"
             for name, values in tensors_of(fixture).items():
                 self.assertEqual(zlib.crc32(values), record_of(fixture)["tensors"][name]["crc32"])
             shutil.rmtree(self.out.path, ignore_errors=True)
             self.out.checkpoint(5).parent.mkdir(parents=True)
             shutil.copy(fixture, self.out.checkpoint(5))
+            for parts in fixtures.glob("*.parts-*"):
+                shutil.copytree(parts, self.out.checkpoint(5).parent / parts.name)
             self.train(1, "--resume --steps 10")
             ours, theirs = self.out.summary(), expected.summary()
             self.assertEqual((ours["resumed_from"], ours["train_samples"]), (5, 640))

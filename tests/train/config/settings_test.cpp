@@ -13,7 +13,7 @@
 #include "support/fixtures.hpp"
 #include "train/batch_reader.hpp"
 #include "train/config/fixtures.hpp"
-#include "train/launch/host_limits.hpp"
+#include "train/memory_check.hpp"
 #include "train/tasks/task.hpp"
 
 namespace roundel::testing {
@@ -25,8 +25,7 @@ Settings resolve(const std::string& line, int ranks = 1) {
   const Flags flags = parse("--data synthetic " + line);
   const TaskData task_data = open_task_data(flags);
   Settings settings = resolve_settings(flags, task_data, ranks);
-  check_memory(estimate_memory(settings, task_data, ranks, /*on_gpu=*/false),
-               read_host_limits().memory, settings, /*saves=*/true);
+  check_memory(settings, task_data, read_host_limits().memory, {ranks, MemoryOf::cpu, true});
   return settings;
 }
 

@@ -1,6 +1,7 @@
 """Whole runs of small language models: resuming, their folders, and what they refuse."""
 
 import json
+import os
 import shutil
 import struct
 import unittest
@@ -23,10 +24,10 @@ class Runs(LanguageTest):
     def test_a_resumed_run_equals_an_undisturbed_one_with_every_method(self):
         self.pretrain()
         lora = "--lora-rank 2"
-        methods = ["--shard-optimizer", "--compress powersgd", "--local-steps 3"]
+        methods = ["--zero 3", "--compress powersgd", "--local-steps 3"]
         for number, method in enumerate([*methods, f"{lora} {methods[0]}", f"{lora} {methods[2]}"]):
             with self.subTest(method):
-                flags = f"--model base {RECIPE} {method}"
+                flags = f"--model base {RECIPE} {method} --save-rank-states"
                 self.train(2, f"{flags} --steps 7 --out whole{number}")
                 self.train(2, f"{flags} --steps 4 --out parts{number}")
                 self.train(2, f"--resume --steps 7 --out parts{number}")
@@ -37,12 +38,40 @@ class Runs(LanguageTest):
     def test_another_rank_count_resumes_to_within_rounding_with_dropout(self):
         flags = f"--model gpt2-shape {RECIPE} --optimizer sgd --lr 0.5"
         self.train(1, f"{flags} --steps 6 --out whole")
-        self.train(2, f"{flags} --steps 3 --shard-optimizer --out parts")
-        self.train(3, "--resume --steps 6 --recompute --out parts")
+        self.train(2, f"{flags} --steps 2 --shard-optimizer --out parts")
+        self.train(3, "--resume --steps 4 --recompute --zero 3 --out parts")
+        self.train(2, "--resume --steps 6 --zero 2 --out parts")
         parts = self.weights("parts/model.safetensors")
         for name, values in self.weights("whole/model.safetensors").items():
             distance = max(abs(a - b) for a, b in zip(values, parts[name], strict=True))
             self.assertLess(distance, 1e-5, name)
+
+    def test_lora_under_zero_gives_the_plain_adapters_and_a_checkpoint_that_merges(self):
+        self.pretrain()
+        flags = f"--model base {RECIPE} --lora-rank 2 --optimizer sgd --lr 0.5 --steps 3"
+        self.train(1, f"{flags} --out plain")
+        expected = self.weights("plain/adapter_model.safetensors")
+        for stage in (2, 3):
+            self.train(3, f"{flags} --zero {stage} --recompute --out zero{stage}")
+            for name, values in self.weights(f"zero{stage}/adapter_model.safetensors").items():
+                distance = max(abs(a - b) for a, b in zip(values, expected[name], strict=True))
+                self.assertLess(distance, 1e-5, name)
+        self.tool("merge", "zero3", "--out", "final")
+        self.tool("merge", "zero3/checkpoints/step-000000003.safetensors", "--out", "parts")
+        merged = self.weights("final/model.safetensors")
+        self.assertTrue(self.weights("parts/model.safetensors") == merged)
+
+    def test_a_model_that_is_refused_for_memory_trains_with_the_flags_that_are_advised(self):
+        self.write_config("wide", GPT2 | {"n_embd": 384, "n_layer": 20})
+        cap = ["prlimit", f"--data={500 << 20}", os.environ["ROUNDEL_TEST_TRAIN"], "--threads=1"]
+        flags = f"--model wide {RECIPE} --global-batch 4 --steps 1 --device cpu --out out".split()
+        refused = self.execute([*self.launcher(4), *cap, *flags], status=2).stderr
+        self.assertRegex(refused, r"ulimit -d allows 0.5 GiB. It should fit with --zero 3\n")
+        self.execute([*self.launcher(4), *cap, *flags, "--zero=3"])
+        weights = (self.folder / "out/model.safetensors").stat().st_size
+        self.assertGreater(4 * weights, 500 << 20)
+        self.assertLess(self.summary("out")["peak_rss_mib"] * 2**20, 2 * weights)
+        self.assertEqual(len(list(self.folder.glob("out/checkpoints/*.parts-*/part-*"))), 4)
 
     def test_lora_saves_and_sends_only_adapters_and_needs_its_own_base(self):
         self.pretrain()

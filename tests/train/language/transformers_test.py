@@ -121,7 +121,7 @@ class Tiny(LanguageTest):
 
     def test_each_type_trains_as_in_transformers(self):
         runs = [(1, "", False), (3, "--accumulate 2 --recompute", False)]
-        runs += [(1, "--recompute", True), (3, "--shard-optimizer", True)] * HAS_DOUBLE
+        runs += [(1, "--recompute", True), (3, "--zero 3 --recompute", True)] * HAS_DOUBLE
         for name, config in CONFIGS.items():
             self.check_training(name, config, runs)
 

@@ -1,5 +1,5 @@
 // The limits of a host, and the check that a run fits in its memory.
-#include "train/launch/host_limits.hpp"
+#include "train/memory_check.hpp"
 
 #include <gtest/gtest.h>
 
@@ -14,23 +14,41 @@ namespace {
 
 using namespace train;
 
+void check_fit(const std::string& line, int ranks, double gibibytes,
+               MemoryOf memory = MemoryOf::cpu) {
+  const Flags flags = parse("--data synthetic " + line);
+  const TaskData task_data = open_task_data(flags);
+  const HostLimit limit{"the cgroup allows", gibibytes * (1 << 30), 1,
+                        memory == MemoryOf::gpu ? 1 : ranks};
+  check_memory(resolve_settings(flags, task_data, ranks), task_data, {&limit, 1},
+               {ranks, memory, true});
+}
+
 TEST(MemoryCheck, CountsTheRanksOfTheNodeAndTheOptimizer) {
-  const auto check = [](const std::string& line, int ranks, double gibibytes, bool on_gpu = false) {
-    const Flags flags = parse("--data synthetic " + line);
-    const TaskData task_data = open_task_data(flags);
-    const Settings settings = resolve_settings(flags, task_data, ranks);
-    const std::vector<HostLimit> limits{{"the cgroup allows", gibibytes * (1 << 30), 1, ranks}};
-    check_memory(estimate_memory(settings, task_data, ranks, on_gpu), limits, settings, true);
-  };
   const std::string large_batch = "--model resnet50 --batch-size 240";
-  EXPECT_NO_THROW(check(large_batch, 1, 24));
-  EXPECT_NO_THROW(check(large_batch, 4, 24, /*on_gpu=*/true));
-  expect_error([&] { check(large_batch, 4, 24); }, "for 4 ranks here");
+  EXPECT_NO_THROW(check_fit(large_batch, 1, 24));
+  EXPECT_NO_THROW(check_fit(large_batch, 4, 24, MemoryOf::host_of_gpu));
+  expect_error([&] { check_fit(large_batch, 4, 24); }, "for 4 ranks here");
   const std::string large_model = "--model vgg16 --batch-size 1";
-  EXPECT_NO_THROW(check(large_model, 4, 8.5));
-  EXPECT_NO_THROW(check(large_model + " --optimizer adam --shard-optimizer", 4, 8.5));
-  expect_error([&] { check(large_model + " --optimizer adam", 4, 8.5); },
+  EXPECT_NO_THROW(check_fit(large_model, 4, 8.5));
+  EXPECT_NO_THROW(check_fit(large_model + " --optimizer adam --shard-optimizer", 4, 8.5));
+  expect_error([&] { check_fit(large_model + " --optimizer adam", 4, 8.5); },
                "the cgroup allows 8.5 GiB");
+}
+
+TEST(MemoryCheck, NamesTheLeastChangeThatFits) {
+  const auto expect_advice = [](const std::string& line, double gibibytes, const char* advice) {
+    expect_error([&] { check_fit(line, 8, gibibytes, MemoryOf::gpu); }, advice);
+  };
+  const std::string gpt2 = "--model gpt2 --seq-len 16 --batch-size 1";
+  expect_advice(gpt2, 1.7, "It should fit with --zero 1");
+  expect_advice(gpt2, 1.25, "It should fit with --zero 2");
+  expect_advice(gpt2, 1.0, "It should fit with --zero 3");
+  expect_advice(gpt2, 0.5, "No ZeRO stage, --recompute or micro-batch leaves enough room");
+  expect_advice(gpt2 + " --adasum", 1.7, "No ZeRO stage");
+  expect_advice("--model gpt2 --seq-len 1024 --batch-size 30", 12,
+                "It should fit with --batch-size 10 --accumulate 3, or with --recompute");
+  expect_advice("--model resnet50 --global-batch 2048 --accumulate 1", 8, "with --accumulate 4");
 }
 
 TEST(HostLimits, ComeFromEitherVersionOfCgroupsAndFromTheirParents) {

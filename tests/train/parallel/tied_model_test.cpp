@@ -16,7 +16,7 @@ TEST_F(TiedModel, TwoRanksEqualOneAndTheFrozenLayerNeverMoves) {
   EXPECT_GT(distance(expected, first), 1e-3);
   const auto frozen = tied.parameters()[0].count() + tied.parameters()[1].count();
 
-  for (const char* strategy : {"", " --shard-optimizer"}) {
+  for (const char* strategy : {"", " --shard-optimizer", " --zero 2", " --zero 3"}) {
     train(2, flags + "--steps 2" + strategy);
     const Finished resumed = launch(ranks(2, "--threads 1 --steps 4 --resume --out " + path("")));
     ASSERT_EQ(resumed.status, 0) << resumed.output;

@@ -314,11 +314,25 @@ struct Flags : private SettingRows {
                     {.help = "Combine gradients by Adasum, at the rate of one rank's batch",
                      .resume = warn,
                      .ranks = same_effect});
+  std::optional<int> zero =
+      row(&Flags::zero, "--zero", takes::Integer{0, 3},
+          {.help = "Shard among the ranks: 1 the optimizer's state, 2 the gradients too,\n"
+                   "3 the parameters too",
+           .default_value = "0",
+           .resume = may_change,
+           .ranks = same_effect,
+           .overridden_by = "--shard-optimizer"});
   bool shard_optimizer =
       row(&Flags::shard_optimizer, "--shard-optimizer", takes::Nothing{.negatable = true},
-          {.help = "Each rank updates, and keeps moments for, its share of the weights",
+          {.help = "The same as --zero 1",
            .resume = may_change,
-           .ranks = same_effect});
+           .ranks = same_effect,
+           .overridden_by = "--zero"});
+  bool save_rank_states =
+      row(&Flags::save_rank_states, "--save-rank-states", takes::Nothing{.negatable = true},
+          {.help = "Checkpoints keep each rank's own state of local SGD or PowerSGD,\n"
+                   "so that the same ranks resume bit for bit",
+           .resume = may_change});
   bool autotune =
       row(&Flags::autotune, "--autotune", takes::Nothing{},
           {.help = "Time bucket sizes and algorithms in the first steps; may affect rounding",
