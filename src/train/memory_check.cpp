@@ -52,35 +52,40 @@ double trained_bytes(const nn::Graph& graph) {
   return static_cast<double>(sizeof(float) * count);
 }
 
-/// ZeRO holds at least the largest block's gradients whole, and stage 3 its weights too.
-double bytes_of_whole_blocks(const nn::Graph& graph, int zero_stage, int ranks) {
-  if (zero_stage < 2) return 0;
-  std::size_t largest = 0;
-  for (const nn::ParameterBlock& block :
-       nn::plan_blocks(graph.parameters(), ranks, zero_stage == 3)) {
-    largest = std::max(largest, block.size * ((block.requires_grad ? 1 : 0) + zero_stage - 2));
-  }
-  return static_cast<double>(sizeof(float) * largest);
-}
-
 std::string in_gibibytes(double bytes) { return fmt::format("{:.1f} GiB", bytes / (1 << 30)); }
 
 /// Lower bounds, in bytes.
 struct MemoryNeed {
-  double state = 0;       ///< Weights, gradients and the optimizer's moments, on each rank.
-  double blocks = 0;      ///< The blocks that ZeRO has gathered, on each rank.
-  double batches = 0;     ///< Activations and prefetched samples, on each rank.
-  double checkpoint = 0;  ///< The snapshot, if this rank takes one.
+  double state = 0;        ///< Weights, gradients and the optimizer's moments, on each rank.
+  double blocks = 0;       ///< The blocks that ZeRO has gathered, on each rank.
+  double more_blocks = 0;  ///< About as many are under way besides. This is in no lower bound.
+  double batches = 0;      ///< Activations and prefetched samples, on each rank.
+  double checkpoint = 0;   ///< The snapshot, if this rank takes one.
 
   double without_batches(int ranks) const { return (state + blocks) * ranks + checkpoint; }
   double total(int ranks) const { return without_batches(ranks) + batches * ranks; }
-  /// Advice leaves room for what the bound omits: the gradients of activations, scratch memory, the
-  /// next block, and the program itself.
+  /// Advice leaves room for what the bound omits: the gradients of activations, scratch memory,
+  /// the next blocks, and the program itself.
   double with_margin(int ranks) const {
     constexpr double rest = 300 << 20;
-    return total(ranks) + (blocks / 2 + batches / 2 + rest) * ranks;
+    return total(ranks) + (more_blocks + batches / 2 + rest) * ranks;
   }
 };
+
+/// ZeRO holds at least the largest block's gradients whole, and stage 3 its weights too.
+void add_whole_blocks(MemoryNeed& need, const nn::Graph& graph, int zero_stage, int ranks) {
+  if (zero_stage < 2) return;
+  std::vector<double> bytes;
+  for (const nn::ParameterBlock& block :
+       nn::plan_blocks(graph.parameters(), ranks, zero_stage == 3)) {
+    const int copies = (block.requires_grad ? 1 : 0) + (zero_stage == 3 ? 1 : 0);
+    bytes.push_back(static_cast<double>(sizeof(float) * block.size * copies));
+  }
+  if (bytes.empty()) return;
+  std::ranges::sort(bytes);
+  need.blocks = bytes.back();
+  need.more_blocks = 2 * bytes[bytes.size() / 2];
+}
 
 class MemoryCheck {
  public:
@@ -134,7 +139,7 @@ class MemoryCheck {
     }
     if (user_.memory != MemoryOf::host_of_gpu) {
       need.state = make_strategy(settings.exchange)->state_bytes(whole, user_.ranks);
-      need.blocks = bytes_of_whole_blocks(graph, settings.exchange.zero_stage, user_.ranks);
+      add_whole_blocks(need, graph, settings.exchange.zero_stage, user_.ranks);
       const bool in_floats =
           settings.flags.precision == nn::Precision::fp32 || graph.needs_floats();
       const bool recomputes = settings.flags.recompute && has_residual_blocks(graph);

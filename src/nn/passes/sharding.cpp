@@ -132,7 +132,7 @@ std::vector<ParameterBlock> plan_blocks(const std::vector<Parameter>& parameters
                                         bool with_frozen) {
   constexpr std::size_t alignment = device_alignment / sizeof(float);
   constexpr std::size_t max_size = std::size_t{8} << 20;
-  constexpr std::size_t min_blocks = 8;
+  constexpr std::size_t min_blocks = 32;
   const auto is_sharded = [&](const Parameter& parameter) {
     return parameter.role != Role::statistic && (parameter.requires_grad || with_frozen);
   };

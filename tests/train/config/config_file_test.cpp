@@ -57,6 +57,7 @@ TEST(ConfigFile, EveryRowReadsBackWhatItWrites) {
                               : row.is_text() ? "a \"b\",\\é\n\x1b\u2028#'"
                               : row.placeholder == "B1,B2" ? "1e-07,0.30000000000000004"
                               : row.placeholder == "X"     ? "1e-07"
+                              : row.flag == "--zero"       ? "3"
                                                            : "7";
     if (row.flag == "--config") continue;
     const std::string line = train::config_line(row, value);

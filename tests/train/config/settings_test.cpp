@@ -83,6 +83,7 @@ TEST(Settings, EachRowSetsAFieldOfItsOwnAndNamesOnlyFlagsAndTasksThatExist) {
     const std::string last_choice = row.range.substr(row.range.rfind(' ') + 1);
     const char* number = row.placeholder == "X"       ? "0.5"
                          : row.placeholder == "B1,B2" ? "0.5,0.5"
+                         : row.flag == "--zero"       ? "3"
                                                       : "7";
     row.parse(flags, row.is_switch() ? "" : row.is_choice ? last_choice : number);
     for (const Setting& other : table) {

@@ -47,7 +47,7 @@ TEST(MemoryCheck, NamesTheLeastChangeThatFits) {
   expect_advice(gpt2, 0.5, "No ZeRO stage, --recompute or micro-batch leaves enough room");
   expect_advice(gpt2 + " --adasum", 1.7, "No ZeRO stage");
   expect_advice("--model gpt2 --seq-len 1024 --batch-size 30", 12,
-                "It should fit with --batch-size 10 --accumulate 3, or with --recompute");
+                "It should fit with --batch-size 6 --accumulate 5, or with --recompute");
   expect_advice("--model resnet50 --global-batch 2048 --accumulate 1", 8, "with --accumulate 4");
 }
 

@@ -227,6 +227,13 @@ Metrics RunRecord::latest() const {
   return last;
 }
 
+std::string label_identity(const std::string& identity) {
+  const std::size_t labels = identity.find(" (");
+  if (labels == std::string::npos) return identity;
+  return identity.substr(0, identity.find(' ')) +
+         identity.substr(labels, identity.find(',', labels) - labels);
+}
+
 RunRecord read_run(const std::string& folder) {
   std::error_code error;
   if (!fs::is_directory(folder, error)) {

@@ -107,6 +107,13 @@ struct RunRecord {
   Metrics latest() const;
 };
 
+/// What `roundel eval` writes into a run's folder.
+inline constexpr const char* evaluation_file = "evaluation.json";
+
+/// Keeps the part of a data set's identity that does not depend on how its images are prepared. The
+/// whole reads "600 samples of 3x224x224 (labels 0a1b2c3d, contents 4e5f6a7b)".
+std::string label_identity(const std::string& identity);
+
 /// Throws InputError, naming the file and the cause.
 RunRecord read_run(const std::string& folder);
 

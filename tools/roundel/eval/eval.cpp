@@ -9,6 +9,7 @@
 #include "data/formats/scan_progress.hpp"
 #include "data/formats/strings.hpp"
 #include "nn/backend/cuda_backend.hpp"
+#include "roundel/common/run_record.hpp"
 #include "roundel/eval/scores.hpp"
 #include "roundel/predict/image_model.hpp"
 #include "train/batch_reader.hpp"
@@ -31,14 +32,6 @@ std::optional<fs::path> run_of(const std::string& weights) {
   if (!data::path_exists(weights) || !data::path_exists(folder / train::run_files::metrics))
     return std::nullopt;
   return folder;
-}
-
-/// Keeps the part of a data set's identity that does not depend on the size of the images. It reads
-/// "600 samples of 3x224x224 (labels 0a1b2c3d, contents 4e5f6a7b)".
-std::string labels_in(const std::string& identity) {
-  const std::size_t labels = std::min(identity.find('('), identity.size());
-  return identity.substr(0, identity.find(' ')) +
-         identity.substr(labels, identity.find(',') - labels);
 }
 
 /// The stages of an evaluation. Only rank 0 reads the model, and only it prints.
@@ -163,7 +156,7 @@ class Evaluator {
     description_ = task_data_.description;
     for (const std::string& note : task_data_.notes) warn(note);
     const auto is_as_in_run = [&](const char* flag, const std::string& identity) {
-      return arguments_.image_size ? labels_in(run_.data[flag]) == labels_in(identity)
+      return arguments_.image_size ? label_identity(run_.data[flag]) == label_identity(identity)
                                    : run_.data[flag] == identity;
     };
     if (flags.val_split && context_.rank() == 0 &&
@@ -261,7 +254,7 @@ class Evaluator {
     const bool is_run = run && data::is_folder(arguments_.weights);
     if (!arguments_.out && !is_run) return;
     const std::string path =
-        arguments_.out ? *arguments_.out : (run.value_or("") / "evaluation.json").string();
+        arguments_.out ? *arguments_.out : (run.value_or("") / evaluation_file).string();
     result["mistakes"] = scores.worst_mistakes(/*pictures=*/true);
     try {
       data::write_atomically(path, {json_line(result)});

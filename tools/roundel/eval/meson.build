@@ -2,7 +2,7 @@
 may_include += {'tools/roundel/eval': [
   'include/roundel', 'src/base', 'src/data/formats', 'src/data/vision', 'src/nn/backend',
   'src/nn/maths', 'src/train', 'src/train/checkpoint', 'src/train/launch', 'src/train/tasks',
-  'tools/roundel/predict',
+  'tools/roundel/common', 'tools/roundel/predict',
 ]}
 tool_parts += static_library(
   'roundel-eval',

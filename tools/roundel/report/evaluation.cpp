@@ -8,6 +8,7 @@
 #include "data/formats/text_file.hpp"
 #include "roundel/common/format.hpp"
 #include "roundel/common/json_fields.hpp"
+#include "roundel/common/run_record.hpp"
 
 namespace roundel::tool {
 namespace {
@@ -58,7 +59,7 @@ Mistake read_mistake(const Fields& fields) {
 }  // namespace
 
 std::optional<Evaluation> read_evaluation(const std::string& folder) {
-  const std::string path = std::filesystem::path(folder) / "evaluation.json";
+  const std::string path = std::filesystem::path(folder) / evaluation_file;
   if (!data::path_exists(path)) return std::nullopt;
   const Fields::Json json = parse_json(data::read_text(path, 1 << 30), path);
   const Fields fields(json, path);

@@ -91,13 +91,7 @@ std::string data_size(const Entrant& entrant) {
   return identity.substr(0, identity.find(" ("));
 }
 
-std::string label_identity(const Entrant& entrant) {
-  std::string identity = data_identity(entrant);
-  const std::size_t labels = identity.find(" (");
-  if (labels == std::string::npos) return identity;
-  return identity.substr(0, identity.find(' ')) +
-         identity.substr(labels, identity.find(',', labels) - labels);
-}
+std::string labels_of(const Entrant& entrant) { return label_identity(data_identity(entrant)); }
 
 /// Other models prepare the same files differently, which changes the checksum of their contents.
 bool differ_only_in_preprocessing(const Entrants& entrants) {
@@ -106,7 +100,7 @@ bool differ_only_in_preprocessing(const Entrants& entrants) {
       return entrant.run->setting(setting) != entrants[0].run->setting(setting);
     });
   };
-  return group_runs(entrants, label_identity).size() == 1 &&
+  return group_runs(entrants, labels_of).size() == 1 &&
          std::ranges::none_of(std::array{"--data", "--val-data", "--image-dir"}, differ_in) &&
          std::ranges::any_of(std::array{"--model", "--image-size"}, differ_in);
 }
@@ -127,7 +121,7 @@ std::vector<std::string> find_cautions(const Entrants& entrants) {
     add("The runs are scored differently, so their ranks do not compare ({}).",
         describe_groups(entrants, score_name));
   }
-  add(group_runs(entrants, label_identity).size() > 1
+  add(group_runs(entrants, labels_of).size() > 1
           ? "The runs were validated on different data, so their ranks do not compare ({})."
           : "The runs were validated on different data with the same labels ({}). Their ranks "
             "compare only if those are the same files, resized or cropped differently.",
