@@ -55,6 +55,13 @@ class Collectives {
   virtual void copy_now(void* target, const void* source, std::size_t bytes) = 0;
 };
 
+/// Lays `count` runs of `bytes` end to end.
+inline std::vector<Range> equal_runs(std::size_t count, std::size_t bytes) {
+  std::vector<Range> runs(count);
+  for (std::size_t run = 0; run < count; ++run) runs[run] = {run * bytes, (run + 1) * bytes};
+  return runs;
+}
+
 /// Returns whether a reduction that goes through the fusion buffer travels in wide_type().
 inline bool needs_widening(const ReduceRule& rule) {
   if (rule.stays_narrow) return false;

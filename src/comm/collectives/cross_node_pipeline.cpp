@@ -1,22 +1,18 @@
 #include "comm/collectives/cross_node_pipeline.hpp"
 
+#include <algorithm>
+
 namespace roundel {
 namespace {
 
 /// If a member sends no more than this, a second phase costs more than it saves.
 constexpr std::size_t max_one_shot_send = std::size_t{32} << 10;
+/// Chunks in flight overtake each other, so each has a tag of its own, from this one on.
+constexpr int first_chunk_tag = 700;
 
 std::byte* grow_to(std::vector<std::byte>& buffer, std::size_t bytes) {
   if (buffer.size() <= bytes) buffer.resize(bytes + 1);  // A spare byte keeps it from being null.
   return buffer.data();
-}
-
-Form form_of_terms(const ReduceRule& rule) {
-  return rule.stays_narrow ? Form::element : Form::partial;
-}
-
-std::size_t bytes_of_terms(Range range, const ReduceRule& rule) {
-  return range.size() / size_of(rule.type) * size_of(rule, form_of_terms(rule));
 }
 
 bool uses_mpi_allreduce(const ReduceRule& rule) {
@@ -26,166 +22,181 @@ bool uses_mpi_allreduce(const ReduceRule& rule) {
 
 }  // namespace
 
-CrossNodePipeline::CrossNodePipeline(const Communicator& cross) : cross_(cross) {
-  for (InFlightChunk& slot : slots_) {
-    slot.requests = std::make_unique<Requests>(cross.wait_policy(), slot.buffers);
+CrossNodePipeline::CrossNodePipeline(const CommHierarchy& hierarchy)
+    : hierarchy_(hierarchy),
+      started_on_rail_(hierarchy.rails().size()),
+      even_parts_(hierarchy.rails().size()) {
+  for (std::deque<Exchange>& slot : slots_) {
+    for (const Communicator& rail : hierarchy.rails()) slot.emplace_back(rail);
   }
 }
 
-void CrossNodePipeline::start_allreduce(Range chunk, const ReduceRule& rule,
-                                        const Produce& produce) {
-  InFlightChunk& slot = prepare_slot(rule);
-  const int members = cross_.size();
-  const std::size_t bytes = bytes_of_terms(chunk, rule);
-  if (uses_mpi_allreduce(rule) || (members == 2 && bytes == chunk.size()) ||
-      bytes * (members - 1) <= max_one_shot_send) {
-    send_one_shot(slot, chunk, produce);
-  } else {
-    for (int member = 0; member < members; ++member) {
-      slot.owned[member] = shard_of(chunk, members, member);
-    }
-    allocate_results(slot, /*of_all=*/true);
-    send_shards(slot, produce);
+void CrossNodePipeline::start(const CrossNodeOp& op, std::span<const RailPart> parts,
+                              const Produce& produce) {
+  std::deque<Exchange>& slot = slots_[started_++ % depth];
+  for (std::size_t rail = 0; rail < slot.size(); ++rail) {
+    if (parts[rail].range.size() > 0) ++started_on_rail_[rail];
+    const int tag = first_chunk_tag + static_cast<int>(started_on_rail_[rail] % depth);
+    slot[rail].start(op, parts[rail], tag, produce);
   }
-  commit_slot();
 }
 
-void CrossNodePipeline::start_reduce_scatter(const std::vector<Range>& owned,
-                                             const ReduceRule& rule, const Produce& produce) {
-  InFlightChunk& slot = prepare_slot(rule);
-  slot.owned = owned;
-  allocate_results(slot, /*of_all=*/false);
-  send_shards(slot, produce);
-  commit_slot();
-}
-
-void CrossNodePipeline::start_allgather(const std::vector<Range>& owned, const Produce& produce) {
-  InFlightChunk& slot = prepare_slot({});
-  slot.owned = owned;
-  allocate_results(slot, /*of_all=*/true);
-  produce(owned[cross_.rank()], slot.results[cross_.rank()], Form::element);
-  send_results(slot);
-  commit_slot();
+void CrossNodePipeline::start(const CrossNodeOp& op, Range chunk, const Produce& produce) {
+  for (std::size_t rail = 0; rail < even_parts_.size(); ++rail) {
+    even_parts_[rail].range = hierarchy_.part_on_own_rail(chunk, rail);
+  }
+  start(op, even_parts_, produce);
 }
 
 void CrossNodePipeline::finish(const Consume& consume) {
-  InFlightChunk& slot = slots_[finished_++ % depth];
-  reduce_terms(slot);
-  slot.requests->wait();
-  for (int member = 0; member < cross_.size(); ++member) {
-    if (slot.results[member] != nullptr) consume(slot.owned[member], slot.results[member]);
+  for (const Exchange& exchange : slots_[finished_ % depth]) {
+    // Each step ends the wait, so that the sleeps stay short while bytes flow.
+    while (!exchange.is_done()) {
+      poll_until(
+          hierarchy_.global().wait_policy(), [&] { return progress(); },
+          [&] { return exchange.late_peers(); });
+    }
+    exchange.deliver(consume);
   }
+  ++finished_;
 }
 
-void CrossNodePipeline::progress() {
-  for (InFlightChunk& slot : slots_) slot.requests->test();
+bool CrossNodePipeline::progress() {
+  bool moved = false;
+  for (std::size_t chunk = finished_; chunk < started_; ++chunk) {
+    for (Exchange& exchange : slots_[chunk % depth]) moved |= exchange.advance();
+  }
+  return moved;
 }
 
-void CrossNodePipeline::allreduce(const Segments& tensors, std::size_t chunk_bytes,
-                                  const ReduceRule& rule, Scales scales) {
-  const Produce produce = produce_from(tensors, rule, scales);
-  run_pipelined(
-      divide_up(tensors.all().size(), chunk_bytes),
-      [&](std::size_t index) {
-        start_allreduce(chunk_of(tensors.all(), chunk_bytes, index), rule, produce);
-      },
-      [&](std::size_t) {
-        finish([&](Range range, const std::byte* result) { tensors.unpack(result, range); });
-      });
+void CrossNodePipeline::Exchange::start(const CrossNodeOp& op, const RailPart& part, int tag,
+                                        const Produce& produce) {
+  const std::size_t bytes = part.range.size();
+  rule_ = op.rule;
+  origin_ = part.range.begin;
+  tag_ = tag;
+  step_ = 0;
+  schedule_ = {};
+  if (bytes == 0) return;
+
+  Pattern pattern = op.pattern;
+  summed_by_mpi_ = pattern == Pattern::allreduce && uses_mpi_allreduce(rule_);
+  // One shot suits small chunks, and costs two members no extra traffic unless terms are widened.
+  if (pattern == Pattern::allreduce &&
+      ((rail_.size() == 2 && bytes_of_terms(bytes) == bytes) ||
+       bytes_of_terms(bytes) * one_shot_sends(rail_.size()) <= max_one_shot_send)) {
+    pattern = Pattern::one_shot_allreduce;
+  }
+  schedule_ = summed_by_mpi_ ? Schedule{{0, bytes}, {0, bytes}, {{{}, /*sums=*/true}}}
+                             : make_schedule(pattern, rail_.size(), rail_.rank(),
+                                             {bytes, part.offsets}, op.root);
+  while (requests_.size() < schedule_.steps.size()) {
+    requests_.emplace_back(rail_.wait_policy(), buffers_);
+  }
+
+  std::byte* const results = grow_to(buffers_->results, bytes);
+  const Range input{origin_ + schedule_.input.begin, origin_ + schedule_.input.end};
+  if (schedule_.steps.front().sums) {
+    produce(input, grow_to(buffers_->terms, bytes_of_terms(bytes)), form_of_terms());
+  } else if (input.size() > 0) {
+    produce(input, results + schedule_.input.begin, Form::element);
+  }
+  if (summed_by_mpi_) return start_mpi_allreduce(bytes_of_terms(bytes));
+  post_receives();
+  post_sends();
 }
 
-CrossNodePipeline::InFlightChunk& CrossNodePipeline::prepare_slot(const ReduceRule& rule) {
-  InFlightChunk& slot = slots_[started_ % depth];
-  slot.rule = rule;
-  slot.owned.assign(cross_.size(), {});
-  return slot;
+// Given MPI_IN_PLACE, Open MPI would always take a binomial tree, whose root sends log n copies.
+void CrossNodePipeline::Exchange::start_mpi_allreduce(std::size_t bytes) {
+  rail_.iallreduce_sum({buffers_->terms.data(), bytes}, grow_to(buffers_->received, bytes),
+                       size_of(rule_, Form::partial), requests_.front());
 }
 
-void CrossNodePipeline::allocate_results(InFlightChunk& slot, bool of_all) const {
-  const auto wanted = [&](int member) { return of_all || member == cross_.rank(); };
+// The receives of all steps are posted at once, so that MPI need not buffer a message that comes
+// early. Results arrive in their place, and terms one after another.
+void CrossNodePipeline::Exchange::post_receives() {
   std::size_t bytes = 0;
-  for (int member = 0; member < cross_.size(); ++member) {
-    if (wanted(member)) bytes += slot.owned[member].size();
+  for (const ScheduleStep& step : schedule_.steps) {
+    if (!step.sums) break;
+    for (const PeerTransfer& transfer : step.transfers) bytes += transfer.received.size();
   }
-  std::byte* next = grow_to(slot.buffers->results, bytes);
-  slot.results.assign(cross_.size(), nullptr);
-  for (int member = 0; member < cross_.size(); ++member) {
-    if (!wanted(member)) continue;
-    slot.results[member] = next;
-    next += slot.owned[member].size();
-  }
-}
-
-// Starting with the next member spreads the first messages over all receivers.
-void CrossNodePipeline::send_shards(InFlightChunk& slot, const Produce& produce) const {
-  const int members = cross_.size();
-  std::size_t bytes = 0;
-  for (const Range part : slot.owned) bytes += bytes_of_terms(part, slot.rule);
-  const std::size_t stride = bytes_of_terms(slot.owned[cross_.rank()], slot.rule);
-  std::byte* sent = grow_to(slot.buffers->sent, bytes);
-  std::byte* received = grow_to(slot.buffers->received, stride * (members - 1));
-  slot.terms.resize(members);
-  for (int distance = 1; distance <= members; ++distance) {
-    const int peer = (cross_.rank() + distance) % members;
-    const std::size_t size = bytes_of_terms(slot.owned[peer], slot.rule);
-    produce(slot.owned[peer], sent, form_of_terms(slot.rule));
-    slot.terms[peer] = distance == members ? sent : received;
-    if (distance == members) break;
-    cross_.isendrecv_eager(peer, {sent, size}, {received, stride}, *slot.requests);
-    sent += size;
-    received += stride;
+  std::byte* next = grow_to(buffers_->received, bytes_of_terms(bytes));
+  next_received_ = next;
+  for (std::size_t index = 0; index < schedule_.steps.size(); ++index) {
+    const ScheduleStep& step = schedule_.steps[index];
+    for (const auto& [peer, sent, received] : step.transfers) {
+      std::span place(buffers_->results.data() + received.begin, received.size());
+      if (step.sums) {
+        place = {next, bytes_of_terms(received.size())};
+        next += place.size();
+      }
+      rail_.isendrecv_eager(peer, {}, place, requests_[index], tag_);
+    }
   }
 }
 
-// One-shot allreduce. Every member sends the whole chunk to all others and reduces all of it, so
-// there is no second phase. That suits small chunks, and costs two members no extra traffic.
-// MPI_Allreduce has no second phase either, and leaves one term that is already the sum.
-void CrossNodePipeline::send_one_shot(InFlightChunk& slot, Range chunk,
-                                      const Produce& produce) const {
-  const int members = cross_.size();
-  const std::size_t size = bytes_of_terms(chunk, slot.rule);
-  slot.owned[cross_.rank()] = chunk;
-  allocate_results(slot, /*of_all=*/false);
-  std::byte* sent = grow_to(slot.buffers->sent, size);
-  produce(chunk, sent, form_of_terms(slot.rule));
-  if (uses_mpi_allreduce(slot.rule)) {
-    slot.terms = {sent};
-    return cross_.iallreduce_sum({sent, size}, size_of(slot.rule, Form::partial), *slot.requests);
-  }
-  std::byte* received = grow_to(slot.buffers->received, size * (members - 1));
-  slot.terms.assign(members, sent);
-  for (int distance = 1; distance < members; ++distance, received += size) {
-    const int peer = (cross_.rank() + distance) % members;
-    slot.terms[peer] = received;
-    cross_.isendrecv_eager(peer, {sent, size}, {received, size}, *slot.requests);
+// Each member starts with another peer, which spreads the first messages over all receivers.
+void CrossNodePipeline::Exchange::post_sends() {
+  const ScheduleStep& step = schedule_.steps[step_];
+  for (const bool is_later : {true, false}) {
+    for (const auto& [peer, sent, received] : step.transfers) {
+      if ((peer > rail_.rank()) != is_later) continue;
+      const std::span<const std::byte> bytes =
+          step.sums ? std::span(buffers_->terms)
+                          .subspan(bytes_of_terms(sent.begin), bytes_of_terms(sent.size()))
+                    : std::span(buffers_->results).subspan(sent.begin, sent.size());
+      rail_.isendrecv_eager(peer, bytes, {}, requests_[step_], tag_);
+    }
   }
 }
 
-void CrossNodePipeline::send_results(InFlightChunk& slot) const {
-  const int me = cross_.rank();
-  for (int distance = 1; distance < cross_.size(); ++distance) {
-    const int peer = (me + distance) % cross_.size();
-    if (slot.results[peer] == nullptr) continue;
-    cross_.isendrecv_eager(peer, {slot.results[me], slot.owned[me].size()},
-                           {slot.results[peer], slot.owned[peer].size()}, *slot.requests);
+bool CrossNodePipeline::Exchange::advance() {
+  const std::size_t first = step_;
+  while (!is_done() && requests_[step_].test()) {
+    requests_[step_].wait();
+    if (schedule_.steps[step_].sums) add_received();
+    ++step_;
+    if (!is_done()) post_sends();
+  }
+  return step_ != first;
+}
+
+// Sums stay in `terms`, and in their wide form, until the top of the tree.
+void CrossNodePipeline::Exchange::add_received() {
+  const bool is_top = step_ + 1 == schedule_.steps.size() || !schedule_.steps[step_ + 1].sums;
+  ReduceRule rule = rule_;
+  if (!is_top) rule.contributors = 1;
+  const auto add = [&](Range range, std::span<const std::byte* const> sources) {
+    std::byte* const target = is_top ? buffers_->results.data() + range.begin
+                                     : buffers_->terms.data() + bytes_of_terms(range.begin);
+    reduce(rule, range.size() / size_of(rule.type), sources, form_of_terms(), {&target, 1},
+           is_top ? Form::element : form_of_terms());
+  };
+  std::array<const std::byte*, max_leaf_nodes> sources{buffers_->received.data()};
+  if (summed_by_mpi_) return add(schedule_.output, {sources.data(), 1});
+
+  const auto& transfers = schedule_.steps[step_].transfers;
+  for (std::size_t index = 0; index < transfers.size();) {
+    const Range range = transfers[index].received;
+    std::size_t count = 0;
+    std::size_t before_own = 0;
+    for (; index < transfers.size() && transfers[index].received == range; ++index) {
+      sources[count++] = next_received_;
+      next_received_ += bytes_of_terms(range.size());
+      if (transfers[index].peer < rail_.rank()) ++before_own;
+    }
+    if (range.size() == 0) continue;
+    for (std::size_t later = count; later > before_own; --later)
+      sources[later] = sources[later - 1];
+    sources[before_own] = buffers_->terms.data() + bytes_of_terms(range.begin);
+    add(range, {sources.data(), count + 1});
   }
 }
 
-void CrossNodePipeline::reduce_terms(InFlightChunk& slot) const {
-  if (slot.terms.empty()) return;
-  slot.requests->wait();
-  const int me = cross_.rank();
-  reduce(slot.rule, slot.owned[me].size() / size_of(slot.rule.type), slot.terms,
-         form_of_terms(slot.rule), {&slot.results[me], 1}, Form::element);
-  slot.terms.clear();
-  send_results(slot);
-}
-
-// The new chunk's messages fill the link while the one before is reduced. Messages share a tag, so
-// every member must post them at these same points.
-void CrossNodePipeline::commit_slot() {
-  if (started_ > finished_) reduce_terms(slots_[(started_ - 1) % depth]);
-  ++started_;
+void CrossNodePipeline::Exchange::deliver(const Consume& consume) const {
+  const Range output = schedule_.output;
+  if (output.size() == 0) return;
+  consume({origin_ + output.begin, origin_ + output.end}, buffers_->results.data() + output.begin);
 }
 
 CrossNodePipeline::Produce produce_from(const Segments& tensors, const ReduceRule& rule,
@@ -198,6 +209,10 @@ CrossNodePipeline::Produce produce_from(const Segments& tensors, const ReduceRul
       reduce_scaled(rule, part.size() / width, {&data, 1}, scales, {&target, 1}, form);
     });
   };
+}
+
+CrossNodePipeline::Consume consume_into(const Segments& tensors) {
+  return [&tensors](Range range, const std::byte* result) { tensors.unpack(result, range); };
 }
 
 }  // namespace roundel

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "runtime/host_device.hpp"
@@ -9,15 +10,29 @@
 namespace roundel {
 namespace {
 
-std::size_t max_size(const std::vector<Range>& shards) {
-  return std::ranges::max(shards, {}, &Range::size).size();
+/// Returns whether some shard has more than twice the mean size.
+bool is_lopsided(const std::vector<Range>& shards) {
+  const std::size_t longest = std::ranges::max(shards, {}, &Range::size).size();
+  return longest * shards.size() > 2 * shards.back().end;
 }
 
 }  // namespace
 
+// A rank's slice travels on the rail of its local rank, so each rail's part of a chunk is one run.
 HierarchicalCollectives::HierarchicalCollectives(CommHierarchy& hierarchy)
-    : hierarchy_(hierarchy), local_(hierarchy.local()), copies_(local_.size()) {
-  if (hierarchy.cross() != nullptr) cross_.emplace(*hierarchy.cross());
+    : hierarchy_(hierarchy), local_(hierarchy.local()), cross_(hierarchy), copies_(local_.size()) {
+  const int groups = hierarchy.cross_size();
+  std::vector<int> group_of_share(groups);
+  for (int group = 0; group < groups; ++group) group_of_share[share_index(groups, group)] = group;
+  for (int rail = 0; rail < hierarchy.rail_count(); ++rail) {
+    for (int share = 0; share < groups; ++share) {
+      const std::vector<int>& ranks = hierarchy.local_groups()[group_of_share[share]];
+      for (std::size_t local = rail; local < ranks.size(); local += hierarchy.rail_count()) {
+        order_.push_back(ranks[local]);
+        routes_.push_back({rail, share});
+      }
+    }
+  }
 }
 
 // The buckets are shared, so the first phase reads them where they lie and the last one writes the
@@ -34,89 +49,167 @@ void HierarchicalCollectives::allreduce_in_place(const SharedMemory& buckets, Ra
   run_pipelined(
       divide_up(bucket.size(), step),
       [&](std::size_t index) {
-        if (cross_) cross_->start_allreduce(my_shard(chunk_of(bucket, step, index)), rule, produce);
+        cross_.start({Pattern::allreduce, rule}, chunk_of(bucket, step, index), produce);
       },
       [&](std::size_t) {
-        if (cross_) cross_->finish(consume);
+        cross_.finish(consume);
         // A barrier after every chunk keeps a long transfer from looking like a dead rank.
         barrier();
       });
 }
 
-// The tensors are private, so each chunk enters and leaves through the staging buffers.
+// The tensors are private, so each chunk enters and leaves through the staging buffers, unless this
+// rank is alone in its group.
 void HierarchicalCollectives::allreduce(const Segments& tensors, const ReduceRule& rule,
                                         Scales scales) {
   const std::size_t step = local_.staging_bytes();
-  if (local_.size() == 1) return cross_->allreduce(tensors, step, rule, scales);
+  const bool alone = local_.size() == 1;
   run_pipelined(
       divide_up(tensors.all().size(), step),
       [&](std::size_t index) {
         const Range chunk = chunk_of(tensors.all(), step, index);
-        const auto produce = stage_chunk(tensors, chunk, rule, scales);
-        if (cross_) cross_->start_allreduce(my_shard({0, chunk.size()}), rule, produce);
+        const CrossNodeOp op{Pattern::allreduce, rule};
+        if (alone) return cross_.start(op, chunk, produce_from(tensors, rule, scales));
+        cross_.start(op, Range{0, chunk.size()}, stage_chunk(tensors, chunk, rule, scales));
       },
       [&](std::size_t index) {
+        if (alone) return cross_.finish(consume_into(tensors));
         tensors.unpack(finish_chunk(), chunk_of(tensors.all(), step, index));
       });
 }
 
-// Reduce-scatter is the first half of the allreduce. A chunk holds one slice of every rank's shard,
-// so that all links are busy at once, and each group receives only the slices of its own ranks.
-void HierarchicalCollectives::reduce_scatter(const std::byte* source,
-                                             const std::vector<Range>& shards, std::byte* target,
-                                             const ReduceRule& rule) {
-  auto* const data = const_cast<std::byte*>(source);  // Segments has no read-only form.
+void HierarchicalCollectives::broadcast(const Segments& tensors, int root) {
+  const std::size_t step = local_.staging_bytes();
+  const bool alone = local_.size() == 1;
+  const bool is_root = hierarchy_.global().rank() == root;
+  const CrossNodeOp op{Pattern::broadcast, {}, hierarchy_.cross_rank_of(root)};
   run_pipelined(
-      divide_up(max_size(shards), slice_bytes()),
+      divide_up(tensors.all().size(), step),
       [&](std::size_t index) {
-        const Slices chunk = slices(data, shards, index);
-        const auto produce = local_.size() == 1 ? produce_from(chunk.all, rule)
-                                                : stage_chunk(chunk.all, chunk.all.all(), rule);
-        if (cross_) cross_->start_reduce_scatter(chunk.cross_parts, rule, produce);
+        const Range chunk = chunk_of(tensors.all(), step, index);
+        if (alone) return cross_.start(op, chunk, produce_from(tensors));
+        cross_.start(op, Range{0, chunk.size()}, share_chunk([&](std::byte* shared) {
+                       if (is_root) tensors.pack(chunk, shared);
+                     }));
       },
       [&](std::size_t index) {
-        const auto keep = [&](Range range, const std::byte* result) {
-          if (range.size() > 0) std::memcpy(target + index * slice_bytes(), result, range.size());
-        };
-        if (local_.size() == 1) return cross_->finish(keep);
-        const Range mine = slices(data, shards, index).mine;
-        keep(mine, finish_chunk() + mine.begin);
+        // The root's tensors are only read.
+        const Segments none;
+        const Segments& targets = is_root ? none : tensors;
+        if (alone) {
+          cross_.finish(consume_into(targets));
+        } else {
+          targets.unpack(finish_chunk(), chunk_of(tensors.all(), step, index));
+        }
+        keep_pace(index);
       });
 }
 
-// Allgather is the second half. The local ranks put their slices side by side in shared memory, and
-// from there each byte crosses to each other group once.
-void HierarchicalCollectives::allgather(std::byte* data, const std::vector<Range>& shards) {
+void HierarchicalCollectives::reduce_scatter(const std::byte* source,
+                                             const std::vector<Range>& shards, std::byte* target,
+                                             const ReduceRule& rule) {
+  // Segments has no read-only form.
+  exchange_shards({Pattern::reduce_scatter, rule}, const_cast<std::byte*>(source), shards, target);
+}
+
+void HierarchicalCollectives::alltoallv(const AlltoallvArgs& args) {
+  const int me = hierarchy_.global().rank();
+  if (args.same_to_all) {
+    return exchange_shards({Pattern::allgather}, args.target, args.incoming,
+                           args.target + args.incoming[me].begin);
+  }
+  if (!args.rooted) return exchange_with_each_rank(args);
+  const auto& [root, is_gather, blocks] = *args.rooted;
+  auto* const source = const_cast<std::byte*>(args.source);
+  std::byte* const whole = is_gather ? args.target : source;
+  exchange_shards(
+      {is_gather ? Pattern::gather : Pattern::scatter, {}, hierarchy_.cross_rank_of(root)},
+      me == root ? whole : nullptr, blocks,
+      is_gather ? source + args.outgoing[root].begin : args.target + args.incoming[root].begin);
+}
+
+// Reduce-scatter and scatter are the first half of an allreduce, and allgather and gather are the
+// second. A group's slices pass through shared memory, so each byte reaches a group only once.
+void HierarchicalCollectives::exchange_shards(const CrossNodeOp& op, std::byte* whole,
+                                              const std::vector<Range>& shards, std::byte* mine) {
+  const bool sums = op.pattern == Pattern::reduce_scatter;
+  const bool scatters = sums || op.pattern == Pattern::scatter;
+  const bool all_take_part = (sums || op.pattern == Pattern::allgather) && !is_lopsided(shards);
   const bool alone = local_.size() == 1;
+  const ShardSlicer slicer(shards, order_, local_.staging_bytes());
+
+  const auto producer = [&](const Slices& chunk) -> CrossNodePipeline::Produce {
+    if (scatters && alone) return produce_from(chunk.all, op.rule);
+    if (sums) return stage_chunk(chunk.all, chunk.all.all(), op.rule);
+    const auto copy_mine = [&chunk, mine](std::byte* target) {
+      HostDevice().copy(target, mine + chunk.offset, chunk.mine.size(), nullptr);
+    };
+    if (alone) return [copy_mine](Range, std::byte* target, Form) { copy_mine(target); };
+    return share_chunk([&](std::byte* shared) {
+      scatters ? chunk.all.pack(chunk.all.all(), shared) : copy_mine(shared + chunk.mine.begin);
+    });
+  };
+  const auto finish = [&](const Slices& chunk) {
+    const auto keep_mine = [&](Range range, const std::byte* result) {
+      HostDevice().copy(mine + chunk.offset, result, range.size(), nullptr);
+    };
+    if (alone) return scatters ? cross_.finish(keep_mine) : cross_.finish(consume_into(chunk.all));
+    const std::byte* const shared = finish_chunk();
+    scatters ? keep_mine(chunk.mine, shared + chunk.mine.begin)
+             : chunk.all.unpack(shared, chunk.all.all());
+  };
   run_pipelined(
-      divide_up(max_size(shards), slice_bytes()),
+      slicer.chunks(),
       [&](std::size_t index) {
-        const Slices chunk = slices(data, shards, index);
-        if (alone) return cross_->start_allgather(chunk.cross_parts, produce_from(chunk.all, {}));
-        std::byte* const shared = local_.next_staging().of(0);
-        chunk.all.pack(chunk.mine, shared + chunk.mine.begin);
-        barrier();
-        if (!cross_) return;
-        cross_->start_allgather(chunk.cross_parts, [&](Range range, std::byte* result, Form) {
-          std::memcpy(result, shared + range.begin, range.size());
-        });
+        Slices& chunk = slices_[index % slices_.size()];
+        cut_slices(slicer, index, whole, shards[hierarchy_.global().rank()], chunk);
+        cross_.start(op, chunk.parts, producer(chunk));
       },
       [&](std::size_t index) {
-        const Segments chunk = slices(data, shards, index).all;
-        if (!alone) return chunk.unpack(finish_chunk(), chunk.all());
-        cross_->finish([&](Range range, const std::byte* result) { chunk.unpack(result, range); });
+        finish(slices_[index % slices_.size()]);
+        if (!all_take_part) keep_pace(index);
       });
+}
+
+void HierarchicalCollectives::cut_slices(const ShardSlicer& slicer, std::size_t index,
+                                         std::byte* whole, Range own_shard, Slices& chunk) const {
+  chunk.all.clear();
+  chunk.mine = {};
+  chunk.offset = 0;
+  chunk.parts.resize(hierarchy_.rails().size());
+  for (RailPart& part : chunk.parts) {
+    part.range = {};
+    part.offsets.assign(hierarchy_.cross_size() + 1, 0);
+  }
+  Range placed;
+  slicer.for_each(index, [&](std::size_t place, Range slice) {
+    placed = {placed.end, placed.end + slice.size()};
+    if (whole != nullptr) chunk.all.add(whole + slice.begin, slice.size());
+    if (order_[place] == hierarchy_.global().rank()) {
+      chunk.mine = placed;
+      chunk.offset = slice.begin - own_shard.begin;
+    }
+    const Route route = routes_[place];
+    if (hierarchy_.local_rank_on(route.rail) != local_.rank()) return;
+    RailPart& part = chunk.parts[route.rail / local_.size()];
+    part.range = {part.range.size() > 0 ? part.range.begin : placed.begin, placed.end};
+    part.offsets[route.share + 1] += slice.size();
+  });
+  for (RailPart& part : chunk.parts) {
+    std::partial_sum(part.offsets.begin(), part.offsets.end(), part.offsets.begin());
+  }
 }
 
 // All-to-all has nothing to combine, so it ignores the hierarchy: every pair of ranks exchanges MPI
 // messages, in steps that bound the memory in use.
-void HierarchicalCollectives::alltoallv(const AlltoallvArgs& args) {
+void HierarchicalCollectives::exchange_with_each_rank(const AlltoallvArgs& args) {
   constexpr std::size_t bytes_in_flight = std::size_t{8} << 20;
   const Communicator& global = hierarchy_.global();
-  const std::size_t slot = std::min(args.longest, divide_up(bytes_in_flight, global.size()));
+  const int slots = args.pairwise ? 1 : global.size();
+  const std::size_t slot = std::min(args.longest, divide_up(bytes_in_flight, slots));
   if (slot == 0) return;
-  if (messages_->size() < 2 * slot * global.size()) messages_->resize(2 * slot * global.size());
-  const auto send_slot = [&](int peer) { return messages_->data() + slot * 2 * peer; };
+  if (messages_->size() < 2 * slot * slots) messages_->resize(2 * slot * slots);
+  const auto send_slot = [&](int peer) { return messages_->data() + slot * 2 * (peer % slots); };
   const auto receive_slot = [&](int peer) { return send_slot(peer) + slot; };
 
   Requests requests(global.wait_policy(), messages_);
@@ -140,25 +233,22 @@ void HierarchicalCollectives::alltoallv(const AlltoallvArgs& args) {
   }
 }
 
-std::size_t HierarchicalCollectives::slice_bytes() const {
-  return local_.staging_bytes() / hierarchy_.global().size() / cache_line * cache_line;
+// Eager messages would otherwise pile up in the receivers' memory, and a rank that has finished
+// early would take the busy ones for dead. The others need nothing more from this rank to finish
+// the same chunk, so the barrier cannot deadlock with the chunks in flight.
+void HierarchicalCollectives::keep_pace(std::size_t index) {
+  constexpr std::size_t chunks_between_barriers = 8;
+  if ((index + 1) % chunks_between_barriers == 0) hierarchy_.barrier();
 }
 
-HierarchicalCollectives::Slices HierarchicalCollectives::slices(std::byte* data,
-                                                                const std::vector<Range>& shards,
-                                                                std::size_t index) const {
-  Slices chunk;
-  for (const std::vector<int>& ranks : hierarchy_.local_groups()) {
-    const std::size_t first = chunk.all.all().end;
-    for (const int rank : ranks) {
-      const Range slice = chunk_of(shards[rank], slice_bytes(), index);
-      const std::size_t begin = chunk.all.all().end;
-      if (rank == hierarchy_.global().rank()) chunk.mine = {begin, begin + slice.size()};
-      chunk.all.add(data + slice.begin, slice.size());
-    }
-    chunk.cross_parts.push_back(my_shard({first, chunk.all.all().end}));
-  }
-  return chunk;
+CrossNodePipeline::Produce HierarchicalCollectives::share_chunk(
+    const std::function<void(std::byte*)>& fill) {
+  std::byte* const shared = local_.next_staging().of(0);
+  fill(shared);
+  barrier();
+  return [shared](Range range, std::byte* target, Form) {
+    std::memcpy(target, shared + range.begin, range.size());
+  };
 }
 
 CrossNodePipeline::Produce HierarchicalCollectives::local_reducer(
@@ -180,18 +270,16 @@ CrossNodePipeline::Produce HierarchicalCollectives::stage_chunk(const Segments& 
 
 const std::byte* HierarchicalCollectives::finish_chunk() {
   std::byte* const shared = local_.next_staging().of(0);
-  if (cross_) {
-    cross_->finish([&](Range range, const std::byte* result) {
-      std::memcpy(shared + range.begin, result, range.size());
-    });
-  }
+  cross_.finish([&](Range range, const std::byte* result) {
+    std::memcpy(shared + range.begin, result, range.size());
+  });
   barrier();
   return shared;
 }
 
 void HierarchicalCollectives::barrier() {
-  if (!cross_) return local_.barrier();
-  local_.barrier([this] { cross_->progress(); });
+  if (hierarchy_.rails().empty()) return local_.barrier();
+  local_.barrier([this] { cross_.progress(); });
 }
 
 }  // namespace roundel

@@ -130,8 +130,6 @@ void HostCollectives::alltoallv(const AlltoallvArgs& args) {
   if (hierarchy_.global().size() == 1) return;
   if (hierarchy_.cross_size() == 1) {
     intra_node_.alltoallv(args);
-  } else if (args.same_to_all) {
-    hierarchical_.allgather(args.target, args.incoming);
   } else {
     hierarchical_.alltoallv(args);
   }
@@ -141,19 +139,31 @@ std::vector<std::int64_t> HostCollectives::alltoall_counts(
     const std::vector<std::int64_t>& counts) {
   std::vector<std::int64_t> received(counts.size());
   const std::size_t each = counts.size() * sizeof counts[0] / hierarchy_.global().size();
-  std::vector<Range> runs(hierarchy_.global().size());
-  for (std::size_t rank = 0; rank < runs.size(); ++rank)
-    runs[rank] = {rank * each, (rank + 1) * each};
+  const std::vector<Range> runs = equal_runs(hierarchy_.global().size(), each);
   alltoallv({reinterpret_cast<const std::byte*>(counts.data()), runs,
              reinterpret_cast<std::byte*>(received.data()), runs, each});
   return received;
 }
 
+std::vector<std::int64_t> HostCollectives::allgather_counts(const std::vector<std::int64_t>& mine) {
+  const int ranks = hierarchy_.global().size();
+  std::vector<std::int64_t> all(mine.size() * ranks);
+  const std::size_t each = mine.size() * sizeof mine[0];
+  alltoallv({reinterpret_cast<const std::byte*>(mine.data()), std::vector(ranks, Range{0, each}),
+             reinterpret_cast<std::byte*>(all.data()), equal_runs(ranks, each), each, true});
+  return all;
+}
+
 // Broadcast moves a chunk at a time. The root puts it in its group's staging buffer, local rank 0
-// relays it over the first cross-node communicator, and every other rank reads it from its own
-// group's staging buffer.
+// relays it over the first rail, and every other rank reads it from its own group's staging buffer.
+// MPI's binomial tree has the fewest steps, but its root sends log n copies, so it relays only
+// small tensors.
 void HostCollectives::broadcast(const Segments& tensors, int root) {
+  constexpr std::size_t max_relayed = std::size_t{64} << 10;
   if (hierarchy_.global().size() == 1) return;
+  if (hierarchy_.cross_size() > 1 && tensors.all().size() > max_relayed) {
+    return hierarchical_.broadcast(tensors, root);
+  }
   LocalCommunicator& local = hierarchy_.local();
   const int me = hierarchy_.global().rank();
   const int source = hierarchy_.cross_rank_of(root);

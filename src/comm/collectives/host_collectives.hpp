@@ -55,6 +55,8 @@ class HostCollectives final : public Collectives {
   void allreduce_buffer(std::span<std::byte> buffer, const ReduceRule& rule);
   /// Divides `counts` into equal runs, sends run r to rank r, and returns the runs received.
   std::vector<std::int64_t> alltoall_counts(const std::vector<std::int64_t>& counts);
+  /// Returns the counts of all ranks, one after another. Each rank gives equally many.
+  std::vector<std::int64_t> allgather_counts(const std::vector<std::int64_t>& mine);
 
  private:
   /// Returns the scale of each local rank. The result is valid until the next call.

@@ -50,18 +50,18 @@ std::vector<Range> ranges_of(const std::vector<std::int64_t>& splits, std::size_
   return ranges;
 }
 
-void check_outputs(ProcessGroup& group, const Operation& operation, std::int64_t needed) {
-  const std::int64_t given = operation.rows->output ? operation.rows->output->shape()[0] : needed;
-  std::vector<std::int64_t> counts;
-  for (int rank = 0; rank < group.size(); ++rank) counts.insert(counts.end(), {given, needed});
-  counts = group.host_collectives().alltoall_counts(counts);
+constexpr std::int64_t no_output = -1;
+
+/// `rows` has two entries for each rank: those of its output or `no_output`, and those that arrive.
+void check_outputs(ProcessGroup& group, const Operation& operation,
+                   const std::vector<std::int64_t>& rows) {
   for (int rank = 0; rank < group.size(); ++rank) {
-    if (counts[2 * rank] == counts[2 * rank + 1]) continue;
+    if (rows[2 * rank] == no_output || rows[2 * rank] == rows[2 * rank + 1]) continue;
     throw MismatchError(fmt::format(
         "{}: the output on {} has {} rows, but {} arrive there. Resize it, or give no output and "
         "use the returned rows.",
-        describe(operation.request), describe_ranks({rank}, group.topology().hosts),
-        counts[2 * rank], counts[2 * rank + 1]));
+        describe(operation.request), describe_ranks({rank}, group.topology().hosts), rows[2 * rank],
+        rows[2 * rank + 1]));
   }
 }
 
@@ -69,11 +69,16 @@ void check_outputs(ProcessGroup& group, const Operation& operation, std::int64_t
 struct RowLayout {
   std::vector<std::int64_t> receive_counts;
   std::int64_t total = 0;
-  std::int64_t longest = 0;  ///< The most rows that any rank sends to any other.
+  std::int64_t longest = 0;              ///< The most rows that any rank sends to any other.
+  std::vector<std::int64_t> gathered{};  ///< In a gather, the rows of each rank.
 };
 
-/// Collective. Throws MismatchError on all ranks if any has an output of the wrong size.
-RowLayout exchange_row_counts(ProcessGroup& group, const Operation& operation) {
+std::int64_t output_rows(const Operation& operation) {
+  return operation.rows->output ? operation.rows->output->shape()[0] : no_output;
+}
+
+/// In an alltoall each pair of ranks has a count of its own.
+RowLayout exchange_counts_of_pairs(ProcessGroup& group, const Operation& operation) {
   const std::vector<std::int64_t>& send_counts = operation.rows->send_counts;
   const std::int64_t my_longest = *std::max_element(send_counts.begin(), send_counts.end());
   std::vector<std::int64_t> counts;
@@ -89,7 +94,37 @@ RowLayout exchange_row_counts(ProcessGroup& group, const Operation& operation) {
     layout.longest = std::max(layout.longest, counts[first + 1]);
     any_output |= counts[first + 2] != 0;
   }
-  if (any_output) check_outputs(group, operation, layout.total);
+  if (any_output) {
+    check_outputs(
+        group, operation,
+        group.host_collectives().allgather_counts({output_rows(operation), layout.total}));
+  }
+  return layout;
+}
+
+/// Collective. Throws MismatchError on all ranks if any has an output of the wrong size.
+RowLayout exchange_row_counts(ProcessGroup& group, const Operation& operation) {
+  const Signature& signature = operation.request.signature;
+  if (signature.kind == Kind::alltoall) return exchange_counts_of_pairs(group, operation);
+  const bool is_gather = signature.kind == Kind::gather;
+  const auto receives = [&](int rank) { return !is_gather || rank == signature.root; };
+  std::vector<std::int64_t> counts = group.host_collectives().allgather_counts(
+      {output_rows(operation), operation.rows->send_counts[is_gather ? signature.root : 0]});
+
+  RowLayout layout;
+  for (int rank = 0; rank < group.size(); ++rank) {
+    layout.total += layout.receive_counts.emplace_back(counts[2 * rank + 1]);
+    layout.longest = std::max(layout.longest, counts[2 * rank + 1]);
+  }
+  for (int rank = 0; rank < group.size(); ++rank) {
+    counts[2 * rank + 1] = receives(rank) ? layout.total : 0;
+  }
+  check_outputs(group, operation, counts);
+  if (is_gather) layout.gathered = layout.receive_counts;
+  if (!receives(group.rank())) {
+    layout.receive_counts.assign(group.size(), 0);
+    layout.total = 0;
+  }
   return layout;
 }
 
@@ -101,8 +136,14 @@ AlltoallvArgs plan_alltoallv(const Operation& operation, const RowLayout& layout
   std::vector<Range> outgoing = ranges_of(operation.rows->send_counts, row_bytes);
   if (same_to_all) std::fill(outgoing.begin(), outgoing.end(), outgoing[0]);
   std::vector<Range> incoming = ranges_of(layout.receive_counts, row_bytes);
-  return {nullptr,    std::move(outgoing), nullptr, std::move(incoming), layout.longest * row_bytes,
-          same_to_all};
+  AlltoallvArgs args{
+      nullptr,    std::move(outgoing), nullptr, std::move(incoming), layout.longest * row_bytes,
+      same_to_all};
+  if (kind == Kind::gather) {
+    args.rooted = {operation.request.signature.root, /*is_gather=*/true,
+                   ranges_of(layout.gathered, row_bytes)};
+  }
+  return args;
 }
 
 struct MergedRows {
@@ -351,6 +392,7 @@ void Executor::scatter(const Operation& operation) {
   received[signature.root] = 1;
   AlltoallvArgs args{nullptr, ranges_of(sent, signature.bytes()), tensor.target,
                      ranges_of(received, signature.bytes()), signature.bytes()};
+  args.rooted = {signature.root, /*is_gather=*/false, equal_runs(group_.size(), signature.bytes())};
   if (is_root) {
     const bool in_place = tensor.target == tensor.source + args.outgoing[signature.root].begin;
     args.source = safe_input(operation, {tensor.target, signature.type, signature.shape}, in_place);

@@ -206,10 +206,10 @@ void Communicator::allreduce_and(std::span<std::uint64_t> words) const {
   std::copy(buffer->begin(), buffer->end(), words.begin());
 }
 
-void Communicator::iallreduce_sum(std::span<std::byte> values, std::size_t width,
-                                  Requests& requests) const {
+void Communicator::iallreduce_sum(std::span<const std::byte> terms, std::byte* sums,
+                                  std::size_t width, Requests& requests) const {
   call_mpi(*wait_policy_, "MPI_Iallreduce", [&] {
-    return MPI_Iallreduce(MPI_IN_PLACE, values.data(), mpi_count(values.size() / width),
+    return MPI_Iallreduce(terms.data(), sums, mpi_count(terms.size() / width),
                           width == sizeof(float) ? MPI_FLOAT : MPI_DOUBLE, MPI_SUM, handle_,
                           requests.add());
   });
@@ -223,8 +223,7 @@ void Communicator::ibroadcast(std::span<std::byte> bytes, int root, Requests& re
 }
 
 void Communicator::isendrecv(int peer, std::span<const std::byte> outgoing,
-                             std::span<std::byte> incoming, Requests& requests) const {
-  constexpr int tag = 0;
+                             std::span<std::byte> incoming, Requests& requests, int tag) const {
   if (!incoming.empty()) {
     call_mpi(*wait_policy_, "MPI_Irecv", [&] {
       return MPI_Irecv(incoming.data(), mpi_count(incoming.size()), MPI_BYTE, peer, tag, handle_,
@@ -243,7 +242,8 @@ void Communicator::isendrecv(int peer, std::span<const std::byte> outgoing,
 // acknowledgement queues behind its own data, so the two directions take turns, and a link delivers
 // only 60 to 80% of its rate.
 void Communicator::isendrecv_eager(int peer, std::span<const std::byte> outgoing,
-                                   std::span<std::byte> incoming, Requests& requests) const {
+                                   std::span<std::byte> incoming, Requests& requests,
+                                   int tag) const {
   constexpr std::size_t eager_bytes = std::size_t{63} << 10;
   const auto take_message = [](auto& bytes) {
     const auto first = bytes.first(std::min(bytes.size(), +eager_bytes));
@@ -251,7 +251,7 @@ void Communicator::isendrecv_eager(int peer, std::span<const std::byte> outgoing
     return first;
   };
   while (!outgoing.empty() || !incoming.empty()) {
-    isendrecv(peer, take_message(outgoing), take_message(incoming), requests);
+    isendrecv(peer, take_message(outgoing), take_message(incoming), requests, tag);
   }
 }
 

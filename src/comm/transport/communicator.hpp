@@ -36,11 +36,10 @@ class Requests {
   void wait();
   /// Lets MPI make progress on these requests and all others, and returns whether these are done.
   bool test();
+  std::vector<int> late_peers() const;
 
  private:
   static constexpr int unknown_peer = -1;
-
-  std::vector<int> late_peers() const;
 
   WaitPolicy& wait_policy_;
   std::shared_ptr<void> buffers_;
@@ -93,13 +92,14 @@ class Communicator {
 
   /// Starts a send and a receive with one member, and skips an empty one. Each is under 2 GiB.
   void isendrecv(int peer, std::span<const std::byte> outgoing, std::span<std::byte> incoming,
-                 Requests& requests) const;
+                 Requests& requests, int tag = 0) const;
   /// Does the same for host memory, in messages that are short enough for MPI's eager protocol.
   /// Both sides must give the exact sizes.
   void isendrecv_eager(int peer, std::span<const std::byte> outgoing, std::span<std::byte> incoming,
-                       Requests& requests) const;
-  /// Starts MPI's own sum, in place, of floats that are `width` bytes wide.
-  void iallreduce_sum(std::span<std::byte> values, std::size_t width, Requests& requests) const;
+                       Requests& requests, int tag = 0) const;
+  /// Starts MPI's own sum of floats that are `width` bytes wide. `sums` must not overlap `terms`.
+  void iallreduce_sum(std::span<const std::byte> terms, std::byte* sums, std::size_t width,
+                      Requests& requests) const;
   void ibroadcast(std::span<std::byte> bytes, int root, Requests& requests) const;
 
  private:

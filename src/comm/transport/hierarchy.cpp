@@ -14,7 +14,8 @@ namespace {
 constexpr std::size_t staging_bytes_in_node = std::size_t{256} << 10;
 constexpr std::size_t staging_bytes_across_nodes = std::size_t{2} << 20;
 
-enum GroupTag { node_tag = 1, single_rank_tag, cross_tag };
+/// Open MPI sends messages with these tags, so those of the rails lie above all others in use.
+enum GroupTag { node_tag = 1, single_rank_tag, first_rail_tag = 2000 };
 
 }  // namespace
 
@@ -40,7 +41,7 @@ CommHierarchy::CommHierarchy(const Communicator& global, const Topology& topolog
                           "slower. In a container, enlarge /dev/shm (Docker: --shm-size).",
                           describe_list(warnings, 3, "; ")));
   }
-  create_cross();
+  create_rails();
 }
 
 std::string CommHierarchy::create_local(const Topology& topology, bool shared_memory) {
@@ -64,20 +65,26 @@ std::string CommHierarchy::create_local(const Topology& topology, bool shared_me
   return failure;
 }
 
-void CommHierarchy::create_cross() {
-  min_local_size_ = global_.size();
+// A rank on several rails creates them in ascending order, like all others, so none waits for ever.
+void CommHierarchy::create_rails() {
+  std::vector<int> group_sizes;
   for (int index = 0; index < cross_size(); ++index) {
-    min_local_size_ = std::min(min_local_size_, static_cast<int>(local_groups_[index].size()));
-    for (const int rank : local_groups_[index]) cross_rank_of_[rank] = index;
+    const std::vector<int>& ranks = local_groups_[index];
+    group_sizes.insert(group_sizes.end(), ranks.size(), static_cast<int>(ranks.size()));
+    for (const int rank : ranks) cross_rank_of_[rank] = index;
   }
-  if (cross_size() == 1 || local_->rank() >= min_local_size_) return;
-  const auto members =
-      map_each(local_groups_, [&](const std::vector<int>& ranks) { return ranks[local_->rank()]; });
-  cross_.emplace(global_.create_group(members, cross_tag));
+  if (cross_size() == 1) return;
+  std::sort(group_sizes.begin(), group_sizes.end());
+  rail_count_ = group_sizes[group_sizes.size() / 2];
+  for (int rail = local_->rank(); rail < rail_count_; rail += local_->size()) {
+    const auto members = map_each(
+        local_groups_, [&](const std::vector<int>& ranks) { return ranks[rail % ranks.size()]; });
+    rails_.push_back(global_.create_group(members, first_rail_tag + rail));
+  }
 }
 
 void CommHierarchy::release() noexcept {
-  if (cross_) cross_->release();
+  for (Communicator& rail : rails_) rail.release();
   local_->members().release();
 }
 
@@ -89,7 +96,7 @@ void CommHierarchy::allreduce_and(std::span<std::uint64_t> words) {
 void CommHierarchy::finish_and(std::span<std::uint64_t> words) {
   local_->finish_and(words);
   if (cross_size() == 1) return;
-  if (local_->rank() == 0) cross_->allreduce_and(words);
+  if (local_->rank() == 0) cross()->allreduce_and(words);
   local_->broadcast_from_first(words);
 }
 
