@@ -29,7 +29,7 @@ enum class GpuPath : std::uint8_t {
 
 /// How the nodes' partial sums are combined wherever they travel by MPI.
 enum class Algorithm : std::uint8_t {
-  direct,  ///< Roundel's own exchange, which adds in the order of the nodes.
+  direct,  ///< Roundel's own exchange, which adds the nodes in one fixed tree.
   mpi,     ///< MPI's allreduce. Its rounding depends on how tensors are fused.
 };
 

@@ -5,8 +5,8 @@ simulated_job = static_library('simulated-job', '../support/simulated_job.cpp',
                                include_directories: [test_include, project_includes],
                                override_options: 'optimization=1')
 unit_tests = executable(
-  'unit_tests', 'ddp/autotuner_test.cpp', 'ddp/hooks/hook_registry_test.cpp',
-  'protocol/negotiation_test.cpp', 'protocol/planning_test.cpp',
+  'unit_tests', 'collectives/schedule_test.cpp', 'ddp/autotuner_test.cpp',
+  'ddp/hooks/hook_registry_test.cpp', 'protocol/negotiation_test.cpp', 'protocol/planning_test.cpp',
   include_directories: test_include,
   link_with: [simulated_job, gpu_back_end],  # A unity build pulls in the whole engine.
   dependencies: [roundel_parts_dep, gpu_back_end_needs, gtest_main, rapidcheck_dep],
@@ -50,6 +50,10 @@ idle_test = executable('idle_test', 'engine/idle_test.cpp',
                        dependencies: [roundel_dep, mpi_world_dep], override_options: test_options)
 test('idle ranks', mpirun, args: [mpirun_flags, '-np', '2', idle_test], suite: 'library',
      timeout: 120, is_parallel: false)
+traffic_test = executable('traffic_test', 'collectives/traffic_test.cpp',
+                          dependencies: [roundel_dep, mpi_world_dep], override_options: test_options)
+test('traffic between 14 nodes', mpirun, args: [mpirun_flags, '-np', '14', traffic_test],
+     suite: 'library', timeout: 180, is_parallel: false)
 large_test = executable('large_test', 'collectives/large_test.cpp',
                         dependencies: [roundel_dep, mpi_world_dep], override_options: test_options)
 test('more than 2^31 elements', mpirun, args: [mpirun_flags, '-np', '2', large_test],

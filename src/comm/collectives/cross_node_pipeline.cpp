@@ -1,6 +1,7 @@
 #include "comm/collectives/cross_node_pipeline.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace roundel {
 namespace {
@@ -9,6 +10,10 @@ namespace {
 constexpr std::size_t max_one_shot_send = std::size_t{32} << 10;
 /// Chunks in flight overtake each other, so each has a tag of its own, from this one on.
 constexpr int first_chunk_tag = 700;
+
+/// With more than one peer, the link stays busy only if other chunks can go on while one waits for
+/// a late peer. Each chunk in flight takes three buffers of its size.
+std::size_t chunks_in_flight(int nodes) { return nodes <= 2 ? 3 : 8; }
 
 std::byte* grow_to(std::vector<std::byte>& buffer, std::size_t bytes) {
   if (buffer.size() <= bytes) buffer.resize(bytes + 1);  // A spare byte keeps it from being null.
@@ -24,6 +29,7 @@ bool uses_mpi_allreduce(const ReduceRule& rule) {
 
 CrossNodePipeline::CrossNodePipeline(const CommHierarchy& hierarchy)
     : hierarchy_(hierarchy),
+      slots_(chunks_in_flight(hierarchy.cross_size())),
       started_on_rail_(hierarchy.rails().size()),
       even_parts_(hierarchy.rails().size()) {
   for (std::deque<Exchange>& slot : slots_) {
@@ -33,10 +39,10 @@ CrossNodePipeline::CrossNodePipeline(const CommHierarchy& hierarchy)
 
 void CrossNodePipeline::start(const CrossNodeOp& op, std::span<const RailPart> parts,
                               const Produce& produce) {
-  std::deque<Exchange>& slot = slots_[started_++ % depth];
+  std::deque<Exchange>& slot = slots_[started_++ % depth()];
   for (std::size_t rail = 0; rail < slot.size(); ++rail) {
     if (parts[rail].range.size() > 0) ++started_on_rail_[rail];
-    const int tag = first_chunk_tag + static_cast<int>(started_on_rail_[rail] % depth);
+    const int tag = first_chunk_tag + static_cast<int>(started_on_rail_[rail] % depth());
     slot[rail].start(op, parts[rail], tag, produce);
   }
 }
@@ -49,7 +55,7 @@ void CrossNodePipeline::start(const CrossNodeOp& op, Range chunk, const Produce&
 }
 
 void CrossNodePipeline::finish(const Consume& consume) {
-  for (const Exchange& exchange : slots_[finished_ % depth]) {
+  for (const Exchange& exchange : slots_[finished_ % depth()]) {
     // Each step ends the wait, so that the sleeps stay short while bytes flow.
     while (!exchange.is_done()) {
       poll_until(
@@ -64,7 +70,7 @@ void CrossNodePipeline::finish(const Consume& consume) {
 bool CrossNodePipeline::progress() {
   bool moved = false;
   for (std::size_t chunk = finished_; chunk < started_; ++chunk) {
-    for (Exchange& exchange : slots_[chunk % depth]) moved |= exchange.advance();
+    for (Exchange& exchange : slots_[chunk % depth()]) moved |= exchange.advance();
   }
   return moved;
 }

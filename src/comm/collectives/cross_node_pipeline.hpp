@@ -6,7 +6,6 @@
 // fused tensor round differently from run to run, so it is used only on request.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <deque>
 #include <functional>
@@ -38,14 +37,23 @@ struct RailPart {
 /// Ranges are in bytes of finished elements.
 class CrossNodePipeline {
  public:
-  /// This many chunks may be started and not yet finished.
-  static constexpr std::size_t depth = 3;
-
   /// Writes this member's contribution to a range, in the form given.
   using Produce = std::function<void(Range, std::byte*, Form)>;
   using Consume = std::function<void(Range, const std::byte*)>;
 
   explicit CrossNodePipeline(const CommHierarchy& hierarchy);
+
+  /// This many chunks may be started and not yet finished.
+  std::size_t depth() const { return slots_.size(); }
+  /// Calls `start_chunk` and later `finish_chunk` for each chunk, with depth() of them in flight.
+  template <class Start, class Finish>
+  void run(std::size_t chunks, Start start_chunk, Finish finish_chunk) const {
+    const std::size_t lag = depth() - 1;
+    for (std::size_t tick = 0; tick < chunks + lag; ++tick) {
+      if (tick < chunks) start_chunk(tick);
+      if (tick >= lag) finish_chunk(tick - lag);
+    }
+  }
 
   /// `parts` has an entry for each of this rank's rails.
   void start(const CrossNodeOp& op, std::span<const RailPart> parts, const Produce& produce);
@@ -97,22 +105,12 @@ class CrossNodePipeline {
   };
 
   const CommHierarchy& hierarchy_;
-  std::array<std::deque<Exchange>, depth> slots_;  ///< Each has an entry for each rail.
+  std::vector<std::deque<Exchange>> slots_;  ///< Each has an entry for each rail.
   std::vector<std::size_t> started_on_rail_;
   std::vector<RailPart> even_parts_;
   std::size_t started_ = 0;
   std::size_t finished_ = 0;
 };
-
-/// Calls `start` and later `finish` for each chunk, with as many in flight as the pipeline holds.
-template <class Start, class Finish>
-void run_pipelined(std::size_t chunks, Start start, Finish finish) {
-  constexpr std::size_t lag = CrossNodePipeline::depth - 1;
-  for (std::size_t tick = 0; tick < chunks + lag; ++tick) {
-    if (tick < chunks) start(tick);
-    if (tick >= lag) finish(tick - lag);
-  }
-}
 
 /// Returns a Produce that copies from `tensors`, with at most one scale. Both must outlive it.
 CrossNodePipeline::Produce produce_from(const Segments& tensors, const ReduceRule& rule = {},

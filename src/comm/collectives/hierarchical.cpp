@@ -20,7 +20,11 @@ bool is_lopsided(const std::vector<Range>& shards) {
 
 // A rank's slice travels on the rail of its local rank, so each rail's part of a chunk is one run.
 HierarchicalCollectives::HierarchicalCollectives(CommHierarchy& hierarchy)
-    : hierarchy_(hierarchy), local_(hierarchy.local()), cross_(hierarchy), copies_(local_.size()) {
+    : hierarchy_(hierarchy),
+      local_(hierarchy.local()),
+      cross_(hierarchy),
+      slices_(cross_.depth()),
+      copies_(local_.size()) {
   const int groups = hierarchy.cross_size();
   std::vector<int> group_of_share(groups);
   for (int group = 0; group < groups; ++group) group_of_share[share_index(groups, group)] = group;
@@ -46,7 +50,7 @@ void HierarchicalCollectives::allreduce_in_place(const SharedMemory& buckets, Ra
       std::memcpy(buckets.part(rank) + range.begin, result, range.size());
     }
   };
-  run_pipelined(
+  cross_.run(
       divide_up(bucket.size(), step),
       [&](std::size_t index) {
         cross_.start({Pattern::allreduce, rule}, chunk_of(bucket, step, index), produce);
@@ -64,7 +68,7 @@ void HierarchicalCollectives::allreduce(const Segments& tensors, const ReduceRul
                                         Scales scales) {
   const std::size_t step = local_.staging_bytes();
   const bool alone = local_.size() == 1;
-  run_pipelined(
+  cross_.run(
       divide_up(tensors.all().size(), step),
       [&](std::size_t index) {
         const Range chunk = chunk_of(tensors.all(), step, index);
@@ -83,7 +87,7 @@ void HierarchicalCollectives::broadcast(const Segments& tensors, int root) {
   const bool alone = local_.size() == 1;
   const bool is_root = hierarchy_.global().rank() == root;
   const CrossNodeOp op{Pattern::broadcast, {}, hierarchy_.cross_rank_of(root)};
-  run_pipelined(
+  cross_.run(
       divide_up(tensors.all().size(), step),
       [&](std::size_t index) {
         const Range chunk = chunk_of(tensors.all(), step, index);
@@ -158,7 +162,7 @@ void HierarchicalCollectives::exchange_shards(const CrossNodeOp& op, std::byte* 
     scatters ? keep_mine(chunk.mine, shared + chunk.mine.begin)
              : chunk.all.unpack(shared, chunk.all.all());
   };
-  run_pipelined(
+  cross_.run(
       slicer.chunks(),
       [&](std::size_t index) {
         Slices& chunk = slices_[index % slices_.size()];

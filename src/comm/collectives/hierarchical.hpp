@@ -1,11 +1,10 @@
 // Collectives on host memory for a job of several local groups. They work a chunk at a time, in
-// three phases. Each rank on a rail reduces the rail's part of the chunk over its
-// local group, through shared memory. It then reduces that part with the other groups, by MPI, and
-// finally hands the result to its local peers. So the traffic between nodes does not grow with the
-// number of ranks on a node.
+// three phases. Each rank on a rail reduces the rail's part of the chunk over its local group,
+// through shared memory. It then reduces that part with the other groups, by MPI, and finally hands
+// the result to its local peers. So the traffic between nodes does not grow with the number of
+// ranks on a node.
 #pragma once
 
-#include <array>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -75,9 +74,9 @@ class HierarchicalCollectives {
   CommHierarchy& hierarchy_;
   LocalCommunicator& local_;
   CrossNodePipeline cross_;
-  std::vector<int> order_;     ///< The global ranks, sorted by their routes.
-  std::vector<Route> routes_;  ///< These are in the same order.
-  std::array<Slices, CrossNodePipeline::depth> slices_;
+  std::vector<int> order_;      ///< The global ranks, sorted by their routes.
+  std::vector<Route> routes_;   ///< These are in the same order.
+  std::vector<Slices> slices_;  ///< There is one for each chunk in flight.
   std::vector<std::byte*> copies_;
   /// MPI never touches the caller's memory, so that a failed operation can give it back.
   std::shared_ptr<std::vector<std::byte>> messages_ = std::make_shared<std::vector<std::byte>>();

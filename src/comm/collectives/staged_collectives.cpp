@@ -137,7 +137,7 @@ class StagedCollectives final : public GpuCollectives {
     const auto reduce_runs = [&](std::size_t index, std::span<std::byte> chunk) {
       Segments on_host;
       on_host.add(chunk.data(), chunk.size());
-      run_pipelined(
+      cross_.run(
           divide_up(run_of(0, index).size(), piece),
           [&](std::size_t round) {
             Range run;

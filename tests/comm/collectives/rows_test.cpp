@@ -206,7 +206,7 @@ TEST_P(Collectives, TensorsOfManyChunksArriveWhole) {
     return Buffer(ramp(count, first, 1), DataType::int32, {count}, any_stream());
   };
   const std::int64_t sum_of_ranks = size * (size - 1) / 2;
-  for (const std::int64_t count : {1023, 4097, 65536, 200'003, 1'100'001}) {
+  for (const std::int64_t count : {1023, 4097, 65536, 200'003, 1'700'001}) {
     const Buffer summed = buffer(count, rank);
     context.allreduce(summed.tensor(), Reduction::sum);
     ASSERT_TRUE(summed.bytes() == ramp(count, sum_of_ranks, size)) << count;
