@@ -37,13 +37,20 @@ TEST(Simulation, BucketsQueueForTheLink) {
   expect_exposed(step_of({{8e6, 40}, {1e6, 50}, {1e6, 100}}), cluster_of(2), 40);
 }
 
-TEST(Simulation, ARingSendsUpToTwiceTheBucketAndPaysEachHop) {
+TEST(Simulation, ANodeSendsUpToTwiceTheBucketAndPaysEachLevel) {
   Cluster cluster = cluster_of(8);
   expect_exposed(step_of({{1e6, 100}}), cluster, 17.5);
   cluster.ranks_per_node = 4;
   expect_exposed(step_of({{1e6, 100}}), cluster, 17.5);
   cluster.latency_ms = 0.5;
-  expect_exposed(step_of({{1e6, 100}}), cluster, 24.5);
+  expect_exposed(step_of({{1e6, 100}}), cluster, 17.5 + (2 * 3 + 2 * 2) * 0.5);
+  cluster.nodes = 4096;  // Negotiation has 12 levels, and the sum has 11.
+  expect_exposed(step_of({{4.096e6, 100}}), cluster, 81.9 + (2 * 12 + 2 * 11) * 0.5);
+}
+
+TEST(Simulation, LatencyLimitsTheRateOfABucketThatIsLargerThanWhatIsInFlight) {
+  const Cluster cluster{4096, 1, 1e13, 1, 1e13, true};
+  expect_exposed(step_of({{64 << 20, 100}}), cluster, 24 + 4 * 22);
 }
 
 TEST(Simulation, FramingTakesItsShareOfTheLink) {

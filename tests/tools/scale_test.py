@@ -94,11 +94,13 @@ class Scale(InFolder):
         options = ["--from", "a", "--link", "100MB/s", "--latency", "1ms", "--nodes", "2"]
         study = json.loads(self.roundel("scale", *options, "--json").stdout)
         self.assertEqual(study["model"], name)
-        # The one bucket is ready last, and takes 15.38 ms in frames and 2 ms in hops.
-        self.assertAlmostEqual(study["predicted"][0]["samples_per_s"], 40 / 0.11738)
+        # The one bucket is ready last, and takes 15.38 ms in frames and 4 hops of 1 ms.
+        self.assertAlmostEqual(study["predicted"][0]["samples_per_s"], 40 / 0.11938)
         self.assertRegex(
-            self.roundel("scale", *options).stdout, r"predicted +2 +4 +40 +341 +1.70x +85%"
+            self.roundel("scale", *options).stdout, r"predicted +2 +4 +40 +335 +1.68x +84%"
         )
+        said = self.roundel("scale", *options[:-1], "4096").stdout
+        self.assertRegex(said, r"(?s)predicted +4,096 +8,192 .*not measurements.*Beyond 12 nodes")
 
     def test_bad_input_is_refused_before_any_run(self):
         self.make_run("old", old_summary())

@@ -12,18 +12,33 @@
 namespace roundel::tool {
 namespace {
 
+/// The most hosts on which tools/benchmark times an allreduce.
+constexpr int max_measured_nodes = 12;
+
 struct Transfer {
   double wall_ms = 0;
   double processor_ms = 0;  ///< Each rank spends this much.
 };
 
-/// Models a ring's reduce-scatter and allgather, whose bytes the ranks of a node share among them.
+/// Counts the levels of the tree in src/comm/collectives/schedule.hpp.
+int tree_levels(int nodes) {
+  constexpr int max_leaf_nodes = 5;
+  return nodes > max_leaf_nodes ? 1 + tree_levels((nodes + 1) / 2) : std::min(nodes - 1, 1);
+}
+
+/// Models the library's reduce-scatter and allgather, whose bytes the ranks of a node share among
+/// them. A bucket first waits for its negotiation, which goes up and down a binomial tree.
 Transfer transfer_of(double bytes, double share, const Cluster& cluster) {
-  const double hops = share * 2 * (cluster.nodes - 1);
-  const double sent = hops * bytes / cluster.nodes;
+  constexpr double bytes_in_flight = 16 << 20;
+  const double sent = share * 2 * (cluster.nodes - 1) * bytes / cluster.nodes;
+  const double climbs_ms = share * 2 * tree_levels(cluster.nodes) * cluster.latency_ms;
+  const double negotiation_ms =
+      share > 0 ? 2 * std::ceil(std::log2(cluster.nodes)) * cluster.latency_ms : 0;
+  // However fast the link is, only so many bytes can be on their way through the tree at once.
+  const double window_ms = std::max(bytes / bytes_in_flight - 1, 0.0) * climbs_ms;
   const double wire_ms = 1e3 * sent / (cluster.link_bytes_per_s * ethernet_payload_share);
   const double processor_ms = 1e3 * sent / cluster.core_bytes_per_s / cluster.ranks_per_node;
-  return {hops * cluster.latency_ms + std::max(wire_ms, processor_ms), processor_ms};
+  return {negotiation_ms + climbs_ms + std::max({wire_ms, processor_ms, window_ms}), processor_ms};
 }
 
 /// Ranks of one node slow each other down, and only two or more pay for compressing and waiting. So
@@ -125,6 +140,12 @@ Forecast forecast(const std::vector<RunRecord>& runs, Cluster cluster,
     result.caveats.push_back(
         fmt::format("No run had {} on a node, and they may slow each other down.",
                     counted(cluster.ranks_per_node, "rank")));
+  }
+  if (std::ranges::any_of(nodes, [](int count) { return count > max_measured_nodes; })) {
+    result.caveats.push_back(fmt::format(
+        "Beyond {} nodes nothing has been timed. Stragglers and congested switches, which grow "
+        "with the job, are left out.",
+        max_measured_nodes));
   }
   return result;
 }
