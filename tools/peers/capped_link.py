@@ -1,10 +1,11 @@
-"""The parts that run across two made-up hosts, each with one core and a link of 1 Gbit/s."""
+"""The parts that run across made-up hosts with capped links: mostly two, at 1 Gbit/s."""
 
 from functools import partial
 
 from programs import (
     SGD,
     bench,
+    many_hosts,
     predicted_from_one_host,
     predicted_from_summary,
     train,
@@ -18,6 +19,8 @@ RATE = "1gbit"
 CAPPED = two_hosts(RATE)
 # The cap counts 1,514 bytes of a frame for 1,448 of payload.
 PAYLOAD_BYTES_PER_S = 1e9 / 8 * 1448 / 1514
+# Two cores can fill the links of this many hosts at this many Mbit/s.
+MANY_HOSTS = {5: 500, 12: 250}
 POWERSGD_RANK = 4
 
 
@@ -38,9 +41,25 @@ def allreduce(smoke: bool) -> Turns:
         work = f"Allreduce of {size / 1e6:g} MB, 2 hosts x 2 ranks, median of 15 calls or more"
         ours = partial(Comparison, work, "ms", run["microseconds"] / 1e3)
         yield [
-            ours("The wire limit", 1e3 * size / PAYLOAD_BYTES_PER_S, 90, reading="%"),
+            ours("The wire limit", 1e3 * size / PAYLOAD_BYTES_PER_S, 98, reading="%"),
             ours("`MPI_Allreduce`, ring", run["mpi_microseconds"] / 1e3),
         ]
+
+
+def allreduce_on_many_hosts(smoke: bool) -> Turns:
+    size, calls = (1_000_000, 1) if smoke else (100_000_000, 5)
+    while True:
+        turn = []
+        for hosts, mbit in MANY_HOSTS.items():
+            launcher = many_hosts(f"{mbit}mbit", hosts)
+            (run,) = bench(str(size), "--runs", str(calls), launcher=launcher)
+            limit = 2 * (hosts - 1) / hosts * size / (PAYLOAD_BYTES_PER_S * mbit / 1000)
+            work = f"Allreduce of {size / 1e6:g} MB, {hosts} hosts at {mbit} Mbit/s"
+            work += f", median of {calls} calls"
+            ours = partial(Comparison, work, "ms", run["microseconds"] / 1e3)
+            turn.append(ours("The wire limit", 1e3 * limit, 90, reading="%"))
+            turn.append(ours("`MPI_Allreduce`", run["mpi_microseconds"] / 1e3))
+        yield turn
 
 
 def resnet50(smoke: bool) -> Turns:

@@ -67,6 +67,9 @@ def all_parts(smoke: bool, text: Path | None, records: Path | None) -> dict[str,
             partial(one_host.autoencoder, text or Path()), obstacle="" if text else "needs --text"
         ),
         "link-allreduce": Part(partial(capped_link.allreduce, smoke), (), no_root, worth=3),
+        "link-hosts": Part(
+            partial(capped_link.allreduce_on_many_hosts, smoke), (), no_root, worth=3
+        ),
         "link-resnet50": Part(partial(capped_link.resnet50, smoke), ddp, no_root),
         "link-seq2seq": Part(partial(capped_link.seq2seq, smoke), ddp, no_root),
     }
@@ -119,7 +122,8 @@ def print_preamble(parts: dict[str, Part], turns: int, smoke: bool) -> None:
     print(f"| Turns | {turns}. Figures are medians (and ranges); ratios are taken within a turn |")
     print("| Ranks | 2, one core each; batches are a rank's, rates are of all ranks |")
     if any(name.startswith("link-") for name in parts):
-        print("| `link-` parts | 2 network namespaces, one core each, capped at 1 Gbit/s |")
+        hosts = "2 network namespaces, one core each, capped at 1 Gbit/s, unless the row says more"
+        print(f"| `link-` parts | {hosts} |")
     print(f"\n{table.HEADER}", flush=True)
 
 

@@ -37,6 +37,12 @@ def two_hosts(rate: str, ranks_a_host: int = 1) -> list[str]:
     return [str(HERE / "across_hosts"), rate, str(ranks_a_host), CORE_LIST]
 
 
+def many_hosts(rate: str, hosts: int) -> list[str]:
+    """Each has one rank, and they share the two cores."""
+    cores = ",".join(str(CORES[host % 2]) for host in range(hosts))
+    return [str(HERE / "across_hosts"), rate, "1", cores]
+
+
 @contextlib.contextmanager
 def started(command: list[str], **variables: str) -> Iterator["subprocess.Popen[str]"]:
     """Each launcher gets a session folder of its own. Its errors are shown only if it fails."""

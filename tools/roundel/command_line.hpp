@@ -81,6 +81,8 @@ inline Action declare_bench(CLI::App& flags) {
                       model_names() +
                       "); or idle, for the processor time that an idle context uses")
       ->required();
+  flags.add_option("--runs", args->runs, "Calls to time. Default: 15 to 1,001, by the case's size")
+      ->check(in_range(1, 1'000'000));
   flags.add_flag("--own-buffers", args->own_buffers,
                  "Use the caller's memory instead of the library's");
   flags.add_flag("--json", args->json, "Print one line of JSON for each case");

@@ -161,7 +161,7 @@ TEST(Jobs, AMisspeltSettingIsPointedOutOnce) {
 }
 
 TEST(Bench, PrintsOneLineOfJsonACase) {
-  for (const char* memory : {"", " --own-buffers"}) {
+  for (const char* memory : {"", " --own-buffers --runs 2"}) {
     const Finished job = run_tool(3, std::string("bench 4096 cnn 5x12000 --json") + memory);
     EXPECT_EQ(job.status, 0);
     EXPECT_EQ(occurrences(job.output, "\n"), 3) << job.output;
@@ -198,6 +198,7 @@ TEST(Bench, BadInputGivesOneMessageAndStatusTwo) {
   refused(run_tool(2, "bench 0x16"), "the count must be");
   refused(run_tool(2, "bench 10"), "multiple of 4");
   refused(run_tool(2, "bench 4000000000000000"), "does not fit in memory");
+  refused(run_tool(2, "bench 8 --runs 0"), "--runs");
   refused(run_tool(2, "bench 8 --jsn"), "--jsn");
   refused(run_tool(2, "bench 8", "ROUNDEL_FUSION_THRESHOLD=big"), "ROUNDEL_FUSION_THRESHOLD");
   EXPECT_EQ(occurrences(run_tool(3, "bench --help").output, "--own-buffers"), 1);

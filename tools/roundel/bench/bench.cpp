@@ -148,10 +148,9 @@ void check_fits_in_memory(Context& context, const std::string& name, const Sizes
 }
 
 /// Returns the median, over the runs, of the slowest rank's time.
-double median_microseconds(Context& context, Workload& workload, std::int64_t bytes, bool shuffled,
+double median_microseconds(Context& context, Workload& workload, int runs, bool shuffled,
                            const std::string& label) {
   constexpr int warm_up = 3;
-  const auto runs = static_cast<int>(std::clamp<std::int64_t>((1 << 28) / bytes, 15, 1001));
   std::vector<double> times;
   std::uint64_t wrong = 0;
   std::mt19937 random(context.rank());
@@ -176,14 +175,16 @@ double median_microseconds(Context& context, Workload& workload, std::int64_t by
 void time_exchange(Context& context, const BenchArguments& arguments, const std::string& name,
                    const Sizes& sizes) {
   const std::int64_t bytes = bytes_in(sizes);
+  const auto usual_runs = static_cast<int>(std::clamp<std::int64_t>((1 << 28) / bytes, 15, 1001));
+  const int runs = arguments.runs > 0 ? arguments.runs : usual_runs;
   const auto time = [&](Workload&& workload) {
-    return median_microseconds(context, workload, bytes, has_count(name), name);
+    return median_microseconds(context, workload, runs, has_count(name), name);
   };
   const double ours = arguments.own_buffers ? time(CallerMemory(context, sizes))
                                             : time(LibraryMemory(context, sizes));
   PlainMpi baseline(sizes);
   const double mpi =
-      median_microseconds(context, baseline, bytes, false, "MPI_Allreduce of " + name);
+      median_microseconds(context, baseline, runs, false, "MPI_Allreduce of " + name);
   if (context.rank() != 0) return;
   if (arguments.json) {
     fmt::print(R"({{"case": "{}", "bytes": {}, "tensors": {}, "ranks": {}, "own_buffers": {}, )"

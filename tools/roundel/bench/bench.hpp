@@ -37,6 +37,7 @@ class Workload {
 
 struct BenchArguments {
   std::vector<std::string> cases;
+  int runs = 0;  ///< This many are timed. With 0, the size of a case decides.
   bool own_buffers = false;
   bool json = false;
 };
