@@ -44,6 +44,13 @@ class Scale(InFolder):
         # The model's 0.94 MB take 8 ms on that link.
         self.assertAlmostEqual(study["predicted"][0]["link_ms"], 8 / 4, delta=0.4)
 
+    def test_zero_3_sends_three_halves_in_each_micro_batch(self):
+        flags = ["--model", "mlp", "--data", "synthetic", "--steps", "20", "--zero", "3"]
+        options = ["--ranks", "2", "--link", "1Mbit/s", "--nodes", "2", "--json"]
+        study = json.loads(self.roundel("scale", *options, "--", *flags, "--accumulate=2").stdout)
+        # An allreduce of the model's 0.94 MB takes 8 s on that link.
+        self.assertAlmostEqual(study["predicted"][0]["link_ms"], 2 * 1.5 * 8000, delta=1000)
+
     def test_counts_follow_the_allocation_and_a_pilot_sets_the_steps(self):
         for ranks, rate in ((1, 100), (2, 180), (3, 240)):
             self.make_run(f"made-{ranks}", new_summary(ranks, samples_per_s=rate))

@@ -54,6 +54,8 @@ void write_summary(const std::string& path, const Summary& summary, const Profil
                {"steps", summary.last_epoch.step},
                {"epochs", summary.last_epoch.epoch},
                {"global_batch", settings.batching.global_batch},
+               {"micro_batches", settings.micro_batches},
+               {"parameters", settings.graph.weight_count()},
                {"seconds", summary.last_epoch.seconds},
                {"samples_per_s", summary.samples_per_second}};
   if (const double tokens = summary.task_data.tokens_per_sample; tokens > 0) {

@@ -48,6 +48,8 @@ void read_summary(const std::string& path, RunRecord& run) {
   if (!run.is_script || fields.find("global_batch") != nullptr) {
     summary.global_batch = fields.count("global_batch", 1);
   }
+  summary.micro_batches = fields.number("micro_batches");
+  summary.parameters = fields.number("parameters");
   summary.resumed_from = fields.number("resumed_from");
   summary.peak_rss_mib = fields.number("peak_rss_mib");
   summary.exchanged_bytes = fields.number("exchanged_bytes_per_step");

@@ -74,6 +74,8 @@ struct RunSummary {
   int ranks = 1;
   int nodes = 1;
   double global_batch = absent;
+  double micro_batches = absent;
+  double parameters = absent;
   double resumed_from = absent;
   double peak_rss_mib = absent;
   double exchanged_bytes = absent;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "data/formats/strings.hpp"
 #include "roundel/common/format.hpp"
@@ -53,6 +54,37 @@ const RunRecord& run_to_replay(const std::vector<RunRecord>& runs, int ranks_per
   return *chosen;
 }
 
+/// ZeRO stages 2 and 3 reduce-scatter the measured buckets in every micro-batch. Stage 2 gathers
+/// the weights after the update, and stage 3 during each pass, of which the forward one is the
+/// first third of a micro-batch. Each of those moves half as much as an allreduce.
+void shard_in_blocks(LocalStep& step, const RunRecord& run, int stage, double compute_ms) {
+  const RunSummary& summary = run.finished();
+  if (!(summary.micro_batches >= 1 && summary.micro_batches <= 1e4 && summary.parameters > 0)) {
+    throw data::InputError(run.folder + "/summary.json",
+                           "lacks the micro-batches or the parameters of a run with --zero");
+  }
+  const std::vector<ReadyBucket> last = std::exchange(step.buckets, {});
+  const auto count = static_cast<double>(last.size());
+  const double length_ms = compute_ms / summary.micro_batches;
+  const double gathered_bytes = sizeof(float) * summary.parameters / count;
+  for (int index = 0; index < summary.micro_batches; ++index) {
+    const double start_ms = index * length_ms;
+    double share = 0;
+    for (const ReadyBucket& bucket : last) {
+      const double ready_ms = std::max(bucket.ready_ms - (compute_ms - length_ms), 0.0);
+      step.buckets.push_back({bucket.bytes, start_ms + ready_ms});
+      if (stage < 3) continue;
+      step.buckets.push_back({gathered_bytes, start_ms + length_ms * share / 3});
+      step.buckets.push_back({gathered_bytes, start_ms + length_ms * (1 + 2 * share) / 3});
+      share += 1 / count;
+    }
+  }
+  std::ranges::stable_sort(step.buckets, {}, &ReadyBucket::ready_ms);
+  step.overlapping_share = 0.5;
+  const double widening = run.setting("--compress").empty() ? 1 : 2;
+  step.later_share = stage == 3 ? 0 : 0.5 * widening / summary.micro_batches;
+}
+
 LocalStep local_step_of(const RunRecord& run, int ranks, std::vector<std::string>& caveats) {
   const RunSummary& summary = run.finished();
   const std::optional<PhaseTimes> mean = summary.mean_phases();
@@ -79,8 +111,10 @@ LocalStep local_step_of(const RunRecord& run, int ranks, std::vector<std::string
     step.buckets = {{std::fmax(summary.exchanged_bytes, 0) * period, step.buckets.back().ready_ms}};
     step.period = period;
     step.overlapping_share = 0;
-  } else if (!run.setting("--shard-optimizer").empty()) {
+  } else if (const int stage = data::to_number<int>(run.setting("--zero")).value_or(0);
+             stage > 0 || !run.setting("--shard-optimizer").empty()) {
     step.overlapping_share = 0.5;
+    if (stage > 1) shard_in_blocks(step, run, stage, phase_ms[compute_phase]);
     phase_ms[update_phase] *= static_cast<double>(summary.ranks) / ranks;
   }
   step.compute_ms = phase_ms[compute_phase];
@@ -96,8 +130,7 @@ LocalStep local_step_of(const RunRecord& run, int ranks, std::vector<std::string
         "One rank neither compresses nor waits for others, so these err on the fast side.");
   }
   if (!run.has_flags) {
-    caveats.emplace_back(
-        "Its flags are unknown: --local-steps and --shard-optimizer are taken as off.");
+    caveats.emplace_back("Its flags are unknown: --local-steps and --zero are taken as off.");
   }
   return step;
 }
@@ -115,7 +148,8 @@ SimulatedStep simulate_step(const LocalStep& step, const Cluster& cluster) {
     const Transfer transfer = transfer_of(bucket.bytes, step.overlapping_share, cluster);
     now += transfer.wall_ms;
     work += transfer.wall_ms - (cluster.has_spare_core ? 0 : transfer.processor_ms);
-    afterwards += transfer_of(bucket.bytes, 1 - step.overlapping_share, cluster).wall_ms;
+    const double later_share = step.later_share.value_or(1 - step.overlapping_share);
+    afterwards += transfer_of(bucket.bytes, later_share, cluster).wall_ms;
   }
   const double exposed = std::max(now - std::min(work, all_work), 0.0) + afterwards;
   return {all_work + step.other_ms + exposed / step.period, exposed / step.period};
