@@ -140,6 +140,7 @@ std::vector<Variable> variables() {
       {"ROUNDEL_TIMELINE_LIMIT", setter(&Options::timeline_limit, parse_bytes)},
       // The trainer and the tools read these. They are listed so that they are not taken for typos.
       {"ROUNDEL_CACHE", [](Options&, const std::string&) {}},
+      {"ROUNDEL_ELASTIC_LAUNCH", [](Options&, const std::string&) {}},
       {"ROUNDEL_FILE_RETRY", [](Options&, const std::string&) {}},
   };
 }

@@ -39,6 +39,7 @@ void CheckpointWriter::check_folder(const RunState& state, const TensorValues& v
   }
   // Another job may be writing to --out by now, so nothing more may go there.
   const FileDeadline deadline("for a checkpoint to be written beside --out " + path);
+  if (folder_.lock().is_superseded()) folder_.lock().throw_lost("");  // The run goes on there.
   std::string outcome;
   try {
     RunFolder rescue = RunFolder::create_rescue(path, warn_);

@@ -13,6 +13,7 @@
 #include <system_error>
 #include <thread>
 
+#include "base/elastic_launch.hpp"
 #include "data/formats/strings.hpp"
 #include "train/metrics/output_files.hpp"
 
@@ -24,6 +25,7 @@ struct LockHolder {
   std::string host;
   unsigned long slurm_job = 0;
   unsigned long restarts = 0;
+  ElasticLaunch launch;  ///< Its number is 0 for a job that was started in another way.
 
   static LockHolder this_process() {
     std::array<char, 256> name{};
@@ -32,7 +34,8 @@ struct LockHolder {
       const char* value = std::getenv(variable);
       return value != nullptr ? std::strtoul(value, nullptr, 10) : 0;
     };
-    return {name.data(), number_in("SLURM_JOB_ID"), number_in("SLURM_RESTART_COUNT")};
+    return {name.data(), number_in("SLURM_JOB_ID"), number_in("SLURM_RESTART_COUNT"),
+            ElasticLaunch::of_this_process().value_or(ElasticLaunch{})};
   }
 
   /// Fields that the line lacks keep their defaults.
@@ -43,6 +46,11 @@ struct LockHolder {
     std::sscanf(line.c_str(), "process %*d on %255[^,], Slurm job %lu, restart %lu", name.data(),
                 &holder.slurm_job, &holder.restarts);
     holder.host = name.data();
+    if (const std::size_t at = line.find(", launch "); at != std::string::npos) {
+      // NOLINTNEXTLINE(cert-err34-c): as above.
+      std::sscanf(line.c_str() + at, ", launch %d of roundel run %lu", &holder.launch.number,
+                  &holder.launch.run);
+    }
     return holder;
   }
 
@@ -50,23 +58,34 @@ struct LockHolder {
     std::string line = fmt::format("process {} on {}", ::getpid(), host);
     if (slurm_job != 0) line += fmt::format(", Slurm job {}", slurm_job);
     if (slurm_job != 0 && restarts != 0) line += fmt::format(", restart {}", restarts);
+    if (launch.number != 0)
+      line += fmt::format(", launch {} of roundel run {}", launch.number, launch.run);
     return line + "\n";
   }
 
   /// A Slurm job may take over only its own lock: after a requeue, which has ended the holder, or
   /// when it resumes on another node. A holder on this node since the last requeue is still alive.
   bool may_take_over(const LockHolder& holder, bool resumes) const {
+    if (launch.number != 0 && launch.run == holder.launch.run)
+      return launch.supersedes(holder.launch);
     if (slurm_job == 0 || slurm_job != holder.slurm_job) return false;
     if (restarts != holder.restarts) return restarts > holder.restarts;
     return resumes && host != holder.host;
   }
 };
 
+std::string holder_line_in(const std::string& path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return line;
+}
+
 }  // namespace
 
 FolderLock::FolderLock(const std::string& folder, std::chrono::milliseconds timeout)
     : subject_("--out " + folder), path_(folder + "/" + file_name) {
   const LockHolder self = LockHolder::this_process();
+  may_have_orphans_ = self.launch.number > 1;
   const auto end = std::chrono::steady_clock::now() + timeout;
   for (int code = 0; (code = try_lock()) != 0;) {
     if (code != EWOULDBLOCK) {
@@ -79,8 +98,7 @@ FolderLock::FolderLock(const std::string& folder, std::chrono::milliseconds time
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
       continue;
     }
-    std::string line;
-    std::getline(std::ifstream(path_), line);
+    const std::string line = holder_line_in(path_);
     const std::string holder =
         line.empty() ? "" : " (" + escape_controls(line.substr(0, 200)) + ")";
     if (!warning_.empty() || !self.may_take_over(LockHolder::parse(line), timeout.count() > 0)) {
@@ -97,8 +115,9 @@ FolderLock::FolderLock(const std::string& folder, std::chrono::milliseconds time
     if (code != 0 && code != ENOENT) {
       throw data::InputError(subject_, "cannot write: " + std::generic_category().message(code));
     }
-    warning_ =
-        fmt::format("{}: took over the lock that this Slurm job left behind{}", subject_, holder);
+    may_have_orphans_ = true;
+    warning_ = fmt::format("{}: took over the lock that {} left behind{}", subject_,
+                           self.launch.number > 1 ? "an earlier launch" : "this Slurm job", holder);
   }
   // On a full disk the line may not fit. The lock still works then, but cannot be taken over.
   const std::string line = self.describe();
@@ -129,7 +148,14 @@ bool FolderLock::is_held() const {
   const int code = data::retry(
       subject_, [&] { return ::fstat(file_.number(), &locked) == 0 ? 0 : errno; },
       data::is_read_fault);
-  return code == 0 && locked.st_dev == present->st_dev && locked.st_ino == present->st_ino;
+  // An NFSv4 server frees the locks of a silent host, so the same file may have a new holder.
+  return code == 0 && locked.st_dev == present->st_dev && locked.st_ino == present->st_ino &&
+         !is_superseded();
+}
+
+bool FolderLock::is_superseded() const {
+  const std::optional<ElasticLaunch> own = ElasticLaunch::of_this_process();
+  return own && LockHolder::parse(holder_line_in(path_)).launch.supersedes(*own);
 }
 
 void FolderLock::throw_lost(const std::string& suffix) const {

@@ -1,7 +1,7 @@
 // Keeps other jobs out of a run's folder. The kernel holds the lock, so the lock ends with the
 // process, and the file that stays behind means nothing. The exception is a node that crashes or
 // freezes: an NFSv3 server keeps that node's locks, so a requeued Slurm job takes its own lock
-// over.
+// over, and so does the next launch by a `roundel run` that chooses the hosts.
 #pragma once
 
 #include <chrono>
@@ -25,6 +25,10 @@ class FolderLock {
   /// Returns false if the folder was deleted or replaced, or another job took the lock over. Throws
   /// SystemError if the file system fails.
   bool is_held() const;
+  /// Returns whether a later launch by the same `roundel run` has claimed the folder.
+  bool is_superseded() const;
+  /// Returns whether an earlier job, on a host that was cut off, may still have files open here.
+  bool may_have_orphans() const { return may_have_orphans_; }
   /// Throws SystemError unless the lock is held. Call this before each save.
   void check() const {
     if (!is_held()) throw_lost("");
@@ -40,6 +44,7 @@ class FolderLock {
   std::string path_;
   data::Descriptor file_;
   std::string warning_;
+  bool may_have_orphans_ = false;
 };
 
 }  // namespace roundel::train

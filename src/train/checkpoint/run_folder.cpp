@@ -218,6 +218,15 @@ void RunFolder::begin(const RunState& start, const Task& task, int kept_checkpoi
   // An earlier model stays until it is replaced, unless it came from a run of no steps.
   if (start.step == 0) remove_output(file(run_files::model));
   if (start.step == 0 && holds(path_, run_files::adapter)) remove_output(file(run_files::adapter));
+  if (lock_.may_have_orphans() && holds(path_, run_files::metrics)) {
+    // A copy takes the file's place, so that an orphan's lines go to a file that has no name.
+    const std::string path = file(run_files::metrics);
+    try {
+      data::write_atomically(path, {read_output(path)});
+    } catch (const std::system_error& error) {
+      warn_(fmt::format("{}. An earlier job that still runs could add lines to it", error.what()));
+    }
+  }
   metrics_.emplace(
       file(run_files::metrics),
       MetricsLog::Start{start.step, start.seconds, start.epoch_is_closed(), start.held_metrics},

@@ -8,6 +8,7 @@
 #include <set>
 #include <sstream>
 
+#include "base/elastic_launch.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/config/fine_tuning.hpp"
 #include "train/tasks/task.hpp"
@@ -120,7 +121,11 @@ void choose_batches(Settings& settings, int ranks, std::optional<std::int64_t> k
     }
   } else {
     const std::int64_t at_once = *flags.batch_size * ranks;
-    global_batch = kept_global_batch.value_or(at_once * settings.micro_batches);
+    // A job that changes size before its first checkpoint keeps its global batch too.
+    const std::optional<ElasticLaunch> launch = ElasticLaunch::of_this_process();
+    const int first_ranks = launch ? launch->first_ranks : ranks;
+    global_batch =
+        kept_global_batch.value_or(*flags.batch_size * first_ranks * settings.micro_batches);
     if (!flags.sync_bn) {
       settings.micro_batches = std::max(settings.micro_batches,
                                         static_cast<int>((global_batch + at_once - 1) / at_once));

@@ -84,6 +84,27 @@ TEST_F(FolderLocks, WithinOneRunOfAJobOnlyAResumeOnAnotherNodeTakesOver) {
   EXPECT_TRUE(mentions(lock("7").warning(), {"took over", "another-node"}));
 }
 
+TEST_F(FolderLocks, OnlyALaterLaunchOfTheSameElasticJobTakesOver) {
+  const auto become = [](const char* launch) { ::setenv("ROUNDEL_ELASTIC_LAUNCH", launch, 1); };
+  become("55.2.4");
+  const FolderLock orphan = lock("");
+  for (const char* launch : {"55.1.4", "55.2.4", "56.3.4"}) {
+    become(launch);
+    EXPECT_TRUE(mentions(refusal(""), {"in use by another job", "launch 2 of roundel run 55"}));
+  }
+  become("55.3.4");
+  const FolderLock next = lock("");
+  EXPECT_TRUE(mentions(next.warning(), {"took over", "an earlier launch"}));
+  EXPECT_TRUE(next.is_held() && next.may_have_orphans());
+  become("55.2.4");
+  EXPECT_TRUE(orphan.is_superseded() && !orphan.is_held());
+  // A server that frees a lock lets the next launch write its line into the same file.
+  become("55.3.4");
+  std::ofstream(folder + "/.lock") << "process 1 on h2, launch 4 of roundel run 55\n";
+  EXPECT_FALSE(next.is_held());
+  ::unsetenv("ROUNDEL_ELASTIC_LAUNCH");
+}
+
 TEST_F(FolderLocks, ADeletedOrReplacedFolderIsNoticed) {
   const FolderLock held = lock("");
   fs::remove_all(folder);
