@@ -107,6 +107,46 @@ inline Action declare_doctor(CLI::App& flags) {
       [json](const Invocation&) { return run_doctor(tool_options(), *json) ? 0 : status_failed; };
 }
 
+inline constexpr const char* elastic_group = "Going on without a host";
+
+inline void add_elastic_flags(CLI::App& flags, ElasticArguments& args) {
+  flags.option_defaults()->group(elastic_group);
+  CLI::Option* hostfile = flags.add_option(
+      "--hostfile", args.hostfile,
+      "A file with a line for each host: NAME, NAME:SLOTS or NAME slots=SLOTS. It may be edited "
+      "while the job runs");
+  flags
+      .add_option("--host-discovery-script", args.discovery_script,
+                  "A program or shell command that prints such lines. It runs every second")
+      ->excludes(hostfile);
+  flags.add_option("--min-np", args.min_ranks, "With fewer ranks than this, wait. Default: 1")
+      ->check(in_range(1, max_slots));
+  flags.add_option("--max-np", args.max_ranks, "Start no more ranks. Default: one for each slot")
+      ->check(in_range(1, max_slots));
+  flags
+      .add_option("--slots-per-host", args.slots_per_host,
+                  "For hosts that are listed without a number. Default: 1 for each mention")
+      ->check(in_range(1, max_slots));
+  flags
+      .add_option("--blacklist-cooldown-range", args.cooldown_seconds,
+                  "Seconds for which a host that failed is left out: at first, and at most after "
+                  "doubling. Default: 30 1800")
+      ->type_name("MIN MAX")
+      ->check(in_range(1, 1'000'000));
+  flags
+      .add_option("--host-timeout", args.host_timeout_seconds,
+                  "Seconds of silence after which a host of the running job is lost. Default: 10")
+      ->check(in_range(2, 3600));
+  flags
+      .add_option("--start-timeout", args.start_timeout_seconds,
+                  "Seconds that a probe of a host, or a listing, may take. Default: 30")
+      ->check(in_range(1, 3600));
+  flags
+      .add_option("--elastic-timeout", args.wait_seconds,
+                  "Seconds after which a wait for hosts ends with status 1. Default: no limit")
+      ->check(in_range(0, 100'000'000));
+}
+
 inline Action declare_run(CLI::App& flags) {
   const auto args = std::make_shared<RunArguments>();
   flags
@@ -117,15 +157,21 @@ inline Action declare_run(CLI::App& flags) {
       .add_option("--pause", args->pause_seconds,
                   "Seconds before the first restart, doubling up to a minute. Default: 1")
       ->check(in_range(0.0, 86400.0));
+  add_elastic_flags(flags, args->elastic);
   flags.allow_extras();
   flags.footer(
       "Example: roundel run --restarts 5 -- mpirun -np 8 train --out runs/a\n"
+      "         roundel run --hostfile hosts --min-np 4 -- mpirun train --out runs/a\n"
       "Status 2 (bad input) and 75 (stopped on request) are passed on, not retried.\n"
       "Ctrl-C saves and stops the job. A second Ctrl-C quits at once.");
   return [args, &flags](const Invocation& invocation) {
     if (flags.remaining_size() > 0) {
       throw UsageError("run does not take " + flags.remaining()[0] +
                        ". The launcher's command goes after --");
+    }
+    for (const CLI::Option* flag : flags.parse_order()) {
+      if (args->elastic.has_host_list() || flag->get_group() != elastic_group) continue;
+      throw UsageError(flag->get_name() + " needs --hostfile or --host-discovery-script");
     }
     args->command = invocation.passed_on;
     return run_with_restarts(*args);

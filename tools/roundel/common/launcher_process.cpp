@@ -18,10 +18,7 @@
 namespace roundel::tool {
 namespace {
 
-/// `train` prints this when a host is lost. mpirun then waits for its daemon there until TCP gives
-/// up, which takes many minutes, so it has to be killed.
-constexpr std::string_view lost_host_message = "error: ending the job without ";
-constexpr std::chrono::milliseconds abort_grace{2500};
+constexpr std::chrono::seconds first_resend_interval{5};
 constexpr std::chrono::seconds signal_grace{2};
 constexpr std::chrono::seconds orphan_grace{5};
 /// mpirun takes two seconds to kill ranks that do not end by themselves.
@@ -43,18 +40,25 @@ int checked(int result, const char* call) {
   return result;
 }
 
+std::vector<pid_t> processes_in(pid_t session) {
+  std::vector<pid_t> processes;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
+    const pid_t process = std::atoi(entry.path().filename().c_str());
+    if (process > 0 && ::getsid(process) == session) processes.push_back(process);
+  }
+  return processes;
+}
+
 /// Signals the outermost mpirun or srun processes of a session, where a script may have started
 /// them. Returns whether there are any.
 bool signal_mpi_launchers(pid_t session, int signal) {
   constexpr std::array names{"mpirun", "mpiexec", "orterun", "prterun", "srun"};
   std::map<pid_t, pid_t> parents;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
-    const pid_t process = std::atoi(entry.path().filename().c_str());
-    if (process <= 0 || ::getsid(process) != session) continue;
+  for (const pid_t process : processes_in(session)) {
     // The line is "PID (NAME) STATE PARENT ...", and Debian's names go on as in "mpirun.openmpi".
     std::string line;
-    std::getline(std::ifstream(entry.path() / "stat"), line);
+    std::getline(std::ifstream("/proc/" + std::to_string(process) + "/stat"), line);
     std::istringstream fields(line);
     std::string name;
     char state = 0;
@@ -82,6 +86,13 @@ bool output_can_be_closed() {
 
 }  // namespace
 
+Pipe::Pipe() {
+  std::array<int, 2> ends{};
+  checked(::pipe2(ends.data(), O_CLOEXEC), "pipe");
+  read_end = data::Descriptor(ends[0]);
+  write_end = data::Descriptor(ends[1]);
+}
+
 std::optional<std::string> flag_value(std::span<const std::string> flags, const std::string& flag) {
   std::optional<std::string> value;
   for (std::size_t at = 0; at < flags.size(); ++at) {
@@ -108,14 +119,19 @@ LauncherProcess::LauncherProcess() {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
-int LauncherProcess::run(std::vector<std::string> command) {
+int LauncherProcess::run(std::vector<std::string> command, const Observer& observer) {
   start(command);
   // After a lost host, SIGTERM crashes Open MPI 4.1's mpirun, so it gets SIGKILL. Another launcher
   // gets SIGTERM first, because it may have a job to cancel.
   const bool is_mpirun = std::filesystem::path(command[0]).filename().string().starts_with("mpi");
   bool has_killed = false;
+  const auto notify = [&] {
+    const std::string errors = std::exchange(unobserved_errors_, {});
+    if (observer) observer(errors);
+  };
   while (launcher_ != 0) {
     poll_once();
+    notify();
     // mpirun drops a signal that comes before it has started the ranks.
     if (launcher_ != 0 && Clock::now() >= resend_at_) {
       signal_mpi_launchers(launcher_, SIGUSR1);
@@ -129,6 +145,7 @@ int LauncherProcess::run(std::vector<std::string> command) {
     }
   }
   flush_output();
+  notify();
   if (is_quitting_) return 128 + SIGINT;
   return has_killed ? 1 : status_;
 }
@@ -147,45 +164,57 @@ void LauncherProcess::print_line(const std::string& line) {
   relay_output();
 }
 
-void LauncherProcess::start(std::vector<std::string>& command) {
+pid_t LauncherProcess::start_beside(std::vector<std::string> command, int output, int errors) {
+  const data::Descriptor no_input(checked(::open("/dev/null", O_RDONLY | O_CLOEXEC), "/dev/null"));
+  const pid_t child = spawn(command, {no_input.number(), output, errors});
+  side_statuses_[child].reset();
+  return child;
+}
+
+// mpirun gives each ssh a process group of its own, so killing the child's group would miss them.
+void LauncherProcess::end_beside(pid_t child) {
+  for (const pid_t process : processes_in(child)) ::kill(process, SIGKILL);
+  side_statuses_.erase(child);
+}
+
+pid_t LauncherProcess::spawn(std::vector<std::string>& command, std::array<int, 3> streams) const {
   std::vector<char*> words;
   words.reserve(command.size() + 1);
   for (std::string& word : command) words.push_back(word.data());
   words.push_back(nullptr);
-  std::array<int, 2> output{-1, -1};
-  std::array<int, 2> errors{};
-  std::array<int, 2> start_failure{};
-  if (output_can_be_closed()) checked(::pipe2(output.data(), O_CLOEXEC), "pipe");
-  checked(::pipe2(errors.data(), O_CLOEXEC), "pipe");
-  checked(::pipe2(start_failure.data(), O_CLOEXEC), "pipe");
-
-  launcher_ = checked(::fork(), "fork");
-  if (launcher_ == 0) {
+  Pipe start_failure;
+  const pid_t child = checked(::fork(), "fork");
+  if (child == 0) {
     ::setsid();
     ::prctl(PR_SET_PDEATHSIG, SIGTERM);
     ::sigprocmask(SIG_SETMASK, &mask_before_, nullptr);
     ::sched_setaffinity(0, sizeof cores_at_start, cores_at_start.data());
-    if (output[1] >= 0) ::dup2(output[1], STDOUT_FILENO);
-    ::dup2(errors[1], STDERR_FILENO);
+    for (int stream = 0; stream < 3; ++stream) {
+      if (streams[stream] >= 0) ::dup2(streams[stream], stream);
+    }
     ::execvp(words[0], words.data());
     const int code = errno;
-    std::_Exit(::write(start_failure[1], &code, sizeof code) > 0 ? 127 : 126);
+    std::_Exit(::write(start_failure.write_end.number(), &code, sizeof code) > 0 ? 127 : 126);
   }
-  if (output[1] >= 0) ::close(output[1]);
-  ::close(errors[1]);
-  ::close(start_failure[1]);
-  output_.read_from(data::Descriptor(output[0]));
-  errors_.read_from(data::Descriptor(errors[0]));
-  recent_errors_.clear();
-  kill_at_ = Clock::time_point::max();
-
-  int code = 0;
-  const bool failed = ::read(start_failure[0], &code, sizeof code) > 0;
-  ::close(start_failure[0]);
-  if (failed) {
-    launcher_ = 0;
+  start_failure.write_end.close();
+  if (int code = 0; ::read(start_failure.read_end.number(), &code, sizeof code) > 0) {
     throw UsageError("cannot run " + command[0] + ": " + std::generic_category().message(code));
   }
+  return child;
+}
+
+void LauncherProcess::start(std::vector<std::string>& command) {
+  std::optional<Pipe> output;
+  if (output_can_be_closed()) output.emplace();
+  Pipe errors;
+  launcher_ =
+      spawn(command, {-1, output ? output->write_end.number() : -1, errors.write_end.number()});
+  output_.read_from(output ? std::move(output->read_end) : data::Descriptor());
+  errors_.read_from(std::move(errors.read_end));
+  recent_errors_.clear();
+  unobserved_errors_.clear();
+  kill_at_ = resend_at_ = Clock::time_point::max();
+  resend_interval_ = first_resend_interval;
 }
 
 void LauncherProcess::poll_once() {
@@ -232,7 +261,7 @@ void LauncherProcess::quit() {
   if (std::exchange(is_quitting_, true) || launcher_ == 0) return;
   if (!signal_mpi_launchers(launcher_, SIGTERM)) ::kill(-launcher_, SIGINT);
   resend_at_ = Clock::time_point::max();
-  kill_at_ = std::min(kill_at_, Clock::now() + quit_grace);
+  kill_after(quit_grace);
 }
 
 // Ctrl-Z does not reach the child's session by itself. mpirun passes SIGTSTP on to its ranks.
@@ -255,9 +284,11 @@ void LauncherProcess::flush_output() {
 
 void LauncherProcess::relay_output() {
   output_.transfer();
-  recent_errors_ += errors_.transfer();
+  const std::string errors = errors_.transfer();
+  recent_errors_ += errors;
+  unobserved_errors_ += errors;
   if (recent_errors_.find(lost_host_message) != std::string::npos) {
-    kill_at_ = std::min(kill_at_, Clock::now() + abort_grace);
+    kill_after(abort_grace);
     recent_errors_.clear();
   }
   recent_errors_.erase(
@@ -268,9 +299,11 @@ void LauncherProcess::reap() {
   int status = 0;
   pid_t child = 0;
   while ((child = ::waitpid(-1, &status, WNOHANG)) > 0) {
+    const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    if (side_statuses_.contains(child)) side_statuses_[child] = code;
     if (child != launcher_) continue;
     launcher_ = 0;
-    status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    status_ = code;
   }
   has_children_ = child == 0;
 }

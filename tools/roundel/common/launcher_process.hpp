@@ -14,6 +14,8 @@
 #include <chrono>
 #include <climits>
 #include <csignal>
+#include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -24,6 +26,14 @@
 #include "data/formats/files.hpp"
 
 namespace roundel::tool {
+
+/// Both ends close on exec. Throws std::system_error.
+struct Pipe {
+  Pipe();
+
+  data::Descriptor read_end;
+  data::Descriptor write_end;
+};
 
 /// Copies a child's output from a pipe to one of this process's own streams, without ever blocking.
 /// The child's pipe stays open when the stream's reader has gone, which mpirun would not survive.
@@ -81,6 +91,11 @@ class OutputRelay {
   bool reader_has_gone_ = false;
 };
 
+/// `train` prints this, and the names, when hosts are lost. mpirun then waits for its daemons there
+/// until TCP gives up, which takes many minutes, so it has to be killed after `abort_grace`.
+inline constexpr std::string_view lost_host_message = "error: ending the job without ";
+inline constexpr std::chrono::milliseconds abort_grace{2500};
+
 /// Returns the last value that a command line gives `flag`, which is the one that train takes.
 std::optional<std::string> flag_value(std::span<const std::string> flags, const std::string& flag);
 
@@ -90,8 +105,27 @@ class LauncherProcess {
   LauncherProcess();
   ~LauncherProcess() { flush_output(); }
 
+  /// Is called at least ten times a second, with what the job has written to standard error since.
+  using Observer = std::function<void(std::string_view errors)>;
+
   /// Returns the status as a shell gives it. Throws UsageError if the program cannot be started.
-  int run(std::vector<std::string> command);
+  int run(std::vector<std::string> command, const Observer& observer = {});
+  /// An observer may call these. The first asks the job to save and stop, but sets no
+  /// stop_signal().
+  void request_save() { resend_at_ = Clock::now(); }
+  void kill_after(std::chrono::milliseconds grace) {
+    kill_at_ = std::min(kill_at_, Clock::now() + grace);
+  }
+  /// Waits up to a tenth of a second, and handles output, signals and children that have ended.
+  void poll_once();
+
+  /// Starts a child beside the job, in a session of its own and with no input. Throws UsageError.
+  pid_t start_beside(std::vector<std::string> command, int output, int errors);
+  /// Returns nothing while that child runs.
+  std::optional<int> status_of(pid_t child) const { return side_statuses_.at(child); }
+  /// Kills whatever is left of that child's session, and forgets it.
+  void end_beside(pid_t child);
+
   /// Waits at least `pause`, and a few seconds more if processes of the last job are still ending.
   /// A stop signal cuts it short.
   void pause_for(std::chrono::milliseconds pause);
@@ -103,9 +137,9 @@ class LauncherProcess {
  private:
   using Clock = std::chrono::steady_clock;
 
+  /// The child keeps this process's own stream where `streams` has -1.
+  pid_t spawn(std::vector<std::string>& command, std::array<int, 3> streams) const;
   void start(std::vector<std::string>& command);
-  /// Waits up to a tenth of a second, and handles output, signals and children that have ended.
-  void poll_once();
   void take_signals();
   void request_stop(int signal);
   void quit();
@@ -119,6 +153,8 @@ class LauncherProcess {
   OutputRelay output_{STDOUT_FILENO};
   OutputRelay errors_{STDERR_FILENO};
   std::string recent_errors_;
+  std::string unobserved_errors_;
+  std::map<pid_t, std::optional<int>> side_statuses_;
   pid_t launcher_ = 0;  ///< It is 0 unless the launcher is running.
   int status_ = 0;
   bool has_children_ = false;
@@ -127,7 +163,7 @@ class LauncherProcess {
   std::optional<Clock::time_point> first_interrupt_;
   bool is_quitting_ = false;
   Clock::time_point resend_at_ = Clock::time_point::max();
-  std::chrono::seconds resend_interval_{5};
+  std::chrono::seconds resend_interval_{};
 };
 
 }  // namespace roundel::tool
