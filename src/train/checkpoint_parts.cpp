@@ -77,7 +77,49 @@ PartOutcome write_own_part(const std::string& path, GradientExchange& exchange,
   return outcome;
 }
 
+/// Whatever fails here, rank 0 tries again and reports. So a rank need not even see the file.
+std::vector<std::uint8_t> check_own_share(Context& context, const std::string& path,
+                                          std::int64_t parts) {
+  context.broadcast(Tensor(&parts, {1}), 0, "number of parts");
+  std::vector<std::uint8_t> sound(parts);
+  try {
+    const FileDeadline deadline("at start-up for the parts of " + path + " to be read");
+    const CheckpointFile checkpoint(path);
+    const data::TensorParts* found = checkpoint.parts();
+    for (std::size_t part = context.rank();
+         found != nullptr && part < std::min(found->size(), sound.size()); part += context.size()) {
+      found->verify(part);
+      sound[part] = 1;
+    }
+  } catch (const data::InputError&) {
+  } catch (const data::SystemError&) {
+  }
+  context.allreduce(sound, Reduction::max, "sound parts");
+  return sound;
+}
+
 }  // namespace
+
+void with_parts_check(Context& context, const std::function<void(const PartsCheck&)>& find) {
+  const auto announce = [&](const std::string& path) {
+    return context.broadcast_bytes(path, 0, "checkpoint to check");
+  };
+  if (context.rank() != 0) {
+    for (std::string path; !(path = announce("")).empty();) check_own_share(context, path, 0);
+    return;
+  }
+  std::exception_ptr failure;
+  try {
+    find([&](const CheckpointFile& checkpoint) {
+      return check_own_share(context, announce(std::filesystem::absolute(checkpoint.path())),
+                             static_cast<std::int64_t>(checkpoint.parts()->size()));
+    });
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  announce("");
+  if (failure) std::rethrow_exception(failure);
+}
 
 void require_shared_folder(Context& context, const std::string& out, const std::string& needed_by) {
   namespace fs = std::filesystem;

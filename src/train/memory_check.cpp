@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/counts.hpp"
 
@@ -40,10 +41,12 @@ double elements_saved_for_backward(const nn::Graph& graph, bool recomputes_block
   return elements;
 }
 
-bool has_residual_blocks(const nn::Graph& graph) {
+bool has_op(const nn::Graph& graph, std::string_view name) {
   return std::ranges::any_of(graph.nodes(),
-                             [](const nn::Node& node) { return node.op.name == "add"; });
+                             [&](const nn::Node& node) { return node.op.name == name; });
 }
+
+bool has_residual_blocks(const nn::Graph& graph) { return has_op(graph, "add"); }
 
 double trained_bytes(const nn::Graph& graph) {
   std::size_t count = 0;
@@ -89,8 +92,9 @@ void add_whole_blocks(MemoryNeed& need, const nn::Graph& graph, int zero_stage, 
 
 class MemoryCheck {
  public:
-  MemoryCheck(const Settings& settings, const TaskData& task_data, const MemoryUser& user)
-      : settings_(settings), task_data_(task_data), user_(user) {}
+  MemoryCheck(const Settings& settings, const TaskData& task_data,
+              std::span<const HostLimit> limits, const MemoryUser& user)
+      : settings_(settings), task_data_(task_data), limits_(limits), user_(user) {}
 
   void check(const HostLimit& limit) const {
     const MemoryNeed need = estimate(settings_);
@@ -149,28 +153,35 @@ class MemoryCheck {
     return need;
   }
 
+  bool fits(const Settings& trial) const {
+    const MemoryNeed need = estimate(trial);
+    return std::ranges::all_of(limits_, [&](const HostLimit& limit) {
+      return need.with_margin(limit.ranks) <= limit.amount;
+    });
+  }
+
   /// Cuts the step of `trial` into the fewest micro-batches that fit, and returns the flags for
-  /// that. The global batch stays as it is. Returns nothing if not even single samples fit.
-  std::optional<std::string> fit_micro_batches(Settings trial, const HostLimit& limit) const {
+  /// that. The global batch stays as it is. Returns nothing if no micro-batch fits.
+  std::optional<std::string> fit_micro_batches(Settings trial) const {
+    if (fits(trial)) return "";
     const std::int64_t share = settings_.batching.batch_of(0).part(0, user_.ranks).size;
     const Flags& flags = settings_.flags;
-    const std::int64_t given = flags.batch_size.value_or(0) * flags.accumulate.value_or(1);
-    for (std::int64_t size = settings_.capacity; size > 0; size /= 2) {
-      while (given % size != 0 && size != settings_.capacity) --size;
-      if (size != settings_.capacity) {
-        trial.capacity = static_cast<int>(size);
-        trial.micro_batches = static_cast<int>((share + size - 1) / size);
-      }
-      if (estimate(trial).with_margin(limit.ranks) > limit.amount) continue;
-      if (size == settings_.capacity) return "";
-      return flags.batch_size ? fmt::format(" --batch-size {} --accumulate {}", size, given / size)
-                              : fmt::format(" --accumulate {}", trial.micro_batches);
+    // In a resumed run the global batch may no longer be the product of these flags.
+    const bool is_product = flags.batch_size.value_or(0) * flags.accumulate.value_or(1) == share;
+    const std::int64_t least = has_op(settings_.graph, "batch_norm") ? 2 : 1;
+    for (int& count = ++trial.micro_batches; count * least <= share; ++count) {
+      const auto size = static_cast<int>((share + count - 1) / count);
+      if ((is_product && share % count != 0) || std::exchange(trial.capacity, size) == size ||
+          !fits(trial))
+        continue;
+      return (is_product ? fmt::format(" --batch-size {}", size) : "") +
+             fmt::format(" --accumulate {}", count);
     }
     return std::nullopt;
   }
 
   /// Lists the lowest stage that fits, and each higher one that needs less of the other flags.
-  std::vector<std::string> flags_that_fit(const HostLimit& limit) const {
+  std::vector<std::string> flags_that_fit() const {
     const ExchangeMethod& method = settings_.exchange;
     const bool can_shard =
         !method.adasum && method.local_steps == 0 && method.compression != Compression::powersgd;
@@ -183,7 +194,7 @@ class MemoryCheck {
       for (const bool adds_recompute : {false, true}) {
         if (adds_recompute && !can_recompute) continue;
         trial.flags.recompute = settings_.flags.recompute || adds_recompute;
-        const std::optional<std::string> split = fit_micro_batches(trial, limit);
+        const std::optional<std::string> split = fit_micro_batches(trial);
         // Beside a split that is enough by itself, --recompute is offered only instead of it.
         if (!split || (adds_recompute && !split->empty() && !choices.empty())) continue;
         const std::string others = (adds_recompute ? " --recompute" : "") + *split;
@@ -195,7 +206,7 @@ class MemoryCheck {
   }
 
   std::string advise(const HostLimit& limit) const {
-    if (const std::vector<std::string> choices = flags_that_fit(limit); !choices.empty())
+    if (const std::vector<std::string> choices = flags_that_fit(); !choices.empty())
       return fmt::format("It should fit with {}", fmt::join(choices, ", or with "));
     std::string advice = "No ZeRO stage, --recompute or micro-batch leaves enough room. Use ";
     if (is_language_model() && !settings_.flags.lora_rank) advice += "--lora-rank 8, ";
@@ -206,6 +217,7 @@ class MemoryCheck {
 
   const Settings& settings_;
   const TaskData& task_data_;
+  std::span<const HostLimit> limits_;
   MemoryUser user_;
 };
 
@@ -213,7 +225,7 @@ class MemoryCheck {
 
 void check_memory(const Settings& settings, const TaskData& task_data,
                   std::span<const HostLimit> limits, const MemoryUser& user) {
-  for (const HostLimit& limit : limits) MemoryCheck(settings, task_data, user).check(limit);
+  for (const HostLimit& limit : limits) MemoryCheck(settings, task_data, limits, user).check(limit);
 }
 
 }  // namespace roundel::train

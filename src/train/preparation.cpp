@@ -179,11 +179,11 @@ class Preparation {
 
   void find_checkpoint() {
     std::string saved;
-    on_root([&] {
+    const auto find = [&](const PartsCheck& check_parts) {
       if (!given_.resume || !given_.out) return;
       const FileDeadline deadline = output_deadline();
       run_.folder = RunFolder::reopen(*given_.out, warn_);
-      if (run_.folder) checkpoint_ = run_.folder->checkpoints().open_newest();
+      if (run_.folder) checkpoint_ = run_.folder->checkpoints().open_newest(check_parts);
       if (!checkpoint_) {
         RunFolder::refuse_rescued_run(*given_.out);
         // With no flags to inherit, the run would be the default model on Fashion-MNIST.
@@ -192,7 +192,8 @@ class Preparation {
         return;
       }
       saved = dump_record(checkpoint_->state());
-    });
+    };
+    on_all_ranks(&context_, [&] { with_parts_check(context_, find); });
     saved = context_.broadcast_bytes(saved, 0, "checkpoint");
     resuming_ = !saved.empty();
     if (resuming_) run_.start = nlohmann::ordered_json::parse(saved).get<RunState>();

@@ -1,6 +1,7 @@
 #include "data/formats/tensor_parts.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -60,7 +61,10 @@ std::shared_ptr<const SafetensorsFile> TensorParts::open(std::size_t part) const
   const std::scoped_lock lock(mutex_);
   if (const auto found = open_parts_.find(part); found != open_parts_.end()) return found->second;
   const std::string path = part_path(folder_, part);
-  if (!path_exists(path)) throw InputError(path_, "its part " + path + " is missing");
+  // A part that is only out of reach may well be sound, and opening it says so.
+  const auto look = [&] { return ::access(path.c_str(), F_OK) == 0 ? 0 : errno; };
+  if (retry(path, look, is_read_fault) == ENOENT)
+    throw InputError(path_, "its part " + path + " is missing");
   auto file = std::make_shared<const SafetensorsFile>(path);
   if (file->parts() != nullptr || file->tensor(part_tensor).type != "F32")
     throw InputError(path, "is not a part of a checkpoint");

@@ -45,6 +45,7 @@ class TensorParts {
   TensorParts(std::string path, const std::string& text);
 
   const PartsIndex& index() const { return index_; }
+  std::size_t size() const { return index_.checksums.size(); }
   /// Reads from element `first` on, in PyTorch's layout.
   void read(const std::string& name, std::uint64_t first, std::span<float> target) const;
   /// Checks one part against its checksum.

@@ -127,14 +127,14 @@ std::string CheckpointFile::parts_folder() const {
   return file_.parts() != nullptr ? file_.parts()->index().folder : "";
 }
 
-void CheckpointFile::verify() const {
+void CheckpointFile::verify(const std::vector<std::uint8_t>& sound) const {
   for (const auto& [name, expected] : checksums_) {
     if (file_.checksum(file_.tensor(name)) != expected)
       throw InputError(path(), name + " fails its checksum");
   }
-  const data::TensorParts* parts = file_.parts();
-  for (std::size_t part = 0; parts != nullptr && part < parts->index().checksums.size(); ++part)
-    parts->verify(part);
+  for (std::size_t part = 0; parts() != nullptr && part < parts()->size(); ++part) {
+    if (part >= sound.size() || sound[part] == 0) parts()->verify(part);
+  }
 }
 
 std::optional<Shape> CheckpointFile::shape_of(const std::string& name) const {

@@ -75,8 +75,9 @@ class CheckpointFile {
   const data::Metadata& metadata() const { return file_.metadata(); }
   /// The name of the folder of its parts, or an empty string.
   std::string parts_folder() const;
-  /// Checks every tensor and part against its checksum.
-  void verify() const;
+  const data::TensorParts* parts() const { return file_.parts(); }
+  /// Checks every tensor and part against its checksum, but for the parts that are marked `sound`.
+  void verify(const std::vector<std::uint8_t>& sound = {}) const;
   /// Returns nothing if the file has no such tensor.
   std::optional<Shape> shape_of(const std::string& name) const;
   /// Returns the values of those tensors, end to end.

@@ -98,13 +98,15 @@ void CheckpointFolder::list() {
   }
 }
 
-std::optional<CheckpointFile> CheckpointFolder::open_newest() {
+std::optional<CheckpointFile> CheckpointFolder::open_newest(const PartsCheck& check_parts) {
   list();
   std::vector<std::string> faults;
   while (const std::optional<std::int64_t> step = newest_step()) {
     std::optional<CheckpointFile> checkpoint;
     const std::string damage = find_damage([&] {
-      checkpoint.emplace(file(*step)).verify();
+      const CheckpointFile& opened = checkpoint.emplace(file(*step));
+      const bool has_help = check_parts && opened.parts() != nullptr;
+      opened.verify(has_help ? check_parts(opened) : std::vector<std::uint8_t>());
       if (checkpoint->state().step != *step) {
         throw InputError(file(*step), fmt::format("holds step {}", checkpoint->state().step));
       }

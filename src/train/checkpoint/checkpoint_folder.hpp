@@ -24,6 +24,9 @@ namespace roundel::train {
 /// Returns the step in a checkpoint's file name, or nothing for any other name.
 std::optional<std::int64_t> step_in_name(const std::string& name);
 
+/// Marks those parts of a checkpoint that have been found sound elsewhere, and need not be read.
+using PartsCheck = std::function<std::vector<std::uint8_t>(const CheckpointFile&)>;
+
 class CheckpointFolder {
  public:
   /// The folder need not exist.
@@ -33,7 +36,7 @@ class CheckpointFolder {
   /// Lists the folder and opens its newest sound checkpoint, with a warning for each newer one that
   /// is damaged. Returns nothing if there are no checkpoints, and changes no file. Throws
   /// InputError or SystemError if all are damaged, or if one is too new or cannot be read.
-  std::optional<CheckpointFile> open_newest();
+  std::optional<CheckpointFile> open_newest(const PartsCheck& check_parts = {});
 
   /// Prepares for saving, and must precede the calls below. `task` ranks the checkpoints, of which
   /// the best and the last `kept` stay. This also renames the files that open_newest() found

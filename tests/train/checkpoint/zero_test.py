@@ -189,6 +189,19 @@ class Parts(FaultTest):
         expected = self.undisturbed(2, f"{self.recipe} --zero 3 --steps 20")
         self.assertTrue(self.out.model() == expected.model())
 
+    def test_a_part_that_is_out_of_reach_is_not_taken_for_damage(self):
+        self.train(1, f"{self.recipe} --zero 3 --steps 8")
+        folder = parts_of(self.out.checkpoint(8))[0].parent
+        folder.chmod(0o600)
+        self.addCleanup(folder.chmod, 0o700)
+        # Without these capabilities, root has to obey permissions too.
+        plain = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+        command = [*plain, os.environ["ROUNDEL_TEST_TRAIN"], "--resume", "--out", self.out.path]
+        job = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        self.assertEqual(job.returncode, 2, job.stderr)
+        self.assertIn("part-00000.safetensors: Permission denied", job.stderr)
+        self.assertEqual(self.out.steps(), [4, 8])
+
     def test_a_rank_that_cannot_write_is_named_and_the_last_checkpoint_stays(self):
         fault = self.part_fault(errno.EIO, skip=1)
         output = self.train(2, f"{self.recipe} --zero 2 --steps 12", variables=fault)

@@ -52,6 +52,12 @@ class Repeating(ConfigTest):
         self.assertNotRegex("\n".join(lines), "(?m)^(out|resume|time-limit|timeline|momentum) =")
         self.assertEqual(self.repeat(1).metrics(), self.out.metrics())
 
+    def test_a_sharded_run_and_a_file_to_which_the_stage_was_added(self):
+        self.train(1, f"{self.recipe} --steps 2 --zero 3")
+        self.assertEqual(self.repeat(1).summary()["exchange_method"], "--zero 3")
+        self.config.write_text(self.config.read_text() + "shard-optimizer = false\n")
+        self.assertIn("with --zero 3", self.train(1, f"--config {self.config} --out edited"))
+
     def test_fine_tuning_that_was_resumed_and_extended_on_two_ranks(self):
         write_classes(self.folder / "two", colours("green", "red"))
         write_classes(self.folder / "three", colours(), count=3)

@@ -47,8 +47,21 @@ TEST(MemoryCheck, NamesTheLeastChangeThatFits) {
   expect_advice(gpt2, 0.5, "No ZeRO stage, --recompute or micro-batch leaves enough room");
   expect_advice(gpt2 + " --adasum", 1.7, "No ZeRO stage");
   expect_advice("--model gpt2 --seq-len 1024 --batch-size 30", 12,
-                "It should fit with --batch-size 6 --accumulate 5, or with --recompute");
+                "It should fit with --batch-size 10 --accumulate 3, or with --recompute");
   expect_advice("--model resnet50 --global-batch 2048 --accumulate 1", 8, "with --accumulate 4");
+}
+
+TEST(MemoryCheck, AdviceFitsEveryLimitAndARunThatResumesOnFewerRanks) {
+  const Flags flags = parse("--data synthetic --model resnet50 --batch-size 32 --sync-bn");
+  const TaskData task_data = open_task_data(flags);
+  const Settings resumed = resolve_settings(flags, task_data, 2, /*kept_global_batch=*/512);
+  const std::vector<HostLimit> limits{{"this machine has", 8.0 * (1 << 30)},
+                                      {"the cgroup allows", 3.0 * (1 << 30)}};
+  expect_error(
+      [&] {
+        check_memory(resumed, task_data, limits, {2, MemoryOf::cpu, false});
+      },
+      "It should fit with --accumulate 8");
 }
 
 TEST(HostLimits, ComeFromEitherVersionOfCgroupsAndFromTheirParents) {

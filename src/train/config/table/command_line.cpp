@@ -72,12 +72,8 @@ void check_combination(const Flags& flags) {
   if (flags.warmup_steps && flags.warmup_epochs) {
     throw InputError("--warmup-steps", "cannot be combined with --warmup-epochs; give one of them");
   }
-  if (flags.zero && flags.was_given("--shard-optimizer") &&
-      flags.shard_optimizer != (*flags.zero > 0)) {
-    throw InputError("--zero " + std::to_string(*flags.zero),
-                     std::string("contradicts ") +
-                         (flags.shard_optimizer ? "--shard-optimizer" : "--no-shard-optimizer") +
-                         "; give one of them");
+  if (flags.zero == 0 && flags.shard_optimizer) {
+    throw InputError("--zero 0", "contradicts --shard-optimizer; give one of them");
   }
   if (flags.resume && !flags.out) {
     throw InputError("--resume", "needs --out, the folder of the run to continue");

@@ -134,6 +134,8 @@ std::vector<ConfigEntry> parse_config_file(const std::string& path, const std::s
     for (const ConfigEntry& earlier : entries) {
       const Setting& other = *earlier.row;
       if (&other == entry.row) reader.refuse("is already set, in " + earlier.place);
+      // A switch may be off, and check_combination() looks at its value.
+      if (other.is_switch() || entry.row->is_switch()) continue;
       if (other.overridden_by == entry.row->flag && entry.row->overridden_by == other.flag)
         reader.refuse("cannot be combined with " + other.key() + "; give one of them");
     }
