@@ -2,6 +2,6 @@
 may_include += {'src/base': ['include/roundel']}
 roundel_base = static_library(
   'roundel-base',
-  'log.cpp', 'output_queue.cpp', 'tensor.cpp', 'text.cpp', 'thread.cpp',
+  'log.cpp', 'output_queue.cpp', 'rank_set.cpp', 'tensor.cpp', 'text.cpp', 'thread.cpp',
   kwargs: library_part,
 )

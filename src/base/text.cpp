@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <map>
-#include <set>
+
+#include "base/rank_set.hpp"
 
 namespace roundel {
 namespace {
@@ -11,6 +12,15 @@ namespace {
 bool is_control(char32_t code) {
   return code < 0x20 || (code >= 0x7F && code <= 0x9F) || (code >= 0x2028 && code <= 0x202E) ||
          (code >= 0x2066 && code <= 0x2069);
+}
+
+RankGroups groups_of(const std::vector<std::string>& value_of_rank, bool keeps_empty) {
+  RankGroups groups;
+  for (int rank = 0; rank < std::ssize(value_of_rank); ++rank) {
+    const std::string& value = value_of_rank[rank];
+    if (keeps_empty || !value.empty()) groups.add(value, RankSet::of(rank));
+  }
+  return groups;
 }
 
 }  // namespace
@@ -50,24 +60,9 @@ std::string escape_controls(std::string_view text) {
 
 std::string describe_ranks(std::vector<int> ranks, const std::vector<std::string>& hosts) {
   std::sort(ranks.begin(), ranks.end());
-  if (ranks.size() == 1) {
-    return fmt::format("rank {} ({})", ranks[0], escape_controls(hosts.at(ranks[0])));
-  }
-
-  std::vector<std::string> runs;
-  std::set<std::string> their_hosts;
-  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    runs.push_back(first == last ? std::to_string(ranks[first])
-                                 : fmt::format("{}-{}", ranks[first], ranks[last]));
-  }
-  for (const int rank : ranks) their_hosts.insert(hosts.at(rank));
-  std::string text = "ranks " + describe_list(runs, 16);
-  if (std::any_of(hosts.begin(), hosts.end(),
-                  [&](const std::string& host) { return !their_hosts.contains(host); })) {
-    text += fmt::format(" ({})", describe_list({their_hosts.begin(), their_hosts.end()}, 4));
-  }
-  return text;
+  RankSet set;
+  for (const int rank : ranks) set.merge(RankSet::of(rank));
+  return set.describe(hosts);
 }
 
 std::vector<std::pair<std::string, std::vector<int>>> group_ranks(
@@ -84,21 +79,12 @@ std::vector<std::pair<std::string, std::vector<int>>> group_ranks(
 
 std::string describe_differences(const std::vector<std::string>& value_of_rank,
                                  const std::vector<std::string>& hosts) {
-  std::vector<std::string> parts;
-  for (const auto& [value, ranks] : group_ranks(value_of_rank)) {
-    if (!value.empty()) parts.push_back(value + " on " + describe_ranks(ranks, hosts));
-  }
-  return parts.size() < 2 ? "" : describe_list(parts);
+  return groups_of(value_of_rank, /*keeps_empty=*/false).describe_differences(hosts);
 }
 
 std::string describe_first_problem(const std::vector<std::string>& problem_of_rank,
                                    const std::vector<std::string>& hosts) {
-  for (const auto& [problem, ranks] : group_ranks(problem_of_rank)) {
-    if (problem.empty()) continue;
-    if (ranks.size() == problem_of_rank.size()) return problem;
-    return fmt::format("on {}, {}", describe_ranks(ranks, hosts), problem);
-  }
-  return {};
+  return groups_of(problem_of_rank, /*keeps_empty=*/true).describe_first_problem(hosts);
 }
 
 std::string describe_list(const std::vector<std::string>& items, std::size_t max_items,

@@ -30,6 +30,9 @@ void append(std::string& bytes, const T& value) {
     // fields() only forms references, and they are only read here.
     std::apply([&](const auto&... field) { (append(bytes, field), ...); },
                const_cast<T&>(value).fields());
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    append(bytes, std::uint64_t{value.size()});
+    bytes += value;
   } else if constexpr (Sequence<T>) {
     append(bytes, std::uint64_t{value.size()});
     for (const auto& item : value) append(bytes, item);
@@ -54,8 +57,13 @@ void consume(std::string_view& bytes, T& value) {
     std::uint64_t size = 0;
     consume(bytes, size);
     require(size <= bytes.size());
-    value.resize(size);
-    for (auto& item : value) consume(bytes, item);
+    if constexpr (std::is_same_v<T, std::string>) {
+      value = bytes.substr(0, size);
+      bytes.remove_prefix(size);
+    } else {
+      value.resize(size);
+      for (auto& item : value) consume(bytes, item);
+    }
   } else {
     require(sizeof value <= bytes.size());
     std::memcpy(&value, bytes.data(), sizeof value);

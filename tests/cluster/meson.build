@@ -36,6 +36,8 @@ foreach name, run : {
   'what is left for MPI_Finalize': ['library', 'hangs_test.py', 'Finalizing'],
   'calls that never return': ['slow', 'hangs_test.py', ['StuckEngine', 'BlockedOutput', 'HorovodsStallCheck']],
   'run with a list of hosts': ['slow', 'elastic_test.py', ['Listing', 'MadeUpHosts', 'Orphans']],
+  'peers on 16 nodes': ['train', 'peers_test.py', ['Peers.test_16_nodes', 'StopRequest']],
+  'peers on 64 nodes': [['slow', 'exhaustive'], 'peers_test.py', 'Peers.test_64_nodes'],
   'restarted training': ['slow', 'tools_test.py', 'RunTraining'],
 }
   test(name, find_program('python3'), args: [files(run[1]), run[2]], suite: run[0], kwargs: faults)

@@ -14,6 +14,16 @@ unit_tests = executable(
 )
 test('units', unit_tests, suite: 'library', timeout: 180)
 
+# It replaces operator new, so it is a program of its own.
+growth_test = executable('growth_test', 'protocol/growth_test.cpp',
+                         include_directories: test_include, link_with: simulated_job,
+                         dependencies: [roundel_parts_dep, gtest_main],
+                         override_options: test_options)
+test('growth to 4,096 ranks', growth_test, args: '--gtest_filter=-*/65536', suite: 'library',
+     timeout: 180)
+test('growth to 65,536 ranks', growth_test, args: '--gtest_filter=*/65536',
+     suite: ['slow', 'exhaustive'], timeout: 900)
+
 mpi_world = static_library('mpi-world', '../support/mpi_world.cpp',
                            include_directories: [test_include, public_include],
                            dependencies: [mpi, gtest], override_options: test_options)

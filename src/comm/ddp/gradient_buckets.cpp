@@ -40,9 +40,11 @@ void GradientBuckets::declare(ProcessGroup& group) {
   std::vector<protocol::Request> compared = requests_;
   if (options_.allow_unused) compared.push_back({"(allow_unused)", {}});
   if (!hook_options_.empty()) compared.push_back({hook_options_, {}});
-  const auto of_rank = group.ranks().gather_object(compared);
+  const RankGroups lists =
+      group.ranks().reduce_object(RankGroups::of(group.rank(), wire::encode(compared)));
   const std::string mismatch = group.ranks().broadcast(
-      group.rank() == 0 ? describe_declaration_mismatch(of_rank, group.topology().hosts) : "");
+      group.rank() == 0 ? protocol::describe_declaration_mismatch(lists, group.topology().hosts)
+                        : "");
   if (!mismatch.empty()) throw MismatchError(mismatch);
 
   number_ = group.next_gradients_number();

@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 
+#include "base/rank_set.hpp"
 #include "base/text.hpp"
 #include "comm/collectives/allgather_object.hpp"
 #include "roundel/state.hpp"
@@ -69,29 +70,42 @@ std::string compare_tensors(Context& context, const std::vector<TensorInfo>& min
   context.allreduce(extremes, Reduction::min, operation);
   if (extremes[0] == ~extremes[1]) return {};
 
-  // The nameless entry tells a rank without tensors from one that has joined and is left out.
-  std::vector<TensorInfo> sent = mine;
-  sent.emplace_back();
-  const auto of_rank = allgather_object(context, sent, operation + " details");
+  // Only one rank of each group of equal ones sends its list. A rank that has joined is in none.
+  constexpr std::size_t max_lists = 16;
+  RankGroups by_hash;
+  const auto hashes = allgather_object(context, std::to_string(hash), operation + " hashes");
   std::vector<std::string> hosts;
-  std::vector<std::string> absent;
   for (int rank = 0; rank < context.size(); ++rank) {
     hosts.push_back(context.host_name(rank));
-    absent.emplace_back(of_rank[rank].empty() ? "" : "missing");
+    if (!hashes[rank].empty()) by_hash.add(hashes[rank], RankSet::of(rank));
   }
-  std::map<std::string, std::vector<std::string>> texts;
-  for (std::size_t rank = 0; rank < of_rank.size(); ++rank) {
-    for (const TensorInfo& info : of_rank[rank]) {
-      if (!info.name.empty()) texts.try_emplace(info.name, absent).first->second[rank] = info.text;
+  std::vector<RankGroups::Group> groups = by_hash.by_lowest_rank();
+  const std::size_t distinct = groups.size();
+  groups.resize(std::min(distinct, +max_lists));
+  const bool sends = std::ranges::any_of(
+      groups, [&](const RankGroups::Group& group) { return group.ranks.at(0) == context.rank(); });
+  const auto lists =
+      allgather_object(context, sends ? mine : std::vector<TensorInfo>(), operation + " details");
+
+  RankSet compared;
+  std::map<std::string, RankGroups> texts;
+  for (const RankGroups::Group& group : groups) {
+    compared.merge(group.ranks);
+    for (const TensorInfo& info : lists[group.ranks.at(0)]) {
+      texts[info.name].add(info.text, group.ranks);
     }
   }
   std::vector<std::string> lines;
-  for (const auto& [name, text_of_rank] : texts) {
-    const std::string differences = describe_differences(text_of_rank, hosts);
+  for (auto& [name, text] : texts) {
+    text.add("missing", compared.without(text.ranks()));
+    const std::string differences = text.describe_differences(hosts);
     if (!differences.empty())
       lines.push_back(fmt::format("\"{}\" is {}", escape_controls(name), differences));
   }
-  return fmt::format("{} of {} tensors:\n  {}\n", lines.size(), texts.size(),
+  const std::string scope =
+      distinct > max_lists ? fmt::format(", among the first {} of {} versions", max_lists, distinct)
+                           : "";
+  return fmt::format("{} of {} tensors{}:\n  {}\n", lines.size(), texts.size(), scope,
                      describe_list(lines, 8, "\n  "));
 }
 

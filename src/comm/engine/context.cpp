@@ -262,7 +262,7 @@ std::shared_ptr<void> Context::allocate(std::size_t bytes, Memory memory) {
   Allocation buffer;
   const auto allocate_on_all = [&](detail::ProcessGroup& group) {
     const std::string differences =
-        describe_differences(group.ranks().allgather_object(request), group.topology().hosts);
+        group.ranks().allgather_groups(request).describe_differences(group.topology().hosts);
     if (!differences.empty()) throw MismatchError("ranks disagree on a buffer: " + differences);
     const BucketMemory allocated = group.collectives(memory).allocate_buckets(bytes);
     if (memory == Memory::host) group.buffers().add(allocated, bytes);

@@ -127,14 +127,20 @@ std::vector<OperationPointer> Coordinator::abandon() {
 }
 
 void Coordinator::run_slow_path() {
-  const auto requests = group_.ranks().gather_object(negotiator_.announce(clock_.elapsed()));
-  protocol::ResponseList responses;
-  if (root_) responses = root_->respond(requests, clock_.elapsed());
-  negotiator_.apply(group_.ranks().broadcast_object(responses), result_);
+  const Communicator& ranks = group_.ranks();
+  const auto ask_root = [&](auto message) {
+    message = ranks.reduce_object(std::move(message));
+    return ranks.broadcast_object(root_ ? root_->respond(message, clock_.elapsed())
+                                        : protocol::ResponseList());
+  };
+  protocol::ResponseList responses = ask_root(negotiator_.announce(ranks.rank(), clock_.elapsed()));
+  if (responses.is_query) responses = ask_root(negotiator_.answer(ranks.rank(), responses.query));
+  negotiator_.apply(responses, result_);
 }
 
 void Coordinator::report_stalls() {
   const protocol::Stalls stalls = root_->check_for_stalls(concluded_at_);
+  if (stalls.needs_slow_path) negotiator_.request_slow_path();
   if (!stalls.error.empty()) throw CommunicationError(stalls.error);
   if (!stalls.warning.empty()) group_.log().write(LogLevel::warning, stalls.warning);
 }
@@ -165,7 +171,7 @@ void Coordinator::launch() {
     } else {
       batch_.push_back(executor_.make_joined_rank_input(partial.request));
     }
-    transfer(group_.size() - static_cast<int>(partial.absent.size()));
+    transfer(group_.size() - partial.absent.size());
   }
   if (result_.ended_join) {
     take_into_batch(*result_.ended_join);

@@ -11,40 +11,56 @@
 namespace roundel::detail {
 namespace {
 
-void log_replies(ProcessGroup& group, std::uint64_t ping_number) {
-  group.log().write(LogLevel::error,
-                    describe_replies(group.monitor().liveness_probe().replies_to(ping_number),
-                                     group.topology().hosts));
+void log_replies(ProcessGroup& group) {
+  group.log().write(
+      LogLevel::error,
+      describe_replies(group.monitor().liveness_probe().state().replies(), group.topology().hosts));
 }
 
-Failure report_unresponsive(ProcessGroup& group, const std::string& message,
-                            std::uint64_t ping_number) {
-  const std::vector<int> unresponsive =
-      group.monitor().liveness_probe().unresponsive_since(ping_number);
-  const AbortNotice notice{message, find_lost_hosts(unresponsive, group.topology().hosts)};
+/// Sends the notice, and serves the liveness probe until this rank's subtree has replied.
+void send_notice_and_replies(ProcessGroup& group, const AbortNotice& notice) {
+  LivenessProbe& liveness_probe = group.monitor().liveness_probe();
+  const Duration gathering_time = liveness_probe.gathering_time();
+  AwakeClock clock;
+  send_abort_notice(group.ranks(), notice, {}, [&] { liveness_probe.serve(); });
+  // An idle rank hears of it at its next heartbeat.
+  const Duration limit =
+      group.heartbeat().value_or(Duration{0}) + gathering_time + 2 * wait_check_period;
+  try {
+    poll_for_at_most(limit - clock.elapsed(), [&] {
+      group.watchdog().mark_progress();
+      liveness_probe.serve();
+      // If several ranks have failed, the probe of a still lower one may be on its way.
+      const bool is_contested =
+          notice.origin == group.rank() && liveness_probe.other_rank_reports();
+      return liveness_probe.state().is_done() &&
+             (!is_contested || clock.elapsed() > gathering_time);
+    });
+  } catch (const Error&) {
+    // MPI itself may have failed, so the replies so far must do.
+  }
+}
+
+Failure report_unresponsive(ProcessGroup& group, const std::string& message) {
+  const protocol::Prober& probe = group.monitor().liveness_probe().state();
+  AbortNotice notice{group.rank(), message};
+  notice.unresponsive = probe.unresponsive();
+  notice.lost_hosts = find_lost_hosts(notice.unresponsive.list(), group.topology().hosts);
   group.log().write(LogLevel::error, message);
-  log_replies(group, ping_number);
-  send_abort_notice(group.ranks(), notice, unresponsive);
+  log_replies(group);
+  send_abort_notice(group.ranks(), notice, probe.pinged_directly());
   return {message, /*found_here=*/true, notice.lost_hosts};
 }
 
 Failure report_error(ProcessGroup& group, const std::string& message) {
   group.log().write(LogLevel::error, message);
-  // The liveness probe goes first, because a rank replies to nothing after an abort notice.
+  // The ping goes first, because after an abort notice a rank serves only a probe that it knows of.
   LivenessProbe& liveness_probe = group.monitor().liveness_probe();
-  const std::uint64_t ping_number = liveness_probe.ping();
-  send_abort_notice(group.ranks(), {message, {}});
-  try {
-    // An idle rank hears of it at its next heartbeat.
-    poll_for_at_most(group.heartbeat().value_or(Duration{0}) + std::chrono::milliseconds(500), [&] {
-      group.watchdog().mark_progress();
-      liveness_probe.serve();
-      return liveness_probe.unresponsive_since(ping_number).empty();
-    });
-  } catch (const Error&) {
-    // MPI itself may have failed, so the replies so far must do.
-  }
-  if (!liveness_probe.other_rank_reports()) log_replies(group, ping_number);
+  if (!liveness_probe.other_rank_reports()) liveness_probe.ping();
+  AbortNotice notice{group.rank(), message};
+  notice.wants_replies = true;
+  send_notice_and_replies(group, notice);
+  if (liveness_probe.state().origin() == group.rank()) log_replies(group);
   return {message, /*found_here=*/true, {}};
 }
 
@@ -57,16 +73,17 @@ GroupFailure propagate_failure(ProcessGroup& group, const std::exception_ptr& ca
   try {
     std::rethrow_exception(cause);
   } catch (const AbortNotice& notice) {
+    notice.wants_replies ? send_notice_and_replies(group, notice)
+                         : send_abort_notice(group.ranks(), notice);
     is_user_abort = notice.is_user_abort;
     failure = {notice.message, /*found_here=*/false, notice.lost_hosts};
   } catch (const AbortRequested& abort) {
     failure.message = fmt::format("{} aborted: {}", me, escape_controls(abort.reason));
     is_user_abort = true;
-    send_abort_notice(group.ranks(), {failure.message, {}, is_user_abort});
+    send_abort_notice(group.ranks(), {group.rank(), failure.message, {}, {}, is_user_abort});
     group.watchdog().disarm();  // The program asked for this, and needs no report.
   } catch (const PeerTimeout& error) {
-    failure = report_unresponsive(group, fmt::format("{} reports: {}", me, error.what()),
-                                  error.ping_number);
+    failure = report_unresponsive(group, fmt::format("{} reports: {}", me, error.what()));
   } catch (const std::exception& error) {
     failure = report_error(group, fmt::format("{} reports: {}", me, error.what()));
   }

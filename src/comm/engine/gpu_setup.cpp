@@ -240,7 +240,7 @@ std::optional<GpuChoice> choose_gpu(const Communicator& ranks, const Topology& t
   } catch (const Error& error) {
     failure = error.what();
   }
-  failure = describe_first_problem(ranks.allgather_object(failure), topology.hosts);
+  failure = ranks.allgather_groups(failure).describe_first_problem(topology.hosts);
   if (!failure.empty()) return fall_back_to_cpu(failure, LogLevel::warning);
   if (is_root && !choice.shared) hint_at_binding(infos, topology, log);
   return choice;
@@ -281,7 +281,7 @@ ConnectedGpus connect_gpus(const GpuChoice& gpu, const GpuCollectives::Parts& pa
                            gpu.ordinal, !options.nondeterministic);
         };
         member ? member->in_turn(connect) : connect();
-        cause = describe_first_problem(ranks.allgather_object(probe.failure()), topology.hosts);
+        cause = ranks.allgather_groups(probe.failure()).describe_first_problem(topology.hosts);
       }
       failure = fmt::format("the GPU path {} does not work: {}", to_string(path), cause);
       if (!nccl) continue;

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <numeric>
 #include <utility>
 
 #include "base/text.hpp"
@@ -260,8 +259,7 @@ void PointToPoint::finish() {
   };
   poll_until(monitor, [&] {
     is_idle();
-    const auto surpluses = group_.ranks().allgather_object(surplus());
-    return std::accumulate(surpluses.begin(), surpluses.end(), std::int64_t{0}) == 0;
+    return group_.ranks().allreduce_sum(surplus()) == 0;
   });
   poll_until(monitor, is_idle);
 }

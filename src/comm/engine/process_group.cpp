@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "base/text.hpp"
@@ -14,41 +13,106 @@
 namespace roundel::detail {
 namespace {
 
-/// What each rank tells the others in the start-up handshake.
-struct RankInfo {
-  Placement placement;
-  std::vector<std::string> errors;
-  std::vector<std::string> warnings;
-  std::vector<std::string> job_wide_values;
-  bool allows_threads = false;
+/// What some ranks tell the others in the start-up handshake. Equal values travel once.
+struct Handshake {
+  RankGroups places;  ///< Encoded placements without their cores, so a node's ranks share one.
+  RankGroups cores;
+  RankGroups errors;
+  std::vector<RankGroups> job_wide_values;
+  std::vector<std::string> warnings;  ///< They are sorted.
   Duration shortest_limit{0};
-  bool wants_timeline = false;
+  bool all_allow_threads = false;
+  bool first_wants_timeline = false;
+  bool any_wants_timeline = false;
+  // A value may be set on one rank and be the default on another, but all must tune alike.
   bool fixes_fusion_threshold = false;
   bool fixes_algorithm = false;
 
+  void merge(Handshake next) {
+    places.merge(std::move(next.places));
+    cores.merge(std::move(next.cores));
+    errors.merge(std::move(next.errors));
+    wire::require(job_wide_values.size() == next.job_wide_values.size());
+    for (std::size_t index = 0; index < job_wide_values.size(); ++index) {
+      job_wide_values[index].merge(std::move(next.job_wide_values[index]));
+    }
+    for (const std::string& warning : next.warnings) add_warning(warning);
+    shortest_limit = std::min(shortest_limit, next.shortest_limit);
+    all_allow_threads &= next.all_allow_threads;
+    any_wants_timeline |= next.any_wants_timeline;
+    fixes_fusion_threshold |= next.fixes_fusion_threshold;
+    fixes_algorithm |= next.fixes_algorithm;
+  }
+
+  void add_warning(const std::string& warning) {
+    const auto place = std::ranges::lower_bound(warnings, warning);
+    if (place == warnings.end() || *place != warning) warnings.insert(place, warning);
+  }
+
   auto fields() {
-    return std::tie(placement, errors, warnings, job_wide_values, allows_threads, shortest_limit,
-                    wants_timeline, fixes_fusion_threshold, fixes_algorithm);
+    return std::tie(places, cores, errors, job_wide_values, warnings, shortest_limit,
+                    all_allow_threads, first_wants_timeline, any_wants_timeline,
+                    fixes_fusion_threshold, fixes_algorithm);
   }
 };
 
+Handshake begin_handshake(int rank, Placement placement, const Settings& settings,
+                          bool allows_threads) {
+  const Options& options = settings.options;
+  Handshake mine;
+  mine.cores = RankGroups::of(rank, wire::encode(std::exchange(placement.cores, {})));
+  mine.places = RankGroups::of(rank, wire::encode(placement));
+  mine.errors = RankGroups::of(rank, describe_list(settings.errors, 8, "; "));
+  for (const auto& setting : job_wide_settings(options)) {
+    mine.job_wide_values.push_back(RankGroups::of(rank, setting.second));
+  }
+  for (const std::string& warning : settings.warnings) mine.add_warning(warning);
+  mine.shortest_limit = std::min({options.stall_warning, options.timeout, options.dead_after});
+  mine.all_allow_threads = allows_threads;
+  mine.first_wants_timeline = mine.any_wants_timeline = !options.timeline.empty();
+  mine.fixes_fusion_threshold = settings.fixes_fusion_threshold;
+  mine.fixes_algorithm = settings.fixes_algorithm;
+  return mine;
+}
+
+/// Returns each rank's placement. Only those on `machine` have their cores.
+std::vector<Placement> unpack_placements(const Handshake& all, int size, int machine) {
+  std::vector<Placement> of_rank(size);
+  for (const auto& [place, ranks] : all.places.groups()) {
+    for (const int rank : ranks.list()) of_rank.at(rank) = wire::decode<Placement>(place);
+  }
+  for (const auto& [cores, ranks] : all.cores.groups()) {
+    for (const int rank : ranks.list()) {
+      Placement& placement = of_rank.at(rank);
+      if (placement.machine == machine) placement.cores = wire::decode<std::vector<int>>(cores);
+    }
+  }
+  return of_rank;
+}
+
+/// Collective. Each machine's ranks look at its cores, and the first hint counts.
+std::string agree_on_binding_hint(const Communicator& ranks, std::vector<Placement> placements,
+                                  int machine) {
+  std::erase_if(placements, [&](const Placement& other) { return other.machine != machine; });
+  for (Placement& placement : placements) placement.machine = 0;
+  const auto keep_first = [](std::string& hint, const std::string& next) {
+    if (hint.empty()) hint = next;
+  };
+  return ranks.broadcast(ranks.reduce_object(find_binding_hint(placements), keep_first));
+}
+
 /// Returns what is wrong with the ranks' settings, or nothing. All ranks get the same text.
-std::string find_setting_error(const std::vector<RankInfo>& infos, const Options& options,
+std::string find_setting_error(const Handshake& all, const Options& options,
                                const std::vector<std::string>& hosts) {
-  const auto errors =
-      map_each(infos, [](const RankInfo& info) { return describe_list(info.errors, 8, "; "); });
-  if (std::string error = describe_first_problem(errors, hosts); !error.empty()) return error;
+  if (std::string error = all.errors.describe_first_problem(hosts); !error.empty()) return error;
 
   std::size_t index = 0;
   for (const auto& setting : job_wide_settings(options)) {
-    const auto values =
-        map_each(infos, [&](const RankInfo& info) { return info.job_wide_values.at(index); });
-    if (const std::string differences = describe_differences(values, hosts); !differences.empty()) {
-      return fmt::format(
-          "{} must be equal on all ranks, but is {}. Pass it to every host (mpirun -x).",
-          setting.first, differences);
-    }
-    ++index;
+    const std::string differences = all.job_wide_values.at(index++).describe_differences(hosts);
+    if (differences.empty()) continue;
+    return fmt::format(
+        "{} must be equal on all ranks, but is {}. Pass it to every host (mpirun -x).",
+        setting.first, differences);
   }
   return {};
 }
@@ -92,10 +156,11 @@ void ProcessGroup::set_up() {
   } catch (const SettingError&) {
     throw;  // Every rank has got this far, and throws the same.
   } catch (const AbortNotice& notice) {
+    send_abort_notice(*ranks_, notice);
     throw CommunicationError(notice.message);
   } catch (const std::exception& error) {
-    send_abort_notice(*ranks_,
-                      {fmt::format("rank {} failed at start-up: {}", rank(), error.what()), {}});
+    send_abort_notice(
+        *ranks_, {rank(), fmt::format("rank {} failed at start-up: {}", rank(), error.what())});
     throw;
   }
 }
@@ -129,51 +194,32 @@ void ProcessGroup::handshake(const Log& startup_log) {
   watchdog_.enter_phase("for the ranks to compare their hosts and settings",
                         /*connects_hosts=*/true);
   const Options& mine = settings_.options;
-  RankInfo my_info{find_placement(ranks_->first_rank_on_machine(), mine.host_name),
-                   settings_.errors,
-                   settings_.warnings,
-                   {},
-                   mpi_.allows_threads(),
-                   std::min({mine.stall_warning, mine.timeout, mine.dead_after}),
-                   !mine.timeline.empty(),
-                   settings_.fixes_fusion_threshold,
-                   settings_.fixes_algorithm};
-  for (const auto& setting : job_wide_settings(mine)) {
-    my_info.job_wide_values.push_back(setting.second);
-  }
-
-  const std::vector<RankInfo> infos = ranks_->allgather_object(my_info);
-  std::vector<Placement> placements;
-  std::set<std::string> warnings;
-  bool all_allow_threads = true;
-  Duration period = std::chrono::seconds(1);
-  for (const RankInfo& info : infos) {
-    placements.push_back(info.placement);
-    warnings.insert(info.warnings.begin(), info.warnings.end());
-    all_allow_threads &= info.allows_threads;
-    // A value may be set on one rank and be the default on another, but all must tune alike.
-    settings_.fixes_fusion_threshold |= info.fixes_fusion_threshold;
-    settings_.fixes_algorithm |= info.fixes_algorithm;
-    period = std::min(period, info.shortest_limit / 4);
-  }
+  const int machine = ranks_->first_rank_on_machine();
+  Handshake all = ranks_->broadcast_object(ranks_->reduce_object(begin_handshake(
+      rank(), find_placement(machine, mine.host_name), settings_, mpi_.allows_threads())));
+  settings_.fixes_fusion_threshold = all.fixes_fusion_threshold;
+  settings_.fixes_algorithm = all.fixes_algorithm;
+  std::vector<Placement> placements = unpack_placements(all, size(), machine);
   topology_.emplace(placements, rank());
-  binding_hint_ = find_binding_hint(placements);
+  binding_hint_ = agree_on_binding_hint(*ranks_, std::move(placements), machine);
 
-  if (const std::string error = find_setting_error(infos, mine, topology_->hosts); !error.empty()) {
+  if (const std::string error = find_setting_error(all, mine, topology_->hosts); !error.empty()) {
     throw SettingError(error);
   }
-  if (all_allow_threads && mine.heartbeats) heartbeat_ = period;
-  if (infos.front().wants_timeline) {
+  if (all.all_allow_threads && mine.heartbeats) {
+    heartbeat_ = std::min<Duration>(std::chrono::seconds(1), all.shortest_limit / 4);
+  }
+  if (all.first_wants_timeline) {
     timeline_phase_ = "for rank 0 to open the timeline";
     if (!mine.timeline.empty()) timeline_phase_ += " " + escape_controls(mine.timeline);
     watchdog_.enter_phase(timeline_phase_.c_str());
     start_timeline(mine.timeline);
-  } else if (std::ranges::any_of(infos, &RankInfo::wants_timeline)) {
-    warnings.insert("no timeline is written, since rank 0 was not asked for one as others were");
+  } else if (all.any_wants_timeline) {
+    all.add_warning("no timeline is written, since rank 0 was not asked for one as others were");
   }
   if (rank() != 0) return;
-  for (const std::string& warning : warnings) startup_log.write(LogLevel::warning, warning);
-  if (!all_allow_threads) {
+  for (const std::string& warning : all.warnings) startup_log.write(LogLevel::warning, warning);
+  if (!all.all_allow_threads) {
     startup_log.write(
         LogLevel::info,
         "MPI was started without MPI_THREAD_MULTIPLE, so exchanges run only while a caller "

@@ -1,7 +1,10 @@
 // Makes process sets: contexts of their own for some of a context's ranks.
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <set>
+#include <span>
 
 #include "base/text.hpp"
 #include "comm/engine/engine.hpp"
@@ -28,25 +31,33 @@ std::set<int> checked_members(const std::vector<int>& ranks, int size) {
 /// Returns once all members have come with the same list. Messages do that, because they name a
 /// rank that is late, and MPI's call to create a group would not.
 void meet_members(Context& context, const std::vector<int>& ranks, const std::set<int>& members) {
-  const int leader = *members.begin();
-  std::uint64_t checksum = std::hash<std::string>()(describe_members(ranks));
-  int dissenter = -1;
-  if (context.rank() == leader) {
-    for (const int member : members) {
-      std::uint64_t theirs = checksum;
-      if (member != leader) context.recv(Tensor(&theirs, {}), member, detail::subset_tag);
-      if (theirs != checksum) dissenter = member;
-    }
-    for (const int member : members) {
-      if (member != leader) context.send(Tensor(&dissenter, {}), member, detail::subset_tag);
-    }
-  } else {
-    context.send(Tensor(&checksum, {}), leader, detail::subset_tag);
-    context.recv(Tensor(&dissenter, {}), leader, detail::subset_tag);
+  // The tree is wide, as members with different lists notice that only if they agree on a parent.
+  constexpr std::size_t fan_out = 16;
+  const std::vector<int> sorted(members.begin(), members.end());
+  const std::size_t place = std::ranges::find(sorted, context.rank()) - sorted.begin();
+  const std::size_t first_child = std::min(place * fan_out + 1, sorted.size());
+  const auto children =
+      std::span(sorted).subspan(first_child, std::min(+fan_out, sorted.size() - first_child));
+
+  // This is the list's checksum, and then two ranks whose lists differ.
+  const auto checksum =
+      static_cast<std::int64_t>(std::hash<std::string>()(describe_members(ranks)));
+  std::array<std::int64_t, 3> found{checksum, -1, -1};
+  for (const int child : children) {
+    std::array<std::int64_t, 3> theirs{};
+    context.recv(theirs, child, detail::subset_tag);
+    if (theirs[1] >= 0) found = {checksum, theirs[1], theirs[2]};
+    if (theirs[0] != checksum) found = {checksum, context.rank(), child};
   }
-  if (dissenter < 0) return;
+  if (place > 0) {
+    const int parent = sorted[(place - 1) / fan_out];
+    context.send(found, parent, detail::subset_tag);
+    context.recv(found, parent, detail::subset_tag);
+  }
+  for (const int child : children) context.send(found, child, detail::subset_tag);
+  if (found[1] < 0) return;
   throw MismatchError(fmt::format("ranks {} and {} disagree on a subset; this rank was given {}",
-                                  leader, dissenter, describe_members(ranks)));
+                                  found[1], found[2], describe_members(ranks)));
 }
 
 /// Collective among the members. Frees `members`.
@@ -79,8 +90,9 @@ std::optional<Context> Context::subset(const std::vector<int>& ranks) {
   const bool is_member = checked_members(ranks, size()).contains(rank());
   std::optional<Communicator> members;
   const auto split = [&](detail::ProcessGroup& group) {
-    const std::string differences = describe_differences(
-        group.ranks().allgather_object(describe_members(ranks)), group.topology().hosts);
+    const std::string differences = group.ranks()
+                                        .allgather_groups(describe_members(ranks))
+                                        .describe_differences(group.topology().hosts);
     if (!differences.empty()) throw MismatchError("ranks disagree on a subset: " + differences);
     share_gpu(group);
     if (is_member) members.emplace(group.ranks().create_group(ranks, /*tag=*/0));

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 #include <utility>
 
@@ -21,42 +20,41 @@ constexpr Duration min_listening = std::chrono::seconds(1);
 constexpr Duration max_listening = std::chrono::seconds(2);
 /// This long after a rank's ping, its abort notice should have arrived.
 constexpr Duration report_time = max_listening + std::chrono::seconds(1);
-constexpr std::size_t max_reply_bytes = 1000;
+
+Duration probe_clock() { return Clock::now().time_since_epoch(); }
 
 }  // namespace
 
 LivenessProbe::LivenessProbe(const Communicator& global, std::function<std::string()> reply)
     : global_(global),
       channel_(global, ControlChannel::Tag::liveness_probe),
-      reply_(std::move(reply)) {}
+      prober_(global.rank(), global.size(), std::move(reply)) {}
 
-std::uint64_t LivenessProbe::ping() {
-  replies_.resize(global_.size());
-  replies_[global_.rank()] = {++pings_, reply_()};
-  pinging_until_ = Clock::now() + report_time;
-  const std::string bytes = wire::encode(Packet{pings_, {}});
-  for (int peer = 0; peer < global_.size(); ++peer) {
-    if (peer != global_.rank() && !finishing_) channel_.send(peer, bytes);
-  }
-  return pings_;
+void LivenessProbe::ping() {
+  prober_.start(probe_clock());
+  send_packets();
 }
 
 void LivenessProbe::serve() {
   while (const std::optional<ControlChannel::Message> message = channel_.receive()) {
-    auto packet = wire::decode<Packet>(message->bytes);
-    if (!packet.reply.empty()) {
-      replies_.at(message->sender) = std::move(packet);
-      continue;
-    }
     if (finishing_) continue;
-    packet.reply = reply_().substr(0, max_reply_bytes);
-    channel_.send(message->sender, wire::encode(packet));
-    // If two ranks ping at once, the lower one reports.
-    const Clock::time_point now = Clock::now();
-    if (message->sender < global_.rank() || now >= pinging_until_) {
-      other_rank_reports_until_ = now + report_time;
-    }
+    prober_.handle(message->sender, wire::decode<protocol::ProbePacket>(message->bytes),
+                   probe_clock());
   }
+  send_packets();
+}
+
+void LivenessProbe::send_packets() {
+  if (finishing_) return;
+  for (const auto& [peer, packet] : prober_.take_packets(probe_clock())) {
+    channel_.send(peer, wire::encode(packet));
+  }
+  channel_.has_sent_all();  // This frees the messages that have left.
+}
+
+bool LivenessProbe::other_rank_reports() const {
+  return prober_.number() != 0 && prober_.origin() != global_.rank() &&
+         probe_clock() < prober_.heard_at() + report_time;
 }
 
 void LivenessProbe::finish(CommHierarchy& hierarchy) {
@@ -65,36 +63,25 @@ void LivenessProbe::finish(CommHierarchy& hierarchy) {
   // No rank sends any more, so the totals are equal only when everything has arrived.
   poll_until(global_.wait_policy(), [&] {
     serve();
-    const auto surpluses = global_.allgather_object(channel_.sent() - channel_.received());
-    return std::accumulate(surpluses.begin(), surpluses.end(), std::int64_t{0}) == 0;
+    return global_.allreduce_sum(channel_.sent() - channel_.received()) == 0;
   });
   poll_until(global_.wait_policy(), [&] { return channel_.has_sent_all(); });
-}
-
-std::vector<std::string> LivenessProbe::replies_to(std::uint64_t ping_number) const {
-  return map_each(replies_, [&](const Packet& packet) {
-    return packet.ping_number >= ping_number ? packet.reply : "";
-  });
-}
-
-std::vector<int> LivenessProbe::unresponsive_since(std::uint64_t ping_number) const {
-  std::vector<int> unresponsive;
-  for (std::size_t rank = 0; rank < replies_.size(); ++rank) {
-    if (replies_[rank].ping_number < ping_number) unresponsive.push_back(static_cast<int>(rank));
-  }
-  return unresponsive;
 }
 
 ProbeSchedule::State ProbeSchedule::advance(LivenessProbe& liveness_probe, int rank,
                                             Duration waited, Duration limit) {
   const Duration step = waited - std::exchange(last_waited_, waited);
-  const Duration listening = std::clamp(limit / 4, min_listening, max_listening);
+  // The direct pings that follow the gathering need time too.
+  const Duration needed = liveness_probe.gathering_time() + std::chrono::milliseconds(500);
+  const Duration listening = std::min(std::max({limit / 4, min_listening, needed}), max_listening);
   const Duration start = std::max(limit / 2, limit - listening) + report_delay(rank);
   if (step < Duration{0} || waited < start || liveness_probe.other_rank_reports()) ping_number_ = 0;
   if (waited < start) return State::pending;
   if (liveness_probe.other_rank_reports()) return State::other_rank_reports;
-  if (ping_number_ == 0) {
-    ping_number_ = liveness_probe.ping();
+  const protocol::Prober& probe = liveness_probe.state();
+  if (ping_number_ == 0 || probe.origin() != rank) liveness_probe.ping();
+  // Another schedule of this rank may have pinged since, and only its replies are kept.
+  if (std::exchange(ping_number_, probe.number()) != probe.number()) {
     listened_ = {};
     return State::pending;
   }
@@ -117,8 +104,7 @@ std::vector<std::string> find_lost_hosts(const std::vector<int>& unresponsive,
 std::string explain_unresponsive(const std::vector<int>& unresponsive, int me,
                                  const std::vector<std::string>& hosts) {
   if (unresponsive.empty()) {
-    return "Every rank answers when asked directly, so MPI or the network between two of them is "
-           "stuck.";
+    return "Every rank answers when asked, so MPI or the network between two of them is stuck.";
   }
   const std::vector<std::string> lost = find_lost_hosts(unresponsive, hosts);
   if (lost.empty()) return "A process has died or is frozen.";
@@ -130,13 +116,13 @@ std::string explain_unresponsive(const std::vector<int>& unresponsive, int me,
                      lost.size() == 1 ? "host" : "hosts", describe_list(lost));
 }
 
-std::string describe_replies(const std::vector<std::string>& replies,
-                             const std::vector<std::string>& hosts) {
-  auto groups = group_ranks(replies);
-  std::ranges::stable_sort(groups, {}, [](const auto& group) { return group.second.size(); });
-  const auto lines = map_each(groups, [&](const auto& group) {
-    const auto& [reply, ranks] = group;
-    return describe_ranks(ranks, hosts) + ": " + (reply.empty() ? "no answer" : reply);
+std::string describe_replies(RankGroups replies, const std::vector<std::string>& hosts) {
+  replies.add("no answer",
+              RankSet::range(0, static_cast<int>(hosts.size())).without(replies.ranks()));
+  std::vector<RankGroups::Group> groups = replies.by_lowest_rank();
+  std::ranges::stable_sort(groups, {}, [](const auto& group) { return group.ranks.size(); });
+  const auto lines = map_each(groups, [&](const RankGroups::Group& group) {
+    return group.ranks.describe(hosts) + ": " + group.value;
   });
   return "  " + describe_list(lines, 8, "\n  ");
 }

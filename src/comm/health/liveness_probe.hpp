@@ -1,6 +1,7 @@
 // The liveness probe finds out which rank is at fault. A stalled collective cannot tell that rank
-// from those that are waiting for it, so the probe pings every rank directly. Those that are only
-// waiting reply with their flight recorder. Only the driving thread uses it.
+// from those that are waiting for it, so the probe pings every rank. Those that are only waiting
+// reply with their flight recorder. This file gives protocol/prober.hpp a clock and MPI. Only the
+// driving thread uses it.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "base/clock.hpp"
+#include "comm/protocol/prober.hpp"
 #include "comm/transport/control_channel.hpp"
 #include "comm/transport/hierarchy.hpp"
 
@@ -19,35 +21,26 @@ class LivenessProbe {
   /// `reply` says what this rank is doing, and is never empty.
   LivenessProbe(const Communicator& global, std::function<std::string()> reply);
 
-  /// Pings every other rank, and returns the number of this ping.
-  std::uint64_t ping();
-  /// Replies to the others' pings, and collects their replies.
+  /// Pings every other rank, and forgets the replies to earlier pings.
+  void ping();
+  /// Replies to the others' pings, passes pings and replies on, and collects the replies to its
+  /// own.
   void serve();
-  /// Returns the replies by rank. One is empty for a rank that has not replied since that ping.
-  std::vector<std::string> replies_to(std::uint64_t ping_number) const;
-  std::vector<int> unresponsive_since(std::uint64_t ping_number) const;
+  const protocol::Prober& state() const { return prober_; }
+  Duration gathering_time() const { return protocol::Prober::gathering_time(global_.size()); }
   /// Returns whether another rank is pinging too, and is the one to report what it finds.
-  bool other_rank_reports() const { return Clock::now() < other_rank_reports_until_; }
+  bool other_rank_reports() const;
   /// Collective, at a clean close. Sends nothing more, and receives every ping and reply that is
   /// still on its way, since some MPI libraries fail in MPI_Finalize if a message is left.
   void finish(CommHierarchy& hierarchy);
 
  private:
-  struct Packet {
-    std::uint64_t ping_number = 0;
-    std::string reply;  ///< It is empty in the ping itself.
-
-    auto fields() { return std::tie(ping_number, reply); }
-  };
+  void send_packets();
 
   const Communicator& global_;
   ControlChannel channel_;
-  std::function<std::string()> reply_;
-  std::vector<Packet> replies_;  ///< The latest of each rank.
-  std::uint64_t pings_ = 0;
+  protocol::Prober prober_;
   bool finishing_ = false;
-  Clock::time_point pinging_until_;
-  Clock::time_point other_rank_reports_until_;
 };
 
 /// Times a ping so that its replies are in when a wait reaches a limit.
@@ -57,7 +50,6 @@ class ProbeSchedule {
 
   /// Call this repeatedly during a wait. A shorter `waited` than before means a new wait.
   State advance(LivenessProbe& liveness_probe, int rank, Duration waited, Duration limit);
-  std::uint64_t ping_number() const { return ping_number_; }
 
  private:
   std::uint64_t ping_number_ = 0;  ///< It is 0 until the ping has been sent.
@@ -75,7 +67,6 @@ std::string explain_unresponsive(const std::vector<int>& unresponsive, int me,
 
 /// Returns an indented line for each different reply, with the ranks that gave it, and only a few
 /// lines however large the job. The rarest replies come first, as they point to the fault.
-std::string describe_replies(const std::vector<std::string>& replies,
-                             const std::vector<std::string>& hosts);
+std::string describe_replies(RankGroups replies, const std::vector<std::string>& hosts);
 
 }  // namespace roundel

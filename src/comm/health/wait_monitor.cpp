@@ -86,16 +86,13 @@ void WaitMonitor::check_startup(Duration waited) {
 }
 
 void WaitMonitor::check_with_heartbeats(Duration waited, const std::vector<int>& late_ranks) {
-  ProbeSchedule& schedule = timeout_schedule_;
-  if (schedule.advance(*liveness_probe_, rank_, waited, options_.dead_after) !=
+  if (timeout_schedule_.advance(*liveness_probe_, rank_, waited, options_.dead_after) !=
       ProbeSchedule::State::concluded) {
     return;
   }
-  throw PeerTimeout(
-      fmt::format("{} (ROUNDEL_DEAD_AFTER). {}", describe_wait(waited, schedule, late_ranks),
-                  explain_unresponsive(liveness_probe_->unresponsive_since(schedule.ping_number()),
-                                       rank_, *config_->hosts)),
-      schedule.ping_number());
+  const std::vector<int> unresponsive = liveness_probe_->state().unresponsive().list();
+  throw PeerTimeout(fmt::format("{} (ROUNDEL_DEAD_AFTER). {}", describe_wait(waited, late_ranks),
+                                explain_unresponsive(unresponsive, rank_, *config_->hosts)));
 }
 
 void WaitMonitor::check_without_heartbeats(Duration waited, const std::vector<int>& late_ranks) {
@@ -107,15 +104,14 @@ void WaitMonitor::check_without_heartbeats(Duration waited, const std::vector<in
   if (timeout_schedule_.advance(*liveness_probe_, rank_, waited, settings_.late_rank_timeout()) ==
       State::concluded) {
     throw PeerTimeout(fmt::format("gave up ({}): {}", settings_.late_rank_timeout_name(),
-                                  describe_wait(waited, timeout_schedule_, late_ranks)),
-                      timeout_schedule_.ping_number());
+                                  describe_wait(waited, late_ranks)));
   }
   if (has_warned_) return;
   const State state =
       warning_schedule_.advance(*liveness_probe_, rank_, waited, options_.stall_warning);
   has_warned_ = state != State::pending;
   if (state == State::concluded) {
-    log_.write(LogLevel::warning, describe_wait(waited, warning_schedule_, late_ranks));
+    log_.write(LogLevel::warning, describe_wait(waited, late_ranks));
   }
 }
 
@@ -131,9 +127,8 @@ void WaitMonitor::apply_limits(Duration waited, Duration& last_waited, Duration 
   }
 }
 
-std::string WaitMonitor::describe_wait(Duration waited, const ProbeSchedule& schedule,
-                                       const std::vector<int>& late_ranks) const {
-  std::vector<int> ranks = liveness_probe_->unresponsive_since(schedule.ping_number());
+std::string WaitMonitor::describe_wait(Duration waited, const std::vector<int>& late_ranks) const {
+  std::vector<int> ranks = liveness_probe_->state().unresponsive().list();
   if (ranks.empty()) ranks = late_ranks;
   return fmt::format("no answer from {} for {}{}",
                      ranks.empty() ? "MPI" : describe_ranks(ranks, *config_->hosts),

@@ -27,11 +27,9 @@ struct AbortRequested {
   std::string reason;
 };
 
-/// Thrown when a wait has reached its limit. `ping_number` identifies the replies to report.
+/// Thrown when a wait has reached its limit. The liveness probe has the replies to report.
 struct PeerTimeout : CommunicationError {
-  PeerTimeout(const std::string& message, std::uint64_t number)
-      : CommunicationError(message), ping_number(number) {}
-  std::uint64_t ping_number;
+  using CommunicationError::CommunicationError;
 };
 
 class WaitMonitor final : public WaitPolicy {
@@ -117,8 +115,7 @@ class WaitMonitor final : public WaitPolicy {
   void apply_limits(Duration waited, Duration& last_waited, Duration warning,
                     const std::string& description) const;
   std::string describe_work() const;
-  std::string describe_wait(Duration waited, const ProbeSchedule& schedule,
-                            const std::vector<int>& late_ranks) const;
+  std::string describe_wait(Duration waited, const std::vector<int>& late_ranks) const;
 
   const int rank_;
   const Settings& settings_;

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 #include <stdexcept>
+#include <utility>
 
 #include "base/map_each.hpp"
+#include "base/wire.hpp"
 
 namespace roundel::protocol {
 namespace {
@@ -25,6 +28,45 @@ void for_each_slot(std::span<const std::uint64_t> words, Visit visit) {
 
 }  // namespace
 
+void Announcement::merge(const Announcement& other) {
+  age = std::max(age, other.age);
+  highest_rank = std::max(highest_rank, other.highest_rank);
+  ranks += other.ranks;
+  differs |= other.differs || request.signature != other.request.signature;
+}
+
+void RequestList::merge(RequestList other) {
+  closed += other.closed;
+  // Ranks usually announce the same names in the same order, which needs no index.
+  const auto has_same_name = [](const Announcement& a, const Announcement& b) {
+    return a.request.name == b.request.name;
+  };
+  auto mine = announcements.begin();
+  auto theirs = other.announcements.begin();
+  const auto end = other.announcements.end();
+  while (mine != announcements.end() && theirs != end && has_same_name(*mine, *theirs)) {
+    mine++->merge(*theirs++);
+  }
+  if (theirs == end) return;
+
+  std::unordered_map<std::string_view, Announcement*> by_name;
+  for (; mine != announcements.end(); ++mine) by_name.emplace(mine->request.name, &*mine);
+  std::vector<Announcement> added;
+  for (; theirs != end; ++theirs) {
+    const auto found = by_name.find(theirs->request.name);
+    found == by_name.end() ? added.push_back(std::move(*theirs)) : found->second->merge(*theirs);
+  }
+  std::ranges::move(added, std::back_inserter(announcements));
+}
+
+void QueryReply::merge(QueryReply other) {
+  wire::require(announced.size() == other.announced.size());
+  for (std::size_t index = 0; index < announced.size(); ++index) {
+    announced[index].merge(std::move(other.announced[index]));
+  }
+  closed.merge(other.closed);
+}
+
 void Negotiator::submit(RequestId id, const Request& request, Duration now) {
   if (closing_) throw std::logic_error("submitted to a closed negotiator");
   empty_rounds_ = 0;
@@ -42,14 +84,16 @@ void Negotiator::close() {
 }
 
 std::optional<Duration> Negotiator::pause() const {
-  if (finished_ || (pending_ == 0 && !closing_)) return std::nullopt;
+  if (finished_) return std::nullopt;
+  if (wants_slow_path_) return Duration{0};
+  if (pending_ == 0 && !closing_) return std::nullopt;
   // One empty round is normal: a peer entered it just before it submitted.
   if (empty_rounds_ < 2) return Duration{0};
   return std::chrono::microseconds(8) * (1 << empty_rounds_);
 }
 
 std::span<const std::uint64_t> Negotiator::contribute() {
-  const bool has_announcement = !to_announce_.empty() || can_announce_close();
+  const bool has_announcement = !to_announce_.empty() || can_announce_close() || wants_slow_path_;
   bits_[0] = has_announcement ? bits_[0] & ~nothing_to_announce : bits_[0] | nothing_to_announce;
   return bits_;
 }
@@ -75,18 +119,33 @@ bool Negotiator::conclude(std::span<const std::uint64_t> combined, Duration now,
   return slow_path;
 }
 
-RequestList Negotiator::announce(Duration now) {
+RequestList Negotiator::announce(int rank, Duration now) {
   RequestList list;
+  wants_slow_path_ = false;
   if (can_announce_close()) {
     announce_all();  // The root fails every request that a closed rank has not announced.
-    list.closed = close_announced_ = true;
+    close_announced_ = true;
+    list.closed = 1;
   }
   for (const Pending& pending : to_announce_) {
-    list.announcements.push_back({*pending.request, now - pending.since});
+    list.announcements.push_back({*pending.request, now - pending.since, rank});
     announced_.emplace(pending.request->name, pending);
   }
   to_announce_.clear();
   return list;
+}
+
+QueryReply Negotiator::answer(int rank, const std::vector<std::string>& query) const {
+  QueryReply reply;
+  for (const std::string& name : query) {
+    const auto found = announced_.find(name);
+    reply.announced.push_back(
+        found == announced_.end()
+            ? RankGroups()
+            : RankGroups::of(rank, wire::encode(found->second.request->signature)));
+  }
+  if (close_announced_) reply.closed = RankSet::of(rank);
+  return reply;
 }
 
 void Negotiator::apply(const ResponseList& list, RoundResult& result) {

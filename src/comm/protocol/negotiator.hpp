@@ -7,7 +7,8 @@
 // round takes the slow path (messages.hpp), which caches requests or rejects them. A cached request
 // that stays unmatched is announced too, which is how mismatches and stragglers are found.
 //
-// A round is contribute() and conclude(), and on the slow path also announce() and apply().
+// A round is contribute() and conclude(), and on the slow path also announce(), answer() if the
+// root has a query, and apply().
 #pragma once
 
 #include <cstdint>
@@ -38,7 +39,7 @@ struct Rejection {
 struct PartialLaunch {
   std::optional<RequestId> id;  ///< Empty on a rank that has joined.
   Request request;
-  std::vector<int> absent;
+  RankSet absent;
 };
 
 /// Every rank gets the same operations in the same order, and runs `launches` first.
@@ -66,6 +67,8 @@ class Negotiator {
   /// No more submissions will come. The rank takes part in rounds until finished().
   void close();
   bool finished() const { return finished_; }
+  /// Makes the next round take the slow path, so that the root can send a query.
+  void request_slow_path() { wants_slow_path_ = true; }
 
   /// How long to wait before the next round, or nothing if the rank has no reason to enter one. Any
   /// unmatched work is a reason, not only new work: a peer may submit its half a round later.
@@ -75,7 +78,8 @@ class Negotiator {
   std::span<const std::uint64_t> contribute();
   /// Takes the AND of all contributions, and returns whether the slow path follows.
   bool conclude(std::span<const std::uint64_t> combined, Duration now, RoundResult& result);
-  RequestList announce(Duration now);
+  RequestList announce(int rank, Duration now);
+  QueryReply answer(int rank, const std::vector<std::string>& query) const;
   void apply(const ResponseList& list, RoundResult& result);
 
   /// Describes what this rank is waiting for, oldest first.
@@ -115,6 +119,7 @@ class Negotiator {
   std::unordered_set<std::string> bypass_cache_;
   Duration next_age_check_{0};
   int empty_rounds_ = 0;
+  bool wants_slow_path_ = false;
   bool closing_ = false;
   bool close_announced_ = false;
   bool some_closed_ = false;

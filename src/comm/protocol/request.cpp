@@ -9,6 +9,7 @@
 
 #include "base/map_each.hpp"
 #include "base/text.hpp"
+#include "base/wire.hpp"
 #include "comm/settings/settings.hpp"
 
 namespace roundel::protocol {
@@ -96,14 +97,13 @@ std::string describe(const std::string& name, Kind kind) {
                       : fmt::format("{} \"{}\"", to_string(kind), escape_controls(name));
 }
 
-std::string describe_mismatch(const std::string& name, const std::vector<const Signature*>& of_rank,
+std::string describe_mismatch(const std::string& name, const std::vector<Variant>& variants,
                               const std::vector<std::string>& hosts) {
-  const Signature& first = **std::find_if(of_rank.begin(), of_rank.end(), std::identity{});
+  const Signature& first = variants.front().signature;
   for (const Field& field : compared_fields(first)) {
-    const auto values = map_each(of_rank, [&](const Signature* signature) {
-      return signature != nullptr ? field.value(*signature) : "";
-    });
-    const std::string differences = describe_differences(values, hosts);
+    RankGroups values;
+    for (const auto& [signature, ranks] : variants) values.add(field.value(signature), ranks);
+    const std::string differences = values.describe_differences(hosts);
     if (!differences.empty()) {
       return fmt::format("{}: ranks disagree on its {}: {}. {}", describe(name, first.kind),
                          field.name, differences, field.advice);
@@ -112,25 +112,31 @@ std::string describe_mismatch(const std::string& name, const std::vector<const S
   throw std::logic_error("asked to describe a mismatch between equal signatures");
 }
 
-std::string describe_declaration_mismatch(const std::vector<std::vector<Request>>& of_rank,
+std::string describe_declaration_mismatch(const RankGroups& lists,
                                           const std::vector<std::string>& hosts) {
-  const std::vector<Request>& first = of_rank.front();
+  const std::vector<RankGroups::Group> groups = lists.by_lowest_rank();
+  const auto of_group = map_each(groups, [](const RankGroups::Group& group) {
+    return wire::decode<std::vector<Request>>(group.value);
+  });
+  const std::vector<Request>& first = of_group.front();
   std::size_t index = std::string::npos;
-  for (const std::vector<Request>& list : of_rank) {
+  for (const std::vector<Request>& list : of_group) {
     if (list == first) continue;
     const auto differing = std::mismatch(list.begin(), list.end(), first.begin(), first.end());
     index = std::min(index, static_cast<std::size_t>(differing.first - list.begin()));
   }
   if (index == std::string::npos) return {};
 
-  std::vector<std::string> names;
-  std::vector<const Signature*> signatures;
-  for (const std::vector<Request>& list : of_rank) {
-    names.push_back(index < list.size() ? fmt::format("\"{}\"", list[index].name) : "nothing");
-    if (index < list.size()) signatures.push_back(&list[index].signature);
+  RankGroups names;
+  std::vector<Variant> variants;
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    const std::vector<Request>& list = of_group[group];
+    const RankSet& ranks = groups[group].ranks;
+    names.add(index < list.size() ? fmt::format("\"{}\"", list[index].name) : "nothing", ranks);
+    if (index < list.size()) variants.push_back({list[index].signature, ranks});
   }
-  const std::string differences = describe_differences(names, hosts);
-  if (differences.empty()) return describe_mismatch(first[index].name, signatures, hosts);
+  const std::string differences = names.describe_differences(hosts);
+  if (differences.empty()) return describe_mismatch(first[index].name, variants, hosts);
   return fmt::format(
       "ranks disagree on the gradient declared at index {}: {}. Check that every rank builds the "
       "same model.",

@@ -8,6 +8,7 @@
 #include <tuple>
 #include <vector>
 
+#include "base/rank_set.hpp"
 #include "roundel/options.hpp"
 #include "roundel/tensor.hpp"
 
@@ -91,13 +92,19 @@ inline std::string describe(const Request& request) {
   return describe(request.name, request.signature.kind);
 }
 
-/// The error for requests of one name that are not all equal, given each rank's signature, or null
-/// for a rank that takes no part.
-std::string describe_mismatch(const std::string& name, const std::vector<const Signature*>& of_rank,
+/// The ranks that made a request with one signature.
+struct Variant {
+  Signature signature;
+  RankSet ranks;
+};
+
+/// The error for requests of one name that are not all equal.
+std::string describe_mismatch(const std::string& name, const std::vector<Variant>& variants,
                               const std::vector<std::string>& hosts);
 
-/// The error for the first difference between the ranks' lists of gradients, or empty if none.
-std::string describe_declaration_mismatch(const std::vector<std::vector<Request>>& of_rank,
+/// The error for the first difference between the ranks' lists of gradients, or empty if none. Each
+/// value of `lists` is an encoded vector of requests.
+std::string describe_declaration_mismatch(const RankGroups& lists,
                                           const std::vector<std::string>& hosts);
 
 /// No caller can take this name, since names with a null character are refused.

@@ -23,7 +23,7 @@ constexpr Duration clock_sync_interval = std::chrono::seconds(5);
 constexpr std::size_t min_rank_quota = 4096;
 /// This much of each quota is kept for the file's header and the event that marks a truncation.
 constexpr std::size_t reserved_bytes = 512;
-/// MPI gathers less than 2 GiB at once.
+/// MPI sends less than 2 GiB at once.
 constexpr std::size_t max_timeline_bytes = std::size_t{2000} << 20;
 
 /// Rank 0 broadcasts this after it has tried to open the file.
@@ -33,6 +33,18 @@ struct OpenResult {
   Clock::time_point origin{};
 
   auto fields() { return std::tie(error, quota, origin); }
+};
+
+/// What some ranks send up the tree in a collection.
+struct Collected {
+  std::string events;
+  int truncated_ranks = 0;
+
+  void merge(const Collected& next) {
+    events += next.events;
+    truncated_ranks += next.truncated_ranks;
+  }
+  auto fields() { return std::tie(events, truncated_ranks); }
 };
 
 /// Rank 0 broadcasts this after each collection.
@@ -104,21 +116,37 @@ ClockOffset ask_for_time(const Communicator& ranks, int peer) {
 }
 
 /// Collective. Compares this node's clock with rank 0's, as NTP does: a reply was stamped between
-/// the request and its arrival, and the quickest of several round trips narrows that down most.
+/// the request and its arrival, and the quickest of several round trips narrows that down most. The
+/// nodes' first ranks do so down a tree, and each passes the result down a tree of its node's
+/// ranks.
 ClockOffset measure_clock_offset(const Communicator& ranks, const Topology& topology) {
   if (topology.nodes.size() == 1) return {};
-  std::vector<ClockOffset> of_node(topology.nodes.size());
-  if (ranks.rank() == 0) {
-    for (std::size_t node = 1; node < of_node.size(); ++node) {
-      of_node[node] = ask_for_time(ranks, topology.nodes[node].front());
-    }
-  } else if (topology.local_rank == 0) {
+  const std::vector<int>& node = topology.nodes[topology.node];
+  const BinomialTree in_node(static_cast<int>(node.size()));
+  const BinomialTree of_nodes(static_cast<int>(topology.nodes.size()));
+  ClockOffset mine;
+  if (topology.local_rank != 0) {
+    mine = wire::decode<ClockOffset>(ranks.receive(node[in_node.parent(topology.local_rank)]));
+  } else if (topology.node != 0) {
+    const int parent = topology.nodes[of_nodes.parent(topology.node)].front();
     for (int trip = 0; trip < clock_round_trips; ++trip) {
-      receive_time(ranks, 0);
-      send_time(ranks, 0);
+      receive_time(ranks, parent);
+      send_time(ranks, parent);
     }
+    mine = wire::decode<ClockOffset>(ranks.receive(parent));
   }
-  return ranks.broadcast_object(of_node).at(topology.node);
+  ranks.send(
+      map_each(in_node.children(topology.local_rank), [&](int child) { return node[child]; }),
+      wire::encode(mine));
+  if (topology.local_rank != 0) return mine;
+  std::vector<int> children = of_nodes.children(topology.node);
+  std::ranges::reverse(children);  // The last has the deepest subtree.
+  for (const int child : children) {
+    const int peer = topology.nodes[child].front();
+    const ClockOffset step = ask_for_time(ranks, peer);
+    ranks.send({peer}, wire::encode(ClockOffset{mine.ahead + step.ahead, mine.error + step.error}));
+  }
+  return mine;
 }
 
 }  // namespace
@@ -189,13 +217,8 @@ void Timeline::collect(bool last) {
   const Clock::time_point start = Clock::now();
   // The flag is read before the events are taken, so that a rank that reports truncation has sent
   // the event that marks it.
-  const char was_truncated = truncated_ ? 1 : 0;
-  std::string events;
-  int truncated_ranks = 0;
-  for (const std::string& part : global_.gather(take_events() + was_truncated)) {
-    truncated_ranks += part.back();
-    events.append(part, 0, part.size() - 1);
-  }
+  const int was_truncated = truncated_ ? 1 : 0;
+  auto [events, truncated_ranks] = global_.reduce_object(Collected{take_events(), was_truncated});
   CollectReply reply{truncated_ranks == global_.size(),
                      start - clocks_synced_ >= clock_sync_interval};
   if (global_.rank() == 0) {

@@ -1,7 +1,7 @@
 // The timeline: one trace of all ranks, on rank 0's clock. Each rank buffers its events as text, up
 // to an equal quota of the size limit. Every so many rounds, which all ranks count alike, rank 0
-// collects them. A background thread writes the file, so a frozen file system does not hold up the
-// job.
+// collects them through a tree. A background thread writes the file, so a frozen file system does
+// not hold up the job.
 #pragma once
 
 #include <atomic>

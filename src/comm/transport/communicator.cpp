@@ -17,6 +17,10 @@ void call_mpi(WaitPolicy& wait_policy, const char* name, Call call) {
   may_hang(wait_policy, [&] { check_mpi(call(), name); });
 }
 
+constexpr int control_tag = 908;
+/// A control message starts with its length. What does not fit in this many bytes follows apart.
+constexpr std::size_t control_head_bytes = 2048;
+
 int mpi_count(std::size_t count) {
   if (count > INT_MAX) throw CommunicationError("a message is larger than MPI can send");
   return static_cast<int>(count);
@@ -138,59 +142,51 @@ void Communicator::release() noexcept {
   if (handle_ != MPI_COMM_NULL) MPI_Comm_free(&handle_);
 }
 
-std::vector<std::string> Communicator::gather(const std::string& bytes) const {
-  if (size() == 1) return {bytes};
-  struct Buffers {
-    std::string mine;
-    int my_size;
-    std::string all{};
-    std::vector<int> sizes{}, offsets{};
+// These requests name no peer, since one that is late may only be waiting for its own subtree.
+void Communicator::send(const std::vector<int>& members, const std::string& bytes) const {
+  if (members.empty()) return;
+  const auto message = std::make_shared<std::string>(wire::encode(bytes));
+  const std::string_view whole = *message;
+  const std::string_view head = whole.substr(0, control_head_bytes);
+  Requests requests(*wait_policy_, message);
+  for (const int member : members) {
+    for (const std::string_view part : {head, whole.substr(head.size())}) {
+      if (part.empty()) continue;
+      call_mpi(*wait_policy_, "MPI_Isend", [&] {
+        return MPI_Isend(part.data(), mpi_count(part.size()), MPI_BYTE, member, control_tag,
+                         handle_, requests.add());
+      });
+    }
+  }
+  requests.wait();
+}
+
+std::string Communicator::receive(int member) const {
+  const auto message = std::make_shared<std::string>(control_head_bytes, '\0');
+  Requests requests(*wait_policy_, message);
+  const auto receive_from = [&](std::size_t offset) {
+    call_mpi(*wait_policy_, "MPI_Irecv", [&] {
+      return MPI_Irecv(message->data() + offset, mpi_count(message->size() - offset), MPI_BYTE,
+                       member, control_tag, handle_, requests.add());
+    });
+    requests.wait();
   };
-  const auto buffers = std::make_shared<Buffers>(Buffers{bytes, mpi_count(bytes.size())});
-  std::string& all = buffers->all;
-  std::vector<int>& sizes = buffers->sizes;
-  std::vector<int>& offsets = buffers->offsets;
-  sizes.resize(rank_ == 0 ? size() : 0);
-
-  Requests requests(*wait_policy_, buffers);
-  call_mpi(*wait_policy_, "MPI_Igather", [&] {
-    return MPI_Igather(&buffers->my_size, 1, MPI_INT, sizes.data(), 1, MPI_INT, 0, handle_,
-                       requests.add());
-  });
-  requests.wait();
-  std::size_t total = 0;
-  for (const int part : sizes) {
-    offsets.push_back(mpi_count(total));
-    total += part;
-  }
-  all.resize(total);
-  call_mpi(*wait_policy_, "MPI_Igatherv", [&] {
-    return MPI_Igatherv(buffers->mine.data(), buffers->my_size, MPI_BYTE, all.data(), sizes.data(),
-                        offsets.data(), MPI_BYTE, 0, handle_, requests.add());
-  });
-  requests.wait();
-
-  std::vector<std::string> parts;
-  parts.reserve(sizes.size());
-  for (std::size_t member = 0; member < sizes.size(); ++member) {
-    parts.push_back(all.substr(offsets[member], sizes[member]));
-  }
-  return parts;
+  receive_from(0);
+  std::uint64_t length = 0;
+  std::string_view head = *message;
+  wire::consume(head, length);
+  message->resize(sizeof length + length);
+  if (message->size() > control_head_bytes) receive_from(control_head_bytes);
+  return message->substr(sizeof length);
 }
 
 std::string Communicator::broadcast(std::string bytes) const {
-  if (size() == 1) return bytes;
-  const auto buffers =
-      std::make_shared<std::pair<int, std::string>>(mpi_count(bytes.size()), std::move(bytes));
-  int& length = buffers->first;
-  std::string& content = buffers->second;
-  Requests requests(*wait_policy_, buffers);
-  ibroadcast(std::as_writable_bytes(std::span(&length, 1)), 0, requests);
-  requests.wait();
-  content.resize(length);
-  ibroadcast(std::as_writable_bytes(std::span(content)), 0, requests);
-  requests.wait();
-  return std::move(content);
+  const BinomialTree tree(size());
+  if (rank_ != 0) bytes = receive(tree.parent(rank_));
+  std::vector<int> children = tree.children(rank_);
+  std::ranges::reverse(children);  // The last has the deepest subtree.
+  send(children, bytes);
+  return bytes;
 }
 
 void Communicator::allreduce_and(std::span<std::uint64_t> words) const {

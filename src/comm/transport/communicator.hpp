@@ -8,9 +8,12 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/map_each.hpp"
+#include "base/rank_graph.hpp"
+#include "base/rank_set.hpp"
 #include "base/wire.hpp"
 #include "comm/transport/wait.hpp"
 #include "roundel/errors.hpp"
@@ -71,23 +74,48 @@ class Communicator {
   int size() const { return static_cast<int>(global_ranks_.size()); }
   const std::vector<int>& global_ranks() const { return global_ranks_; }
 
-  // These three are blocking collectives for small control messages. The root is member 0.
-  std::vector<std::string> gather(const std::string& bytes) const;
+  // The blocking calls below are for control messages. Their collectives go along the binomial tree
+  // whose root is member 0. Open MPI's own MPI_Igather has no tree and cannot merge, and from 64
+  // KiB on its MPI_Ibcast is a chain through all ranks. Its MPI_Iallreduce is a tree, and is used.
+  void send(const std::vector<int>& members, const std::string& bytes) const;
+  std::string receive(int member) const;
   std::string broadcast(std::string bytes) const;
   void allreduce_and(std::span<std::uint64_t> words) const;
 
-  // These carry any value that wire.hpp can encode, and block too.
+  // These carry any value that wire.hpp can encode.
+  /// Calls `merge(value, that of the next ranks)` up the tree. Only the root gets the whole result.
+  template <class T, class Merge>
+  T reduce_object(T value, Merge merge) const {
+    const BinomialTree tree(size());
+    for (const int child : tree.children(rank_)) merge(value, wire::decode<T>(receive(child)));
+    if (rank_ != 0) send({tree.parent(rank_)}, wire::encode(value));
+    return value;
+  }
   template <class T>
-  std::vector<T> gather_object(const T& mine) const {
-    return map_each(gather(wire::encode(mine)), wire::decode<T>);
+  T reduce_object(T value) const {
+    return reduce_object(std::move(value), [](T& mine, T next) { mine.merge(std::move(next)); });
   }
   template <class T>
   T broadcast_object(const T& value) const {
-    return wire::decode<T>(broadcast(wire::encode(value)));
+    return wire::decode<T>(broadcast(rank_ == 0 ? wire::encode(value) : std::string()));
   }
+  /// Returns each distinct value with the members that have it.
+  RankGroups allgather_groups(const std::string& value) const {
+    return broadcast_object(reduce_object(RankGroups::of(rank_, value)));
+  }
+  /// Equal values travel once, but the result has one for each member.
   template <class T>
   std::vector<T> allgather_object(const T& mine) const {
-    return broadcast_object(gather_object(mine));
+    const RankGroups all = allgather_groups(wire::encode(mine));
+    std::vector<T> of_member(size());
+    for (const auto& [value, members] : all.groups()) {
+      for (const int member : members.list()) of_member.at(member) = wire::decode<T>(value);
+    }
+    return of_member;
+  }
+  std::int64_t allreduce_sum(std::int64_t value) const {
+    return broadcast_object(
+        reduce_object(value, [](std::int64_t& sum, std::int64_t next) { sum += next; }));
   }
 
   /// Starts a send and a receive with one member, and skips an empty one. Each is under 2 GiB.

@@ -10,6 +10,7 @@ namespace {
 // These limits keep a notice short enough to leave without waiting for its receiver.
 constexpr std::size_t max_message_bytes = 2000;
 constexpr std::size_t max_lost_hosts = 8;
+constexpr std::size_t max_unresponsive_runs = 32;
 
 }  // namespace
 
@@ -59,17 +60,42 @@ std::optional<MPI_Status> ControlChannel::probe() const {
 }
 
 void send_abort_notice(const Communicator& global, AbortNotice notice,
-                       const std::vector<int>& unresponsive) noexcept {
+                       const std::vector<int>& others,
+                       const std::function<void()>& meanwhile) noexcept {
   try {
+    const RankSet unresponsive = notice.unresponsive;
+    const auto is_unresponsive = [&](int rank) { return unresponsive.contains(rank); };
     notice.message.resize(std::min(notice.message.size(), max_message_bytes));
     notice.lost_hosts.resize(std::min(notice.lost_hosts.size(), max_lost_hosts));
+    if (!unresponsive.empty()) notice.unresponsive = unresponsive.split(max_unresponsive_runs)[0];
     const std::string bytes = wire::encode(notice);
-    ControlChannel channel(global, ControlChannel::Tag::abort_notice);
-    for (int peer = 0; peer < global.size(); ++peer) {
-      if (peer != global.rank() && !std::ranges::binary_search(unresponsive, peer))
-        channel.send(peer, bytes);
+
+    std::vector<int> targets = flood_targets(global.rank(), notice.origin, global.size());
+    for (const int other : others) {
+      if (std::ranges::count(targets, other) == 0) targets.push_back(other);
     }
-    poll_for_at_most(std::chrono::seconds(1), [&] { return channel.has_sent_all(); });
+    std::erase_if(targets, is_unresponsive);
+    ControlChannel channel(global, ControlChannel::Tag::abort_notice);
+    for (const int target : targets) channel.send(target, bytes);
+
+    // The other copies are received too, so that no neighbour sends to a process that has exited,
+    // and nothing is left for MPI_Finalize.
+    std::vector<int> awaited;
+    if (hears_second_hand(global.rank(), notice.origin, global.size())) {
+      awaited = neighbours_of(global.rank(), global.size());
+    }
+    std::erase_if(awaited, is_unresponsive);
+    std::erase(awaited, notice.sender);
+    poll_for_at_most(std::chrono::seconds(1), [&] {
+      global.wait_policy().mark_progress();
+      if (meanwhile) meanwhile();
+      while (!awaited.empty()) {
+        const std::optional<ControlChannel::Message> copy = channel.receive();
+        if (!copy) break;
+        std::erase(awaited, copy->sender);
+      }
+      return channel.has_sent_all() && awaited.empty();
+    });
   } catch (const std::exception&) {
     // Ranks that were not reached give up by their own deadline.
   }
@@ -82,7 +108,10 @@ bool has_abort_notice(const Communicator& global) {
 std::optional<AbortNotice> receive_abort_notice(const Communicator& global) {
   const std::optional<ControlChannel::Message> message =
       ControlChannel(global, ControlChannel::Tag::abort_notice).receive();
-  return message ? std::optional(wire::decode<AbortNotice>(message->bytes)) : std::nullopt;
+  if (!message) return std::nullopt;
+  auto notice = wire::decode<AbortNotice>(message->bytes);
+  notice.sender = message->sender;
+  return notice;
 }
 
 }  // namespace roundel

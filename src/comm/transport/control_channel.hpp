@@ -5,6 +5,7 @@
 #include <mpi.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -56,19 +57,28 @@ class ControlChannel {
   std::vector<std::unique_ptr<Outgoing>> outgoing_;
 };
 
-/// Tells the other ranks that this one has failed.
+/// Tells the other ranks that one has failed. It floods the binomial graph: each rank passes the
+/// first copy that it gets to its neighbours, so a dead or frozen rank keeps it from no other.
 struct AbortNotice {
+  int origin = 0;
   std::string message;
-  std::vector<std::string> lost_hosts;
+  std::vector<std::string> lost_hosts{};
+  RankSet unresponsive{};      ///< These are sent nothing.
   bool is_user_abort = false;  ///< The program called abort(), so no rank need be dead.
+  bool wants_replies =
+      false;        ///< The origin is still collecting the replies to its liveness probe.
+  int sender = -1;  ///< The neighbour that passed it on. It is not sent.
 
-  auto fields() { return std::tie(message, lost_hosts, is_user_abort); }
+  auto fields() {
+    return std::tie(origin, message, lost_hosts, unresponsive, is_user_abort, wants_replies);
+  }
 };
 
-/// Sends the notice to all ranks but the `unresponsive` ones, which are in ascending order. It
-/// returns within a second even if the others are gone.
+/// Sends this rank's own notice, or passes another's on, to its neighbours and to `others`. It
+/// calls `meanwhile` as it waits, and returns within a second even if the other ranks are gone.
 void send_abort_notice(const Communicator& global, AbortNotice notice,
-                       const std::vector<int>& unresponsive = {}) noexcept;
+                       const std::vector<int>& others = {},
+                       const std::function<void()>& meanwhile = {}) noexcept;
 
 /// Leaves the notice unreceived, so any thread that may call MPI may call this.
 bool has_abort_notice(const Communicator& global);

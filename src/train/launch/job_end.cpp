@@ -17,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/rank_graph.hpp"
 #include "data/formats/strings.hpp"
 #include "roundel/launch.hpp"
 #include "roundel/train/input_error.hpp"
@@ -78,6 +79,15 @@ bool is_first_on_host() {
   return local_rank != nullptr && std::atoi(local_rank) == 0;
 }
 
+struct World {
+  World() {
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+  }
+  int rank = 0;
+  int size = 0;
+};
+
 [[noreturn]] void end_job_without_lost_hosts(const Failure& failure) {
   if (is_first_on_host()) keep_mpirun_from_waiting();
   if (!failure.found_here) {
@@ -89,18 +99,10 @@ bool is_first_on_host() {
       fmt::format("ending the job without {}. If the launcher does not return, it is "
                   "waiting for a lost host; kill it.",
                   fmt::join(failure.lost_hosts, ", ")));
-  std::this_thread::sleep_for(std::chrono::milliseconds(200));  // Let the abort notice arrive.
+  // Let the abort notice arrive. A waiting rank passes it on within 50 ms.
+  std::this_thread::sleep_for(std::chrono::milliseconds(100 + 50 * flood_hops(World().size)));
   abort_through_mpi();
 }
-
-struct World {
-  World() {
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
-  }
-  int rank = 0;
-  int size = 0;
-};
 
 int allreduce_min(Context* context, int value, const char* name) {
   if (context != nullptr) {

@@ -6,9 +6,11 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
-
 #include <map>
+#include <utility>
+
 #include "base/clock.hpp"
+#include "base/rank_graph.hpp"
 #include "data/formats/text_file.hpp"
 #include "roundel/launch.hpp"
 #include "roundel/train/input_error.hpp"
@@ -105,12 +107,7 @@ bool StopRequest::pending() {
   cause_ = local_cause();
   if (cause_ == none && was_notified) cause_ = another_rank;
   if (cause_ == none) return false;
-  has_sent_ = context_.rank() == 0 || !was_notified;
-  if (context_.rank() == 0) {
-    for (int rank = 1; rank < context_.size(); ++rank) send_notice(rank);
-  } else if (has_sent_) {
-    send_notice(0);
-  }
+  send_notices();
   announce(cause_);
   return true;
 }
@@ -126,11 +123,12 @@ std::optional<std::string> StopRequest::agree() {
 
 void StopRequest::close() {
   watcher_.reset();
-  const bool is_root = context_.rank() == 0;
-  std::array<int, 2> senders{};  // Whether rank 0 has sent notices, and how many others have.
-  senders[is_root ? 0 : 1] = has_sent_ ? 1 : 0;
-  context_.allreduce(senders, Reduction::sum, "stop notices");
-  const int expected = senders[is_root ? 1 : 0];
+  int any_has_sent = has_sent_ ? 1 : 0;
+  context_.allreduce(Tensor(&any_has_sent, {1}), Reduction::max, "stop notices");
+  if (any_has_sent == 0) return;
+  // Once all have sent, every rank knows how many notices it gets.
+  send_notices();
+  const auto expected = std::ssize(neighbours_of(context_.rank(), context_.size()));
   if (notices_received_ == expected) return;
   const CallDeadline deadline("for the other ranks' stop notices", on_failure(end_job_after));
   for (; notices_received_ < expected; ++notices_received_) receive_notice();
@@ -179,6 +177,11 @@ void StopRequest::announce(Cause cause) {
         "save after SIGUSR1, and under `roundel run`";
   }
   print_line(line);
+}
+
+void StopRequest::send_notices() {
+  if (std::exchange(has_sent_, true)) return;
+  for (const int rank : neighbours_of(context_.rank(), context_.size())) send_notice(rank);
 }
 
 bool StopRequest::receive_notices() {

@@ -1,7 +1,7 @@
 // Requests to save and stop, which come from a signal or from the job's time limit.
 //
-// A rank sends its request to rank 0, which forwards it to all others, in messages that no rank
-// waits for. So a step without a request only reads the clock. Ranks may hear of a request at
+// A rank that learns of a request tells its neighbours in the binomial graph, in messages that no
+// rank waits for. So a step without a request only reads the clock. Ranks may hear of a request at
 // different steps, and they vote in each step to find the first at which all have heard.
 #pragma once
 
@@ -72,6 +72,7 @@ class StopRequest {
   static std::string describe(Cause cause);
   Cause local_cause() const;
   void announce(Cause cause);
+  void send_notices();
   bool receive_notices();
 
   Context& context_;

@@ -76,6 +76,36 @@ TEST(Jobs, AFrozenRankIsNamedOnEveryOtherRank) {
   EXPECT_EQ(errors_thrown(job, "no answer from rank 3 (node1)"), 3) << job.output;
 }
 
+// Of twelve ranks, some are not neighbours of rank 0, and rank 6 is the parent of rank 7.
+TEST(Jobs, AFrozenInnerRankHidesNothingAndIsNamedAlone) {
+  const Finished job =
+      run_scenario(12, "'frozen inner rank'", "ROUNDEL_TEST_PAIRS=1 ROUNDEL_DEAD_AFTER=2s");
+  EXPECT_EQ(job.status, 1);
+  EXPECT_EQ(errors_thrown(job, "no answer from rank 6 (node3) for"), 11) << job.output;
+  EXPECT_EQ(occurrences(job.output, "reports: no answer"), 12) << job.output;
+  EXPECT_TRUE(mentions(job.output, {"rank 6 (node3): no answer"}));
+}
+
+TEST(Jobs, AnAbortGetsPastAFrozenRank) {
+  const Finished job = run_scenario(12, "'aborts past a frozen rank'", "ROUNDEL_TEST_PAIRS=1");
+  EXPECT_EQ(occurrences(job.output, "aborted: the disk is on fire"), 11) << job.output;
+}
+
+TEST(Jobs, AnErrorOnAllRanksAtOnceBlamesNoRankForSilence) {
+  const Finished job =
+      run_scenario(12, "'every recv is late'", "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS=1");
+  EXPECT_EQ(errors_thrown(job, "gave up after 1 s"), 12) << job.output;
+  EXPECT_TRUE(mentions(job.output, {"ranks 0-11: last launched"}));
+  EXPECT_EQ(occurrences(job.output, "no answer"), 0) << job.output;
+}
+
+// The last rank is the first that does not talk to the leader itself.
+TEST(Jobs, TheMembersOfALargeSubsetMeetThroughATree) {
+  const Finished job = run_scenario(18, "meets");
+  expect_success(job, 18);
+  EXPECT_EQ(occurrences(job.output, "ranks 1 and 17 disagree on a subset"), 18) << job.output;
+}
+
 TEST(Jobs, ASilentNodeAmongThreeIsNamedToProgramsThatAreBusy) {
   const Finished job =
       run_scenario(5, "'is told of a frozen rank'", "ROUNDEL_TEST_PAIRS=1 ROUNDEL_DEAD_AFTER=1s");

@@ -11,6 +11,7 @@
 #include <functional>
 #include <future>
 #include <map>
+#include <numeric>
 #include <thread>
 
 #include "roundel/roundel.hpp"
@@ -137,6 +138,37 @@ const std::map<std::string, std::function<void(Context&)>>& scenarios() {
        [](Context& context) {
          if (is_last(context)) raise(SIGSTOP);
          step(context);
+       }},
+      {"frozen inner rank",
+       [](Context& context) {
+         if (context.rank() == context.size() / 2) raise(SIGSTOP);
+         step(context);
+       }},
+      {"aborts past a frozen rank",
+       [](Context& context) {
+         MPI_Barrier(MPI_COMM_WORLD);
+         if (context.rank() == context.size() / 2) raise(SIGSTOP);
+         if (context.rank() == 0) context.abort("the disk is on fire");
+         step(context);
+       }},
+      {"every recv is late",
+       [](Context& context) {
+         std::array values{1};
+         context.recv(values, (context.rank() + 1) % context.size());
+       }},
+      {"meets",
+       [](Context& context) {
+         std::vector<int> members(context.size());
+         std::iota(members.begin(), members.end(), 0);
+         Context set = context.subset_by_members(members);
+         step(set);
+         set.close();
+         if (is_last(context)) std::swap(members[0], members[1]);
+         try {
+           context.subset_by_members(members);
+         } catch (const roundel::MismatchError& error) {
+           std::printf("refused: %s\n", error.what());
+         }
        }},
       {"suspended",
        [](Context& context) {

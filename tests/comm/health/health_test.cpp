@@ -48,12 +48,11 @@ TEST(LivenessProbe, AHostIsLostOnlyIfAllItsRanksAreUnresponsive) {
 
 TEST(LivenessProbe, ThousandsOfRepliesTakeAFewLinesWithTheOddOneFirst) {
   std::vector<std::string> hosts;
-  std::vector<std::string> replies;
+  RankGroups replies;
   for (int rank = 0; rank < 4096; ++rank) {
     hosts.push_back("n" + std::to_string(rank / 8));
-    replies.push_back("at " + std::to_string(rank % 100));
+    replies.add(rank == 4000 ? "elsewhere" : "at " + std::to_string(rank % 100), RankSet::of(rank));
   }
-  replies[4000] = "elsewhere";
   const std::string text = describe_replies(replies, hosts);
   EXPECT_TRUE(text.starts_with("  rank 4000 (n500): elsewhere\n")) << text;
   EXPECT_LT(occurrences(text, "\n"), 10);

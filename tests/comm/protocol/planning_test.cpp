@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/wire.hpp"
 #include "comm/protocol/bucket_plan.hpp"
 #include "comm/protocol/property.hpp"
 #include "comm/protocol/tensor_fusion.hpp"
@@ -104,7 +105,9 @@ TEST(Declaration, TheFirstDifferenceIsDescribed) {
   const std::vector<std::string> hosts{"a", "a", "b"};
   const std::vector<Request> usual{gradient("w", 8), gradient("b", 2)};
   const auto with_last_rank = [&](const std::vector<Request>& other) {
-    return protocol::describe_declaration_mismatch({usual, usual, other}, hosts);
+    RankGroups lists = RankGroups::of(2, wire::encode(other));
+    lists.add(wire::encode(usual), RankSet::range(0, 2));
+    return protocol::describe_declaration_mismatch(lists, hosts);
   };
   EXPECT_EQ(with_last_rank(usual), "");
   EXPECT_TRUE(mentions(with_last_rank({gradient("w", 8), gradient("b", 3)}),
