@@ -42,7 +42,7 @@ class Peers(JobTest):
         labels = struct.pack(f"<{samples}q", *(index % 2 for index in range(samples)))
         header = {
             "labels": {"dtype": "I64", "shape": [samples], "data_offsets": [0, len(labels)]},
-            "images": {
+            "inputs": {
                 "dtype": "U8",
                 "shape": [samples, 1, 4, 4],
                 "data_offsets": [len(labels), len(labels) + len(pixels)],

@@ -3,6 +3,7 @@
 // it, so the first message of a job is the cause, and a large job does not repeat it.
 #include <fmt/core.h>
 
+#include "base/rank_graph.hpp"
 #include "base/text.hpp"
 #include "comm/engine/process_group.hpp"
 #include "comm/health/liveness_probe.hpp"
@@ -20,21 +21,18 @@ void log_replies(ProcessGroup& group) {
 /// Sends the notice, and serves the liveness probe until this rank's subtree has replied.
 void send_notice_and_replies(ProcessGroup& group, const AbortNotice& notice) {
   LivenessProbe& liveness_probe = group.monitor().liveness_probe();
-  const Duration gathering_time = liveness_probe.gathering_time();
   AwakeClock clock;
   send_abort_notice(group.ranks(), notice, {}, [&] { liveness_probe.serve(); });
   // An idle rank hears of it at its next heartbeat.
-  const Duration limit =
-      group.heartbeat().value_or(Duration{0}) + gathering_time + 2 * wait_check_period;
+  const Duration limit = group.heartbeat().value_or(Duration{0}) + liveness_probe.gathering_time() +
+                         2 * wait_check_period;
+  // If several ranks have failed at once, the ping of a lower one may still be on its way.
+  const Duration flood_time = wait_check_period * flood_hops(group.size());
   try {
     poll_for_at_most(limit - clock.elapsed(), [&] {
       group.watchdog().mark_progress();
       liveness_probe.serve();
-      // If several ranks have failed, the probe of a still lower one may be on its way.
-      const bool is_contested =
-          notice.origin == group.rank() && liveness_probe.other_rank_reports();
-      return liveness_probe.state().is_done() &&
-             (!is_contested || clock.elapsed() > gathering_time);
+      return liveness_probe.state().is_done() && clock.elapsed() >= flood_time;
     });
   } catch (const Error&) {
     // MPI itself may have failed, so the replies so far must do.
@@ -56,6 +54,11 @@ Failure report_error(ProcessGroup& group, const std::string& message) {
   group.log().write(LogLevel::error, message);
   // The ping goes first, because after an abort notice a rank serves only a probe that it knows of.
   LivenessProbe& liveness_probe = group.monitor().liveness_probe();
+  try {
+    liveness_probe.serve();
+  } catch (const Error&) {
+    // MPI itself may have failed, but the notice may still get through.
+  }
   if (!liveness_probe.other_rank_reports()) liveness_probe.ping();
   AbortNotice notice{group.rank(), message};
   notice.wants_replies = true;

@@ -93,7 +93,8 @@ TEST(Jobs, AnAbortGetsPastAFrozenRank) {
 
 TEST(Jobs, AnErrorOnAllRanksAtOnceBlamesNoRankForSilence) {
   const Finished job =
-      run_scenario(12, "'every recv is late'", "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS=1");
+      run_scenario(12, "'every recv is late'",
+                   "HOROVOD_STALL_CHECK_TIME_SECONDS=1 HOROVOD_STALL_SHUTDOWN_TIME_SECONDS=1");
   EXPECT_EQ(errors_thrown(job, "gave up after 1 s"), 12) << job.output;
   EXPECT_TRUE(mentions(job.output, {"ranks 0-11: last launched"}));
   EXPECT_EQ(occurrences(job.output, "no answer"), 0) << job.output;
