@@ -38,12 +38,12 @@ class Peers(JobTest):
     def train(self, nodes: int) -> int:
         """Trains with validation, checkpoints and a timeline, and returns the most peers."""
         samples = 4 * nodes
-        pixels = bytes(index * 7 % 256 for index in range(samples * 16))
+        pixels = struct.pack(f"<{samples * 16}f", *(index % 7 for index in range(samples * 16)))
         labels = struct.pack(f"<{samples}q", *(index % 2 for index in range(samples)))
         header = {
             "labels": {"dtype": "I64", "shape": [samples], "data_offsets": [0, len(labels)]},
             "inputs": {
-                "dtype": "U8",
+                "dtype": "F32",
                 "shape": [samples, 1, 4, 4],
                 "data_offsets": [len(labels), len(labels) + len(pixels)],
             },
