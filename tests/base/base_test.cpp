@@ -48,7 +48,8 @@ TEST(Shape, AbsurdOnesAreRefused) {
 }
 
 TEST(Wire, AMessageThatIsCutShortOrOverlongIsAnError) {
-  const std::string bytes = wire::encode(protocol::ResponseList{{"a", "b"}, {{"c", "oops"}}, true});
+  const std::string bytes =
+      wire::encode(protocol::ResponseList{false, {}, {"a", "b"}, {{"c", "oops"}}, true});
   EXPECT_EQ(wire::decode<protocol::ResponseList>(bytes).responses.at(0).error, "oops");
   for (std::size_t length = 0; length < bytes.size(); ++length) {
     EXPECT_THROW(wire::decode<protocol::ResponseList>(bytes.substr(0, length)), CommunicationError);

@@ -100,11 +100,13 @@ TEST(Jobs, AnErrorOnAllRanksAtOnceBlamesNoRankForSilence) {
   EXPECT_EQ(occurrences(job.output, "no answer"), 0) << job.output;
 }
 
-// The last rank is the first that does not talk to the leader itself.
-TEST(Jobs, TheMembersOfALargeSubsetMeetThroughATree) {
+// Rank 17 is the first that does not talk to a subset's leader itself.
+TEST(Jobs, ManyRanksAgreeOnSubsetsMetricsAndReplicas) {
   const Finished job = run_scenario(18, "meets");
   expect_success(job, 18);
   EXPECT_EQ(occurrences(job.output, "ranks 1 and 17 disagree on a subset"), 18) << job.output;
+  EXPECT_EQ(occurrences(job.output, "4 means, with 8.5 and 9.5"), 18) << job.output;
+  EXPECT_EQ(occurrences(job.output, "among the first 16 of 18 versions"), 18) << job.output;
 }
 
 TEST(Jobs, ASilentNodeAmongThreeIsNamedToProgramsThatAreBusy) {

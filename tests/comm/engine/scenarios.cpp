@@ -163,6 +163,17 @@ const std::map<std::string, std::function<void(Context&)>>& scenarios() {
          Context set = context.subset_by_members(members);
          step(set);
          set.close();
+         int value = context.rank();
+         const roundel::Metrics means = roundel::average_metrics(
+             context,
+             {{"shared", {1.0 * value}}, {"of " + std::to_string(value % 3), {1.0 * value}}});
+         std::printf("%zu means, with %g and %g\n", means.size(), means.at("shared").value,
+                     means.at("of 2").value);
+         try {
+           roundel::check_replicas(context, {{"value", roundel::Tensor(&value, {})}});
+         } catch (const roundel::MismatchError& error) {
+           std::printf("refused: %s\n", error.what());
+         }
          if (is_last(context)) std::swap(members[0], members[1]);
          try {
            context.subset_by_members(members);
