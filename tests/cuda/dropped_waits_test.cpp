@@ -125,7 +125,8 @@ TEST(DroppedWaits, RemovingAnyOneWaitOfTheLibraryFailsATest) {
               << (failure == std::string::npos
                       ? " status " + std::to_string(job.status)
                       : job.output.substr(failure, job.output.find(" at ", failure) - failure))
-              << std::endl;
+              << '\n'
+              << std::flush;
   }
 }
 

@@ -44,8 +44,8 @@ TEST_F(ThreadBlock, SharedMemoryIsCompleteOnlyAfterABarrier) {
       return values[69 - threadIdx.x] - offset;
     });
   };
-  std::vector<unsigned> expected;
-  for (unsigned at = 0; at < 3 * 70; ++at) expected.push_back(at / 70 * 70 + 69 - at % 70);
+  std::vector<unsigned> expected(3 * 70);
+  for (unsigned at = 0; at < expected.size(); ++at) expected[at] = at / 70 * 70 + 69 - at % 70;
   EXPECT_EQ(reverse(1000, true), expected);
   EXPECT_NE(reverse(2000, false), expected);
 }

@@ -26,7 +26,7 @@ inline int occurrences(const std::string& text, const std::string& part) {
 
 /// The message of the `Exception` that `action` throws.
 template <class Exception, class Action>
-std::string error_from(Action action) {
+std::string error_from(const Action& action) {
   try {
     action();
   } catch (const Exception& error) {

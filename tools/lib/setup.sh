@@ -11,7 +11,7 @@
   slow_test_packages=(iproute2 python3-torch python3-torchvision python3-numpy libtorch-dev cmake git
     python3-venv)
   deb_packages=(dpkg-dev)
-  lint_packages=(git clang-format clang-tidy libomp-dev shellcheck python3-venv libtorch-dev)
+  lint_packages=(git clang-format clang-tidy-22 shellcheck python3-venv libtorch-dev)
 }
 
 say() { echo "==> $*" >&2; }

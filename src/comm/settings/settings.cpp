@@ -84,7 +84,9 @@ struct Variable {
 
 template <class Value, class Parser>
 Setter setter(Value Options::*field, Parser parse) {
-  return [=](Options& options, const std::string& text) { options.*field = parse(text); };
+  return [field, parse = std::move(parse)](Options& options, const std::string& text) {
+    options.*field = parse(text);
+  };
 }
 
 LogLevel parse_log_level(const std::string& text) {

@@ -40,7 +40,7 @@ struct Collected {
   std::string events;
   int truncated_ranks = 0;
 
-  void merge(const Collected& next) {
+  void merge(Collected&& next) {
     events += next.events;
     truncated_ranks += next.truncated_ranks;
   }

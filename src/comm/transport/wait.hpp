@@ -47,7 +47,7 @@ inline void cpu_relax() {
 
 /// Returns once `done()` is true. `sleep(waited)` must return within `wait_check_period`.
 template <class Done, class Sleep, class LateRanks>
-void wait_until(WaitPolicy& wait_policy, Done done, Sleep sleep, LateRanks late_ranks) {
+void wait_until(WaitPolicy& wait_policy, const Done& done, Sleep sleep, LateRanks late_ranks) {
   wait_policy.mark_progress();
   if (done()) return;
   AwakeClock clock;

@@ -58,6 +58,7 @@ struct StepRule {
   ROUNDEL_HOST_DEVICE bool needs_norm() const { return scales_loss || max_norm < INFINITY; }
 };
 
+// NOLINTNEXTLINE(misc-redundant-expression): the difference is NaN unless the value is finite.
 ROUNDEL_HOST_DEVICE inline bool is_finite(double value) { return value - value == 0; }
 
 /// `sum_of_squares` is that of all gradients, or 0 if the rule does not need it. Clipping is

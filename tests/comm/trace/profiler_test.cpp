@@ -139,7 +139,7 @@ TEST_F(Profiles, TheTimerGivesEachLapToItsPhaseHoweverLateItIsRead) {
     return std::make_unique<MadeUpStopwatch>(now, reads);
   });
   const Gradients gradients(context, {{"a", {3}}, {"b", {5}}});
-  timer.watch_buckets(gradients);
+  timer.watch_buckets(gradients.buckets());
   for (int step = 0; step < 40; ++step) {
     now += step % 2 == 0 ? 1000 : 2;
     if (step % 2 == 0) timer.pause();

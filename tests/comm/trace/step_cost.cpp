@@ -14,7 +14,7 @@ int main(int argc, char** argv) try {
   Gradients gradients(context, {{"conv1.weight", {16}}});
   const auto kernels = nn::make_cpu_backend(1);
   train::StepTimer timer(context, [&] { return kernels->make_stopwatch(); });
-  timer.watch_buckets(gradients);
+  timer.watch_buckets(gradients.buckets());
   const std::string layer = "conv1: convolution + relu + max pool";
   const auto exchange = [&] {
     gradients.ready(0);

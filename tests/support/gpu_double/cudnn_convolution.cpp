@@ -119,6 +119,7 @@ class Problem {
         nondeterministic ? static_cast<float>(std::random_device()() % 8) * 0x1p-23F : 0;
     if (workspace_bytes < needed) violation(std::string(call_) + "'s workspace is too small");
     std::vector<Operand> read;
+    read.reserve(tensors.size());
     for (std::size_t index = 0; index < tensors.size(); ++index) {
       read.push_back({tensors[index], counts()[index] * bytes_in(input_.format)});
     }
