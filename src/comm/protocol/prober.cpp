@@ -96,15 +96,33 @@ void Prober::flood(Packets& packets) const {
   }
 }
 
-// The pings are spread evenly, and each floods whatever part of the graph it lands in.
 void Prober::ping_missing(Packets& packets) {
-  const RankSet missing = unresponsive();
+  RankSet missing = unresponsive();
+  if (missing.empty()) return;
+  // A rank that passes the ping on and then stops takes its subtree's replies with it, and its
+  // children still have them. The largest subtrees come first.
+  const BinomialTree tree(size_, origin_);
+  for (std::int64_t step = std::int64_t{1} << tree_levels(size_); step > 1; step /= 2) {
+    for (std::int64_t place = step; place < size_; place += 2 * step) {
+      const auto top = static_cast<int>((origin_ + place) % size_);
+      if (!missing.contains(top) || missing.contains(tree.parent(top))) continue;
+      std::vector<int> family = tree.children(top);
+      std::erase_if(family, [&](int child) { return !missing.contains(child); });
+      if (family.empty() || std::ssize(pinged_directly_) >= max_direct_pings) continue;
+      pinged_directly_.push_back(top);
+      pinged_directly_.insert(pinged_directly_.end(), family.begin(), family.end());
+    }
+  }
+  for (const int rank : pinged_directly_) missing = missing.without(RankSet::of(rank));
+
+  // The other pings are spread evenly, and each floods whatever part of the graph it lands in.
   const std::int64_t size = missing.size();
   const std::int64_t count = std::min<std::int64_t>(size, max_direct_pings);
   for (std::int64_t index = 0; index < count; ++index) {
     pinged_directly_.push_back(missing.at(static_cast<int>(index * size / count)));
-    packets.emplace_back(pinged_directly_.back(),
-                         ProbePacket{ProbePacket::Type::direct_ping, number_, origin_});
+  }
+  for (const int rank : pinged_directly_) {
+    packets.emplace_back(rank, ProbePacket{ProbePacket::Type::direct_ping, number_, origin_});
   }
 }
 

@@ -244,10 +244,13 @@ TEST(Probe, NamesExactlyTheSilentRanksOfRandomJobs) {
 }
 
 TEST(Probe, ARankThatFreezesWithItsSubtreesRepliesIsNamedAlone) {
-  for (Duration from = 50ms; from <= 100ms; from += 25ms) {
-    const ProbeSimulation result = simulate_probe(
-        {64, {0}, [&](int rank, Duration now) { return rank == 32 && now >= from; }});
-    EXPECT_EQ(result.unresponsive.list(), std::vector{32});
+  for (const auto& [size, frozen] : {std::pair{64, 32}, {256, 128}, {1000, 512}, {1000, 256}}) {
+    for (Duration from = 50ms; from <= 100ms; from += 25ms) {
+      const auto is_silent = [from, frozen = frozen](int rank, Duration now) {
+        return rank == frozen && now >= from;
+      };
+      EXPECT_EQ(simulate_probe({size, {0}, is_silent}).unresponsive.list(), std::vector{frozen});
+    }
   }
 }
 
