@@ -134,6 +134,7 @@ TEST_F(Helpers, MetricsAreWeightedOverTheRanksThatHaveThem) {
 TEST_F(Helpers, RanksThatHaveJoinedAreLeftOut) {
   if (rank > 0) {
     EXPECT_EQ(average_metrics(context, {{"loss", {1.0 * rank}}}).at("loss").value, 1.5);
+    EXPECT_EQ(average_metrics(context, {{std::to_string(rank), {1.0 * rank}}}).at("2").value, 2);
     int value = rank;
     const std::string message = error_from<MismatchError>([&] {
       check_replicas(context, {{"value", Tensor(&value, {})}});

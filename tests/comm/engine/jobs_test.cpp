@@ -106,6 +106,7 @@ TEST(Jobs, ManyRanksAgreeOnSubsetsMetricsAndReplicas) {
   expect_success(job, 18);
   EXPECT_EQ(occurrences(job.output, "ranks 1 and 17 disagree on a subset"), 18) << job.output;
   EXPECT_EQ(occurrences(job.output, "4 means, with 8.5 and 9.5"), 18) << job.output;
+  EXPECT_EQ(occurrences(job.output, "18 own names in few steps, with 17"), 18) << job.output;
   EXPECT_EQ(occurrences(job.output, "among the first 16 of 18 versions"), 18) << job.output;
 }
 

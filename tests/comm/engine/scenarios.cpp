@@ -169,6 +169,12 @@ const std::map<std::string, std::function<void(Context&)>>& scenarios() {
              {{"shared", {1.0 * value}}, {"of " + std::to_string(value % 3), {1.0 * value}}});
          std::printf("%zu means, with %g and %g\n", means.size(), means.at("shared").value,
                      means.at("of 2").value);
+         const auto before = context.statistics().operations;
+         const roundel::Metrics own =
+             roundel::average_metrics(context, {{std::to_string(value), {1.0 * value}}});
+         const bool took_few = context.statistics().operations - before <= 12;
+         std::printf("%zu own names in %s steps, with %g\n", own.size(), took_few ? "few" : "many",
+                     own.at("17").value);
          try {
            roundel::check_replicas(context, {{"value", roundel::Tensor(&value, {})}});
          } catch (const roundel::MismatchError& error) {
