@@ -201,7 +201,7 @@ void PointToPoint::check_for_stalls(Duration now) {
     if (!overdue && (message.warned || waited < settings.options.stall_warning)) return;
     const std::string purpose =
         operation.tag == subset_tag
-            ? "join a new process set"
+            ? "join a new process set, or for a member that this peer is waiting for"
             : fmt::format("{} a message with tag {}", is_send(operation) ? "receive" : "send",
                           operation.tag);
     const std::string wait =
