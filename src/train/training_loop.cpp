@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/rank_graph.hpp"
 #include "train/checkpoint/weights_file.hpp"
 #include "train/launch/job_end.hpp"
 
@@ -262,7 +263,8 @@ double TrainingLoop::mean_step_seconds() const {
 
 double TrainingLoop::time_to_stop() const {
   // It takes up to three steps for all ranks to vote, and a GPU may have three more queued.
-  constexpr double steps_to_stop = 6;
+  // A request that starts on one rank also takes a step for each hop, and no rank is dead.
+  const double steps_to_stop = 6 + (flood_hops(context_.size()) - 1);
   const double writing = writer_ ? writer_->expected_seconds() : 0;
   // A pause for a streamed checkpoint includes its write.
   const double saving = run_.settings.streams_checkpoints()
