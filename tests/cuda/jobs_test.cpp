@@ -193,6 +193,13 @@ TEST(GpuFaults, AnNcclHangEndsEveryRankWithAMessage) {
   expect_reported(run(4, hang + " ROUNDEL_TEST_PAIRS=1 ROUNDEL_GPU_PATH=nccl+mpi"), 4);
 }
 
+// Of six ranks, rank 3 is not a neighbour of rank 0.
+TEST(GpuFaults, EveryRankHasTheNoticeBeforeNcclIsAborted) {
+  const Finished job = run(6, "ROUNDEL_HEARTBEATS=false", "aborts");
+  expect_failure(job, 6, {"aborted: the disk is on fire"});
+  EXPECT_TRUE(mentions(job.output, {"rank 3 was told in time"}));
+}
+
 TEST(GpuFaults, ACallToNcclThatNeverReturnsIsReportedByTheWatchdog) {
   const Finished job =
       run(2, "ROUNDEL_TEST_NCCL_FAULT=stuck ROUNDEL_TEST_NCCL_FAULT_AFTER=6 ROUNDEL_DEAD_AFTER=2s",

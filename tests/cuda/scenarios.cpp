@@ -168,6 +168,22 @@ void use_fresh_threads(std::optional<Context>& context) {
   on_a_fresh_thread([&] { rows = {}; });
 }
 
+/// Without heartbeats, no rank passes the notice on before rank 3 has looked for it.
+void abort_while_the_neighbours_are_away(Context& context) {
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (context.rank() == 0) context.abort("the disk is on fire");
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (context.rank() == 3) {
+    try {
+      context.check();
+    } catch (const CommunicationError&) {
+      std::printf("rank 3 was told in time\n");
+    }
+  }
+  MPI_Barrier(MPI_COMM_WORLD);
+  context.barrier();
+}
+
 std::string run(const std::string& name) {
   Options options;
   const bool automatic = std::getenv("ROUNDEL_TEST_AUTO_DEVICE") != nullptr;
@@ -200,6 +216,8 @@ std::string run(const std::string& name) {
   } else if (name == "stuck_check") {
     gpu_double::hang_next_nccl_poll();
     context->check();
+  } else if (name == "aborts") {
+    abort_while_the_neighbours_are_away(*context);
   } else if (name == "gathers") {
     gather_ahead_of_the_gpu(*context);
   } else {

@@ -18,11 +18,25 @@ void log_replies(ProcessGroup& group) {
       describe_replies(group.monitor().liveness_probe().state().replies(), group.topology().hosts));
 }
 
+// Aborting NCCL, or ending the process in on_failure, can end the other ranks' kernels with wrong
+// results. Only a notice tells them so, and a flood may reach them too late.
+void send_notice(ProcessGroup& group, const AbortNotice& notice, NoticeOptions options = {}) {
+  options.must_reach_all = group.gpu_collectives() != nullptr && group.gpu_path() != GpuPath::mpi;
+  group.expect_notices_from(send_abort_notice(group.ranks(), notice, options));
+}
+
 /// Sends the notice, and serves the liveness probe until this rank's subtree has replied.
 void send_notice_and_replies(ProcessGroup& group, const AbortNotice& notice) {
   LivenessProbe& liveness_probe = group.monitor().liveness_probe();
   AwakeClock clock;
-  send_abort_notice(group.ranks(), notice, {}, [&] { liveness_probe.serve(); });
+  const auto serve = [&] {
+    try {
+      liveness_probe.serve();
+    } catch (const Error&) {
+      // MPI may have failed for one peer, which must not keep the notice from the others.
+    }
+  };
+  send_notice(group, notice, {.meanwhile = serve});
   // An idle rank hears of it at its next heartbeat.
   const Duration limit = group.heartbeat().value_or(Duration{0}) + liveness_probe.gathering_time() +
                          2 * wait_check_period;
@@ -46,7 +60,7 @@ Failure report_unresponsive(ProcessGroup& group, const std::string& message) {
   notice.lost_hosts = find_lost_hosts(notice.unresponsive.list(), group.topology().hosts);
   group.log().write(LogLevel::error, message);
   log_replies(group);
-  send_abort_notice(group.ranks(), notice, probe.pinged_directly());
+  send_notice(group, notice, {.others = probe.pinged_directly()});
   return {message, /*found_here=*/true, notice.lost_hosts};
 }
 
@@ -76,14 +90,13 @@ GroupFailure propagate_failure(ProcessGroup& group, const std::exception_ptr& ca
   try {
     std::rethrow_exception(cause);
   } catch (const AbortNotice& notice) {
-    notice.wants_replies ? send_notice_and_replies(group, notice)
-                         : send_abort_notice(group.ranks(), notice);
+    notice.wants_replies ? send_notice_and_replies(group, notice) : send_notice(group, notice);
     is_user_abort = notice.is_user_abort;
     failure = {notice.message, /*found_here=*/false, notice.lost_hosts};
   } catch (const AbortRequested& abort) {
     failure.message = fmt::format("{} aborted: {}", me, escape_controls(abort.reason));
     is_user_abort = true;
-    send_abort_notice(group.ranks(), {group.rank(), failure.message, {}, {}, is_user_abort});
+    send_notice(group, {group.rank(), failure.message, {}, {}, is_user_abort});
     group.watchdog().disarm();  // The program asked for this, and needs no report.
   } catch (const PeerTimeout& error) {
     failure = report_unresponsive(group, fmt::format("{} reports: {}", me, error.what()));

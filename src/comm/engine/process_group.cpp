@@ -156,7 +156,7 @@ void ProcessGroup::set_up() {
   } catch (const SettingError&) {
     throw;  // Every rank has got this far, and throws the same.
   } catch (const AbortNotice& notice) {
-    send_abort_notice(*ranks_, notice);
+    expect_notices_from(send_abort_notice(*ranks_, notice));
     throw CommunicationError(notice.message);
   } catch (const std::exception& error) {
     send_abort_notice(
@@ -260,6 +260,7 @@ bool ProcessGroup::end(Ending ending) noexcept {
 
 bool ProcessGroup::release_mpi_objects(bool has_closed) {
   const auto release = [this, has_closed] {
+    if (!has_closed && ranks_) discard_abort_notices(*ranks_, awaited_notices_);
     if (has_closed && hierarchy_) hierarchy_->release();
     if (has_closed && ranks_) ranks_->release();
     mpi_.detach();

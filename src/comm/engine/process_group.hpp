@@ -89,6 +89,8 @@ class ProcessGroup {
   HostCollectives& host_collectives() { return *host_collectives_; }
   BufferRegistry& buffers() { return buffers_; }
   GpuCollectives* gpu_collectives() { return gpus_.collectives.get(); }
+  /// end() waits briefly for these ranks' copies of an abort notice.
+  void expect_notices_from(std::vector<int> ranks) { awaited_notices_ = std::move(ranks); }
   /// It is null unless this group takes turns on its GPU with others.
   std::shared_ptr<LaunchOrder> launch_order() const {
     return gpus_.collectives ? gpus_.collectives->launch_order() : nullptr;
@@ -110,6 +112,7 @@ class ProcessGroup {
   EngineWatchdog watchdog_;
   WaitMonitor monitor_;
   std::optional<Communicator> ranks_;
+  std::vector<int> awaited_notices_;
   int gradients_count_ = 0;
   std::optional<Duration> heartbeat_;
   std::optional<Topology> topology_;

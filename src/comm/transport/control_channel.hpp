@@ -66,19 +66,30 @@ struct AbortNotice {
   RankSet unresponsive{};      ///< These are sent nothing.
   bool is_user_abort = false;  ///< The program called abort(), so no rank need be dead.
   bool wants_replies =
-      false;        ///< The origin is still collecting the replies to its liveness probe.
-  int sender = -1;  ///< The neighbour that passed it on. It is not sent.
+      false;                  ///< The origin is still collecting the replies to its liveness probe.
+  bool all_are_told = false;  ///< This copy's sender has sent an earlier one to every rank.
+  int sender = -1;            ///< The rank that passed it on. It is not sent.
 
   auto fields() {
-    return std::tie(origin, message, lost_hosts, unresponsive, is_user_abort, wants_replies);
+    return std::tie(origin, message, lost_hosts, unresponsive, is_user_abort, wants_replies,
+                    all_are_told);
   }
 };
 
-/// Sends this rank's own notice, or passes another's on, to its neighbours and to `others`. It
-/// calls `meanwhile` as it waits, and returns within a second even if the other ranks are gone.
-void send_abort_notice(const Communicator& global, AbortNotice notice,
-                       const std::vector<int>& others = {},
-                       const std::function<void()>& meanwhile = {}) noexcept;
+struct NoticeOptions {
+  std::vector<int> others{};  ///< These are told as well as the neighbours.
+  /// Return only once this rank or another has sent the notice straight to every rank.
+  bool must_reach_all = false;
+  std::function<void()> meanwhile{};  ///< It is called during the waits.
+};
+
+/// Sends this rank's own notice, or passes another's on. Its waits are limited, so it returns even
+/// if the other ranks are gone. It returns the neighbours whose copies have yet to arrive.
+std::vector<int> send_abort_notice(const Communicator& global, AbortNotice notice,
+                                   const NoticeOptions& options = {}) noexcept;
+/// Waits up to a second for those copies, and discards all that have come. A copy that comes later
+/// stays unreceived, on a communicator that is never freed or used again.
+void discard_abort_notices(const Communicator& global, std::vector<int> awaited) noexcept;
 
 /// Leaves the notice unreceived, so any thread that may call MPI may call this.
 bool has_abort_notice(const Communicator& global);
