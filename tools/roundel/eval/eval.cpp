@@ -47,7 +47,7 @@ class Evaluator {
     const std::string roots = context_.broadcast_bytes(own, 0, "data");
     on_all_ranks([&] { train::check_same(own, roots); });
     Inference inference = load_model();
-    Scores scores(*task_data_.validation, description_);
+    ScoreSheet scores(*task_data_.validation, description_);
     on_all_ranks([&] { score_share(inference, scores); });
     context_.allreduce(scores.records(), Reduction::sum, "scores");
     on_root([&] { report(scores); });
@@ -208,7 +208,7 @@ class Evaluator {
     return static_cast<int>(std::clamp<std::int64_t>(share().size, 1, arguments_.batch_size));
   }
 
-  void score_share(Inference& inference, Scores& scores) const {
+  void score_share(Inference& inference, ScoreSheet& scores) const {
     const data::Dataset& dataset = *task_data_.validation;
     const Batching batching{share().size, capacity()};
     const data::PrefetchOptions options{data::prefetch_threads(
@@ -241,7 +241,7 @@ class Evaluator {
     return is_final && run_.step > 0 ? Evaluation(run_.step) : Evaluation();
   }
 
-  void report(const Scores& scores) const {
+  void report(const ScoreSheet& scores) const {
     Evaluation result{{"model", stored_.name},
                       {"step", step()},
                       {"data", task_data_.validation->source() + data_remark_}};

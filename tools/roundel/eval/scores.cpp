@@ -68,18 +68,18 @@ Evaluation picture_of(const data::Dataset& dataset, std::int64_t index) {
 
 }  // namespace
 
-Scores::Scores(const data::Dataset& dataset, const train::ModelDescription& model)
+ScoreSheet::ScoreSheet(const data::Dataset& dataset, const train::ModelDescription& model)
     : dataset_(dataset),
       model_(model),
       kind_(model.loss.value_or(nn::Loss::cross_entropy)),
       width_(kind_ == nn::Loss::cross_entropy ? in_top_five + 1 : rest + model.classes),
       records_(dataset.size() * width_) {}
 
-float Scores::target(std::int64_t index, int output) const {
+float ScoreSheet::target(std::int64_t index, int output) const {
   return dataset_.targets()[index * model_.classes + output];
 }
 
-void Scores::add(std::int64_t index, std::span<float> outputs) {
+void ScoreSheet::add(std::int64_t index, std::span<float> outputs) {
   float* own = &records_[index * width_];
   own[was_read] = 1;
   if (kind_ == nn::Loss::cross_entropy) {
@@ -102,7 +102,7 @@ void Scores::add(std::int64_t index, std::span<float> outputs) {
   own[loss] = static_cast<float>(sum / model_.classes);
 }
 
-std::vector<std::int64_t> Scores::scored() const {
+std::vector<std::int64_t> ScoreSheet::scored() const {
   std::vector<std::int64_t> samples;
   for (std::int64_t index = 0; index < dataset_.size(); ++index) {
     if (record(index)[was_read] == 0) continue;
@@ -116,7 +116,7 @@ std::vector<std::int64_t> Scores::scored() const {
   return samples;
 }
 
-Evaluation Scores::figures() const {
+Evaluation ScoreSheet::figures() const {
   const std::vector<std::int64_t> samples = scored();
   double sum = 0;
   for (const std::int64_t index : samples) sum += record(index)[loss];
@@ -137,7 +137,7 @@ Evaluation Scores::figures() const {
   return result;
 }
 
-void Scores::add_class_figures(const std::vector<std::int64_t>& samples, Evaluation& result) const {
+void ScoreSheet::add_class_figures(const std::vector<std::int64_t>& samples, Evaluation& result) const {
   const std::size_t side = model_.classes <= max_classes_in_matrix ? model_.classes : 0;
   std::vector confusion(side, std::vector<std::int64_t>(side));
   std::vector<Hits> hits(model_.classes);
@@ -163,7 +163,7 @@ void Scores::add_class_figures(const std::vector<std::int64_t>& samples, Evaluat
   result["by_class"] = std::move(rows);
 }
 
-void Scores::add_label_figures(const std::vector<std::int64_t>& samples, Evaluation& result) const {
+void ScoreSheet::add_label_figures(const std::vector<std::int64_t>& samples, Evaluation& result) const {
   Evaluation rows;
   Hits all;
   double precisions = 0;
@@ -194,7 +194,7 @@ void Scores::add_label_figures(const std::vector<std::int64_t>& samples, Evaluat
   result["by_class"] = std::move(rows);
 }
 
-void Scores::add_error_figures(const std::vector<std::int64_t>& samples, Evaluation& result) const {
+void ScoreSheet::add_error_figures(const std::vector<std::int64_t>& samples, Evaluation& result) const {
   struct Errors {
     double count = 0;
     double absolute = 0;
@@ -229,7 +229,7 @@ void Scores::add_error_figures(const std::vector<std::int64_t>& samples, Evaluat
   result["by_class"] = std::move(rows);
 }
 
-std::pair<std::string, std::string> Scores::answers(std::int64_t index) const {
+std::pair<std::string, std::string> ScoreSheet::answers(std::int64_t index) const {
   if (kind_ == nn::Loss::cross_entropy) {
     return {output_name(model_, dataset_.labels()[index]),
             output_name(model_, static_cast<int>(record(index)[predicted]))};
@@ -250,7 +250,7 @@ std::pair<std::string, std::string> Scores::answers(std::int64_t index) const {
           })};
 }
 
-Evaluation Scores::worst_mistakes(bool pictures) const {
+Evaluation ScoreSheet::worst_mistakes(bool pictures) const {
   std::vector<std::int64_t> samples = scored();
   std::ranges::stable_sort(samples, std::greater(),
                            [&](auto index) { return record(index)[loss]; });

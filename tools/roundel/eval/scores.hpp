@@ -14,9 +14,9 @@ using Evaluation = nlohmann::ordered_json;
 
 /// Keeps what the figures need of each sample. A rank fills in its own samples and leaves zeros for
 /// the others, so the sum over the ranks is exact and the figures do not depend on their number.
-class Scores {
+class ScoreSheet {
  public:
-  Scores(const data::Dataset& dataset, const train::ModelDescription& model);
+  ScoreSheet(const data::Dataset& dataset, const train::ModelDescription& model);
 
   /// Takes the model's raw outputs for one sample.
   void add(std::int64_t index, std::span<float> outputs);
