@@ -21,9 +21,13 @@ if not run_command(mpirun, '--version', check: true).stdout().contains('HYDRA')
 endif
 
 # `meson dist` checks its archive with a plain `meson test`, which must not need root or PyTorch.
-if 'dist-unpack' in meson.project_source_root().split('/')
-  add_test_setup('quick', is_default: true, exclude_suites: ['root', 'pytorch', 'python', 'slow', 'large'])
-endif
+is_dist_check = 'dist-unpack' in meson.project_source_root().split('/')
+# The indexes of the tests' data stay out of the user's own cache.
+add_test_setup(
+  'default', is_default: not meson.is_subproject(),
+  env: {'ROUNDEL_CACHE': meson.current_build_dir() / 'cache', 'ROUNDEL_CACHE_GIB': '1'},
+  exclude_suites: is_dist_check ? ['root', 'pytorch', 'python', 'slow', 'large'] : [],
+)
 
 # Arguments of sh that run a script with the Python that has PyTorch.
 with_torch = ['-c', 'exec "${ROUNDEL_TEST_PYTHON:-/usr/bin/python3}" -B "$@"', 'sh']

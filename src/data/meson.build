@@ -25,6 +25,7 @@ data_part = {'include_directories': project_includes, 'dependencies': [data_depe
 data_parts = []
 subdir('bpe')
 subdir('formats')
+subdir('index')
 subdir('jinja')
 subdir('labels')
 subdir('language')

@@ -222,8 +222,8 @@ class Preparation {
 
   void resolve() {
     const ModelDescription stored = share_stored_model();
+    std::optional<std::int64_t> global_batch;
     on_all_ranks(&context_, [&] {
-      std::optional<std::int64_t> global_batch;
       if (resuming_) {
         flags_ = inherit_flags(given_, run_.start);
         flags_.init_from.reset();
@@ -233,8 +233,10 @@ class Preparation {
         if (!flags_.was_given("--model")) flags_.model = &offered_model(stored.name, "--init-from");
         task_of(*flags_.model).inherit_sizes(stored, flags_);
       }
+    });
+    on_all_ranks(&context_, [&] {
       const FileDeadline deadline = data_deadline("opened and indexed");
-      run_.task_data = open_data(stored);
+      with_shared_indexes(context_, warn_, [&] { run_.task_data = open_data(stored); });
       run_.settings = resolve_settings(flags_, run_.task_data, context_.size(), global_batch);
       record_settings(run_.start, run_.settings, run_.task_data);
       run_.start.corrupt_probes = run_.task_data.corrupt_probes;

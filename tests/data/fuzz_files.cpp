@@ -7,6 +7,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "data/index/file_stamps.hpp"
+#include "data/index/index_file.hpp"
 #include "data/text/dialogues.hpp"
 #include "data/vision/dataset_formats.hpp"
 
@@ -23,6 +25,7 @@ constexpr FuzzedFormat fuzzed_formats[] = {
     {"e.bin", nullptr},         {"train-images-idx3-ubyte", "train-labels-idx1-ubyte"},
     {"g.safetensors", nullptr}, {"h.csv", "h.png"},
     {"i.tsv", nullptr},         {"j", nullptr},
+    {"k.index", nullptr},
 };
 
 /// A fuzzer cannot solve checksums, and would never get past them to a header's fields.
@@ -65,6 +68,17 @@ void read_images(const data::Location& location, data::LabelKind labels) try {
   return;
 }
 
+/// The checksum comes last, since a fuzzer would never get past it.
+void read_stored_index(const std::string& path) {
+  const data::Index index(std::make_shared<const data::InputFile>(path));
+  const data::SharedArray<char> names = index.array<char>("payload");
+  for (const std::uint64_t start : index.array<std::uint64_t>("starts"))
+    data::name_at(names, start);
+  index.value<int>("value");
+  data::FileStamps(index.text("stamps"), path).sample().bytes();
+  index.verify();
+}
+
 }  // namespace
 
 void read_as_data_files(std::string_view bytes, const std::string& folder) {
@@ -86,6 +100,7 @@ void read_as_data_files(std::string_view bytes, const std::string& folder) {
       data::expand_braces(std::string(bytes.substr(0, 24)));
       return;
     }
+    if (std::string_view(first) == "k.index") return read_stored_index(folder + "/" + first);
     const bool is_idx = std::string_view(first).ends_with("ubyte");
     const data::Location location =
         data::locate(is_idx ? folder : folder + "/" + first, data::Split::training);

@@ -3,9 +3,20 @@
 
 #include "data/fuzz_files.hpp"
 #include "data/image_fixtures.hpp"
+#include "data/index/index_session.hpp"
 
 namespace roundel::testing {
 namespace {
+
+std::string stored_index() {
+  const data::Index index = data::open_index({}, [](data::IndexWriter& writer) {
+    writer.append({"a\0b", 3});
+    writer.add("starts", std::vector<std::uint64_t>{0, 2});
+    writer.add_value("value", 1);
+    writer.add_strings("stamps", {"\2", "path", "stamp"});
+  });
+  return index.file()->read_up_to(0, index.file()->size());
+}
 
 std::vector<std::string> fuzz_seeds() {
   using namespace std::string_literals;
@@ -47,7 +58,8 @@ std::vector<std::string> fuzz_seeds() {
           "\7title\r\n,image,a,b\n0,h,1,\"0,5\"\n||" + png,
           "\7sep=;\nh.png;['a', 'b']\n||" + png,
           "\10{a,{0..2}}::b\nquestion,answer\n\"a\n\"\"b\",c\nd,e\n",
-          "\11PK\3\4h.png,a\n"};
+          "\11PK\3\4h.png,a\n",
+          "\12" + stored_index()};
 }
 
 TEST(Fuzz, ChangedSeedsAreReadOrRefused) {

@@ -5,6 +5,7 @@ data_tests = executable(
   'fuzz_test.cpp',
   'codec_fixtures.cpp',
   'image_fixtures.cpp',
+  'index/index_test.cpp',
   'labels/label_file_test.cpp',
   'loader_test.cpp',
   'text/text_test.cpp',
@@ -53,8 +54,7 @@ test('image data from other projects', find_program('sh'),
      args: [if_shared_data, data_tests, '--gtest_filter=Shared*'], kwargs: data_test_settings)
 
 wrapped_calls = []
-foreach call : ['open64', 'close', 'pread64', 'write', 'fsync', 'rename', 'stat64', 'fstat64',
-                'mkostemp64']
+foreach call : ['open64', 'close', 'pread64', 'write', 'fsync', 'rename', 'stat64', 'fstat64']
   wrapped_calls += '-Wl,--wrap=' + call
 endforeach
 test('data files on a failing system',

@@ -143,6 +143,7 @@ std::vector<Variable> variables() {
       // The trainer and the tools read these. They are listed so that they are not taken for typos.
       {"ROUNDEL_CACHE", [](Options&, const std::string&) {}},
       {"ROUNDEL_ELASTIC_LAUNCH", [](Options&, const std::string&) {}},
+      {"ROUNDEL_CACHE_GIB", [](Options&, const std::string&) {}},
       {"ROUNDEL_FILE_RETRY", [](Options&, const std::string&) {}},
   };
 }

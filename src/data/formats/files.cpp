@@ -22,6 +22,12 @@ constexpr double default_retry_seconds = 10;
 
 using Seconds = std::chrono::duration<double>;
 
+thread_local const FileObserver::Notice* current_notice = nullptr;
+
+void tell_observer(const std::string& path, FileUse use) {
+  if (current_notice != nullptr) (*current_notice)(path, use);
+}
+
 /// Returns nothing if the variable is malformed.
 std::optional<double> retry_seconds() {
   const char* text = std::getenv(retry_variable);
@@ -119,6 +125,10 @@ int try_to_list(const fs::path& folder, FolderListing& listing) {
     if (is_junk(name)) continue;
     // The entry caches its type, which saves a million calls to stat in a set of ImageNet's size.
     bool is_directory = false;
+    // What a link leads to may change while its folder does not.
+    if (std::error_code unknown; current_notice != nullptr && entry->is_symlink(unknown)) {
+      tell_observer(entry->path(), FileUse::type);
+    }
     const auto inspect = [&](auto& code) { is_directory = entry->is_directory(code); };
     if (retry_fs(entry->path(), inspect, is_read_fault) != 0) {
       // A link is broken only if it is still there; its folder may be unreachable for a moment.
@@ -188,7 +198,19 @@ std::optional<FileStatus> file_status(const std::string& path) {
   return status;
 }
 
+FileObserver::FileObserver(Notice notice)
+    : notice_(std::move(notice)), outer_(std::exchange(current_notice, &notice_)) {}
+
+FileObserver::~FileObserver() { current_notice = outer_; }
+
+InputFile::InputFile(std::string path, Descriptor file)
+    : path_(std::move(path)), descriptor_(std::move(file)) {
+  const auto inspect = [&] { return ::fstat(descriptor(), &status_) == 0 ? 0 : errno; };
+  retry(path_, inspect, is_any_error);
+}
+
 InputFile::InputFile(std::string path, RetryPredicate should_retry) : path_(std::move(path)) {
+  tell_observer(path_, FileUse::contents);
   const auto open = [&] { return try_to_open(path_, descriptor_, status_); };
   if (const int code = retry(path_, open, should_retry); code != 0) {
     throw OpenError(path_, std::generic_category().message(code));
@@ -273,12 +295,14 @@ void write_atomically(const std::string& path, std::span<const std::string_view>
 }
 
 fs::file_type entry_type(const fs::path& path) {
+  tell_observer(path, FileUse::entry_type);
   return type_with_retries(path, fs::symlink_status);
 }
 
 bool path_exists(const fs::path& path) { return entry_type(path) != fs::file_type::not_found; }
 
 bool is_folder(const fs::path& path) {
+  tell_observer(path, FileUse::type);
   return type_with_retries(path, fs::status) == fs::file_type::directory;
 }
 
@@ -293,6 +317,7 @@ bool is_junk(std::string_view name) {
 }
 
 FolderListing list_folder(const fs::path& folder, RetryPredicate should_retry) {
+  tell_observer(folder, FileUse::contents);
   FolderListing listing;
   const auto list = [&] { return try_to_list(folder, listing); };
   if (const int code = retry(folder, list, should_retry); code != 0) {

@@ -109,11 +109,33 @@ using FileStatus = struct stat;
 /// Returns what stat() says, or nothing if the path leads nowhere. Throws SystemError.
 std::optional<FileStatus> file_status(const std::string& path);
 
+/// What a result depends on: the type of a path itself, the type of what it leads to, or the
+/// contents of that file or folder.
+enum class FileUse : std::uint8_t { entry_type, type, contents };
+
+/// While it lives, it is told of each path that its thread is about to open, list or ask about with
+/// the functions below. It hides any earlier observer.
+class FileObserver {
+ public:
+  using Notice = std::function<void(const std::string& path, FileUse)>;
+
+  explicit FileObserver(Notice notice);
+  FileObserver(const FileObserver&) = delete;
+  FileObserver& operator=(const FileObserver&) = delete;
+  ~FileObserver();
+
+ private:
+  Notice notice_;
+  const Notice* outer_;
+};
+
 /// A regular file, open for reading by any thread. Failures are InputErrors or SystemErrors.
 class InputFile {
  public:
   /// `should_retry` says which failures to open are retried. The others throw OpenError.
   explicit InputFile(std::string path, RetryPredicate should_retry = is_read_fault);
+  /// Takes over a file that is open already.
+  InputFile(std::string path, Descriptor file);
 
   const std::string& path() const { return path_; }
   /// The status and the size are those at the time of opening.

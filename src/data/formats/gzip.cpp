@@ -16,7 +16,7 @@ GzipReader::GzipReader(const InputFile& file) : file_(file), is_gzipped_(starts_
 std::size_t GzipReader::read(void* target, std::size_t bytes) {
   if (!is_gzipped_) {
     bytes = std::min<std::uint64_t>(bytes, file_.size() - position_);
-    file_.read(position_, target, bytes);
+    blocks_.read(position_, target, bytes);
     position_ += bytes;
     return bytes;
   }
@@ -61,7 +61,7 @@ bool GzipReader::starts_member(std::uint64_t offset) const {
 }
 
 void GzipReader::refill() {
-  input_.resize(std::min<std::uint64_t>(128 << 10, file_.size() - fetched_));
+  input_.resize(std::min<std::uint64_t>(1 << 20, file_.size() - fetched_));
   file_.read(fetched_, input_.data(), input_.size());
   fetched_ += input_.size();
   stream_.next_in = input_.data();

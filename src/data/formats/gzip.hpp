@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "data/formats/files.hpp"
+#include "data/formats/block_reader.hpp"
 
 namespace roundel::data {
 
@@ -35,6 +35,7 @@ class GzipReader {
   void refill();
 
   const InputFile& file_;
+  BlockReader blocks_{file_};  ///< It reads a file that is not gzipped.
   bool is_gzipped_;
   z_stream stream_{};
   std::vector<std::uint8_t> input_;

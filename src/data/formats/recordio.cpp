@@ -32,9 +32,7 @@ void append_part(std::string& stored, PartKind kind, std::string_view bytes) {
   stored.append(-bytes.size() % 4, '\0');
 }
 
-}  // namespace
-
-Record read_record(const InputFile& file, std::uint64_t offset, std::uint64_t wanted) {
+Record join_parts(auto& file, std::uint64_t offset, std::uint64_t wanted) {
   const auto fault = [&](const std::string& cause) {
     return InputError(file.path(), fmt::format("the record at byte {} {}", offset, cause));
   };
@@ -79,6 +77,16 @@ Record read_record(const InputFile& file, std::uint64_t offset, std::uint64_t wa
     record.end = start + (length + 3) / 4 * 4;
     if (kind == whole_record || kind == last_part) return record;
   }
+}
+
+}  // namespace
+
+Record read_record(const InputFile& file, std::uint64_t offset, std::uint64_t wanted) {
+  return join_parts(file, offset, wanted);
+}
+
+Record read_record(BlockReader& file, std::uint64_t offset, std::uint64_t wanted) {
+  return join_parts(file, offset, wanted);
 }
 
 std::string encode_record(std::string_view payload) {

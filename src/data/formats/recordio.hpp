@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/formats/files.hpp"
+#include "data/formats/block_reader.hpp"
 
 namespace roundel::data {
 
@@ -31,6 +31,7 @@ struct Record {
 
 /// Joins the parts of the record at `offset`, keeping the first `wanted` bytes. Throws InputError.
 Record read_record(const InputFile& file, std::uint64_t offset, std::uint64_t wanted);
+Record read_record(BlockReader& file, std::uint64_t offset, std::uint64_t wanted);
 
 /// Returns a record as it is stored, split into parts wherever the payload holds the magic number.
 std::string encode_record(std::string_view payload);

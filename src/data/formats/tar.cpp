@@ -1,5 +1,5 @@
-// libarchive gets one block at a time and skips all contents, so a plain shard is indexed without
-// reading its images, and each member's offset is known for random access later.
+// libarchive gets one block at a time and skips all contents, so each member's offset is known for
+// random access later. The blocks come from a BlockReader, which passes over large images.
 #include "data/formats/tar.hpp"
 
 #include <archive.h>

@@ -2,10 +2,10 @@
 #include <set>
 
 #include "data/bpe/characters.hpp"
+#include "data/index/index_session.hpp"
 #include "data/language/corpus.hpp"
 #include "data/language/json_lines.hpp"
 #include "data/language/sources.hpp"
-#include "data/language/token_cache.hpp"
 
 namespace roundel::data {
 namespace {
@@ -73,12 +73,12 @@ std::optional<BpeTokenizer> character_tokenizer(const CorpusOptions& options) {
       for (const std::string& path : more.files) sources.files.push_back(path);
     }
   }
-  const auto collect = [&](PartialFile&) {
-    return nlohmann::json(distinct_characters(sources.files, options.encoding));
+  const auto collect = [&](IndexWriter& writer) {
+    writer.append(distinct_characters(sources.files, options.encoding));
   };
-  const auto characters =
-      open_cache_entry(sources.files, "characters " + options.encoding.value_or(""), collect)
-          .summary.get<std::string>();
+  const std::string recipe = "characters " + recipe_of({options.encoding});
+  const std::string characters =
+      open_index({options.path, sources.files, recipe}, collect).text("payload");
   if (characters.empty()) throw InputError(options.path, "holds no text");
   std::set<char32_t> codes;
   for (std::string_view rest = characters; !rest.empty();) codes.insert(take_character(rest));

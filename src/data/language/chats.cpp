@@ -24,7 +24,7 @@ struct PendingChat {
 class ChatWriter {
  public:
   ChatWriter(const CorpusSources& sources, const BpeTokenizer& tokenizer, int vocab_size,
-             PartialFile& file)
+             IndexWriter& file)
       : sources_(sources),
         tokenizer_(tokenizer),
         template_(tokenizer.chat_template()),
@@ -79,7 +79,7 @@ class ChatWriter {
       dropped_.add(chat.dropped_bytes, sources_.files[chat.stored.file]);
       totals_.chats.push_back(chat.stored);
     }
-    file_.append_values<std::int32_t>(tokens);
+    file_.append_values(tokens);
     batch_.clear();
     bytes_ = 0;
   }
@@ -147,7 +147,7 @@ class ChatWriter {
   const BpeTokenizer& tokenizer_;
   ChatTemplate template_;
   SourceEncoder encoder_;
-  PartialFile& file_;
+  IndexWriter& file_;
   std::size_t batch_bytes_ = count_all_cores() << 18;
   std::size_t bytes_ = 0;
   std::vector<PendingChat> batch_;
@@ -176,7 +176,7 @@ std::string describe_chat(const CorpusSources& sources, const StoredChat& chat) 
 }
 
 ChatTotals encode_chats(const CorpusSources& sources, const Encoding& encoding, std::int64_t limit,
-                        const BpeTokenizer& tokenizer, int vocab_size, PartialFile& file) {
+                        const BpeTokenizer& tokenizer, int vocab_size, IndexWriter& file) {
   ChatWriter writer(sources, tokenizer, vocab_size, file);
   for (std::int64_t index = 0; index < std::ssize(sources.files) && writer.count() < limit;
        ++index) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "data/bpe/bpe_tokenizer.hpp"
-#include "data/language/partial_file.hpp"
+#include "data/index/index_file.hpp"
 #include "data/language/sources.hpp"
 
 namespace roundel::data {
@@ -36,6 +36,6 @@ struct ChatTotals {
 /// Appends the tokens of the first `limit` chats to `file`, as int32. Every token must be below
 /// `vocab_size`, unless that is 0. Throws InputError or SystemError.
 ChatTotals encode_chats(const CorpusSources& sources, const Encoding& encoding, std::int64_t limit,
-                        const BpeTokenizer& tokenizer, int vocab_size, PartialFile& file);
+                        const BpeTokenizer& tokenizer, int vocab_size, IndexWriter& file);
 
 }  // namespace roundel::data

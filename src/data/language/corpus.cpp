@@ -36,7 +36,7 @@ int longest_chat(const TokenizedSources& data, int max_positions) {
 
 /// Drops the chats that have no target within `seq_len`, and says how many are cut or dropped.
 void fit_chats(TokenizedSources& data, int seq_len, std::vector<std::string>& notes) {
-  std::vector<StoredChat>& chats = data.chats;
+  SharedArray<StoredChat>& chats = data.chats;
   const std::string& name = data.sources.name;
   const auto is_idle = [&](const StoredChat& chat) { return chat.first_target > seq_len; };
   const auto is_cut = [&](const StoredChat& chat) {
@@ -64,7 +64,10 @@ void fit_chats(TokenizedSources& data, int seq_len, std::vector<std::string>& no
   };
   note(is_cut, "cut", fmt::format("to {} tokens", seq_len));
   note(is_idle, "left out", fmt::format("with no answer in the first {} tokens", seq_len));
-  std::erase_if(chats, is_idle);
+  if (std::ranges::none_of(chats, is_idle)) return;
+  std::vector<StoredChat> kept(chats.begin(), chats.end());
+  std::erase_if(kept, is_idle);
+  chats = std::move(kept);
 }
 
 void check_stream_length(const TokenizedSources& data, int seq_len) {
@@ -100,14 +103,14 @@ void add_split(TokenizedSources data, Split split, bool holds_out, int vocab_siz
     set = make_stream_set(name, *data.stream, 0, end, length);
   } else if (data.chat_file) {
     fit_chats(data, length, corpus.notes);
-    std::vector<StoredChat>& chats = data.chats;
+    SharedArray<StoredChat>& chats = data.chats;
     const auto held =
         holds_out ? std::min<std::int64_t>(std::ssize(chats) / 20, max_held_out_chats) : 0;
     is_too_short = holds_out && held == 0;
     if (held > 0) {
       corpus.validation =
-          make_chat_set(name, data.chat_file, {chats.end() - held, chats.end()}, length);
-      chats.resize(chats.size() - held);
+          make_chat_set(name, data.chat_file, chats.part(chats.size() - held, held), length);
+      chats = chats.part(0, chats.size() - held);
     }
     std::int64_t total = 0;
     for (const StoredChat& chat : chats) total += std::min<std::int64_t>(chat.length, length);

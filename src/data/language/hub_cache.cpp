@@ -8,7 +8,7 @@
 
 #include "data/formats/files.hpp"
 #include "data/formats/text_file.hpp"
-#include "data/language/cache_folders.hpp"
+#include "data/index/cache_folders.hpp"
 
 namespace roundel::data {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "base/counts.hpp"
 #include "data/bpe/regex.hpp"
+#include "data/index/index_session.hpp"
 #include "data/language/json_lines.hpp"
 #include "data/language/text_reader.hpp"
 
@@ -79,6 +80,28 @@ const char* describe_kind(SourceKind kind) {
                                      : "dialogues";
 }
 
+CorpusSources inspect_sources(const std::string& path, Split split, const Encoding& encoding) {
+  CorpusSources sources{path};
+  const bool names_cornell_file =
+      is_cornell_index(path) || fs::path(path).filename() == cornell_lines_name;
+  const fs::path folder = names_cornell_file ? fs::path(path).parent_path() : fs::path(path);
+  if (path_exists(folder / cornell_lines_name) && path_exists(folder / cornell_index_name)) {
+    return {
+        path, SourceKind::dialogues, {folder / cornell_lines_name, folder / cornell_index_name}};
+  }
+  sources.files = list_corpus_files(path, split, sources.notes);
+  sources.kind = kind_of_file(sources.files[0], encoding);
+  for (std::size_t index = 1; index < sources.files.size(); ++index) {
+    const SourceKind kind = kind_of_file(sources.files[index], encoding);
+    if (kind == sources.kind) continue;
+    throw InputError(path, fmt::format("mixes {} ({}) with {} ({}). Name the files of one kind, "
+                                       "with a pattern such as '{{a,b}}.txt'",
+                                       describe_kind(sources.kind), sources.files[0],
+                                       describe_kind(kind), sources.files[index]));
+  }
+  return sources;
+}
+
 }  // namespace
 
 bool is_json_lines(std::string_view path) {
@@ -98,26 +121,15 @@ std::vector<std::string> list_corpus_files(const std::string& path, Split split,
 }
 
 CorpusSources find_corpus_sources(const std::string& path, Split split, const Encoding& encoding) {
-  CorpusSources sources{path};
-  if (path == "synthetic") return sources;
-  const bool names_cornell_file =
-      is_cornell_index(path) || fs::path(path).filename() == cornell_lines_name;
-  const fs::path folder = names_cornell_file ? fs::path(path).parent_path() : fs::path(path);
-  if (path_exists(folder / cornell_lines_name) && path_exists(folder / cornell_index_name)) {
-    return {
-        path, SourceKind::dialogues, {folder / cornell_lines_name, folder / cornell_index_name}};
-  }
-  sources.files = list_corpus_files(path, split, sources.notes);
-  sources.kind = kind_of_file(sources.files[0], encoding);
-  for (std::size_t index = 1; index < sources.files.size(); ++index) {
-    const SourceKind kind = kind_of_file(sources.files[index], encoding);
-    if (kind == sources.kind) continue;
-    throw InputError(path, fmt::format("mixes {} ({}) with {} ({}). Name the files of one kind, "
-                                       "with a pattern such as '{{a,b}}.txt'",
-                                       describe_kind(sources.kind), sources.files[0],
-                                       describe_kind(kind), sources.files[index]));
-  }
-  return sources;
+  if (path == "synthetic") return {path};
+  const std::string recipe = fmt::format("{} {}", static_cast<int>(split), recipe_of({encoding}));
+  const std::vector<std::string> packed = share_from_files(path, recipe, [&] {
+    const CorpusSources found = inspect_sources(path, split, encoding);
+    return std::vector<std::string>{
+        {static_cast<char>(found.kind)}, pack_strings(found.files), pack_strings(found.notes)};
+  });
+  return {path, static_cast<SourceKind>(packed[0][0]), unpack_strings(packed[1], path),
+          unpack_strings(packed[2], path)};
 }
 
 void refuse_foreign_file(const InputFile& file) {

@@ -96,12 +96,6 @@ TokenLayout layout_of(const InputFile& file) {
 
 }  // namespace
 
-void append_tokens(PartialFile& file, std::span<const std::int32_t> tokens, int width) {
-  if (width == 4) return file.append_values(tokens);
-  const std::vector<std::uint16_t> narrow(tokens.begin(), tokens.end());
-  file.append_values(std::span(narrow));
-}
-
 TokenStream::TokenStream(std::shared_ptr<const ShardFiles> files, std::vector<TokenLayout> layouts,
                          int vocab_size)
     : files_(std::move(files)),

@@ -15,12 +15,18 @@ namespace roundel::data {
 /// Says where the tokens lie in a file.
 struct TokenLayout {
   std::uint64_t offset = 0;
-  int width = 2;  ///< A token has this many bytes.
+  std::int64_t width = 2;  ///< A token has this many bytes.
   std::int64_t count = 0;
 };
 
 inline int token_width(int vocabulary_size) { return vocabulary_size > 65536 ? 4 : 2; }
-void append_tokens(PartialFile& file, std::span<const std::int32_t> tokens, int width);
+
+/// `file` is a PartialFile or an IndexWriter.
+void append_tokens(auto& file, std::span<const std::int32_t> tokens, int width) {
+  if (width == 4) return file.append_values(tokens);
+  const std::vector<std::uint16_t> narrow(tokens.begin(), tokens.end());
+  file.append_values(std::span(narrow));
+}
 
 /// The tokens of several files, end to end. Any thread may read.
 class TokenStream {
@@ -30,6 +36,8 @@ class TokenStream {
               int vocab_size);
 
   std::int64_t size() const { return starts_.back(); }
+  const ShardFiles& files() const { return *files_; }
+  const std::vector<TokenLayout>& layouts() const { return layouts_; }
   /// Throws InputError, with the file and the place, for a token outside the vocabulary.
   void read(std::int64_t first, std::span<std::int32_t> tokens) const;
   /// Reads every token, and returns the largest.

@@ -18,11 +18,12 @@ class TokenSet : public Dataset {
 
  protected:
   TokenSet(const std::string& source, std::int64_t samples, int seq_len)
-      : Dataset({source,
-                 source,
-                 {1, 2, seq_len},
-                 nn::SampleType::token,
-                 std::vector<std::int32_t>(samples)}) {}
+      : Dataset({.source = source,
+                 .label_source = source,
+                 .extent = {1, 2, seq_len},
+                 .type = nn::SampleType::token,
+                 .labels = {},
+                 .shared_labels = zero_labels(samples)}) {}
 
  private:
   virtual void fill(std::int64_t index, std::span<std::int32_t> sample,
@@ -49,8 +50,8 @@ class StreamSet final : public TokenSet {
 
 class ChatSet final : public TokenSet {
  public:
-  ChatSet(const std::string& source, std::shared_ptr<const ShardFiles> file,
-          std::vector<StoredChat> chats, int seq_len)
+  ChatSet(const std::string& source, std::shared_ptr<const InputFile> file,
+          SharedArray<StoredChat> chats, int seq_len)
       : TokenSet(source, std::ssize(chats), seq_len),
         file_(std::move(file)),
         chats_(std::move(chats)) {}
@@ -59,7 +60,7 @@ class ChatSet final : public TokenSet {
   void fill(std::int64_t index, std::span<std::int32_t> sample, std::size_t length) const override {
     const StoredChat& chat = chats_[index];
     const std::size_t count = std::min<std::size_t>(chat.length, length + 1);
-    file_->open(0)->read(chat.start * sizeof sample[0], sample.data(), count * sizeof sample[0]);
+    file_->read(chat.start * sizeof sample[0], sample.data(), count * sizeof sample[0]);
     // The token after the last input lies where the first target goes, so this runs backwards.
     for (std::size_t at = length; at-- > 0;) {
       const bool counts = at + 1 < count && (sample[at + 1] & chat_target_bit) != 0;
@@ -70,8 +71,8 @@ class ChatSet final : public TokenSet {
     }
   }
 
-  std::shared_ptr<const ShardFiles> file_;
-  std::vector<StoredChat> chats_;
+  std::shared_ptr<const InputFile> file_;
+  SharedArray<StoredChat> chats_;
 };
 
 class CountingSet final : public TokenSet {
@@ -103,8 +104,8 @@ std::unique_ptr<Dataset> make_stream_set(const std::string& source, TokenStream 
 }
 
 std::unique_ptr<Dataset> make_chat_set(const std::string& source,
-                                       std::shared_ptr<const ShardFiles> file,
-                                       std::vector<StoredChat> chats, int seq_len) {
+                                       std::shared_ptr<const InputFile> file,
+                                       SharedArray<StoredChat> chats, int seq_len) {
   return std::make_unique<ChatSet>(source, std::move(file), std::move(chats), seq_len);
 }
 

@@ -18,8 +18,8 @@ std::unique_ptr<Dataset> make_stream_set(const std::string& source, TokenStream 
 
 /// Makes a sample of each chat, whose tokens encode_chats() wrote to `file`.
 std::unique_ptr<Dataset> make_chat_set(const std::string& source,
-                                       std::shared_ptr<const ShardFiles> file,
-                                       std::vector<StoredChat> chats, int seq_len);
+                                       std::shared_ptr<const InputFile> file,
+                                       SharedArray<StoredChat> chats, int seq_len);
 
 /// Each sample counts on from a random token, and wraps round at `period`.
 std::unique_ptr<Dataset> make_counting_set(int period, int seq_len, Split split);

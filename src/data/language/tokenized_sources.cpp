@@ -4,14 +4,11 @@
 
 #include <limits>
 
+#include "data/index/index_session.hpp"
 #include "data/language/documents.hpp"
-#include "data/language/token_cache.hpp"
 
 namespace roundel::data {
 namespace {
-
-/// Every rank checks this many tokens for itself, so small files need no cache.
-constexpr std::int64_t max_tokens_scanned_by_all = 1 << 24;
 
 std::string describe_recipe(const CorpusOptions& options, const BpeTokenizer& tokenizer) {
   std::string recipe = fmt::format("{} {}", options.vocab_size, options.encoding.value_or(""));
@@ -21,60 +18,64 @@ std::string describe_recipe(const CorpusOptions& options, const BpeTokenizer& to
   return recipe;
 }
 
-void read_summary(const nlohmann::json& summary, TokenizedSources& result) {
-  summary.at("largest").get_to(result.largest_token);
-  for (const auto& note : summary.at("notes")) {
-    result.sources.notes.push_back(note.get<std::string>());
-  }
+/// Every kind of source has its largest token and its notes in the index.
+Index open_token_index(TokenizedSources& result, const std::string& recipe,
+                       const BuildIndex& build) {
+  Index index = open_index({result.sources.name, result.sources.files, recipe}, build);
+  result.largest_token = index.value<std::int32_t>("largest");
+  for (std::string& note : index.strings("notes")) result.sources.notes.push_back(std::move(note));
+  return index;
+}
+
+void store_summary(IndexWriter& writer, std::int32_t largest_token,
+                   const std::vector<std::string>& notes) {
+  writer.add_value("largest", largest_token);
+  writer.add_strings("notes", notes);
 }
 
 void open_token_sources(const CorpusOptions& options, TokenizedSources& result) {
-  const TokenStream& stream =
-      result.stream.emplace(open_token_files(result.sources.files, options.vocab_size));
-  const auto scan = [&](PartialFile&) { return nlohmann::json(stream.scan()); };
-  result.largest_token =
-      stream.size() <= max_tokens_scanned_by_all
-          ? stream.scan()
-          : open_cache_entry(result.sources.files, fmt::format("scan {}", options.vocab_size), scan)
-                .summary.get<std::int32_t>();
+  const std::vector<std::string>& paths = result.sources.files;
+  const auto scan = [&](IndexWriter& writer) {
+    const TokenStream stream = open_token_files(paths, options.vocab_size);
+    store_summary(writer, stream.scan(), {});
+    writer.add("shards", stream.files().states());
+    writer.add("layouts", stream.layouts());
+  };
+  const Index index = open_token_index(result, fmt::format("tokens {}", options.vocab_size), scan);
+  result.stream.emplace(
+      std::make_shared<const ShardFiles>(paths, index.array<ShardState>("shards")),
+      index.array<TokenLayout>("layouts").as_vector(), options.vocab_size);
+  result.stream->files().note_closed_shards(result.sources.notes);
 }
 
 void open_text_sources(const CorpusOptions& options, TokenizedSources& result) {
   const BpeTokenizer& tokenizer = options.tokenizer();
   const int width = token_width(tokenizer.size());
-  const auto write = [&](PartialFile& file) -> nlohmann::json {
+  const auto write = [&](IndexWriter& writer) {
     const DocumentTotals totals =
         encode_documents(result.sources.files, options.encoding, tokenizer, options.vocab_size,
-                         [&](auto tokens) { append_tokens(file, tokens, width); });
-    return {{"tokens", totals.tokens}, {"largest", totals.largest_token}, {"notes", totals.notes}};
+                         [&](auto tokens) { append_tokens(writer, tokens, width); });
+    store_summary(writer, totals.largest_token, totals.notes);
+    writer.add_value("layout", TokenLayout{0, width, totals.tokens});
   };
-  const CacheEntry entry =
-      open_cache_entry(result.sources.files, "text " + describe_recipe(options, tokenizer), write);
-  read_summary(entry.summary, result);
-  const TokenLayout layout{0, width, entry.summary.at("tokens").get<std::int64_t>()};
-  result.stream.emplace(entry.file, std::vector{layout}, options.vocab_size);
+  const Index index =
+      open_token_index(result, "text " + describe_recipe(options, tokenizer), write);
+  result.stream.emplace(std::make_shared<const ShardFiles>(index.file()),
+                        std::vector{index.value<TokenLayout>("layout")}, options.vocab_size);
 }
 
 void open_chat_sources(const CorpusOptions& options, std::int64_t limit, TokenizedSources& result) {
   const BpeTokenizer& tokenizer = options.tokenizer();
-  const auto write = [&](PartialFile& file) -> nlohmann::json {
-    const ChatTotals totals =
-        encode_chats(result.sources, options.encoding, limit, tokenizer, options.vocab_size, file);
-    const std::uint64_t index_offset = file.size();
-    file.append_values(std::span(totals.chats));
-    return {{"index", index_offset},
-            {"chats", totals.chats.size()},
-            {"largest", totals.largest_token},
-            {"notes", totals.notes}};
+  const auto write = [&](IndexWriter& writer) {
+    const ChatTotals totals = encode_chats(result.sources, options.encoding, limit, tokenizer,
+                                           options.vocab_size, writer);
+    store_summary(writer, totals.largest_token, totals.notes);
+    writer.add("chats", totals.chats);
   };
-  const CacheEntry entry = open_cache_entry(
-      result.sources.files, fmt::format("chats {} {}", limit, describe_recipe(options, tokenizer)),
-      write);
-  read_summary(entry.summary, result);
-  result.chat_file = entry.file;
-  result.chats.resize(entry.summary.at("chats").get<std::size_t>());
-  entry.file->open(0)->read(entry.summary.at("index").get<std::uint64_t>(), result.chats.data(),
-                            std::span(result.chats).size_bytes());
+  const Index index = open_token_index(
+      result, fmt::format("chats {} {}", limit, describe_recipe(options, tokenizer)), write);
+  result.chat_file = index.file();
+  result.chats = index.array<StoredChat>("chats");
 }
 
 }  // namespace

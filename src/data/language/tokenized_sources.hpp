@@ -18,8 +18,8 @@ namespace roundel::data {
 struct TokenizedSources {
   CorpusSources sources;
   std::optional<TokenStream> stream = {};
-  std::shared_ptr<const ShardFiles> chat_file = {};
-  std::vector<StoredChat> chats = {};
+  std::shared_ptr<const InputFile> chat_file = {};
+  SharedArray<StoredChat> chats = {};
   std::int32_t largest_token = 0;
 };
 

@@ -180,7 +180,7 @@ void Prefetcher::drop_corrupt_samples(Slot& slot) const {
       std::copy_n(batch.targets.data() + place * targets, targets,
                   batch.targets.data() + kept * targets);
     }
-    batch.labels.push_back(dataset_.labels()[index]);
+    batch.labels.push_back(dataset_.shared_labels()[index]);
   }
   batch.indices.resize(batch.labels.size());
   batch.samples.resize(batch.labels.size() * sample_bytes_);

@@ -14,7 +14,7 @@ namespace roundel::data {
 namespace {
 
 std::span<const float> targets_of(const Dataset& dataset, std::int64_t index) {
-  return std::span(dataset.targets())
+  return std::span(dataset.shared_targets())
       .subspan(index * dataset.target_count(), dataset.target_count());
 }
 
@@ -23,10 +23,10 @@ std::span<const float> targets_of(const Dataset& dataset, std::int64_t index) {
 std::vector<std::int32_t> rarest_labels(const Dataset& dataset) {
   std::vector<std::int32_t> groups(dataset.size(), -1);
   const auto is_binary = [](float target) { return target == 0 || target == 1; };
-  if (!std::ranges::all_of(dataset.targets(), is_binary)) return groups;
+  if (!std::ranges::all_of(dataset.shared_targets(), is_binary)) return groups;
   std::vector<std::int64_t> counts(dataset.target_count());
-  for (std::size_t at = 0; at < dataset.targets().size(); ++at) {
-    counts[at % counts.size()] += dataset.targets()[at] == 1 ? 1 : 0;
+  for (std::size_t at = 0; at < dataset.shared_targets().size(); ++at) {
+    counts[at % counts.size()] += dataset.shared_targets()[at] == 1 ? 1 : 0;
   }
   for (std::int64_t index = 0; index < dataset.size(); ++index) {
     const std::span<const float> targets = targets_of(dataset, index);
@@ -39,7 +39,7 @@ std::vector<std::int32_t> rarest_labels(const Dataset& dataset) {
 }
 
 [[noreturn]] void refuse_lone_sample(const Dataset& dataset, std::int64_t index) {
-  const std::int32_t label = dataset.labels()[index];
+  const std::int32_t label = dataset.shared_labels()[index];
   const std::vector<std::string>& names = dataset.class_names();
   throw InputError(
       "--val-split",
@@ -65,10 +65,8 @@ std::unique_ptr<Dataset> subset(const SharedDataset& dataset, std::vector<std::i
   std::ranges::sort(indices);
   DatasetView::Contents contents = DatasetView::contents_of(*dataset);
   contents.source = source;
-  contents.labels.clear();
-  contents.targets.clear();
   for (const std::int64_t index : indices) {
-    contents.labels.push_back(dataset->labels()[index]);
+    contents.labels.push_back(dataset->shared_labels()[index]);
     const std::span<const float> targets = targets_of(*dataset, index);
     contents.targets.insert(contents.targets.end(), targets.begin(), targets.end());
   }
@@ -78,14 +76,22 @@ std::unique_ptr<Dataset> subset(const SharedDataset& dataset, std::vector<std::i
 }  // namespace
 
 DatasetView::Contents DatasetView::contents_of(const Dataset& dataset) {
-  return {dataset.source(), dataset.label_source(), dataset.extent(),       dataset.type(),
-          dataset.labels(), dataset.class_names(),  dataset.target_count(), dataset.targets()};
+  return {dataset.source(),
+          dataset.label_source(),
+          dataset.extent(),
+          dataset.type(),
+          {},
+          dataset.class_names(),
+          dataset.target_count(),
+          {},
+          dataset.shared_labels(),
+          dataset.shared_targets()};
 }
 
 HeldOutSplit hold_out(const SharedDataset& dataset, double share) {
   const bool has_targets = dataset->target_count() > 0;
-  const std::vector<std::int32_t> labels =
-      has_targets ? rarest_labels(*dataset) : dataset->labels();
+  const SharedArray<std::int32_t> labels =
+      has_targets ? rarest_labels(*dataset) : dataset->shared_labels();
   std::map<std::int32_t, std::vector<std::int64_t>> groups;
   for (std::int64_t index = 0; index < dataset->size(); ++index) {
     groups[labels[index]].push_back(index);

@@ -18,7 +18,8 @@ class DatasetView : public Dataset {
   DatasetView(SharedDataset inner, Contents contents, std::vector<std::int64_t> indices = {})
       : Dataset(std::move(contents)), inner_(std::move(inner)), indices_(std::move(indices)) {}
 
-  /// Copies what a data set says of itself, for a view to change.
+  /// Copies what a data set says of itself, for a view to change. The labels and targets are
+  /// in the shared arrays.
   static Contents contents_of(const Dataset& dataset);
 
   void read(std::int64_t index, std::byte* target) const override {

@@ -481,16 +481,26 @@ Conversations read_pairs(const std::string& path, std::size_t limit, const ReadO
   return result;
 }
 
+std::optional<fs::path> cornell_folder(const std::string& path) {
+  if (is_folder(path)) return path;
+  const fs::path name = fs::path(path).filename();
+  if (name != cornell_lines && name != cornell_conversations) return std::nullopt;
+  return name == path ? "." : fs::path(path).remove_filename();
+}
+
 }  // namespace
 
 Conversations read_conversations(const std::string& path, std::int64_t limit,
                                  const ReadOptions& options) {
   check_retry_setting();
-  if (is_folder(path)) return read_cornell(path, limit, options);
-  const fs::path name = fs::path(path).filename();
-  if (name != cornell_lines && name != cornell_conversations)
-    return read_pairs(path, limit, options);
-  return read_cornell(name == path ? "." : fs::path(path).remove_filename(), limit, options);
+  const std::optional<fs::path> folder = cornell_folder(path);
+  return folder ? read_cornell(*folder, limit, options) : read_pairs(path, limit, options);
+}
+
+std::vector<std::string> files_of_conversations(const std::string& path) {
+  const std::optional<fs::path> folder = cornell_folder(path);
+  if (!folder) return {path};
+  return {*folder / cornell_lines, *folder / cornell_conversations};
 }
 
 }  // namespace roundel::data

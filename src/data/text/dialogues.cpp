@@ -4,16 +4,18 @@
 #include <cmath>
 #include <cstring>
 
+#include "data/index/index_file.hpp"
 #include "nn/graph/random.hpp"
 
 namespace roundel::data {
 
-Dialogues::Dialogues(const std::string& source, int length, std::vector<std::int32_t> tokens)
-    : Dataset({source,
-               source,
-               {1, 2, length},
-               nn::SampleType::token,
-               std::vector<std::int32_t>(tokens.size() / (2 * std::size_t(length)))}),
+Dialogues::Dialogues(const std::string& source, int length, SharedArray<std::int32_t> tokens)
+    : Dataset({.source = source,
+               .label_source = source,
+               .extent = {1, 2, length},
+               .type = nn::SampleType::token,
+               .labels = {},
+               .shared_labels = zero_labels(tokens.size() / (2 * std::size_t(length)))}),
       tokens_(std::move(tokens)) {
   if (tokens_.empty()) throw InputError(source, "holds no question with an answer");
 }

@@ -1,5 +1,5 @@
 // The data set of seq2seq. Conversations are read from the Cornell Movie-Dialogs Corpus or from a
-// TSV or CSV file, and held in memory as pairs of a question and its answer, in token ids.
+// TSV or CSV file, and kept as pairs of a question and its answer, in token ids.
 #pragma once
 
 #include <cstdint>
@@ -27,14 +27,18 @@ struct Conversations {
 Conversations read_conversations(const std::string& path, std::int64_t limit,
                                  const ReadOptions& options = {});
 
+/// Returns the one or two files that it reads for `path`.
+std::vector<std::string> files_of_conversations(const std::string& path);
+
 class Dialogues final : public Dataset {
  public:
   /// A sample is `length` tokens of the question and as many of the answer. Throws InputError if
   /// there is none.
-  Dialogues(const std::string& source, int length, std::vector<std::int32_t> tokens);
+  Dialogues(const std::string& source, int length, SharedArray<std::int32_t> tokens);
 
   void read(std::int64_t index, std::byte* target) const override;
 
+  const SharedArray<std::int32_t>& tokens() const { return tokens_; }
   /// Returns a key for each sample that sorts by the answer's length and then by the question's.
   std::vector<int> lengths() const;
   /// Returns the perplexity on `held_out`'s answers of a unigram model of this set's answers.
@@ -43,7 +47,7 @@ class Dialogues final : public Dataset {
  private:
   std::span<const std::int32_t> sentence(std::int64_t index, bool answer) const;
 
-  std::vector<std::int32_t> tokens_;
+  SharedArray<std::int32_t> tokens_;
 };
 
 WordCounts count_words(const std::vector<Conversation>& conversations);

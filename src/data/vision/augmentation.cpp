@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "data/formats/strings.hpp"
+#include "data/vision/transforms.hpp"
 #include "nn/graph/random.hpp"
 
 namespace roundel::data {
@@ -29,10 +30,6 @@ enum AugmentationDraw : std::uint8_t {
   draw_mix_kind,
   draw_mix
 };
-
-int draw_below(std::uint64_t key, std::uint64_t counter, int limit) {
-  return static_cast<int>(random_bits(key, counter) % limit);
-}
 
 /// Moves `count` items of `bytes` each by `distance` items, and fills the gap with zeros.
 void shift_items(std::uint8_t* items, int count, std::size_t bytes, int distance) {
@@ -111,8 +108,8 @@ Box box_to_erase(nn::SampleShape shape, std::uint64_t key) {
     const auto height = static_cast<int>(std::lround(std::sqrt(area * aspect)));
     const auto width = static_cast<int>(std::lround(std::sqrt(area / aspect)));
     if (height >= shape.height || width >= shape.width) continue;
-    return {draw_below(own, 2, shape.height - height + 1),
-            draw_below(own, 3, shape.width - width + 1), height, width};
+    return {random_below(own, 2, shape.height - height + 1),
+            random_below(own, 3, shape.width - width + 1), height, width};
   }
   return {};
 }
@@ -121,7 +118,7 @@ Box box_to_erase(nn::SampleShape shape, std::uint64_t key) {
 Box box_to_paste(nn::SampleShape shape, std::uint64_t key) {
   const float ratio = std::sqrt(nn::random_uniform(key, 0));
   const auto range = [&](int draw, int side) {
-    const int centre = draw_below(key, draw, side);
+    const int centre = random_below(key, draw, side);
     const auto half = static_cast<int>(ratio * static_cast<float>(side) / 2);
     const int first = std::max(centre - half, 0);
     return std::pair{first, std::min(centre + half, side) - first};
@@ -196,8 +193,8 @@ class AugmentedDataset final : public DatasetView {
     } catch (const CorruptSample&) {
       return 0;  // The partner is reported when its own turn comes.
     }
-    const bool pastes =
-        augmentations_.cutmix && (!augmentations_.mixup || draw_below(key, draw_mix_kind, 2) == 0);
+    const bool pastes = augmentations_.cutmix &&
+                        (!augmentations_.mixup || random_below(key, draw_mix_kind, 2) == 0);
     if (pastes) {
       const Box box = box_to_paste(extent(), random_bits(key, draw_mix));
       box.each_row(extent(), [&](int, std::int64_t offset) {
@@ -215,12 +212,12 @@ class AugmentedDataset final : public DatasetView {
 
   void add_targets(std::int64_t index, float share, float* sums) const {
     if (target_count() == 0) return;
-    if (targets().empty()) {
-      sums[labels()[index]] += share;
+    if (shared_targets().empty()) {
+      sums[shared_labels()[index]] += share;
       return;
     }
     for (int output = 0; output < target_count(); ++output) {
-      sums[output] += share * targets()[index * target_count() + output];
+      sums[output] += share * shared_targets()[index * target_count() + output];
     }
   }
 
@@ -268,7 +265,7 @@ Augmentations parse_augmentations(const std::string& list) {
 void shift_at_random(nn::SampleShape shape, std::size_t element_bytes, std::uint64_t key,
                      std::uint8_t* planes) {
   const auto distance = [&](AugmentationDraw draw, int side) {
-    return draw_below(key, draw, side / 8 * 2 + 1) - side / 8;
+    return random_below(key, draw, side / 8 * 2 + 1) - side / 8;
   };
   const int down = distance(draw_shift_down, shape.height);
   const int right = distance(draw_shift_right, shape.width);
@@ -283,7 +280,7 @@ void shift_at_random(nn::SampleShape shape, std::size_t element_bytes, std::uint
 
 void flip_at_random(nn::SampleShape shape, std::size_t element_bytes, std::uint64_t key,
                     std::uint8_t* planes) {
-  if (draw_below(key, draw_flip, 2) == 0) return;
+  if (random_below(key, draw_flip, 2) == 0) return;
   const auto flip = [&](auto* row) {
     for (int left = shape.channels * shape.height; left > 0; --left, row += shape.width) {
       std::reverse(row, row + shape.width);

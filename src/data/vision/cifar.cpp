@@ -3,7 +3,9 @@
 
 #include <algorithm>
 
+#include "data/formats/block_reader.hpp"
 #include "data/formats/shard_files.hpp"
+#include "data/index/index_session.hpp"
 #include "data/vision/dataset_formats.hpp"
 
 namespace roundel::data {
@@ -65,18 +67,67 @@ class PlanarDecoder final : public ImageDecoder {
   ByteView planes_;
 };
 
+std::string describe_cifar_record(const std::string& path, std::uint64_t record,
+                                  const CifarKind& kind) {
+  return fmt::format("{}, record {} at byte {}", path, record, record * kind.record_bytes());
+}
+
+void read_cifar_labels(const InputFile& file, const CifarKind& kind,
+                       std::vector<std::int32_t>& labels) {
+  const std::uint64_t records = file.size() / kind.record_bytes();
+  if (const std::uint64_t rest = file.size() % kind.record_bytes(); rest != 0) {
+    throw InputError(describe_cifar_record(file.path(), records, kind),
+                     fmt::format("is truncated: it has {} of the {} bytes of a CIFAR-{} record",
+                                 rest, kind.record_bytes(), kind.classes));
+  }
+  BlockReader blocks(file);
+  for (std::uint64_t record = 0; record < records; ++record) {
+    std::uint8_t label = 0;
+    blocks.read(record * kind.record_bytes() + kind.label_bytes - 1, &label, 1);
+    if (label >= kind.classes) {
+      throw InputError(describe_cifar_record(file.path(), record, kind),
+                       fmt::format("has the label {}, but those of CIFAR-{} run from 0 to {}",
+                                   label, kind.classes, kind.classes - 1));
+    }
+    labels.push_back(label);
+  }
+}
+
+void index_cifar(const std::vector<std::string>& paths, const ReadOptions& options,
+                 IndexWriter& writer) {
+  const ShardFiles files(paths);
+  CifarKind kind = cifar_10;
+  std::vector<std::int32_t> labels;
+  std::vector<std::int64_t> starts;
+  for (std::uint32_t shard = 0; shard < files.count(); ++shard) {
+    const auto file = files.open(shard);
+    if (file->size() == 0) throw InputError(file->path(), "is empty");
+    if (shard == 0) kind = cifar_kind(*file);
+    starts.push_back(std::ssize(labels));
+    read_cifar_labels(*file, kind, labels);
+  }
+  Catalogue catalogue{describe_shards(paths), std::move(labels), {}, {}};
+  const std::string list = fs::path(paths[0]).replace_filename(kind.class_list);
+  if (path_exists(list)) catalogue.load_class_names(list, options.encoding);
+  catalogue.store(writer);
+  writer.add("shards", files.states());
+  writer.add("starts", starts);
+  writer.add_value("kind", kind.classes);
+}
+
 class CifarImages final : public ImageSet {
  public:
-  CifarImages(const std::vector<std::string>& paths, const ReadOptions& options) : files_(paths) {
-    catalogue.source = files_.describe();
-    for (std::uint32_t shard = 0; shard < files_.count(); ++shard) add_file(*files_.open(shard));
-    const std::string list = fs::path(paths[0]).replace_filename(kind_.class_list);
-    if (path_exists(list)) catalogue.load_class_names(list, options.encoding);
+  CifarImages(const std::vector<std::string>& paths, const Index& index)
+      : files_(paths, index.array<ShardState>("shards")),
+        kind_(index.value<int>("kind") == cifar_10.classes ? cifar_10 : cifar_100),
+        starts_(index.array<std::int64_t>("starts")) {
+    catalogue = Catalogue::load(index);
+    files_.note_closed_shards(catalogue.notes);
   }
 
   std::string position(std::int64_t index) const override {
     const std::uint32_t shard = shard_of(index);
-    return describe(files_.path(shard), index - starts_[shard]);
+    return describe_cifar_record(files_.path(shard), index - starts_[shard], kind_);
   }
 
   Bytes fetch(std::int64_t index) const override {
@@ -96,42 +147,18 @@ class CifarImages final : public ImageSet {
     return std::upper_bound(starts_.begin(), starts_.end(), index) - starts_.begin() - 1;
   }
 
-  std::string describe(const std::string& path, std::uint64_t record) const {
-    return fmt::format("{}, record {} at byte {}", path, record, record * kind_.record_bytes());
-  }
-
-  void add_file(const InputFile& file) {
-    if (file.size() == 0) throw InputError(file.path(), "is empty");
-    if (starts_.empty()) kind_ = cifar_kind(file);
-    const std::uint64_t records = file.size() / kind_.record_bytes();
-    if (const std::uint64_t rest = file.size() % kind_.record_bytes(); rest != 0) {
-      throw InputError(describe(file.path(), records),
-                       fmt::format("is truncated: it has {} of the {} bytes of a CIFAR-{} record",
-                                   rest, kind_.record_bytes(), kind_.classes));
-    }
-    starts_.push_back(size());
-    for (std::uint64_t record = 0; record < records; ++record) {
-      std::uint8_t label = 0;
-      file.read(record * kind_.record_bytes() + kind_.label_bytes - 1, &label, 1);
-      if (label >= kind_.classes) {
-        throw InputError(describe(file.path(), record),
-                         fmt::format("has the label {}, but those of CIFAR-{} run from 0 to {}",
-                                     label, kind_.classes, kind_.classes - 1));
-      }
-      catalogue.labels.push_back(label);
-    }
-  }
-
   ShardFiles files_;
-  CifarKind kind_ = cifar_10;
-  std::vector<std::int64_t> starts_;  ///< Each file's first image has this index.
+  CifarKind kind_;
+  SharedArray<std::int64_t> starts_;  ///< Each file's first image has this index.
 };
 
 }  // namespace
 
 std::unique_ptr<ImageSet> open_cifar(const std::vector<std::string>& paths,
                                      const ReadOptions& options) {
-  return std::make_unique<CifarImages>(paths, options);
+  const auto build = [&](IndexWriter& writer) { index_cifar(paths, options, writer); };
+  return std::make_unique<CifarImages>(
+      paths, open_index({describe_shards(paths), paths, "cifar " + recipe_of(options)}, build));
 }
 
 }  // namespace roundel::data

@@ -11,6 +11,7 @@
 
 #include "data/formats/recordio.hpp"
 #include "data/formats/strings.hpp"
+#include "data/index/index_session.hpp"
 #include "data/vision/unknown_data.hpp"
 
 namespace roundel::data {
@@ -386,7 +387,7 @@ Splits splits_of_folders(const fs::path& folder, const FolderListing& listing) {
   return loose;
 }
 
-Splits splits_of(const std::string& path) {
+Splits find_splits(const std::string& path) {
   if (!is_folder(path)) {
     const auto paths = path_exists(path) ? std::vector{path} : expand_braces(path);
     return {Location{format_of_file(paths[0]), paths}, {}};
@@ -399,6 +400,30 @@ Splits splits_of(const std::string& path) {
   splits = or_label_files(splits, path, listing);
   if (splits.empty()) refuse_folder(path);
   return splits;
+}
+
+std::string pack_location(const std::optional<Location>& location) {
+  if (!location) return "";
+  return pack_strings({{static_cast<char>(location->format), static_cast<char>(location->split)},
+                       pack_strings(location->paths),
+                       pack_strings(location->notes),
+                       location->version_1_misreading});
+}
+
+std::optional<Location> unpack_location(const std::string& bytes, const std::string& path) {
+  const std::vector<std::string> fields = unpack_strings(bytes, path);
+  if (fields.empty()) return std::nullopt;
+  return Location{static_cast<Format>(fields[0][0]), unpack_strings(fields[1], path),
+                  static_cast<Split>(fields[0][1]), unpack_strings(fields[2], path), fields[3]};
+}
+
+/// Finding the splits may list folders of a million images, so one rank does it for the job.
+Splits splits_of(const std::string& path) {
+  const std::vector<std::string> packed = share_from_files(path, "splits", [&] {
+    const Splits splits = find_splits(path);
+    return std::vector{pack_location(splits.training), pack_location(splits.validation)};
+  });
+  return {unpack_location(packed[0], path), unpack_location(packed[1], path)};
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Detects the format and the splits of a labelled data set, and opens it with that format's reader.
-// To add a format, write a reader, declare it here, and detect it in dataset_formats.cpp. Failures
+// To add a format, write a reader that calls open_index(), declare it here,
+// and detect it in dataset_formats.cpp. Failures
 // are InputErrors.
 #pragma once
 

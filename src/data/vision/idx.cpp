@@ -1,4 +1,4 @@
-// Reads folders of IDX files, as MNIST and Fashion-MNIST come. The pixels are held in memory.
+// Reads folders of IDX files, as MNIST and Fashion-MNIST come. The index holds the pixels.
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -9,6 +9,7 @@
 
 #include "data/formats/gzip.hpp"
 #include "data/formats/safetensors.hpp"
+#include "data/index/index_session.hpp"
 #include "data/vision/dataset_formats.hpp"
 
 namespace roundel::data {
@@ -79,56 +80,54 @@ class IdxFile {
   std::vector<std::int64_t> shape_;
 };
 
-using Blocks = std::vector<std::vector<std::uint8_t>>;
-
-std::int64_t items_per_block(std::int64_t item_bytes) {
-  return std::max<std::int64_t>(block_bytes / item_bytes, 1);
-}
-
-Blocks read_blocks(IdxFile& file, std::int64_t item_bytes) {
-  Blocks blocks;
-  for (std::int64_t left = file.shape()[0]; left > 0;) {
-    const std::int64_t items = std::min(left, items_per_block(item_bytes));
-    blocks.emplace_back(items * item_bytes);
-    file.read(blocks.back().data(), blocks.back().size());
-    left -= items;
+void read_blocks(IdxFile& file, std::int64_t bytes, const ByteSink& sink) {
+  std::string block;
+  for (std::int64_t left = bytes; left > 0; left -= std::ssize(block)) {
+    block.resize(std::min(left, block_bytes));
+    file.read(reinterpret_cast<std::uint8_t*>(block.data()), block.size());
+    sink(block);
   }
   file.expect_end();
-  return blocks;
+}
+
+void index_idx(IdxFile& images, IdxFile& labels, IndexWriter& writer) {
+  const nn::SampleShape shape = sample_shape(images.path(), images.shape());
+  const std::int64_t count = images.shape()[0];
+  if (labels.shape().size() != 1) {
+    throw InputError(labels.path(), "has the shape " + describe(labels.shape()) +
+                                        ", but labels have one dimension");
+  }
+  images.expect(count * shape.count());
+  if (labels.shape()[0] != count) {
+    throw InputError(labels.path(), fmt::format("has {} labels, but {} has {} images",
+                                                labels.shape()[0], images.path(), count));
+  }
+  std::vector<std::int32_t> numbers;
+  read_blocks(labels, count, [&](std::string_view block) {
+    for (const char label : block) numbers.push_back(static_cast<std::uint8_t>(label));
+  });
+  read_blocks(images, count * shape.count(), [&](std::string_view block) { writer.append(block); });
+  writer.add("labels", numbers);
+  writer.add_value("shape", shape);
 }
 
 class IdxDataset final : public Dataset {
  public:
-  IdxDataset(IdxFile& images, IdxFile& labels)
-      : Dataset(contents_of(images, labels)), blocks_(read_blocks(images, extent().count())) {}
+  IdxDataset(const std::string& images, const std::string& labels, const Index& index)
+      : Dataset({.source = images,
+                 .label_source = labels,
+                 .extent = index.value<nn::SampleShape>("shape"),
+                 .labels = {},
+                 .shared_labels = index.array<std::int32_t>("labels")}),
+        pixels_(index.array<std::byte>("payload")) {}
 
   void read(std::int64_t index, std::byte* target) const override {
     const std::int64_t bytes = extent().count();
-    const std::int64_t per_block = items_per_block(bytes);
-    std::memcpy(target, blocks_[index / per_block].data() + index % per_block * bytes, bytes);
+    std::memcpy(target, pixels_.data() + index * bytes, bytes);
   }
 
  private:
-  static Contents contents_of(const IdxFile& images, IdxFile& labels) {
-    const nn::SampleShape shape = sample_shape(images.path(), images.shape());
-    const std::int64_t count = images.shape()[0];
-    if (labels.shape().size() != 1) {
-      throw InputError(labels.path(), "has the shape " + describe(labels.shape()) +
-                                          ", but labels have one dimension");
-    }
-    images.expect(count * shape.count());
-    if (labels.shape()[0] != count) {
-      throw InputError(labels.path(), fmt::format("has {} labels, but {} has {} images",
-                                                  labels.shape()[0], images.path(), count));
-    }
-    Contents contents{images.path(), labels.path(), shape, nn::SampleType::pixel, {}};
-    for (const auto& block : read_blocks(labels, 1)) {
-      contents.labels.insert(contents.labels.end(), block.begin(), block.end());
-    }
-    return contents;
-  }
-
-  Blocks blocks_;
+  SharedArray<std::byte> pixels_;
 };
 
 enum FileKind : std::uint8_t { image_file, label_file };
@@ -158,14 +157,20 @@ bool has_idx_split(const std::string& folder, Split split) {
 }
 
 std::unique_ptr<Dataset> open_idx(const std::string& folder, Split split) {
-  const auto open = [&](FileKind kind) {
+  const auto find = [&](FileKind kind) {
     const auto path = find_file(folder, split, kind);
     if (!path) throw InputError(folder, "has no " + file_name(split, kind) + ", gzipped or not");
-    return IdxFile(*path);
+    return *path;
   };
-  IdxFile images = open(image_file);
-  IdxFile labels = open(label_file);
-  return std::make_unique<IdxDataset>(images, labels);
+  const std::string images = find(image_file);
+  const std::string labels = find(label_file);
+  const auto build = [&](IndexWriter& writer) {
+    IdxFile opened_images(images);
+    IdxFile opened_labels(labels);
+    index_idx(opened_images, opened_labels, writer);
+  };
+  return std::make_unique<IdxDataset>(images, labels,
+                                      open_index({images, {images, labels}, "idx"}, build));
 }
 
 }  // namespace roundel::data

@@ -5,18 +5,28 @@
 #include <string>
 #include <vector>
 
+#include "data/index/index_file.hpp"
 #include "data/vision/image_set.hpp"
 
 namespace roundel::data {
 
+/// Collects what the index of such a set holds.
+class ImageFileList {
+ public:
+  /// `name` is absolute, or relative to the root.
+  void add(std::string_view name);
+  /// The `broken_links` are corrupt samples, and not files that are away for a moment.
+  void store(IndexWriter& writer, const std::string& root, const Catalogue& catalogue,
+             std::vector<std::string> broken_links = {}) const;
+
+ private:
+  std::string names_;  ///< It packs the names, each ending in a zero.
+  std::vector<std::uint64_t> name_starts_;
+};
+
 class ImageFiles final : public ImageSet {
  public:
-  explicit ImageFiles(fs::path root) : root_(std::move(root)) {}
-
-  /// `name` is absolute, or relative to the root. The caller adds the label to the catalogue.
-  void add(std::string_view name);
-  /// These paths are corrupt samples, and not files that are away for a moment.
-  void set_broken_links(std::vector<std::string> paths);
+  explicit ImageFiles(const Index& index);
 
   std::string position(std::int64_t index) const override;
   Bytes fetch(std::int64_t index) const override;
@@ -25,10 +35,10 @@ class ImageFiles final : public ImageSet {
   bool was_never_readable(const std::string& path) const;
 
   fs::path root_;
-  std::string names_;  ///< It packs the names, each ending in a zero.
-  std::vector<std::size_t> name_starts_;
+  SharedArray<char> names_;
+  SharedArray<std::uint64_t> name_starts_;
   std::vector<std::string> broken_links_;
-  std::time_t indexed_at_ = std::time(nullptr);
+  std::time_t opened_at_ = std::time(nullptr);
 };
 
 }  // namespace roundel::data

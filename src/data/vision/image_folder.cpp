@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include "data/formats/scan_progress.hpp"
+#include "data/index/index_session.hpp"
 #include "data/vision/dataset_formats.hpp"
 #include "data/vision/image_files.hpp"
 
@@ -24,12 +25,12 @@ struct Tally {
   }
 };
 
-}  // namespace
-
-std::unique_ptr<ImageSet> open_image_folder(const std::string& folder, const ReadOptions& options) {
+void index_image_folder(const std::string& folder, const ReadOptions& options,
+                        IndexWriter& writer) {
   const std::string root = fs::path(folder) / "";
-  auto images = std::make_unique<ImageFiles>(root);
-  Catalogue& catalogue = images->catalogue;
+  ImageFileList images;
+  std::vector<std::int32_t> labels;
+  Catalogue catalogue;
   catalogue.source = folder;
   const FolderListing top = list_folder(folder, is_transient_or_missing);
   if (std::ssize(top.folders) > max_classes) {
@@ -46,24 +47,23 @@ std::unique_ptr<ImageSet> open_image_folder(const std::string& folder, const Rea
   for (const std::string& name : top.folders) {
     const auto label = static_cast<std::int32_t>(catalogue.class_names.size());
     catalogue.class_names.push_back(to_utf8(name));
-    const std::int64_t before = images->size();
+    const std::size_t before = labels.size();
     const auto visit = [&](const std::string& path) {
       if (!has_image_extension(path)) {
         left_out.add(path);
       } else if (options.resumes_version_1 && !has_jpeg_or_png_extension(path)) {
         new_formats.add(path);
       } else {
-        images->add(std::string_view(path).substr(root.size()));
-        catalogue.labels.push_back(label);
+        images.add(std::string_view(path).substr(root.size()));
+        labels.push_back(label);
       }
       progress.advance(share_of(label, top.folders.size()));
       return true;
     };
     walk_files(root + name, visit, &broken_links);
-    if (images->size() == before) empty_classes.add(root + name);
+    if (labels.size() == before) empty_classes.add(root + name);
   }
-  images->set_broken_links(std::move(broken_links));
-  if (images->size() == 0) {
+  if (labels.empty()) {
     if (new_formats.count > 0) {
       options.refuse_if_version_1(folder, "read only JPEG and PNG files, and found none there");
     }
@@ -81,7 +81,16 @@ std::unique_ptr<ImageSet> open_image_folder(const std::string& folder, const Rea
         fmt::format("{} has only one class. If the class folders are in {}, name that instead",
                     folder, root + top.folders[0]));
   }
-  return images;
+  catalogue.labels = std::move(labels);
+  images.store(writer, root, catalogue, std::move(broken_links));
+}
+
+}  // namespace
+
+std::unique_ptr<ImageSet> open_image_folder(const std::string& folder, const ReadOptions& options) {
+  return std::make_unique<ImageFiles>(
+      open_index({folder, {folder}, "class folders " + recipe_of(options)},
+                 [&](IndexWriter& writer) { index_image_folder(folder, options, writer); }));
 }
 
 }  // namespace roundel::data

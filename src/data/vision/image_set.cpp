@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "data/index/index_session.hpp"
+
 namespace roundel::data {
 namespace {
 
@@ -36,9 +38,11 @@ class ImageDataset final : public Dataset {
             catalogue.source,
             sample_shape(catalogue.source, {1, 3, size.height, size.width}),
             nn::SampleType::photo,
-            catalogue.labels,
+            {},
             catalogue.class_names,
             static_cast<int>(catalogue.targets.size() / catalogue.labels.size()),
+            {},
+            catalogue.labels,
             catalogue.targets};
   }
 
@@ -57,6 +61,35 @@ class ImageDataset final : public Dataset {
   std::unique_ptr<ImageSet> images_;
   Transform transform_;
 };
+
+/// Returns the height and the width of thumbnails, or nothing for photographs.
+std::vector<std::string> probe_thumbnail_size(const ImageSet& images) {
+  const std::int64_t probes = std::min<std::int64_t>(images.size(), 64);
+  std::vector<ImageSize> sizes;
+  std::string first_fault;
+  for (std::int64_t probe = 0; probe < probes; ++probe) {
+    const std::int64_t index = probe * images.size() / probes;
+    try {
+      const Bytes bytes = images.fetch(index);
+      sizes.push_back(images.open(bytes)->size());
+    } catch (const BadImage& fault) {
+      if (first_fault.empty()) first_fault = images.position(index) + ": " + fault.what();
+    }
+  }
+  if (sizes.empty()) {
+    throw InputError(
+        images.catalogue.source,
+        fmt::format("none of the {} images that were tried can be read. {}", probes, first_fault));
+  }
+  // A tenth of the images may differ in size, so that a few strays do not change the transform.
+  for (const ImageSize size : sizes) {
+    const auto alike = static_cast<std::size_t>(std::count(sizes.begin(), sizes.end(), size));
+    if (std::max(size.height, size.width) <= max_thumbnail_side && 10 * alike >= 9 * sizes.size()) {
+      return {std::to_string(size.height), std::to_string(size.width)};
+    }
+  }
+  return {};
+}
 
 }  // namespace
 
@@ -110,6 +143,19 @@ std::string class_list_beside(const std::string& path) {
   return "";
 }
 
+void Catalogue::store(IndexWriter& writer) const {
+  writer.add("source", source);
+  writer.add("labels", labels);
+  writer.add_strings("classes", class_names);
+  writer.add_strings("notes", notes);
+  writer.add("targets", targets);
+}
+
+Catalogue Catalogue::load(const Index& index) {
+  return {index.text("source"), index.array<std::int32_t>("labels"), index.strings("classes"),
+          index.strings("notes"), index.array<float>("targets")};
+}
+
 void Catalogue::load_class_names(const std::string& path, const Encoding& encoding) {
   if (path.empty()) return;
   class_names = read_class_names(path, encoding, &notes);
@@ -128,7 +174,8 @@ void Catalogue::remap_labels(const std::vector<std::string>& names,
   for (std::size_t label = 0; label < names.size(); ++label) numbers.emplace(names[label], label);
   for (std::size_t label = 0; label < names.size(); ++label)
     numbers.emplace(to_nfc(names[label]), label);
-  for (std::int32_t& label : labels) {
+  std::vector<std::int32_t> remapped(labels.begin(), labels.end());
+  for (std::int32_t& label : remapped) {
     auto found = numbers.find(class_names[label]);
     if (found == numbers.end()) found = numbers.find(to_nfc(class_names[label]));
     if (found == numbers.end()) {
@@ -137,6 +184,7 @@ void Catalogue::remap_labels(const std::vector<std::string>& names,
     }
     label = found->second;
   }
+  labels = std::move(remapped);
   class_names = names;
 }
 
@@ -156,31 +204,10 @@ Bytes read_image_file(const std::string& path, RetryPredicate should_retry) {
 }
 
 Transform suggest_transform(const ImageSet& images, int photograph_side) {
-  const std::int64_t probes = std::min<std::int64_t>(images.size(), 64);
-  std::vector<ImageSize> sizes;
-  std::string first_fault;
-  for (std::int64_t probe = 0; probe < probes; ++probe) {
-    const std::int64_t index = probe * images.size() / probes;
-    try {
-      const Bytes bytes = images.fetch(index);
-      sizes.push_back(images.open(bytes)->size());
-    } catch (const BadImage& fault) {
-      if (first_fault.empty()) first_fault = images.position(index) + ": " + fault.what();
-    }
-  }
-  if (sizes.empty()) {
-    throw InputError(
-        images.catalogue.source,
-        fmt::format("none of the {} images that were tried can be read. {}", probes, first_fault));
-  }
-  // A tenth of the images may differ in size, so that a few strays do not change the transform.
-  for (const ImageSize size : sizes) {
-    const auto alike = static_cast<std::size_t>(std::count(sizes.begin(), sizes.end(), size));
-    if (std::max(size.height, size.width) <= max_thumbnail_side && 10 * alike >= 9 * sizes.size()) {
-      return {size, Transform::Style::thumbnail};
-    }
-  }
-  return {{photograph_side, photograph_side}, Transform::Style::photograph};
+  const std::vector<std::string> sides = share_from_samples(
+      images.catalogue.source, "thumbnail size", [&] { return probe_thumbnail_size(images); });
+  if (sides.empty()) return {{photograph_side, photograph_side}, Transform::Style::photograph};
+  return {{std::stoi(sides[0]), std::stoi(sides[1])}, Transform::Style::thumbnail};
 }
 
 std::unique_ptr<Dataset> with_transform(std::unique_ptr<ImageSet> images,

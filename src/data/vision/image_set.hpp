@@ -15,6 +15,9 @@
 
 namespace roundel::data {
 
+class Index;
+class IndexWriter;
+
 /// Reads a class list, which has one name a line, the first for label 0. Adds any warnings to
 /// `notes`. Throws InputError.
 std::vector<std::string> read_class_names(const std::string& path, const Encoding& encoding = {},
@@ -28,13 +31,16 @@ std::string class_list_beside(const std::string& path);
 /// Holds what is known of a set without reading its images.
 struct Catalogue {
   std::string source;
-  std::vector<std::int32_t> labels;
+  SharedArray<std::int32_t> labels;
   std::vector<std::string> class_names;
   /// These warnings are shown once. They name files that were left out, for instance.
   std::vector<std::string> notes;
   /// If a set holds more than one class a sample, this has a row for each sample, with a value for
   /// each of the `class_names`. The labels are then all 0.
-  std::vector<float> targets = {};
+  SharedArray<float> targets = {};
+
+  void store(IndexWriter& writer) const;
+  static Catalogue load(const Index& index);
 
   /// Takes the names from the list at `path`, unless that is empty. Throws InputError.
   void load_class_names(const std::string& path, const Encoding& encoding = {});

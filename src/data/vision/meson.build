@@ -1,6 +1,7 @@
 # Image codecs, transforms and data sets.
 may_include += {'src/data/vision': [
-  'src/base', 'src/data/formats', 'src/data/labels', 'src/data/loader', 'src/nn/graph',
+  'src/base', 'src/data/formats', 'src/data/index', 'src/data/labels', 'src/data/loader',
+  'src/nn/graph',
 ]}
 data_parts += static_library(
   'roundel-data-vision',

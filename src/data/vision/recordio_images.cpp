@@ -1,15 +1,16 @@
 // Reads RecordIO files of images, as MXNet's im2rec and `roundel pack` write them.
-#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <optional>
+#include <unordered_map>
 
 #include "data/formats/recordio.hpp"
 #include "data/formats/scan_progress.hpp"
 #include "data/formats/shard_files.hpp"
+#include "data/index/index_session.hpp"
 #include "data/vision/dataset_formats.hpp"
 
 namespace roundel::data {
@@ -132,46 +133,40 @@ class LabelArrays {
   std::vector<float> varying_;
 };
 
-class RecordIoImages final : public ImageSet {
+struct RecordPlace {
+  std::uint64_t offset;
+  std::uint32_t shard;
+  std::uint32_t number;  ///< It counts within the record's file.
+};
+
+std::string describe_record(const ShardFiles& files, const RecordPlace& place) {
+  return fmt::format("{}, record {} at byte {}", files.path(place.shard), place.number,
+                     place.offset);
+}
+
+class RecordIoIndexer {
  public:
-  RecordIoImages(const std::vector<std::string>& paths, const ReadOptions& options)
-      : files_(paths) {
-    catalogue.source = files_.describe();
-    ScanProgress progress("indexing", catalogue.source, "record");
-    for (std::uint32_t shard = 0; shard < files_.count(); ++shard) add_shard(shard, progress);
-    if (places_.empty()) throw InputError(catalogue.source, "holds no images");
-    label_arrays_.apply(catalogue, options);
-    if (imageless_ > 0) {
-      catalogue.notes.push_back(fmt::format("{}: left out {} records that hold only labels",
-                                            catalogue.source, imageless_));
-    }
-    catalogue.load_class_names(class_list_beside(paths[0]), options.encoding);
+  explicit RecordIoIndexer(const std::vector<std::string>& paths) : files_(paths) {
+    catalogue_.source = describe_shards(paths);
   }
 
-  std::string position(std::int64_t index) const override { return describe(places_[index]); }
-
-  Bytes fetch(std::int64_t index) const override {
-    const Place& place = places_[index];
-    Record record = read_record(*files_.open(place.shard), place.offset, max_record_bytes);
-    const auto layout = layout_of(record);
-    if (!layout) throw BadImage("is too short for the header and labels of an image record");
-    Bytes& bytes = record.payload;
-    bytes.erase(bytes.begin(), bytes.begin() + static_cast<std::ptrdiff_t>(layout->image_start));
-    return std::move(bytes);
+  void run(const ReadOptions& options, IndexWriter& writer) {
+    ScanProgress progress("indexing", catalogue_.source, "record");
+    for (std::uint32_t shard = 0; shard < files_.count(); ++shard) add_shard(shard, progress);
+    if (places_.empty()) throw InputError(catalogue_.source, "holds no images");
+    catalogue_.labels = std::move(labels_);
+    label_arrays_.apply(catalogue_, options);
+    if (imageless_ > 0) {
+      catalogue_.notes.push_back(fmt::format("{}: left out {} records that hold only labels",
+                                             catalogue_.source, imageless_));
+    }
+    catalogue_.load_class_names(class_list_beside(files_.path(0)), options.encoding);
+    catalogue_.store(writer);
+    writer.add("shards", files_.states());
+    writer.add("places", places_);
   }
 
  private:
-  struct Place {
-    std::uint64_t offset;
-    std::uint32_t shard;
-    std::uint32_t number;  ///< It counts within the record's file.
-  };
-
-  std::string describe(const Place& place) const {
-    return fmt::format("{}, record {} at byte {}", files_.path(place.shard), place.number,
-                       place.offset);
-  }
-
   void add_shard(std::uint32_t shard, ScanProgress& progress) {
     const auto file = files_.open(shard);
     const std::string& path = file->path();
@@ -181,8 +176,10 @@ class RecordIoImages final : public ImageSet {
     if (has_extension(path, ".rec") && path_exists(index)) {
       return add_listed(*file, shard, index, progress);
     }
-    for (Place place{0, shard, 0}; place.offset < file->size(); ++place.number) {
-      place.offset = add_record(*file, place);
+    BlockReader blocks(*file);
+    for (RecordPlace place{0, shard, 0}; place.offset < file->size(); ++place.number) {
+      place.offset =
+          add_record(blocks, place, read_record(blocks, place.offset, header_and_first_label));
       progress.advance(files_.share_before(shard, share_of(place.offset, file->size())));
     }
   }
@@ -195,16 +192,19 @@ class RecordIoImages final : public ImageSet {
     if (const auto twice = std::ranges::adjacent_find(sorted); twice != sorted.end()) {
       throw InputError(index, fmt::format("lists the record at byte {} twice", *twice));
     }
+    BlockReader blocks(file);
+    // Records that are listed out of order are still read in the order of the file.
+    std::unordered_map<std::uint64_t, Record> read_ahead;
+    if (offsets != sorted) read_ahead = read_headers(blocks, sorted);
     std::uint64_t covered = 0;
     for (std::uint32_t number = 0; number < offsets.size(); ++number) {
       progress.advance(files_.share_before(shard, share_of(number, offsets.size())));
-      // Knowing the offsets lets the disk fetch many headers at once.
-      if (const std::size_t ahead = number + 256; ahead < offsets.size()) {
-        ::posix_fadvise(file.descriptor(), static_cast<off_t>(offsets[ahead]), 64,
-                        POSIX_FADV_WILLNEED);
-      }
       try {
-        covered += add_record(file, {offsets[number], shard, number}) - offsets[number];
+        const auto known = read_ahead.find(offsets[number]);
+        const Record record = known != read_ahead.end()
+                                  ? std::move(known->second)
+                                  : read_record(blocks, offsets[number], header_and_first_label);
+        covered += add_record(blocks, {offsets[number], shard, number}, record) - offsets[number];
       } catch (const InputError&) {
         if (file.read_up_to(offsets[number], record_magic.size()) == record_magic) throw;
         throw InputError(index, fmt::format("lists byte {}, where no record of {} starts: that "
@@ -213,16 +213,31 @@ class RecordIoImages final : public ImageSet {
       }
     }
     if (covered < file.size()) {
-      catalogue.notes.push_back(
+      catalogue_.notes.push_back(
           fmt::format("{} lists only part of {}, and only those {} records are used. Remove it to "
                       "use all",
                       index, file.path(), offsets.size()));
     }
   }
 
-  /// Returns where the record ends.
-  std::uint64_t add_record(const InputFile& file, const Place& place) {
-    const Record record = read_record(file, place.offset, header_and_first_label);
+  /// Stops at a fault, so that the first one in the order of the .idx file is the one reported.
+  static std::unordered_map<std::uint64_t, Record> read_headers(
+      BlockReader& file, const std::vector<std::uint64_t>& offsets) {
+    std::unordered_map<std::uint64_t, Record> records;
+    ScanProgress progress("reading", file.path(), "record");
+    for (const std::uint64_t offset : offsets) {
+      progress.advance(share_of(offset, file.size()));
+      try {
+        records.emplace(offset, read_record(file, offset, header_and_first_label));
+      } catch (const InputError&) {
+        break;
+      }
+    }
+    return records;
+  }
+
+  /// `record` holds at least the header and the first label. Returns where the record ends.
+  std::uint64_t add_record(BlockReader& file, const RecordPlace& place, const Record& record) {
     const auto layout = layout_of(record);
     // InsightFace's sets keep their metadata in records that have labels but no image.
     if (layout && layout->has_label_array && layout->image_start == record.bytes) {
@@ -232,7 +247,7 @@ class RecordIoImages final : public ImageSet {
     float label = layout ? layout->label : 0;
     if (!(label >= 0 && label < max_classes && label == std::floor(label))) {
       if (holds_image(read_record(file, place.offset, max_record_bytes))) {
-        throw InputError(describe(place),
+        throw InputError(describe_record(files_, place),
                          fmt::format("has the label {}, but labels are whole numbers from 0 to {}",
                                      label, max_classes - 1));
       }
@@ -242,29 +257,61 @@ class RecordIoImages final : public ImageSet {
       add_label_array(file, place, layout->image_start);
     }
     places_.push_back(place);
-    catalogue.labels.push_back(static_cast<std::int32_t>(label));
+    labels_.push_back(static_cast<std::int32_t>(label));
     return record.end;
   }
 
-  void add_label_array(const InputFile& file, const Place& place, std::uint64_t image_start) {
+  void add_label_array(BlockReader& file, const RecordPlace& place, std::uint64_t image_start) {
     const Record record = read_record(file, place.offset, image_start);
     std::vector<float> values((image_start - sizeof(ImageRecordHeader)) / sizeof(float));
     std::memcpy(values.data(), record.payload.data() + sizeof(ImageRecordHeader),
                 values.size() * sizeof(float));
-    label_arrays_.add(values, [&] { return describe(place); });
+    label_arrays_.add(values, [&] { return describe_record(files_, place); });
   }
 
   ShardFiles files_;
   LabelArrays label_arrays_;
-  std::vector<Place> places_;
+  Catalogue catalogue_;
+  std::vector<std::int32_t> labels_;
+  std::vector<RecordPlace> places_;
   std::int64_t imageless_ = 0;
+};
+
+class RecordIoImages final : public ImageSet {
+ public:
+  RecordIoImages(const std::vector<std::string>& paths, const Index& index)
+      : files_(paths, index.array<ShardState>("shards")),
+        places_(index.array<RecordPlace>("places")) {
+    catalogue = Catalogue::load(index);
+    files_.note_closed_shards(catalogue.notes);
+  }
+
+  std::string position(std::int64_t index) const override {
+    return describe_record(files_, places_[index]);
+  }
+
+  Bytes fetch(std::int64_t index) const override {
+    const RecordPlace& place = places_[index];
+    Record record = read_record(*files_.open(place.shard), place.offset, max_record_bytes);
+    const auto layout = layout_of(record);
+    if (!layout) throw BadImage("is too short for the header and labels of an image record");
+    Bytes& bytes = record.payload;
+    bytes.erase(bytes.begin(), bytes.begin() + static_cast<std::ptrdiff_t>(layout->image_start));
+    return std::move(bytes);
+  }
+
+ private:
+  ShardFiles files_;
+  SharedArray<RecordPlace> places_;
 };
 
 }  // namespace
 
 std::unique_ptr<ImageSet> open_recordio(const std::vector<std::string>& paths,
                                         const ReadOptions& options) {
-  return std::make_unique<RecordIoImages>(paths, options);
+  const auto build = [&](IndexWriter& writer) { RecordIoIndexer(paths).run(options, writer); };
+  return std::make_unique<RecordIoImages>(
+      paths, open_index({describe_shards(paths), paths, "recordio " + recipe_of(options)}, build));
 }
 
 }  // namespace roundel::data

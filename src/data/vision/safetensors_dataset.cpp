@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
 #include "data/formats/safetensors.hpp"
 #include "data/formats/shard_files.hpp"
+#include "data/index/index_session.hpp"
 #include "data/vision/dataset_formats.hpp"
 
 namespace roundel::data {
@@ -31,7 +31,7 @@ std::vector<std::int32_t> read_labels(const SafetensorsFile& file, std::int64_t 
                                  samples, samples, describe(tensor.shape)));
   }
   std::vector<std::int32_t> labels;
-  std::array<std::int64_t, 4096> block{};
+  std::vector<std::int64_t> block(std::min<std::size_t>(tensor.count, 1 << 17));
   while (labels.size() < tensor.count) {
     const std::size_t count = std::min<std::size_t>(block.size(), tensor.count - labels.size());
     file.read_integers(tensor, labels.size(), count, block.data());
@@ -75,13 +75,27 @@ std::vector<float> read_targets(const SafetensorsFile& file, std::int64_t sample
   return targets;
 }
 
+void index_safetensors(const std::string& path, LabelKind kind, IndexWriter& writer) {
+  const SafetensorsFile file(path);
+  const StoredTensor& inputs = file.tensor("inputs");
+  writer.add_value("shape", sample_shape(path, inputs.shape));
+  float first = 0;
+  file.read_floats(inputs, 0, 1, &first);  // Refuses a wrong type before training starts.
+  const std::int64_t samples = inputs.shape[0];
+  const bool has_targets = holds_targets(file.tensor("labels"), kind);
+  writer.add("targets", has_targets ? read_targets(file, samples) : std::vector<float>());
+  writer.add("labels",
+             has_targets ? std::vector<std::int32_t>(samples) : read_labels(file, samples));
+  writer.add("shards", ShardFiles(std::vector{path}).states());
+}
+
 class SafetensorsDataset final : public Dataset {
  public:
-  SafetensorsDataset(SafetensorsFile file, LabelKind kind)
-      : Dataset(contents_of(file, kind)),
-        file_(std::move(file)),
+  SafetensorsDataset(const std::string& path, const Index& index)
+      : Dataset(contents_of(path, index)),
+        file_(path),
         inputs_(file_.tensor("inputs")),
-        watched_(std::vector{file_.path()}) {}
+        watched_(std::vector{path}, index.array<ShardState>("shards")) {}
 
   void read(std::int64_t index, std::byte* target) const override {
     const std::int64_t count = extent().count();
@@ -89,20 +103,13 @@ class SafetensorsDataset final : public Dataset {
   }
 
  private:
-  static Contents contents_of(const SafetensorsFile& file, LabelKind kind) {
-    const StoredTensor& inputs = file.tensor("inputs");
-    const nn::SampleShape shape = sample_shape(file.path(), inputs.shape);
-    float first = 0;
-    file.read_floats(inputs, 0, 1, &first);  // Refuses a wrong type before training starts.
-    const std::int64_t samples = inputs.shape[0];
-    Contents contents{file.path(), file.path(), shape, nn::SampleType::float32, {}};
-    if (holds_targets(file.tensor("labels"), kind)) {
-      contents.targets = read_targets(file, samples);
-      contents.target_count = static_cast<int>(contents.targets.size() / samples);
-      contents.labels.resize(samples);
-    } else {
-      contents.labels = read_labels(file, samples);
-    }
+  static Contents contents_of(const std::string& path, const Index& index) {
+    Contents contents{
+        path, path, index.value<nn::SampleShape>("shape"), nn::SampleType::float32, {}};
+    contents.shared_labels = index.array<std::int32_t>("labels");
+    contents.shared_targets = index.array<float>("targets");
+    contents.target_count =
+        static_cast<int>(contents.shared_targets.size() / contents.shared_labels.size());
     return contents;
   }
 
@@ -114,7 +121,9 @@ class SafetensorsDataset final : public Dataset {
 }  // namespace
 
 std::unique_ptr<Dataset> open_safetensors_dataset(const std::string& path, LabelKind kind) {
-  return std::make_unique<SafetensorsDataset>(SafetensorsFile(path), kind);
+  const auto build = [&](IndexWriter& writer) { index_safetensors(path, kind, writer); };
+  return std::make_unique<SafetensorsDataset>(
+      path, open_index({path, {path}, "safetensors " + recipe_of({.labels = kind})}, build));
 }
 
 }  // namespace roundel::data

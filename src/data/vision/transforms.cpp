@@ -13,10 +13,6 @@ namespace {
 /// The other counters of a sample's key are in augmentation.cpp.
 constexpr std::uint64_t draw_crop = 1;
 
-int random_below(std::uint64_t key, std::uint64_t counter, int limit) {
-  return static_cast<int>(random_bits(key, counter) % limit);
-}
-
 /// A decoder gives the pixels that a bilinear filter reads. A bicubic one reaches twice as far, so
 /// it asks for a larger region.
 DecodedCrop decode_for_bicubic(ImageDecoder& decoder, const Region& region, ImageSize size,

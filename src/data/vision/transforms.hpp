@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "base/random.hpp"
 #include "data/vision/image.hpp"
 #include "data/vision/preprocessing.hpp"
 
@@ -10,6 +11,10 @@ namespace roundel::data {
 
 /// Images of one size are thumbnails if neither side is longer than this.
 inline constexpr int max_thumbnail_side = 128;
+
+inline int random_below(std::uint64_t key, std::uint64_t counter, int limit) {
+  return static_cast<int>(random_bits(key, counter) % limit);
+}
 
 struct Transform {
   enum class Style : std::uint8_t {

@@ -1,77 +1,32 @@
 // Reads WebDataset shards: tar archives in which the likes of KEY.jpg and KEY.cls make a sample.
-// Plain shards are read in place. Gzip has no random access, so those images go to a SpoolFile.
-#include <fcntl.h>
+// Plain shards are read in place. Gzip has no random access, so those images go into the index.
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 #include <set>
-#include <system_error>
 #include <unordered_map>
 
 #include "data/formats/scan_progress.hpp"
 #include "data/formats/shard_files.hpp"
 #include "data/formats/tar.hpp"
 #include "data/formats/text_file.hpp"
+#include "data/index/index_session.hpp"
 #include "data/labels/member_labels.hpp"
 #include "data/vision/dataset_formats.hpp"
 
 namespace roundel::data {
 namespace {
 
-/// Holds the images of gzipped shards. The file has no name, so it goes when the process does.
-/// Failures are SystemErrors, or std::system_errors if its folder is full or forbidden.
-class SpoolFile {
- public:
-  SpoolFile() {
-    std::string path;
-    const int code = retry(folder_, [&] {
-      path = folder_ + "/roundel-XXXXXX";
-      file_ = Descriptor(::mkostemp(path.data(), O_CLOEXEC));
-      return file_.number() < 0 ? errno : 0;
-    });
-    check_written(folder_, code);
-    ::unlink(path.c_str());
-  }
-
-  const std::string& folder() const { return folder_; }
-  std::uint64_t size() const { return size_; }
-
-  void append(std::string_view bytes) {
-    write_at(file_, folder_, size_, bytes);
-    size_ += bytes.size();
-  }
-
-  /// Any thread may read once writing is over.
-  Bytes read(std::uint64_t offset, std::size_t bytes) const {
-    Bytes target(bytes);
-    std::size_t done = 0;
-    const auto read_rest = [&] {
-      while (done < bytes) {
-        const ssize_t count =
-            ::pread(file_.number(), &target[done], bytes - done, static_cast<off_t>(offset + done));
-        if (count <= 0) return count == 0 ? EIO : errno;
-        done += static_cast<std::size_t>(count);
-      }
-      return 0;
-    };
-    retry(folder_, read_rest, is_any_error);
-    return target;
-  }
-
- private:
-  /// Prefers /var/tmp to /tmp, which is often held in memory.
-  static std::string choose_folder() {
-    const char* chosen = std::getenv("TMPDIR");
-    if (chosen != nullptr && *chosen != '\0') return chosen;
-    return ::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
-  }
-
-  std::string folder_ = choose_folder();
-  Descriptor file_;
-  std::uint64_t size_ = 0;
+struct TarSample {
+  std::uint64_t key_start;
+  std::uint32_t shard;
+  std::uint32_t bytes = 0;
+  std::uint64_t offset = 0;
+  std::uint8_t has_label = 0;
+  std::uint8_t image_rank = 0;   ///< It is 0 without an image. See rank_of_image().
+  std::uint8_t is_unpacked = 0;  ///< The offset is then one in the index.
+  std::uint8_t padding[5] = {};
 };
 
 bool is_metadata_member(std::string_view name) {
@@ -89,65 +44,39 @@ std::optional<std::int32_t> parse_class_file(const std::string& bytes) {
   return label;
 }
 
-class WebDataset final : public ImageSet {
+class WebDatasetIndexer {
  public:
-  WebDataset(const std::vector<std::string>& paths, const ReadOptions& options)
-      : files_(paths), options_(options) {
-    catalogue.source = files_.describe();
-    ScanProgress progress("indexing", catalogue.source, "sample");
-    for (std::uint32_t shard = 0; shard < files_.count(); ++shard) {
-      try {
-        add_shard(shard, progress);
-      } catch (const std::system_error& error) {
-        throw InputError(paths[shard],
-                         fmt::format("is gzipped, and cannot be unpacked ({}). Unzip it with "
-                                     "gunzip, or set TMPDIR to a folder with room",
-                                     error.what()));
-      }
-    }
-    const std::string class_list = class_list_beside(paths[0]);
+  WebDatasetIndexer(const std::vector<std::string>& paths, const ReadOptions& options,
+                    IndexWriter& writer)
+      : files_(paths), options_(options), writer_(writer) {
+    catalogue_.source = describe_shards(paths);
+  }
+
+  void run() {
+    ScanProgress progress("indexing", catalogue_.source, "sample");
+    for (std::uint32_t shard = 0; shard < files_.count(); ++shard) add_shard(shard, progress);
+    catalogue_.labels = std::move(labels_);
+    const std::string class_list = class_list_beside(files_.path(0));
     if (!has_class_files_) adopt_text_labels(class_list);
     if (std::ranges::none_of(samples_,
                              [](auto& one) { return one.image_rank > 0 && one.has_label; })) {
       refuse_members();
     }
-    if (spool_ && spool_->size() >= 1 << 30) {
-      catalogue.notes.push_back(fmt::format(
-          "{}: each rank unpacked {} MiB into {}. Shards that are not gzipped are read in place",
-          catalogue.source, spool_->size() >> 20, spool_->folder()));
+    if (writer_.size() >= 1 << 30) {
+      catalogue_.notes.push_back(
+          fmt::format("{}: {} MiB are unpacked into the cache of indexes (ROUNDEL_CACHE). Shards "
+                      "that are not gzipped are read in place",
+                      catalogue_.source, writer_.size() >> 20));
     }
-    if (catalogue.class_names.empty()) catalogue.load_class_names(class_list, options.encoding);
-  }
-
-  std::string position(std::int64_t index) const override {
-    const Sample& sample = samples_[index];
-    return fmt::format("{}, sample {}", files_.path(sample.shard),
-                       quoted_excerpt(keys_.c_str() + sample.key_start));
-  }
-
-  Bytes fetch(std::int64_t index) const override {
-    const Sample& sample = samples_[index];
-    if (sample.image_rank == 0) throw BadImage("has no .jpg, .png or other image member");
-    if (!sample.has_label) {
-      throw BadImage(has_class_files_ ? "has no .cls member" : "has no label in a .json or .txt");
-    }
-    if (sample.is_spooled) return spool_->read(sample.offset, sample.bytes);
-    Bytes bytes(sample.bytes);
-    files_.open(sample.shard)->read(sample.offset, bytes.data(), bytes.size());
-    return bytes;
+    if (catalogue_.class_names.empty()) catalogue_.load_class_names(class_list, options_.encoding);
+    catalogue_.store(writer_);
+    writer_.add("shards", files_.states());
+    writer_.add("samples", samples_);
+    writer_.add("keys", keys_);
+    writer_.add_value("class files", std::uint8_t{has_class_files_});
   }
 
  private:
-  struct Sample {
-    std::uint64_t key_start;
-    std::uint32_t shard;
-    std::uint32_t bytes = 0;
-    std::uint64_t offset = 0;
-    bool has_label = false;
-    std::uint8_t image_rank = 0;  ///< It is 0 without an image. See rank_of_image().
-    bool is_spooled = false;
-  };
-
   /// The members of one sample, while its shard is being indexed.
   struct Group {
     std::optional<std::size_t> sample;
@@ -202,7 +131,7 @@ class WebDataset final : public ImageSet {
       if (!group.sample) {
         group.sample = samples_.size();
         samples_.push_back({keys_.size(), shard});
-        catalogue.labels.push_back(0);
+        labels_.push_back(0);
         keys_ += key + '\0';
         progress.advance(
             files_.share_before(shard, share_of(tar.position_in_file(), file->size())));
@@ -233,19 +162,19 @@ class WebDataset final : public ImageSet {
     for (std::size_t index = 0; index < samples_.size(); ++index) {
       samples_[index].has_label = !text_labels_[index].empty();
     }
-    NumberedClasses classes = number_member_labels(catalogue.source, text_labels_);
+    NumberedClasses classes = number_member_labels(catalogue_.source, text_labels_);
     text_labels_ = {};
-    catalogue.labels = std::move(classes.labels);
-    catalogue.class_names = std::move(classes.names);
-    if (class_list.empty() || catalogue.class_names.empty()) return;
-    catalogue.remap_labels(read_class_names(class_list, options_.encoding, &catalogue.notes),
-                           class_list);
+    catalogue_.labels = std::move(classes.labels);
+    catalogue_.class_names = std::move(classes.names);
+    if (class_list.empty() || catalogue_.class_names.empty()) return;
+    catalogue_.remap_labels(read_class_names(class_list, options_.encoding, &catalogue_.notes),
+                            class_list);
   }
 
   [[noreturn]] void refuse_members() const {
     const bool has_text = extensions_.contains(".json") || extensions_.contains(".txt");
     throw InputError(
-        catalogue.source,
+        catalogue_.source,
         fmt::format("holds no WebDataset sample, which is an image such as KEY.jpg, with its label "
                     "in KEY.cls, KEY.json or KEY.txt. Its members end in: {}. {}",
                     extensions_.empty() ? "nothing"
@@ -255,7 +184,7 @@ class WebDataset final : public ImageSet {
                         : "If it is an archive of class folders or of CIFAR's files, unpack it"));
   }
 
-  InputError member_error(const Sample& sample, const TarMember& member,
+  InputError member_error(const TarSample& sample, const TarMember& member,
                           const std::string& cause) const {
     return {fmt::format("{}, member {} at byte {}", files_.path(sample.shard),
                         quoted_excerpt(member.name), member.offset),
@@ -263,7 +192,7 @@ class WebDataset final : public ImageSet {
   }
 
   void add_label(std::size_t index, TarReader& tar, const TarMember& member) {
-    Sample& sample = samples_[index];
+    TarSample& sample = samples_[index];
     if (sample.has_label) {
       throw member_error(sample, member,
                          "is a second label of its sample, whose key ends at the first dot");
@@ -276,12 +205,12 @@ class WebDataset final : public ImageSet {
                          fmt::format("holds {}, but labels are whole numbers from 0 to {}",
                                      quoted_excerpt(text), max_classes - 1));
     }
-    catalogue.labels[index] = *label;
+    labels_[index] = *label;
     sample.has_label = true;
   }
 
   void add_image(std::size_t index, TarReader& tar, const TarMember& member, std::uint8_t rank) {
-    Sample& sample = samples_[index];
+    TarSample& sample = samples_[index];
     if (rank == top_rank && sample.image_rank == top_rank) {
       throw member_error(sample, member, "is a second image of its sample");
     }
@@ -294,28 +223,69 @@ class WebDataset final : public ImageSet {
     sample.bytes = static_cast<std::uint32_t>(member.bytes);
     sample.offset = member.offset;
     sample.image_rank = rank;
-    sample.is_spooled = tar.is_gzipped();
-    if (!sample.is_spooled) return;
-    if (!spool_) spool_ = std::make_unique<SpoolFile>();
-    sample.offset = spool_->size();
-    spool_->append(tar.contents(member));
+    sample.is_unpacked = tar.is_gzipped();
+    if (!sample.is_unpacked) return;
+    sample.offset = writer_.size();
+    writer_.append(tar.contents(member));
   }
 
   ShardFiles files_;
-  ReadOptions options_;
+  const ReadOptions& options_;
+  IndexWriter& writer_;
+  Catalogue catalogue_;
+  std::vector<std::int32_t> labels_;
   bool has_class_files_ = false;
   std::vector<std::string> text_labels_;  ///< It has one for each sample, or "" for none.
   std::set<std::string> extensions_;      ///< It has the first few, for a message.
-  std::unique_ptr<SpoolFile> spool_;
-  std::vector<Sample> samples_;
+  std::vector<TarSample> samples_;
   std::string keys_;  ///< It packs the keys, each ending in a zero.
+};
+
+class WebDataset final : public ImageSet {
+ public:
+  WebDataset(const std::vector<std::string>& paths, const Index& index)
+      : files_(paths, index.array<ShardState>("shards")),
+        unpacked_(index.file()),
+        samples_(index.array<TarSample>("samples")),
+        keys_(index.array<char>("keys")),
+        has_class_files_(index.value<std::uint8_t>("class files") != 0) {
+    catalogue = Catalogue::load(index);
+    files_.note_closed_shards(catalogue.notes);
+  }
+
+  std::string position(std::int64_t index) const override {
+    const TarSample& sample = samples_[index];
+    return fmt::format("{}, sample {}", files_.path(sample.shard),
+                       quoted_excerpt(name_at(keys_, sample.key_start)));
+  }
+
+  Bytes fetch(std::int64_t index) const override {
+    const TarSample& sample = samples_[index];
+    if (sample.image_rank == 0) throw BadImage("has no .jpg, .png or other image member");
+    if (!sample.has_label) {
+      throw BadImage(has_class_files_ ? "has no .cls member" : "has no label in a .json or .txt");
+    }
+    Bytes bytes(sample.bytes);
+    (sample.is_unpacked ? unpacked_ : files_.open(sample.shard))
+        ->read(sample.offset, bytes.data(), bytes.size());
+    return bytes;
+  }
+
+ private:
+  ShardFiles files_;
+  std::shared_ptr<const InputFile> unpacked_;
+  SharedArray<TarSample> samples_;
+  SharedArray<char> keys_;
+  bool has_class_files_;
 };
 
 }  // namespace
 
 std::unique_ptr<ImageSet> open_webdataset(const std::vector<std::string>& paths,
                                           const ReadOptions& options) {
-  return std::make_unique<WebDataset>(paths, options);
+  const auto build = [&](IndexWriter& writer) { WebDatasetIndexer(paths, options, writer).run(); };
+  return std::make_unique<WebDataset>(
+      paths, open_index({describe_shards(paths), paths, "tar " + recipe_of(options)}, build));
 }
 
 }  // namespace roundel::data

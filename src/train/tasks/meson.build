@@ -6,8 +6,8 @@ task_names = [
 ]
 
 may_include += {'src/train/tasks': [
-  'include/roundel', 'include/roundel/train', 'src/base', 'src/data/formats', 'src/data/loader',
-  'src/data/vision', 'src/nn', 'src/train/config/table',
+  'include/roundel', 'include/roundel/train', 'src/base', 'src/data/formats', 'src/data/index',
+  'src/data/loader', 'src/data/vision', 'src/nn', 'src/train/config/table',
 ]}
 train_parts += static_library(
   'roundel-train-tasks',

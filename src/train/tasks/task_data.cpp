@@ -8,7 +8,10 @@
 #include <span>
 
 #include "data/formats/files.hpp"
+#include "data/formats/shard_files.hpp"
 #include "data/formats/text_file.hpp"
+#include "data/index/index_session.hpp"
+#include "roundel/context.hpp"
 #include "roundel/train/input_error.hpp"
 #include "train/tasks/class_matching.hpp"
 #include "train/tasks/task.hpp"
@@ -21,8 +24,7 @@ using data::InputError;
 /// The identity covers every label. To keep start-up short, it covers only evenly spaced samples of
 /// a large set. It leaves out the samples in `corrupt`, and adds to that list any that it cannot
 /// read.
-std::string identity_of(const data::Dataset* dataset, std::vector<std::int64_t>& corrupt) {
-  if (dataset == nullptr) return "none";
+std::string compute_identity(const data::Dataset* dataset, std::vector<std::int64_t>& corrupt) {
   const auto checksum = [](uLong so_far, const auto& values) {
     return crc32_z(so_far, reinterpret_cast<const Bytef*>(values.data()),
                    values.size() * sizeof values[0]);
@@ -43,10 +45,25 @@ std::string identity_of(const data::Dataset* dataset, std::vector<std::int64_t>&
     }
     contents = checksum(contents, sample);
   }
-  uLong labels = checksum(0, dataset->labels());
-  if (!dataset->targets().empty()) labels = checksum(labels, dataset->targets());
+  uLong labels = checksum(0, dataset->shared_labels());
+  if (!dataset->shared_targets().empty()) labels = checksum(labels, dataset->shared_targets());
   return fmt::format("{} samples of {} (labels {:08x}, contents {:08x})", dataset->size(),
                      describe(dataset->extent()), labels, contents);
+}
+
+/// A rank that reads the same files as rank 0, in the same way, need not read those samples too.
+std::string identity_of(const data::Dataset* dataset, std::vector<std::int64_t>& corrupt) {
+  if (dataset == nullptr) return "none";
+  const std::string recipe = fmt::format("identity of {} samples of {} in {}", dataset->size(),
+                                         describe(dataset->extent()), dataset->source());
+  std::vector<std::string> found = data::share_from_samples(dataset->label_source(), recipe, [&] {
+    std::vector<std::string> own{compute_identity(dataset, corrupt)};
+    for (const std::int64_t index : corrupt) own.push_back(std::to_string(index));
+    return own;
+  });
+  corrupt.clear();
+  for (const std::string& index : std::span(found).subspan(1)) corrupt.push_back(std::stoll(index));
+  return std::move(found[0]);
 }
 
 /// Stands in for the data of a run that only saves the weights of --init-from.
@@ -184,6 +201,24 @@ void identify(const Flags& flags, TaskData& task_data) {
   task_data.validation_identity = identity_of(task_data.validation.get(), corrupt["--val-data"]);
   std::erase_if(corrupt, [](const auto& entry) { return entry.second.empty(); });
   task_data.description = describe_trained(flags, task_data);
+}
+
+void with_shared_indexes(Context& context, const std::function<void(const std::string&)>& warn,
+                         const std::function<void()>& work) {
+  data::raise_open_file_limit();
+  data::IndexPeers peers{context.rank() == 0, context.local_rank() == 0, context.local_size()};
+  if (context.size() > 1) {
+    // If a rank is late, the report gives these names.
+    peers.broadcast = [&](std::string bytes) {
+      return context.broadcast_bytes(std::move(bytes), 0, "the data's index, which rank 0 builds");
+    };
+    peers.any = [&](bool own) {
+      int lacks = own ? 1 : 0;
+      context.allreduce(Tensor(&lacks, {1}), Reduction::max, "who lacks the data's index");
+      return lacks != 0;
+    };
+  }
+  data::IndexSession::run(peers, warn, work);
 }
 
 std::vector<std::byte> blank_samples(const nn::SampleShape& shape, std::size_t count) {

@@ -2,6 +2,7 @@
 // what comes out.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -12,6 +13,10 @@
 #include "data/vision/transforms.hpp"
 #include "nn/batch.hpp"
 #include "train/config/table/flags.hpp"
+
+namespace roundel {
+class Context;
+}
 
 namespace roundel::train {
 
@@ -58,7 +63,7 @@ struct TaskData {
   std::optional<data::Transform> transform = {};  ///< How training images are cropped and resized.
   std::string vocabulary = {};                    ///< Saved with the model, if the task has one.
   /// If not empty, a length for each training sample. Batches then hold samples of similar length.
-  std::vector<int> lengths = {};
+  data::SharedArray<int> lengths = {};
   /// What a trivial model scores on the validation data, in the task's own metric, or 0.
   double baseline = 0;
   std::vector<std::string> notes = {};        ///< Warnings for rank 0 to print.
@@ -94,6 +99,11 @@ struct TaskData {
 /// with a sound one. Throws InputError.
 TaskData open_task_data(const Flags& flags, const ModelDescription& stored = {},
                         const CorruptProbes& once_corrupt = {});
+
+/// Every rank calls this, and opens its data in `work`. Rank 0 then indexes the data for all, and
+/// keeps the index for the next start. It passes on what `work` throws.
+void with_shared_indexes(Context& context, const std::function<void(const std::string&)>& warn,
+                         const std::function<void()>& work);
 
 /// Bytes that are valid for every sample type. As tokens they are sequences of full length.
 std::vector<std::byte> blank_samples(const nn::SampleShape& shape, std::size_t count);

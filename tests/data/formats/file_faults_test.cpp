@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,7 +15,9 @@
 #include <thread>
 
 #include "data/formats/files.hpp"
+#include "data/formats/shard_files.hpp"
 #include "data/image_fixtures.hpp"
+#include "data/index/index_session.hpp"
 
 namespace {
 
@@ -60,7 +63,6 @@ INTERPOSE(openat, -1)
 INTERPOSE(readdir, 0)
 WRAP(int, stat64, (const char* path, void* status), (path, status), -1)
 WRAP(int, fstat64, (int file, void* status), (file, status), -1)
-WRAP(int, mkostemp64, (char* path, int flags), (path, flags), -1)
 WRAP(ssize_t, write, (int file, const void* bytes, size_t count), (file, bytes, count), -1)
 WRAP(int, fsync, (int file), (file), -1)
 WRAP(int, rename, (const char* from, const char* to), (from, to), -1)
@@ -88,7 +90,10 @@ constexpr int for_ever = std::numeric_limits<int>::max();
 class FileFaults : public ::testing::Test {
  protected:
   FileFaults() { retry_for("30"); }
-  ~FileFaults() override { fault_plan = {}; }
+  ~FileFaults() override {
+    fault_plan = {};
+    raise_open_file_limit();
+  }
 
   static void retry_for(const char* seconds) { ::setenv("ROUNDEL_FILE_RETRY", seconds, 1); }
 
@@ -127,8 +132,12 @@ class FileFaults : public ::testing::Test {
     return contents;
   }
 
-  /// Writes 70 shards, which are more than stay open.
+  /// Writes 70 shards, and lets only 64 stay open.
   void write_shards() const {
+    rlimit limit{};
+    ::getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = 256;
+    ::setrlimit(RLIMIT_NOFILE, &limit);
     for (int number = 0; number < 70; ++number) write_file(shard_path(number), record(number));
   }
   std::string shard_path(int number) const { return folder_ / fmt::format("{:02}.rec", number); }
@@ -195,17 +204,56 @@ TEST_F(FileFaults, ALastingFailureOfAnyOperationIsASystemError) {
   }
 }
 
-TEST_F(FileFaults, AReadThatRunsOutOfRoomIsASystemError) {
+TEST_F(FileFaults, AReadThatRunsOutOfRoomIsASystemErrorAndAnIndexGoesElsewhere) {
   retry_for("0");
   const std::string tree = write_every_format()[0];
   fault_plan = {};
-  contents_of(tree);
+  const std::string expected = contents_of(tree);
   for (int number = fault_plan.seen - 1; number >= 0; --number) {
     for (const int code : {ENOSPC, EDQUOT}) {
       fault_plan = {number, number, code};
-      EXPECT_THROW(contents_of(tree), SystemError) << "operation " << number;
+      std::string found;
+      ::testing::internal::CaptureStderr();
+      error_from<SystemError>([&] { found = contents_of(tree); });
+      const std::string warnings = ::testing::internal::GetCapturedStderr();
+      if (found.empty()) continue;
+      EXPECT_TRUE(found == expected) << "operation " << number;
+      EXPECT_TRUE(mentions(warnings, {"index is in memory"})) << "operation " << number;
     }
   }
+}
+
+TEST_F(FileFaults, AFaultInTheCacheOfIndexesChangesNothing) {
+  retry_for("0");
+  const std::string shard = write_every_format()[2] + "/train.tar";
+  const std::string expected = contents_of(shard);
+  const TemporaryFolder places;
+  ::setenv("ROUNDEL_CACHE", (places / "cache").c_str(), 1);
+  ::setenv("TMPDIR", places.path().c_str(), 1);
+  const IndexSession session([](const std::string&) {});
+  ::unsetenv("TMPDIR");
+  for (const bool is_cached : {false, true}) {
+    for (int number = 0, operations = 1; number < operations; ++number) {
+      for (const auto& entry : fs::directory_iterator(places.path())) fs::remove_all(entry);
+      if (is_cached) contents_of(shard);
+      fault_plan = {number, number, number % 2 == 0 ? EIO : ENOSPC};
+      std::string found = expected;
+      error_from<SystemError>([&] { found = contents_of(shard); });
+      operations = std::max(operations, std::exchange(fault_plan, {}).seen);
+      EXPECT_TRUE(found == expected && contents_of(shard) == expected) << "operation " << number;
+    }
+  }
+}
+
+TEST_F(FileFaults, AllShardsStayOpenUnlessTheLimitOnFilesForbidsIt) {
+  write_shards();
+  EXPECT_TRUE(mentions(notes_on(folder_.path()), {"6 of the 70 shards", "ulimit -n", "280"}));
+  raise_open_file_limit();
+  EXPECT_EQ(notes_on(folder_.path()), "");
+  const auto dataset = open_training(folder_.path());
+  fault_plan = {};
+  shades_of(*dataset);
+  EXPECT_EQ(fault_plan.seen, 2 * 70);  // A record takes two reads, and nothing is opened.
 }
 
 TEST_F(FileFaults, AStaleHandleIsOpenedAgainUnlessTheFileIsAnother) {

@@ -3,11 +3,9 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
-#include <atomic>
 #include <cstdlib>
-#include <thread>
 
-#include "data/language/token_cache.hpp"
+#include "data/index/index_session.hpp"
 #include "data/language/token_file.hpp"
 #include "support/fixtures.hpp"
 #include "support/text_checks.hpp"
@@ -22,6 +20,7 @@ class CorpusTest : public ::testing::Test {
  protected:
   CorpusTest() {
     ::setenv("ROUNDEL_CACHE", (folder / "cache").c_str(), 1);
+    session.emplace([this](const std::string& message) { warnings += message; });
     options.default_seq_len = 4;
     options.max_positions = 100;
     options.vocab_size = 300;
@@ -64,6 +63,8 @@ class CorpusTest : public ::testing::Test {
   }
 
   TemporaryFolder folder;
+  std::string warnings;
+  std::optional<data::IndexSession> session;
   data::BpeTokenizer tokenizer =
       make_tokenizer(tokenizer_json(), {{"chat_template", chatml_source}});
   data::CorpusOptions options;
@@ -217,8 +218,7 @@ TEST_F(CorpusTest, KeepsNotesInTheCacheAndReplacesStaleEntries) {
   const auto entries = [&] {
     std::vector<ino_t> inodes;
     for (const auto& entry : data::fs::directory_iterator(folder / "cache")) {
-      if (entry.path().extension() != ".lock")
-        inodes.push_back(data::file_status(entry.path())->st_ino);
+      inodes.push_back(data::file_status(entry.path())->st_ino);
     }
     return inodes;
   };
@@ -228,25 +228,14 @@ TEST_F(CorpusTest, KeepsNotesInTheCacheAndReplacesStaleEntries) {
   EXPECT_EQ(data::open_corpus(options).notes, first.notes);
   EXPECT_EQ(entries(), written);
   EXPECT_EQ(spelled(*open("a.txt", "bcde").training), "bcde");
-  EXPECT_EQ(entries().size(), 1);
+  EXPECT_TRUE(mentions(warnings, {"a.txt", "indexed again"}));
   EXPECT_EQ(spelled(*first.training), "a a ");
+  EXPECT_EQ(spelled(*open("a.txt", "cdeb").training), "cdeb");
+  EXPECT_EQ(entries().size(), 2);  // The first is still in use.
   for (const auto& entry : data::fs::directory_iterator(folder / "cache")) {
     write_file(entry.path(), "a damaged entry");
   }
-  EXPECT_EQ(spelled(*data::open_corpus(options).training), "bcde");
-}
-
-TEST_F(CorpusTest, OneWritesTheCacheWhileTheOthersWait) {
-  const std::string source = write_file(folder / "a.txt", "a");
-  std::atomic<int> writes = 0;
-  const auto write = [&](data::PartialFile&) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    return nlohmann::json(++writes);
-  };
-  std::vector<std::jthread> ranks(4);
-  for (std::jthread& rank : ranks) {
-    rank = std::jthread([&] { EXPECT_EQ(data::open_cache_entry({source}, "", write).summary, 1); });
-  }
+  EXPECT_EQ(spelled(*data::open_corpus(options).training), "cdeb");
 }
 
 TEST_F(CorpusTest, MakesAVocabularyOfCharacters) {

@@ -86,7 +86,7 @@ TEST(ImageFolder, ValidationTakesTheTrainingSetsNumbers) {
 TEST(ImageFolder, ComposedAndDecomposedNamesAreOneClass) {
   for (const auto& [known, found] :
        {std::pair("ros\u00E9", "rose\u0301"), std::pair("rose\u0301", "ros\u00E9")}) {
-    Catalogue validation{"val", {0}, {found}, {}};
+    Catalogue validation{"val", std::vector{0}, {found}, {}};
     validation.remap_labels({"blue", known}, "train");
     EXPECT_EQ(validation.labels, std::vector{1});
   }

@@ -188,6 +188,7 @@ class EveryMethod(FaultTest):
         self.assertEqual(self.out.steps()[-1], stopped_step(output))
 
     def test_a_stall_in_the_check_for_overwritten_data_does_not_hold_back_a_save(self):
+        self.train(1, f"{self.recipe} --steps 1 --out indexing")
         self.train(1, f"{self.recipe} --steps 1 --out probe", variables=self.fault(self.folder))
         calls = (self.folder / "operations").read_text().count("fstat64 data/held.tar")
         fault = self.fault(self.folder, "fstat64 data/held.tar", STALL, skip=calls - 1)

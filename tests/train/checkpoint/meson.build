@@ -45,6 +45,8 @@ test('ways to stop', python, args: [lost_work_test, 'Signals', 'Pipes', 'Saving'
      kwargs: disturbed)
 test('unreadable files', python, args: [file_faults_test, 'Reading'], suite: 'train',
      kwargs: disturbed)
+test('indexes of data in a job', python, args: ['-B', files('indexes_test.py')], suite: 'train',
+     kwargs: disturbed)
 test('unreadable data with every method', python, args: [file_faults_test, 'EveryMethod'],
      suite: 'slow', kwargs: disturbed)
 test('a fault at every file operation', python, args: [file_faults_test, 'EveryOperation'],

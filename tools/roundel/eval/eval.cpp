@@ -145,11 +145,15 @@ class Evaluator {
   }
 
   void open_data() {
-    const train::Flags flags = choose_flags();
     std::optional<data::ScanProgressDisplay> progress;
     if (context_.rank() == 0) progress.emplace();
-    task_data_ = train::open_task_data(
-        flags, description_, arguments_.data ? train::CorruptProbes() : run_.corrupt_probes);
+    train::Flags flags;
+    const auto warn_here = [&](const std::string& message) { train::warn(context_, message); };
+    train::with_shared_indexes(context_, warn_here, [&] {
+      flags = choose_flags();
+      task_data_ = train::open_task_data(
+          flags, description_, arguments_.data ? train::CorruptProbes() : run_.corrupt_probes);
+    });
     if (!task_data_.validation) {
       throw data::InputError("DATA", "is needed, since the run had no validation data");
     }

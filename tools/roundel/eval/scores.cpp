@@ -76,15 +76,15 @@ ScoreSheet::ScoreSheet(const data::Dataset& dataset, const train::ModelDescripti
       records_(dataset.size() * width_) {}
 
 float ScoreSheet::target(std::int64_t index, int output) const {
-  return dataset_.targets()[index * model_.classes + output];
+  return dataset_.shared_targets()[index * model_.classes + output];
 }
 
 void ScoreSheet::add(std::int64_t index, std::span<float> outputs) {
   float* own = &records_[index * width_];
   own[was_read] = 1;
   if (kind_ == nn::Loss::cross_entropy) {
-    const nn::RowLoss row =
-        nn::row_loss(outputs.data(), model_.classes, {dataset_.labels()[index], 0}, 0, nullptr);
+    const nn::RowLoss row = nn::row_loss(outputs.data(), model_.classes,
+                                         {dataset_.shared_labels()[index], 0}, 0, nullptr);
     const auto best = std::ranges::max_element(outputs);
     to_probabilities(outputs, kind_);
     own[loss] = row.loss;
@@ -144,7 +144,7 @@ void ScoreSheet::add_class_figures(const std::vector<std::int64_t>& samples, Eva
   double right = 0;
   double near = 0;
   for (const std::int64_t index : samples) {
-    const std::int32_t label = dataset_.labels()[index];
+    const std::int32_t label = dataset_.shared_labels()[index];
     const auto answer = static_cast<int>(record(index)[predicted]);
     if (side > 0) ++confusion[label][answer];
     ++hits[label].actual;
@@ -231,7 +231,7 @@ void ScoreSheet::add_error_figures(const std::vector<std::int64_t>& samples, Eva
 
 std::pair<std::string, std::string> ScoreSheet::answers(std::int64_t index) const {
   if (kind_ == nn::Loss::cross_entropy) {
-    return {output_name(model_, dataset_.labels()[index]),
+    return {output_name(model_, dataset_.shared_labels()[index]),
             output_name(model_, static_cast<int>(record(index)[predicted]))};
   }
   const auto list = [&](const auto& value_of) {

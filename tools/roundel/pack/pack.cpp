@@ -30,7 +30,7 @@ class ArrayImages final : public data::ImageSet {
       throw data::InputError(arrays_->source(), "has samples of " + describe(shape) +
                                                     ", but an image has 1 or 3 channels");
     }
-    catalogue = {arrays_->source(), arrays_->labels(), arrays_->class_names(), {}};
+    catalogue = {arrays_->source(), arrays_->shared_labels(), arrays_->class_names(), {}};
   }
 
   std::string position(std::int64_t index) const override {

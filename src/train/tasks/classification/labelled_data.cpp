@@ -217,7 +217,7 @@ class LabelledOpener {
                        fmt::format("is {}, but the samples of {} are {} and are not resized",
                                    *flags_.image_size, training.source(), describe(shape)));
     }
-    const auto [lowest, highest] = std::ranges::minmax(training.labels());
+    const auto [lowest, highest] = std::ranges::minmax(training.shared_labels());
     if (lowest < highest || flags_.steps == 0 || flags_.num_classes || resumes() ||
         training.type() == nn::SampleType::token || training.target_count() > 0 ||
         loss_ == nn::Loss::mse) {
@@ -311,7 +311,7 @@ class LabelledOpener {
   std::unique_ptr<data::Dataset> adapt(std::unique_ptr<data::Dataset> dataset) {
     data::DatasetView::Contents contents = data::DatasetView::contents_of(*dataset);
     if (contents.target_count == 0) {
-      number_classes(contents.source, contents.labels, contents.class_names);
+      number_classes(contents.source, contents.shared_labels, contents.class_names);
     } else if (!contents.class_names.empty() && !known_names_.empty()) {
       if (loss_ == nn::Loss::mse && known_names_.size() == 1 &&
           contents.class_names != known_names_) {
@@ -343,16 +343,20 @@ class LabelledOpener {
     });
   }
 
-  void number_classes(const std::string& source, std::vector<std::int32_t>& labels,
+  void number_classes(const std::string& source, data::SharedArray<std::int32_t>& labels,
                       ClassNames& names) const {
     if (names.empty() || names == known_names_) return;
     if (!known_names_.empty()) {
-      renumber_labels(labels, names, source, known_names_, names_owner_);
+      std::vector<std::int32_t> numbers(labels.begin(), labels.end());
+      renumber_labels(numbers, names, source, known_names_, names_owner_);
+      labels = std::move(numbers);
       names = known_names_;
     } else if (evaluates_ && std::ssize(names) != stored_.classes && are_outputs(names)) {
-      for (std::int32_t& label : labels) {
+      std::vector<std::int32_t> numbers(labels.begin(), labels.end());
+      for (std::int32_t& label : numbers) {
         if (label < std::ssize(names)) label = std::stoi(names[label]);
       }
+      labels = std::move(numbers);
       names.clear();
     } else if (evaluates_ && std::ssize(names) != stored_.classes && !flags_.num_classes) {
       throw InputError(
@@ -370,7 +374,8 @@ class LabelledOpener {
     if (flags_.num_classes) return *flags_.num_classes;
     if (const int targets = task_data_.training->target_count(); targets > 0) return targets;
     const auto named = static_cast<int>(task_data_.training->class_names().size());
-    const int needed = std::max({std::ranges::max(task_data_.training->labels()) + 1, named, 2});
+    const int needed =
+        std::max({std::ranges::max(task_data_.training->shared_labels()) + 1, named, 2});
     // Labels that need under half of a pretrained model's outputs stand for classes of their own.
     if (flags_.init_from && !flags_.model->weights.empty() && 2 * needed < stored_.classes)
       return needed;
@@ -385,7 +390,7 @@ class LabelledOpener {
   }
 
   void check_labels(const data::Dataset& dataset) const {
-    const auto& labels = dataset.labels();
+    const auto& labels = dataset.shared_labels();
     const auto highest = std::ranges::max_element(labels);
     if (*highest < task_data_.classes) return;
     throw InputError(

@@ -28,15 +28,16 @@ ClassNames reorder_targets(data::DatasetView::Contents& contents, const ClassNam
                            fmt::format("has targets for {}, but the outputs of {} are {}",
                                        list_classes(names), owner, list_classes(known)));
   }
-  std::vector<float> targets(contents.labels.size() * known.size());
-  for (std::size_t at = 0; at < contents.targets.size(); ++at) {
-    targets[at / names.size() * known.size() + places[at % names.size()]] = contents.targets[at];
+  std::vector<float> targets(contents.shared_labels.size() * known.size());
+  for (std::size_t at = 0; at < contents.shared_targets.size(); ++at) {
+    targets[at / names.size() * known.size() + places[at % names.size()]] =
+        contents.shared_targets[at];
   }
   ClassNames absent;
   for (int place = 0; place < std::ssize(known); ++place) {
     if (std::ranges::count(places, place) == 0) absent.push_back(known[place]);
   }
-  contents.targets = std::move(targets);
+  contents.shared_targets = std::move(targets);
   contents.target_count = static_cast<int>(known.size());
   contents.class_names = known;
   return absent;
@@ -48,7 +49,7 @@ std::unique_ptr<data::Dataset> with_one_hot_targets(const data::SharedDataset& d
   contents.target_count = classes;
   contents.targets.resize(dataset->size() * classes);
   for (std::int64_t index = 0; index < dataset->size(); ++index) {
-    contents.targets[index * classes + contents.labels[index]] = 1;
+    contents.targets[index * classes + contents.shared_labels[index]] = 1;
   }
   return std::make_unique<data::DatasetView>(dataset, std::move(contents));
 }
@@ -64,7 +65,7 @@ void check_targets(const data::Dataset& dataset, int outputs, nn::Loss loss) {
                            fmt::format("has {} targets a sample, but the model has {} outputs",
                                        dataset.target_count(), outputs));
   }
-  const std::vector<float>& targets = dataset.targets();
+  const data::SharedArray<float>& targets = dataset.shared_targets();
   const auto bad = std::ranges::find_if(targets, [&](float target) {
     return !std::isfinite(target) || (loss != nn::Loss::mse && (target < 0 || target > 1));
   });
@@ -77,8 +78,8 @@ void check_targets(const data::Dataset& dataset, int outputs, nn::Loss loss) {
 
 std::vector<float> target_means(const data::Dataset& dataset) {
   std::vector<double> means(dataset.target_count());
-  for (std::size_t at = 0; at < dataset.targets().size(); ++at) {
-    means[at % means.size()] += dataset.targets()[at] / static_cast<double>(dataset.size());
+  for (std::size_t at = 0; at < dataset.shared_targets().size(); ++at) {
+    means[at % means.size()] += dataset.shared_targets()[at] / static_cast<double>(dataset.size());
   }
   return {means.begin(), means.end()};
 }
@@ -86,10 +87,10 @@ std::vector<float> target_means(const data::Dataset& dataset) {
 double target_variance(const data::Dataset& dataset) {
   const std::vector<float> means = target_means(dataset);
   double sum = 0;
-  for (std::size_t at = 0; at < dataset.targets().size(); ++at) {
-    sum += std::pow(dataset.targets()[at] - means[at % means.size()], 2.0);
+  for (std::size_t at = 0; at < dataset.shared_targets().size(); ++at) {
+    sum += std::pow(dataset.shared_targets()[at] - means[at % means.size()], 2.0);
   }
-  return sum / static_cast<double>(dataset.targets().size());
+  return sum / static_cast<double>(dataset.shared_targets().size());
 }
 
 }  // namespace roundel::train

@@ -21,7 +21,7 @@ struct Chance {
 
 Chance chance_on(const data::Dataset& dataset) {
   std::map<std::int32_t, double> shares;
-  for (const std::int32_t label : dataset.labels()) {
+  for (const std::int32_t label : dataset.shared_labels()) {
     shares[label] += 1 / static_cast<double>(dataset.size());
   }
   Chance chance;

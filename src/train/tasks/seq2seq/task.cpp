@@ -8,33 +8,26 @@
 #include <cmath>
 #include <limits>
 
-#include "data/text/dialogues.hpp"
+#include "data/text/dialogue_files.hpp"
 #include "nn/batch.hpp"
 
 namespace roundel::train {
 namespace {
 
-using data::Conversation;
-using data::Dialogues;
-
-/// Whole conversations are held out for validation, because a sentence is both the answer of one
-/// pair and the question of the next.
-std::vector<Conversation> hold_out(std::vector<Conversation>& conversations) {
-  constexpr std::size_t one_in = 20;
-  std::vector<Conversation> kept, held_out;
-  for (std::size_t index = 0; index < conversations.size(); ++index) {
-    (index % one_in == one_in - 1 ? held_out : kept).push_back(std::move(conversations[index]));
-  }
-  conversations = std::move(kept);
-  return held_out;
+void adopt(TaskData& task_data, data::DialogueSets sets) {
+  task_data.training = std::move(sets.training);
+  task_data.validation = std::move(sets.validation);
+  task_data.lengths = sets.lengths;
+  task_data.baseline = sets.unigram_perplexity;
+  task_data.notes = std::move(sets.notes);
 }
 
-void adopt(TaskData& task_data, std::unique_ptr<Dialogues> training,
-           std::unique_ptr<Dialogues> validation) {
-  task_data.lengths = training->lengths();
-  if (validation) task_data.baseline = training->unigram_perplexity(*validation, task_data.classes);
-  task_data.training = std::move(training);
-  task_data.validation = std::move(validation);
+data::DialogueSets make_synthetic_sets(int words, int length) {
+  auto training = data::make_synthetic_dialogues(words, length, data::Split::training);
+  auto validation = data::make_synthetic_dialogues(words, length, data::Split::validation);
+  std::vector<int> lengths = training->lengths();
+  const double perplexity = training->unigram_perplexity(*validation, words);
+  return {std::move(training), std::move(validation), std::move(lengths), perplexity};
 }
 
 TaskData open_dialogues(const Flags& flags, const ModelDescription& stored) {
@@ -62,9 +55,7 @@ TaskData open_dialogues(const Flags& flags, const ModelDescription& stored) {
     throw data::InputError("--val-data", "must be 'synthetic' if --data is, and not otherwise");
   }
   if (*path == synthetic) {
-    adopt(task_data,
-          data::make_synthetic_dialogues(task_data.classes, length, data::Split::training),
-          data::make_synthetic_dialogues(task_data.classes, length, data::Split::validation));
+    adopt(task_data, make_synthetic_sets(task_data.classes, length));
     return task_data;
   }
 
@@ -73,20 +64,11 @@ TaskData open_dialogues(const Flags& flags, const ModelDescription& stored) {
   if (saved && flags.init_from) saved->start_new_run();
   const data::ReadOptions read_options{flags.encoding,
                                        saved && saved->rules() == data::TextRules::version_1};
-  const auto read = [&](const std::string& file) {
-    data::Conversations found = data::read_conversations(
-        file, flags.max_conversations.value_or(std::numeric_limits<std::int64_t>::max()),
-        read_options);
-    task_data.notes.insert(task_data.notes.end(), found.notes.begin(), found.notes.end());
-    return found;
-  };
-  data::Conversations training = read(*path);
-  const data::Conversations validation =
-      flags.val_data ? read(*flags.val_data)
-                     : data::Conversations{training.source, hold_out(training.all), {}};
+  data::DialogueFiles files(
+      *path, flags.val_data,
+      flags.max_conversations.value_or(std::numeric_limits<std::int64_t>::max()), read_options);
   const data::Vocabulary vocabulary =
-      saved ? std::move(*saved)
-            : data::Vocabulary(data::count_words(training.all), task_data.classes);
+      saved ? std::move(*saved) : files.make_vocabulary(task_data.classes);
   if (vocabulary.size() > task_data.classes) {
     throw data::InputError("--init-from", "lists more words than its weights have");
   }
@@ -96,11 +78,7 @@ TaskData open_dialogues(const Flags& flags, const ModelDescription& stored) {
   if (task_data.vocabulary.size() > (4U << 20)) {
     throw data::InputError("--vocab-size", "the words come to over 4 MiB; take fewer");
   }
-  auto pairs = data::encode_pairs(training.source, training.all, vocabulary, length);
-  adopt(task_data, std::move(pairs),
-        validation.all.empty() && !flags.val_data
-            ? nullptr
-            : data::encode_pairs(validation.source, validation.all, vocabulary, length));
+  adopt(task_data, files.open_sets(vocabulary, task_data.classes, length));
   return task_data;
 }
 

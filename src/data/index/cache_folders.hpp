@@ -28,7 +28,7 @@ inline std::filesystem::path hub_cache_folder() {
                 "hub");
 }
 
-inline std::filesystem::path token_cache_folder() {
+inline std::filesystem::path index_cache_folder() {
   return folder_from_variable("ROUNDEL_CACHE").value_or(user_cache_folder() / "roundel");
 }
 
