@@ -16,25 +16,36 @@ constexpr std::chrono::seconds stalled_read{5};
 
 SampleOrder::SampleOrder(const Settings& settings, std::span<const int> lengths, int rank,
                          int ranks, std::int64_t first_step)
-    : settings_(settings),
-      lengths_(lengths),
-      rank_(rank),
-      ranks_(ranks),
-      first_step_(first_step),
-      order_(settings.batching.samples) {
-  std::iota(order_.begin(), order_.end(), 0);
-}
+    : settings_(settings), lengths_(lengths), rank_(rank), ranks_(ranks), first_step_(first_step) {}
 
 void SampleOrder::operator()(std::int64_t number, std::vector<std::int64_t>& indices) {
   const std::int64_t step = first_step_ + number / settings_.micro_batches;
-  const std::int64_t epoch = settings_.batching.epoch_of(step);
-  if (!settings_.flags.no_shuffle && std::exchange(ordered_epoch_, epoch) != epoch) {
-    shuffle_epoch(order_, settings_.flags.seed, epoch);
-    if (!lengths_.empty()) group_by_length(epoch);
-  }
   const SampleRange own = settings_.micro_batch(
       step, static_cast<int>(number % settings_.micro_batches), rank_, ranks_);
-  indices.assign(order_.begin() + own.begin, order_.begin() + own.begin + own.size);
+  indices.resize(own.size);
+  if (settings_.flags.no_shuffle) return std::iota(indices.begin(), indices.end(), own.begin);
+  const std::int64_t epoch = settings_.batching.epoch_of(step);
+  if (std::exchange(ordered_epoch_, epoch) != epoch) {
+    order_.resize(settings_.batching.samples);
+    shuffle_epoch(order_, settings_.flags.seed, epoch);
+    if (!lengths_.empty()) group_by_length(epoch);
+    keep_own_samples(step);
+    taken_ = 0;
+  }
+  std::copy_n(order_.begin() + std::exchange(taken_, taken_ + own.size), own.size, indices.begin());
+}
+
+// Keeping the whole order on every rank would take a node more memory than the data's index does.
+void SampleOrder::keep_own_samples(std::int64_t step) {
+  std::size_t kept = 0;
+  for (; settings_.batching.epoch_of(step) == ordered_epoch_; ++step) {
+    for (int index = 0; index < settings_.micro_batches; ++index) {
+      const SampleRange own = settings_.micro_batch(step, index, rank_, ranks_);
+      for (std::int64_t at = 0; at < own.size; ++at) order_[kept++] = order_[own.begin + at];
+    }
+  }
+  order_.resize(kept);
+  order_.shrink_to_fit();
 }
 
 // Sorting a few dozen batches at a time still gives a sample new neighbours in each epoch. The

@@ -20,7 +20,7 @@ using Condition = std::function<bool()>;
 
 /// Every rank computes the same order for an epoch from the seed, and takes its own part of each
 /// global batch, so no rank count changes what is learnt. The data loader calls this for each
-/// micro-batch, numbered from the first of `first_step`.
+/// micro-batch in turn, numbered from the first of `first_step`.
 class SampleOrder {
  public:
   /// With `lengths`, one for each sample, a global batch holds samples of similar length.
@@ -31,13 +31,15 @@ class SampleOrder {
 
  private:
   void group_by_length(std::int64_t epoch);
+  void keep_own_samples(std::int64_t step);
 
   const Settings& settings_;
   std::span<const int> lengths_;
   int rank_;
   int ranks_;
   std::int64_t first_step_;
-  std::vector<std::int64_t> order_;
+  std::vector<std::int64_t> order_;  ///< Between calls, it has only this rank's part of the epoch.
+  std::int64_t taken_ = 0;
   std::int64_t ordered_epoch_ = -1;
 };
 
