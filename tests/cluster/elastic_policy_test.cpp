@@ -214,6 +214,33 @@ TEST_F(Pool, AFailureAfterGrowingIsBlamedOnTheNewHost) {
   EXPECT_FALSE(fail("").blames_new_hosts);
 }
 
+TEST_F(Pool, ASecondFailureLeavesOutEveryNewHostAndTheNamedOneForLonger) {
+  answer("ab");
+  launch();
+  pool.record_progress();
+  list("a:2\nb:2\nc\nd\ne\nf");
+  answer("cdef");
+  EXPECT_EQ(launch(), "a:2 b:2 c:1 d:1");
+  EXPECT_TRUE(fail("error: rank 4: no data").is_free);
+  EXPECT_EQ(launch(), "a:2 b:2 d:1 e:1");
+  EXPECT_FALSE(fail("error: rank 4: no data").is_free);
+  EXPECT_EQ(launch(), "a:2 b:2");
+  EXPECT_EQ(pool.unasked_hosts(now + 10s), Names({"c", "e", "f"}));
+}
+
+TEST_F(Pool, AHostThatHasLostTheFolderIsAskedUntilItIsBack) {
+  answer("Abc");
+  launch();
+  answer("a");
+  EXPECT_EQ(shown(pool.choose()), "");
+  EXPECT_TRUE(mentions(pool.describe_wait(now), {"a answers, but no longer sees the folder"}));
+  EXPECT_EQ(pool.silent_hosts(now + 9s), Names{});
+  EXPECT_EQ(pool.silent_hosts(now + 10s), Names({"a", "b", "c"}));
+  answer("A");
+  EXPECT_EQ(launch(), "a:2 b:2 c:2");
+  EXPECT_EQ(pool.silent_hosts(now + 10s), Names{});
+}
+
 TEST_F(Pool, AHostThatFallsSilentAsItJoinsIsLeftOut) {
   answer("ab");
   launch();

@@ -10,7 +10,7 @@ import time
 import unittest
 
 from hosts_test import mpirun_on, on_login, weights_in
-from jobs import ENDLESS, MPIRUN, TOOL, TRAIN, Job, JobTest
+from jobs import ENDLESS, MPIRUN, TOOL, TRAIN, Job, JobTest, is_running
 
 RUN = [TOOL, "run", "--pause", "0"]
 LISTED = [*RUN, "--hostfile", "hosts"]
@@ -99,11 +99,59 @@ class Listing(ElasticTest):
 
 
 class MadeUpHosts(ElasticTest):
-    def begin(self, hosts: str, job: str, *flags: str, down: str = "") -> Job:
+    def prepare(self, hosts: str, job: str, down: str = "") -> None:
         files = {"mpirun": MADE_UP_MPIRUN, "hosts": hosts, "job": job, "down": down, "launches": ""}
         for name, text in files.items():
             self.write(name, text)
-        return self.start(*LISTED, *flags, "--", "./mpirun", "program", "--resume")
+
+    def begin(self, hosts: str, job: str, *flags: str, down: str = "", **variables: str) -> Job:
+        self.prepare(hosts, job, down)
+        return self.start(*LISTED, *flags, "--", "./mpirun", "program", "--resume", **variables)
+
+    def test_a_trainer_that_only_the_hosts_have_is_resumed(self) -> None:
+        self.prepare("a", "case $* in *--resume) exit 0 ;; esac; exit 1")
+        self.expect(0, *LISTED, "--", "./mpirun", "-wdir", "/job", "./train", "--out", "out")
+
+    def test_a_probe_that_cannot_be_started_does_not_end_the_job(self) -> None:
+        (self.folder / "tmp").mkdir()
+        flags = ["--start-timeout", "1", "--host-timeout", "2"]
+        job = self.begin("a", "rmdir tmp; sleep 3.5; exit 0", *flags, TMPDIR="tmp")
+        self.assertEqual((job.finish(), self.launches(job)), (0, ["a:1"]), job.output)
+        self.assertEqual(job.output.count("cannot probe the hosts"), 1, job.output)
+
+    def test_a_refused_login_is_not_tried_again_at_once(self) -> None:
+        script = """: >probes; echo a >down; until [ -s probes ]; do sleep 0.05; done
+            sleep 1; exit 0"""
+        job = self.begin("a", script, "--start-timeout", "1", "--host-timeout", "1000")
+        self.assertEqual((job.finish(), self.launches(job)), (0, ["a:1"]), job.output)
+
+    def test_dying_of_the_request_to_save_is_free_only_during_start_up(self) -> None:
+        script = """case $hosts in *b*) exit 0 ;; esac
+            echo b >>hosts; while sleep 0.05; do :; done"""
+        for start_up, status in (("1000", 0), ("1", 128 + signal.SIGUSR1)):
+            job = self.begin("a\n", script, "--restarts=0", "--start-timeout", start_up)
+            self.assertEqual(job.finish(), status, job.output)
+            self.assertIn("the job did not save", job.output)
+
+    def test_nothing_of_a_failed_launch_is_left_for_the_next(self) -> None:
+        script = """[ -e pid0 ] && { kill -0 $(cat pid0) && exit 2; exit 0; }
+            trap '' TERM; sleep 60 & echo $! >pid0
+            echo "Remote daemon: [[1,0],2] on node b" >&2; exit 0"""
+        job = self.begin("a\nb", script)
+        self.assertEqual((job.finish(), is_running(job.rank(0))), (0, False), job.output)
+
+    def test_without_a_list_status_0_after_a_lost_host_is_a_failure_too(self) -> None:
+        self.prepare("", 'echo "Remote daemon: [[1,0],1] on node a" >&2; exit 0')
+        job = self.expect(1, *RUN, "--restarts", "1", "--", "./mpirun", "program", "--resume")
+        self.assertIn("restart 1 of 1", job.output)
+        self.expect(0, *RUN, "--", "sh", "job", "--resume")
+
+    def test_a_checkpoint_counts_without_padding_but_not_while_it_is_in_parts(self) -> None:
+        script = """n=$(wc -l <launches); mkdir -p out/checkpoints/step-$n.parts-1
+            [ $n != 2 ] || touch out/checkpoints/step-2.safetensors; exit 1"""
+        self.prepare("", script)
+        job = self.expect(1, *RUN, "--restarts", "1", "--", "./mpirun", "--out", "out", "--resume")
+        self.assertEqual(re.findall(r"after saving step (\d+)", job.output), ["2"], job.output)
 
     def test_a_failure_that_is_no_hosts_does_not_loop(self) -> None:
         lose_host = 'echo "Remote daemon: [[1,0],1] on node a" >&2; exit 0'  # As Open MPI 5 does.
@@ -125,7 +173,7 @@ class MadeUpHosts(ElasticTest):
 
     def test_a_host_that_is_lost_while_mpirun_starts_is_found_by_a_probe(self) -> None:
         script = "case $hosts in *b*) echo b >down; exec sleep 1000 ;; esac; exit 0"
-        job = self.begin("a\nb", script, "--start-timeout", "2")
+        job = self.begin("a\nb", script, "--start-timeout", "2", "--host-timeout", "2")
         self.assertEqual((job.finish(), self.launches(job)[-1]), (0, "a:1"), job.output)
         self.assertIn("b does not answer (ssh: no route)", job.output)
 

@@ -144,10 +144,22 @@ int LauncherProcess::run(std::vector<std::string> command, const Observer& obser
       kill_at_ = Clock::now() + signal_grace;
     }
   }
+  if (has_killed || (is_mpirun && status_ != 0)) end_leftovers();
   flush_output();
   notify();
   if (is_quitting_) return 128 + SIGINT;
   return has_killed ? 1 : status_;
+}
+
+void LauncherProcess::end_leftovers() {
+  const pid_t session = std::exchange(session_, 0);
+  if (session == 0) return;
+  for (const int signal : {is_quitting_ ? SIGKILL : SIGTERM, SIGKILL}) {
+    for (const pid_t process : processes_in(session)) ::kill(process, signal);
+    for (const auto end = Clock::now() + signal_grace; Clock::now() < end; poll_once()) {
+      if (processes_in(session).empty()) return;
+    }
+  }
 }
 
 void LauncherProcess::pause_for(std::chrono::milliseconds pause) {
@@ -209,6 +221,7 @@ void LauncherProcess::start(std::vector<std::string>& command) {
   Pipe errors;
   launcher_ =
       spawn(command, {-1, output ? output->write_end.number() : -1, errors.write_end.number()});
+  session_ = launcher_;
   output_.read_from(output ? std::move(output->read_end) : data::Descriptor());
   errors_.read_from(std::move(errors.read_end));
   recent_errors_.clear();

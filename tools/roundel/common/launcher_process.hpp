@@ -110,6 +110,10 @@ class LauncherProcess {
 
   /// Returns the status as a shell gives it. Throws UsageError if the program cannot be started.
   int run(std::vector<std::string> command, const Observer& observer = {});
+  /// Ends what is left in the session of the last launcher, such as an ssh to a lost host, and
+  /// waits for that. run() does so itself after a launcher that it killed, or an mpirun that
+  /// failed.
+  void end_leftovers();
   /// An observer may call these. The first asks the job to save and stop, but sets no
   /// stop_signal().
   void request_save() { resend_at_ = Clock::now(); }
@@ -156,6 +160,7 @@ class LauncherProcess {
   std::string unobserved_errors_;
   std::map<pid_t, std::optional<int>> side_statuses_;
   pid_t launcher_ = 0;  ///< It is 0 unless the launcher is running.
+  pid_t session_ = 0;   ///< This is the launcher's session, which may outlast it.
   int status_ = 0;
   bool has_children_ = false;
   int stop_signal_ = 0;

@@ -38,7 +38,8 @@ class ElasticJob {
       : arguments_(arguments.elastic),
         launcher_(launcher),
         first_command_(arguments.command),
-        resume_command_(with_resume_flag(arguments.command, launcher)),
+        resume_command_(
+            with_resume_flag(arguments.command, launcher, first_command_.program_index())),
         out_(flag_value(arguments.command, "--out").value_or("")),
         restarts_(arguments, launcher),
         discovery_(arguments_, launcher),
@@ -60,15 +61,23 @@ class ElasticJob {
   }
 
  private:
+  /// A host of the running job that the first check still waits for.
+  struct Doubt {
+    int misses = 0;
+    std::optional<Clock::time_point> ask_again_at;
+  };
+
   /// What is learnt while one launch runs.
   struct Watch {
     FailureReport report;
     std::optional<Clock::time_point> save_at;  ///< A resize waits no longer for the hosts below.
     std::set<std::string> awaited;
     bool is_resizing = false;
+    bool was_asked_while_starting = false;
     Clock::time_point next_check;
-    bool has_checked = false;
-    std::map<std::string, int> misses;  ///< It has the hosts that the first check still waits for.
+    bool has_checked = false;  ///< Until then, the job counts as starting.
+    std::map<std::string, Doubt> doubts;
+    bool has_warned_of_probes = false;
   };
 
   /// Takes in a new list and the results of probes, and returns those. It never blocks.
@@ -160,10 +169,11 @@ class ElasticJob {
     watch_ = {};
     watch_.next_check = Clock::now() + start_timeout_;
     const MpirunCommand& command = launch_.number == 1 ? first_command_ : resume_command_;
-    const int status = launcher_.run(command.job(hosts, launch_),
-                                     [this](std::string_view errors) { observe(errors); });
-    // The mpirun of Open MPI 5.0 exits with 0 when it ends a job because of a lost host.
-    return status == 0 && !watch_.report.lost_hosts.empty() ? status_failed : status;
+    const int reported = launcher_.run(command.job(hosts, launch_),
+                                       [this](std::string_view errors) { observe(errors); });
+    const int status = watch_.report.true_status(reported);
+    if (status != 0) launcher_.end_leftovers();
+    return status;
   }
 
   void observe(std::string_view errors) {
@@ -171,6 +181,7 @@ class ElasticJob {
     if (!watch_.report.lost_hosts.empty()) return launcher_.kill_after(abort_grace);
     if (launcher_.stop_signal() != 0) return;
     if (Clock::now() >= watch_.next_check) check_running_hosts();
+    ask_doubtful_hosts();
     const bool may_grow = total_slots(pool_.launched()) < arguments_.max_ranks;
     for (const ProbeResult& result : update(may_grow)) record_while_running(result);
     if (!watch_.is_resizing) consider_resizing();
@@ -191,6 +202,7 @@ class ElasticJob {
     log_line(launcher_, reason + "; asking the job to save");
     launcher_.request_save();
     watch_.is_resizing = true;
+    watch_.was_asked_while_starting = !watch_.has_checked;
   }
 
   std::vector<std::string> running_hosts() const {
@@ -205,23 +217,41 @@ class ElasticJob {
     watch_.next_check = Clock::now() + start_timeout_;
     const std::vector<std::string> names = running_hosts();
     if (!std::exchange(watch_.has_checked, true)) {
-      for (const std::string& name : names) watch_.misses[name] = 0;
+      for (const std::string& name : names) watch_.doubts[name] = {};
       probes_.ask(names);
     } else if (!pool_.sees_folder(names[0])) {
       probes_.ask({names[0]});
     }
   }
 
+  void ask_doubtful_hosts() {
+    std::vector<std::string> names;
+    for (auto& [name, doubt] : watch_.doubts) {
+      if (!doubt.ask_again_at || Clock::now() < *doubt.ask_again_at) continue;
+      doubt.ask_again_at.reset();
+      names.push_back(name);
+    }
+    probes_.ask(names);
+  }
+
   void record_while_running(const ProbeResult& result) {
     constexpr int max_misses = 2;
     const auto is_it = [&](const HostSlots& host) { return host.name == result.host; };
     if (result.has_answered() || std::ranges::none_of(pool_.launched(), is_it)) {
-      watch_.misses.erase(result.host);
+      watch_.doubts.erase(result.host);
       watch_.awaited.erase(result.host);
       return pool_.record(result, Clock::now());
     }
-    if (!watch_.misses.contains(result.host)) return;
-    if (++watch_.misses[result.host] < max_misses) return probes_.ask({result.host});
+    if (!watch_.doubts.contains(result.host)) return;
+    // A busy sshd refuses logins for a moment, so only misses that lie well apart count.
+    Doubt& doubt = watch_.doubts[result.host];
+    if (doubt.ask_again_at) return;
+    doubt.ask_again_at = Clock::now() + std::chrono::seconds(arguments_.host_timeout_seconds);
+    if (!result.was_asked) {
+      if (std::exchange(watch_.has_warned_of_probes, true)) return;
+      return log_line(launcher_, "cannot probe the hosts, but the job goes on: " + result.problem);
+    }
+    if (++doubt.misses < max_misses) return;
     log_line(launcher_, fmt::format("{} does not answer ({})", result.host, result.problem));
     watch_.report.lost_hosts.push_back(result.host);
   }
@@ -232,8 +262,13 @@ class ElasticJob {
     const bool has_saved = watch_.is_resizing && status == status_stopped;
     if (restarts_.check_progress(has_saved) || has_saved) pool_.record_progress();
     if (launcher_.stop_signal() != 0) return restarts_.count_failure(status);
-    // The request to save kills a program that has not yet installed its handler.
-    if (has_saved || (watch_.is_resizing && status == 128 + SIGUSR1)) return std::nullopt;
+    if (has_saved) return std::nullopt;
+    if (watch_.is_resizing && status == 128 + SIGUSR1 && report.lost_hosts.empty()) {
+      log_line(launcher_,
+               "the job did not save, because the request (SIGUSR1) killed it. Either it was still "
+               "starting, or it does not handle that signal; a script must start train with exec");
+      return watch_.was_asked_while_starting ? std::nullopt : restarts_.count_failure(status);
+    }
     if (status == status_stopped) return restarts_.count_failure(status);
     if (!first_command_.numbers_ranks_in_order()) report.crashed_rank.reset();
     const Blame blame = pool_.blame(report, Clock::now());

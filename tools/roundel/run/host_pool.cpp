@@ -40,16 +40,17 @@ void HostPool::set_list(const HostList& hosts) {
 void HostPool::record(const ProbeResult& result, Clock::time_point now) {
   Host& host = hosts_.at(result.host);
   host.sees_folder = result.sees_folder.value_or(host.sees_folder);
+  if (result.sees_folder.value_or(false)) folder_host_ = result.host;
   if (host.slots == 0 || now < host.cooldown_end) return;  // It was asked before it was left out.
   host.state = result.has_answered() ? State::answers : State::silent;
   // Each answer of a host that comes and goes would stop the job for nothing.
-  if (std::exchange(host.is_joining, false) && !result.has_answered())
+  if (result.was_asked && std::exchange(host.is_joining, false) && !result.has_answered())
     leave_out(result.host, "", now);
+  host.next_probe = now + std::chrono::seconds(arguments_.host_timeout_seconds);
   if (result.has_answered()) {
     host.own_name = result.own_name;
     return;
   }
-  host.next_probe = now + std::chrono::seconds(arguments_.host_timeout_seconds);
   // A new process id in the same complaint is no news.
   if (without_digits(result.problem) != without_digits(host.problem)) host.problem = result.problem;
 }
@@ -69,7 +70,7 @@ std::vector<std::string> HostPool::due_hosts(State state, Clock::time_point now)
   for (const std::string& name : listed_) {
     const Host& host = hosts_.at(name);
     const bool is_due =
-        now >= host.cooldown_end && (state != State::silent || now >= host.next_probe);
+        now >= host.cooldown_end && (state == State::unasked || now >= host.next_probe);
     if (host.state == state && is_due) names.push_back(name);
   }
   return names;
@@ -80,7 +81,11 @@ std::vector<std::string> HostPool::unasked_hosts(Clock::time_point now) const {
 }
 
 std::vector<std::string> HostPool::silent_hosts(Clock::time_point now) const {
-  return due_hosts(State::silent, now);
+  std::vector<std::string> names = due_hosts(State::silent, now);
+  if (missing_folder_host()) {
+    for (const std::string& name : due_hosts(State::answers, now)) names.push_back(name);
+  }
+  return names;
 }
 
 HostList HostPool::usable_hosts() const {
@@ -97,12 +102,10 @@ HostList HostPool::usable_hosts() const {
 }
 
 std::optional<std::string> HostPool::missing_folder_host() const {
-  std::optional<std::string> holder;
   for (const auto& [name, host] : hosts_) {
     if (host.sees_folder && host.state == State::answers) return std::nullopt;
-    if (host.sees_folder && !holder) holder = name;
   }
-  return holder;
+  return folder_host_;
 }
 
 HostList HostPool::choose() const {
@@ -131,8 +134,6 @@ HostList HostPool::choose() const {
 }
 
 std::string HostPool::describe_missing(Clock::time_point now) const {
-  const bool has_folder =
-      std::ranges::any_of(hosts_, [](const auto& entry) { return entry.second.sees_folder; });
   std::vector<std::string> notes;
   for (const std::string& name : listed_) {
     const Host& host = hosts_.at(name);
@@ -142,7 +143,9 @@ std::string HostPool::describe_missing(Clock::time_point now) const {
       notes.push_back(fmt::format("{} does not answer ({})", name, host.problem));
     } else if (host.state == State::unasked) {
       notes.push_back(name + " has not answered yet");
-    } else if (host.own_name == own_name_ && has_folder && !host.sees_folder) {
+    } else if (name == folder_host_ && !host.sees_folder && missing_folder_host()) {
+      notes.push_back(name + " answers, but no longer sees the folder");
+    } else if (host.own_name == own_name_ && folder_host_ && !host.sees_folder) {
       notes.push_back(name + " would get rank 0, but does not see the run's folder");
     }
   }
@@ -179,6 +182,7 @@ std::string HostPool::reason_to_resize() const {
 }
 
 void HostPool::record_progress() {
+  has_blamed_new_hosts_ = false;
   for (auto& entry : hosts_) entry.second.was_lost = false;
   for (const HostSlots& host : launched_) hosts_.at(host.name).has_worked = true;
 }
@@ -217,16 +221,8 @@ Blame HostPool::blame(const FailureReport& report, Clock::time_point now) {
   }
   if (!lost.empty()) return blame;
 
-  // A host that lacks the data or has a bad GPU answers probes, but must not end a job that ran.
   const std::optional<std::string> crashed = find_crashed(report);
-  const auto has_worked = [&](const HostSlots& host) { return hosts_.at(host.name).has_worked; };
-  if (std::ranges::any_of(launched_, has_worked)) {
-    for (const HostSlots& host : launched_) {
-      if (has_worked(host) || crashed.value_or(host.name) != host.name) continue;
-      blame.messages.push_back(leave_out(host.name, "had just joined when the job failed", now));
-      blame.blames_new_hosts = true;
-    }
-  }
+  blame = blame_new_hosts(crashed, now);
   if (blame.blames_new_hosts || !crashed) return blame;
 
   // Any fault of the program happens on some host, so only a second one there points to the host.
@@ -234,6 +230,38 @@ Blame HostPool::blame(const FailureReport& report, Clock::time_point now) {
   const auto since = std::max(before.value_or(now), hosts_.at(*crashed).cooldown_end);
   if (before && now - since <= std::chrono::seconds(arguments_.cooldown_seconds.second)) {
     blame.messages.push_back(leave_out(*crashed, "had a rank fail again", now));
+  }
+  return blame;
+}
+
+// A host that lacks the data or has a bad GPU answers probes, but must not end a job that ran.
+Blame HostPool::blame_new_hosts(const std::optional<std::string>& crashed, Clock::time_point now) {
+  const auto has_worked = [&](const HostSlots& host) { return hosts_.at(host.name).has_worked; };
+  std::set<std::string> suspects;
+  for (const HostSlots& host : launched_) {
+    if (!has_worked(host) && crashed.value_or(host.name) == host.name) suspects.insert(host.name);
+  }
+  if (suspects.empty() || std::ranges::none_of(launched_, has_worked)) return {};
+
+  // The trainer names only the first rank that fails, so any other new host may have the same
+  // fault.
+  const bool is_first = !std::exchange(has_blamed_new_hosts_, true);
+  int others = 0;
+  for (const std::string& name : listed_) {
+    const Host& host = hosts_.at(name);
+    if (is_first || host.has_worked || now < host.cooldown_end || suspects.contains(name)) continue;
+    leave_out(name, "", now);
+    ++others;
+  }
+  Blame blame{.messages = {}, .is_free = is_first, .blames_new_hosts = true};
+  for (const std::string& name : suspects) {
+    // Its cool-down doubles once more, so that the others are next tried without it.
+    if (others > 0) leave_out(name, "", now);
+    blame.messages.push_back(leave_out(name, "had just joined when the job failed", now));
+  }
+  if (others > 0) {
+    blame.messages.push_back(fmt::format("leaving out {} too, which may have the same fault",
+                                         counted(others, "other new host")));
   }
   return blame;
 }

@@ -19,15 +19,16 @@ struct ProbeResult {
   std::string own_name = {};  ///< This is what the host calls itself. It is empty if it is silent.
   std::optional<bool> sees_folder = {};
   std::string problem = {};
+  bool was_asked = true;  ///< A probe that could not be started says nothing about the host.
 
   bool has_answered() const { return !own_name.empty(); }
 };
 
 /// What follows from a failure.
 struct Blame {
-  std::vector<std::string> messages;  ///< There is one for each host that is now left out.
-  /// A host's first loss since the last checkpoint is free. Later ones count as restarts, since
-  /// the job itself may be what brings the host down.
+  std::vector<std::string> messages;  ///< They name the hosts that are now left out.
+  /// A host's first loss since the last checkpoint is free, and so is the first failure with new
+  /// hosts. Later ones count as restarts, since the job itself may be their cause.
   bool is_free = false;
   bool blames_new_hosts = false;
 };
@@ -43,7 +44,8 @@ class HostPool {
   /// Makes every host that has answered a candidate that must be asked again.
   void forget_answers();
 
-  /// These return the hosts that are due for a probe: new ones, and those that were silent.
+  /// These return the hosts that are due for a probe: new ones, and those that were silent. While
+  /// the run's folder is missing, the latter include the hosts that answered without it.
   std::vector<std::string> unasked_hosts(Clock::time_point now) const;
   std::vector<std::string> silent_hosts(Clock::time_point now) const;
 
@@ -85,6 +87,7 @@ class HostPool {
   };
 
   std::vector<std::string> due_hosts(State state, Clock::time_point now) const;
+  Blame blame_new_hosts(const std::optional<std::string>& crashed, Clock::time_point now);
   HostList usable_hosts() const;
   /// Returns a host that saw the run's folder, if none of those that answer does.
   std::optional<std::string> missing_folder_host() const;
@@ -98,6 +101,8 @@ class HostPool {
   std::map<std::string, Host> hosts_;
   std::vector<std::string> listed_;
   HostList launched_;
+  std::optional<std::string> folder_host_;  ///< This is the last host to have seen the folder.
+  bool has_blamed_new_hosts_ = false;       ///< It has done so since the last checkpoint.
 };
 
 }  // namespace roundel::tool

@@ -13,10 +13,11 @@ namespace roundel::tool {
 namespace {
 
 /// It answers before it looks for the file $1, because a stalled file system is not a lost host.
+/// Users may remove that file, which is the lock, so the checkpoints beside it count too.
 constexpr const char* probe_script =
     "echo roundel-probe $2 name $(uname -n); "
-    "if test -e \"$1\"; then echo roundel-probe $2 folder yes; else echo roundel-probe $2 folder "
-    "no; fi";
+    "if test -e \"$1\" || test -d \"${1%/*}/checkpoints\"; "
+    "then echo roundel-probe $2 folder yes; else echo roundel-probe $2 folder no; fi";
 
 constexpr std::size_t parts_of_failed_group = 8;
 
@@ -86,7 +87,7 @@ void HostProbes::start(std::deque<Group>& queue, std::vector<ProbeResult>& resul
     // A full disk or process table on this host must not end the job that is running.
     for (const std::string& host : probe.hosts) {
       asked_.erase(host);
-      results.push_back({.host = host, .problem = error.what()});
+      results.push_back({.host = host, .problem = error.what(), .was_asked = false});
     }
     running_.pop_back();
   }

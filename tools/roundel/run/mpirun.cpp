@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/exit_status.hpp"
 #include "roundel/common/usage_error.hpp"
 
 namespace roundel::tool {
@@ -57,6 +58,8 @@ std::optional<std::string> text_between(std::string_view line, std::string_view 
 
 }  // namespace
 
+bool runs_mpirun(const CommandLine& command) { return std::ranges::any_of(command, names_mpirun); }
+
 MpirunCommand::MpirunCommand(const CommandLine& command) {
   auto word = std::ranges::find_if(command, names_mpirun);
   if (word == command.end()) {
@@ -83,7 +86,9 @@ MpirunCommand::MpirunCommand(const CommandLine& command) {
     if (is_among(flag, " bynode map-by rank-by ")) numbers_ranks_in_order_ = false;
     word = end;
   }
+  if (word != command.end() && *word == "--") ++word;
   if (word == command.end()) throw UsageError("mpirun needs a program to run, such as train");
+  program_index_ = word - command.begin();
   if (std::find(word, command.end(), ":") != command.end()) {
     throw UsageError("with a list of hosts, mpirun can run only one program. Remove the \":\"");
   }
@@ -140,6 +145,10 @@ void FailureReport::read(std::string_view errors) {
       unfinished_line_ += letter;
     }
   }
+}
+
+int FailureReport::true_status(int status) const {
+  return status == 0 && !lost_hosts.empty() ? status_failed : status;
 }
 
 void FailureReport::read_line(std::string_view line) {

@@ -11,6 +11,9 @@
 
 namespace roundel::tool {
 
+/// Returns whether one of the words is Open MPI's mpirun.
+bool runs_mpirun(const CommandLine& command);
+
 /// The user's command, which names neither hosts nor a number of ranks.
 class MpirunCommand {
  public:
@@ -22,6 +25,8 @@ class MpirunCommand {
   /// flags it keeps those that decide how a host is reached, and in which folder a rank starts.
   CommandLine probe(const std::vector<std::string>& hosts, const CommandLine& program) const;
 
+  /// Returns the position, in the user's command, of the program that mpirun starts.
+  std::size_t program_index() const { return program_index_; }
   /// Returns whether each host's ranks are known to follow those of the host before it.
   bool numbers_ranks_in_order() const { return numbers_ranks_in_order_; }
 
@@ -30,6 +35,7 @@ class MpirunCommand {
   CommandLine rest_;
   CommandLine connection_flags_;
   CommandLine folder_flags_;
+  std::size_t program_index_ = 0;
   bool numbers_ranks_in_order_ = true;
 };
 
@@ -43,6 +49,8 @@ class FailureReport {
  public:
   /// Takes the job's standard error, in pieces of any size.
   void read(std::string_view errors);
+  /// The mpirun of Open MPI 5.0 exits with 0 when it ends a job because of a lost host.
+  int true_status(int status) const;
 
   std::vector<std::string> lost_hosts;
   std::optional<std::string> crashed_host;

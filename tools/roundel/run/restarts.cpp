@@ -10,7 +10,6 @@
 #include "base/exit_status.hpp"
 #include "roundel/common/usage_error.hpp"
 #include "roundel/run/background.hpp"
-#include "train/checkpoint/checkpoint_folder.hpp"
 
 namespace roundel::tool {
 namespace {
@@ -24,9 +23,10 @@ bool is_program(const std::filesystem::path& path) {
 }
 
 /// A folder of data or a job may be called "train" too.
-bool names_the_trainer(const std::string& word) {
+bool names_the_trainer(const std::string& word, bool is_known_program) {
   const std::filesystem::path path = word;
   if (path.filename() != "train" && path.filename() != "roundel-train") return false;
+  if (is_known_program) return true;
   if (path.has_parent_path()) return is_program(path);
   const char* search_path = std::getenv("PATH");
   std::istringstream folders(search_path != nullptr ? search_path : "");
@@ -41,11 +41,15 @@ bool names_the_trainer(const std::string& word) {
 std::int64_t newest_checkpoint_step(const std::filesystem::path& out) {
   if (out.empty()) return 0;
   std::future<std::int64_t> step = start_detached([folder = out / "checkpoints"] {
+    constexpr std::string_view prefix = "step-";
     std::int64_t newest = 0;
     std::error_code error;
     for (std::filesystem::directory_iterator entry(folder, error), end; entry != end;
          entry.increment(error)) {
-      newest = std::max(newest, train::step_in_name(entry->path().filename()).value_or(0));
+      // Programs other than train need not pad the number.
+      const std::string name = entry->path().filename();
+      if (!name.starts_with(prefix) || !name.ends_with(".safetensors")) continue;
+      newest = std::max<std::int64_t>(newest, std::strtoll(&name[prefix.size()], nullptr, 10));
     }
     return newest;
   });
@@ -85,7 +89,8 @@ void log_line(LauncherProcess& launcher, const std::string& message) {
   launcher.print_line("roundel run: " + escape_controls(message));
 }
 
-CommandLine with_resume_flag(const CommandLine& command, LauncherProcess& launcher) {
+CommandLine with_resume_flag(const CommandLine& command, LauncherProcess& launcher,
+                             std::optional<std::size_t> program_index) {
   CommandLine result;
   bool has_trainer = false;
   for (auto part = command.begin(); part != command.end();) {
@@ -93,7 +98,10 @@ CommandLine with_resume_flag(const CommandLine& command, LauncherProcess& launch
     // A bare "train" gives way to a later match, as in `srun --job-name train ./train`.
     auto trainer = end;
     for (auto word = part; word != end; ++word) {
-      if (names_the_trainer(*word) && (trainer == end || *trainer == "train")) trainer = word;
+      const bool is_known_program =
+          program_index == static_cast<std::size_t>(word - command.begin());
+      if (names_the_trainer(*word, is_known_program) && (trainer == end || *trainer == "train"))
+        trainer = word;
     }
     const std::span trainer_words(trainer, end);
     result.insert(result.end(), part, end);

@@ -14,8 +14,10 @@ namespace roundel::tool {
 void log_line(LauncherProcess& launcher, const std::string& message);
 
 /// Adds --resume for each trainer in the command; mpirun takes several, between colons. The first
-/// launch goes without, so that an earlier run in the folder is refused as usual.
-CommandLine with_resume_flag(const CommandLine& command, LauncherProcess& launcher);
+/// launch goes without, so that an earlier run in the folder is refused as usual. The word at
+/// `program_index` is known to be a program, which need not exist on this host.
+CommandLine with_resume_flag(const CommandLine& command, LauncherProcess& launcher,
+                             std::optional<std::size_t> program_index = {});
 
 /// Reports the stop signal that came while no job was running, and returns the status to exit with.
 int stop_between_launches(LauncherProcess& launcher);
