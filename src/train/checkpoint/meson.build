@@ -1,6 +1,6 @@
 # A run's folder, its checkpoints, and files of weights. checkpoint_writer.cpp does the saving.
 may_include += {'src/train/checkpoint': [
-  'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/data/loader',
+  'include/roundel', 'include/roundel/train', 'src/base', 'src/data/formats', 'src/data/loader',
   'src/data/text', 'src/data/vision', 'src/models', 'src/data/language', 'src/models/hub',
   'src/models/language', 'src/models/vision',
   'src/nn/maths', 'src/train/config',

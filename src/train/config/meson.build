@@ -1,7 +1,7 @@
 # The settings of a run: its flags, completed from the recipe, the data and any checkpoint.
 subdir('table')
 may_include += {'src/train/config': [
-  'include/roundel', 'include/roundel/train', 'src/data/formats', 'src/models', 'src/nn/optim',
+  'include/roundel', 'include/roundel/train', 'src/base', 'src/data/formats', 'src/models', 'src/nn/optim',
   'src/train/config/table',
   'src/train/parallel', 'src/train/tasks',
 ]}

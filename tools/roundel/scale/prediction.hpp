@@ -32,7 +32,7 @@ struct LocalStep {
   /// This share of each bucket overlaps the backward pass, and the rest follows the update.
   double overlapping_share = 1;
   /// If this is set, only so much of each bucket follows the update.
-  std::optional<double> later_share;
+  std::optional<double> later_share = {};
   int period = 1;  ///< There is one exchange in this many steps.
 };
 
