@@ -11,6 +11,7 @@
 #include "nn/backend/cuda_backend.hpp"
 #include "roundel/common/run_record.hpp"
 #include "roundel/eval/scores.hpp"
+#include "roundel/launch.hpp"
 #include "roundel/predict/image_model.hpp"
 #include "train/batch_reader.hpp"
 #include "train/checkpoint/run_folder.hpp"
@@ -149,6 +150,7 @@ class Evaluator {
     if (context_.rank() == 0) progress.emplace();
     train::Flags flags;
     const auto warn_here = [&](const std::string& message) { train::warn(context_, message); };
+    const CallDeadline deadline("for the data to be opened and indexed", context_.options());
     train::with_shared_indexes(context_, warn_here, [&] {
       flags = choose_flags();
       task_data_ = train::open_task_data(
