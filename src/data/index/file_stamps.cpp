@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <chrono>
+#include <system_error>
 #include <thread>
 
 #include "data/index/index_file.hpp"
@@ -28,9 +29,19 @@ std::string stamp_of(const std::string& path, FileUse use, FileStatus& status) {
     return fmt::format("error {}", code);
   }
   if (use != FileUse::contents) return std::to_string(status.st_mode & S_IFMT);
+  // A link may come to point at another file with the same size and times. An inode's number would
+  // tell that too, but some mounts give each node other numbers.
+  fs::path real_path;
+  const auto resolve = [&] {
+    std::error_code error;
+    real_path = fs::canonical(path, error);
+    return error.value();
+  };
+  retry(path, resolve, is_read_fault);
   // Unlike the modification time, the status change time cannot be set back by `cp -p`.
-  return fmt::format("{} {}.{} {}.{}", status.st_size, status.st_mtim.tv_sec,
-                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  return fmt::format("{} {}.{} {}.{} {}", status.st_size, status.st_mtim.tv_sec,
+                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec,
+                     real_path.string());
 }
 
 void wait_for_next_tick(const timespec& changed) {

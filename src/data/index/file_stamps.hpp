@@ -11,8 +11,8 @@
 
 namespace roundel::data {
 
-/// The stamp of a file that was read, or of a folder that was listed, is its size and its times.
-/// That of a path which was only asked about is its type. Failures are SystemErrors.
+/// The stamp of a file that was read, or of a folder that was listed, is its size, its times and
+/// its real path. That of a path which was only asked about is its type. Failures are SystemErrors.
 class FileStamps {
  public:
   FileStamps() = default;

@@ -8,11 +8,11 @@
 #include <malloc.h>
 #include <sys/stat.h>
 
-#include <cerrno>
 #include <cstdio>
 #include <utility>
 
 #include "data/formats/strings.hpp"
+#include "data/index/use_record.hpp"
 
 namespace roundel::data {
 namespace {
@@ -41,17 +41,15 @@ void copy_index(const Index& index, IndexWriter& writer) {
   writer.flush();
 }
 
-/// Sets the time of an index's last use, to now if none is given, and returns the time that the
-/// file then has. A cache that is read-only keeps its times.
+/// Sets the time of an index's last use, to now if none is given, and returns the time that its
+/// record then has. A cache that is read-only keeps its times.
 timespec mark_as_used(const Index& index, timespec time = {0, UTIME_NOW}) {
-  const timespec times[] = {time, time};
-  FileStatus status{};
-  ::futimens(index.file()->descriptor(), times);
-  const auto inspect = [&] {
-    return ::fstat(index.file()->descriptor(), &status) == 0 ? 0 : errno;
-  };
-  retry(index.file()->path(), inspect, is_any_error);
-  return status.st_mtim;
+  const InputFile& file = *index.file();
+  const timespec written = file.status().st_mtim;
+  if (!file.path().ends_with(".index")) return written;  // It is not kept in a folder.
+  const UseRecord record(file.path());
+  record.mark(file.status().st_mode, time);
+  return record.last_use().value_or(written);
 }
 
 }  // namespace
@@ -61,9 +59,10 @@ struct IndexSession::Message {
   struct Header {
     Kind kind = Kind::result;
     std::uint32_t checksum = 0;
-    /// Whoever verifies a copy of the index gives it this modification time, which tells the other
+    /// Whoever verifies a copy of the index gives it this time of use, which tells the other
     /// ranks that they need not.
     timespec verified_at = {};
+    std::uint64_t bytes = 0;
   };
 
   Header header;
@@ -166,8 +165,9 @@ Index IndexSession::open(const IndexRequest& request, const BuildIndex& build) {
   Index own = find_or_build(wanted, build);
   const timespec now = mark_as_used(own);
   if (peers_.is_root) {
-    const Message offer{
-        {Message::Kind::index, own.checksum(), now}, wanted.name.text(), stamps_in(own).sample()};
+    const Message offer{{Message::Kind::index, own.checksum(), now, own.file()->size()},
+                        wanted.name.text(),
+                        stamps_in(own).sample()};
     send(offer);
     distribute(offer, &own, nullptr);
   }
@@ -178,7 +178,11 @@ Index IndexSession::find_or_build(const Wanted& wanted, const BuildIndex& build)
   std::string fault;
   std::optional<Index> found;
   auto holder = stores_.begin();
-  while (holder != stores_.end() && !(found = find_valid(*holder, wanted, fault))) ++holder;
+  const auto look_everywhere = [&] {
+    holder = stores_.begin();
+    while (holder != stores_.end() && !(found = find_valid(*holder, wanted, fault))) ++holder;
+  };
+  look_everywhere();
   const auto explain_wait = [&] {
     if (!peers_.leads_node) return;
     warn_once(fmt::format("waiting for another process, which is indexing {}", wanted.subject));
@@ -203,13 +207,22 @@ Index IndexSession::find_or_build(const Wanted& wanted, const BuildIndex& build)
     }
     try {
       const BuildLock lock = store.lock(wanted.name, explain_wait);
-      std::optional<Index> index = find_valid(store, wanted, fault);
-      if (!index) {
-        if (fault.empty() && !store.other_versions(wanted.name).empty()) {
+      // Another process may have stored the index meanwhile, and in a later place if this is full.
+      if (!found) {
+        look_everywhere();
+        if (found) {
+          note_place(*holder);
+          return *found;
+        }
+        if (fault.empty() && store.has_own_other_version(wanted.name)) {
           fault = wanted.subject + " has other sizes or times than when it was last indexed";
         }
-        if (!fault.empty() && !found) warn_once(fault + ", so the data is indexed again");
-        index = store.write(wanted.name, fill);
+        if (!fault.empty()) warn_once(fault + ", so the data is indexed again");
+      }
+      std::optional<Index> index = found ? find_valid(store, wanted, fault) : std::nullopt;
+      if (!index) {
+        lock.run(
+            [&] { index = store.write(wanted.name, fill, found ? found->file()->size() : 0); });
         ::malloc_trim(0);  // Otherwise this rank would keep the memory that the build has freed.
       }
       note_place(store);
@@ -250,12 +263,10 @@ std::optional<Index> IndexSession::find_offered(const Message& offer, const Want
     try {
       std::optional<Index> index = store.open(wanted.name);
       if (!index || index->checksum() != offer.header.checksum) continue;
-      const timespec used = index->file()->status().st_mtim;
+      const timespec used = UseRecord(index->file()->path()).last_use().value_or(timespec{});
       const timespec verified = offer.header.verified_at;
-      if (used.tv_sec != verified.tv_sec || used.tv_nsec != verified.tv_nsec) {
-        index->verify();
-        mark_as_used(*index, verified);
-      }
+      if (used.tv_sec != verified.tv_sec || used.tv_nsec != verified.tv_nsec) index->verify();
+      mark_as_used(*index, verified);
       return index;
     } catch (const std::runtime_error& error) {
       if (!peers_.leads_node) continue;
@@ -373,10 +384,13 @@ std::optional<Index> IndexSession::receive_file(const IndexStore* store, const M
   std::optional<Index> index;
   try {
     if (store != nullptr) {
-      index = store->write(wanted->name, [&](IndexWriter& writer) {
-        while (!has_ended) writer.append(next_block());
-        writer.flush();
-      });
+      index = store->write(
+          wanted->name,
+          [&](IndexWriter& writer) {
+            while (!has_ended) writer.append(next_block());
+            writer.flush();
+          },
+          offer.header.bytes);
       mark_as_used(*index, offer.header.verified_at);
       note_place(*store);
     }
@@ -413,7 +427,7 @@ void IndexSession::note_place(const IndexStore& store) {
   }
   warn_once(fmt::format(
       "the data's index is in {}, and not in {}{}. {}Set ROUNDEL_CACHE to a folder with room that "
-      "you may write to",
+      "you may write to, and ROUNDEL_CACHE_GIB to more than the index takes",
       store.place(), stores_.front().place(), causes.empty() ? "" : causes + ")",
       store.is_memory() ? "So each rank holds its own copy, and the next start builds it again. "
                         : ""));

@@ -24,11 +24,16 @@ struct IndexName {
 class BuildLock {
  public:
   BuildLock() = default;
-  /// Calls `on_long_wait` once if another process keeps the lock for long. Throws StoreError.
-  BuildLock(const std::string& path, const std::function<void()>& on_long_wait);
+  /// Calls `on_long_wait` once if another process keeps the lock for long. If that one's build
+  /// fails, this throws the same kind of error, so that no waiting process repeats it. Throws
+  /// StoreError too.
+  BuildLock(const std::string& path, mode_t mode, const std::function<void()>& on_long_wait);
   BuildLock(const BuildLock&) = delete;
   BuildLock& operator=(const BuildLock&) = delete;
   ~BuildLock();
+
+  /// Runs `build`, and passes its failure on to the processes that wait for the lock.
+  void run(const std::function<void()>& build) const;
 
  private:
   std::string path_;
@@ -49,21 +54,24 @@ class IndexStore {
   /// Returns nothing if there is no such index. It cannot be evicted while it is open, but it has
   /// not been verified. Throws InputError or SystemError.
   std::optional<Index> open(const IndexName& name) const;
-  /// Returns the paths of the indexes in the same series.
-  std::vector<std::string> other_versions(const IndexName& name) const;
-  /// Throws StoreError.
+  /// Says whether this host has made another index of the same series.
+  bool has_own_other_version(const IndexName& name) const;
+  /// Throws what BuildLock does.
   BuildLock lock(const IndexName& name, const std::function<void()>& on_long_wait) const;
   /// Evicts old indexes, and stores the one that `fill` writes. It appears whole or not at all.
-  /// Throws StoreError, and whatever `fill` throws.
-  Index write(const IndexName& name, const std::function<void(IndexWriter&)>& fill) const;
+  /// If its size is known and cannot fit, `fill` is not called. Throws StoreError, and whatever
+  /// `fill` throws.
+  Index write(const IndexName& name, const std::function<void(IndexWriter&)>& fill,
+              std::uint64_t known_bytes) const;
 
  private:
   enum class Kind : std::uint8_t { cache_folder, private_folder, unnamed_file, memory };
 
-  IndexStore(Kind kind, std::string place, std::uint64_t limit)
-      : kind_(kind), place_(std::move(place)), limit_(limit) {}
+  IndexStore(Kind kind, std::string place, std::uint64_t limit, bool is_private = true)
+      : kind_(kind), place_(std::move(place)), limit_(limit), is_private_(is_private) {}
 
   bool keeps_files() const { return kind_ == Kind::cache_folder || kind_ == Kind::private_folder; }
+  mode_t file_mode() const { return is_private_ ? 0600 : 0666; }
   bool is_trusted() const;
   std::string path_of(const IndexName& name, const char* ending) const;
   void make_folder() const;
@@ -73,7 +81,8 @@ class IndexStore {
 
   Kind kind_;
   std::string place_;
-  std::uint64_t limit_;  ///< It limits a folder's old indexes, or one index in memory, in bytes.
+  std::uint64_t limit_;  ///< It limits a folder's indexes, or one index in memory, in bytes.
+  bool is_private_;      ///< Otherwise the umask decides who may read an index.
 };
 
 }  // namespace roundel::data

@@ -13,6 +13,7 @@
 #include "data/formats/tar.hpp"
 #include "data/image_fixtures.hpp"
 #include "data/index/index_session.hpp"
+#include "data/index/use_record.hpp"
 #include "data/text/dialogue_files.hpp"
 
 namespace roundel::testing {
@@ -193,10 +194,17 @@ class Indexes : public ::testing::Test {
     return text;
   }
 
+  static void set_last_use(const std::string& index, int days_ago) {
+    std::filesystem::last_write_time(
+        data::UseRecord(index).path(),
+        std::filesystem::file_time_type::clock::now() - std::chrono::days(days_ago));
+  }
+
+  /// Leaves out the records of use.
   static std::vector<std::string> files_in(const std::string& folder) {
     std::vector<std::string> paths;
     for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-      paths.push_back(entry.path());
+      if (entry.path().extension() != ".use") paths.push_back(entry.path());
     }
     std::ranges::sort(paths);
     return paths;
@@ -370,8 +378,7 @@ TEST_F(Indexes, OldIndexesAreRemovedUnlessTheyAreInUse) {
   const data::IndexSession session(warn_);
   const auto add = [&](const char* name, int days_ago) {
     data::Index index = index_of(write_file(folder_ / name, std::string(100'000, 'x')));
-    std::filesystem::last_write_time(index.file()->path(),
-                                     file_time_type::clock::now() - std::chrono::days(days_ago));
+    set_last_use(index.file()->path(), days_ago);
     return index;
   };
   const auto path_of = [](const data::Index& index) { return index.file()->path(); };
@@ -395,6 +402,127 @@ TEST_F(Indexes, OldIndexesAreRemovedUnlessTheyAreInUse) {
   EXPECT_TRUE(data::path_exists(foreign));
   set_variable("ROUNDEL_CACHE_GIB", "lots");
   EXPECT_TRUE(mentions(run_job(2, [](int) {})[0], {"ROUNDEL_CACHE_GIB", "\"lots\""}));
+}
+
+// No lock is held between these starts, which is how a host sees another's if locks are local.
+TEST_F(Indexes, WhatAnotherHostMadeOrUsedStaysUntilItIsIdle) {
+  const std::string source = write_file(folder_ / "source", std::string(100'000, 'x'));
+  const auto start_on = [&](const char* host) {
+    set_variable("ROUNDEL_HOST_NAME", host);
+    std::string path;
+    run_job(1, [&](int) { path = index_of(source).file()->path(); });
+    return path;
+  };
+  set_variable("ROUNDEL_CACHE_GIB", "0.00015");
+  const std::string first = start_on("a");
+  const std::string partial =
+      write_file(first.substr(0, first.rfind('.')) + '-' + data::host_tag() + "-1.partial", "");
+  write_file(first, "damaged");
+  start_on("b");
+  EXPECT_TRUE(data::path_exists(partial));
+  EXPECT_EQ(files_in(cache_).size(), 3);  // The index that was replaced keeps a name.
+
+  write_file(source, std::string(100'000, 'y'));
+  const std::string second = start_on("c");
+  EXPECT_EQ(warnings_, "");
+  EXPECT_TRUE(data::path_exists(first));
+
+  EXPECT_EQ(start_on("d"), second);
+  set_last_use(first, 8);
+  write_file(source, std::string(100'000, 'z'));
+  start_on("c");
+  EXPECT_TRUE(mentions(warnings_, {"other sizes or times"}));
+  EXPECT_TRUE(data::path_exists(second));
+  EXPECT_FALSE(data::path_exists(first) || data::path_exists(data::UseRecord(first).path()));
+}
+
+TEST_F(Indexes, OnlyACacheThatTheUserNamesIsOpenToOthers) {
+  const std::string source = write_file(folder_ / "source", "abc");
+  const mode_t mask = ::umask(022);
+  start_with(source);
+  set_variable("ROUNDEL_CACHE", "");
+  set_variable("XDG_CACHE_HOME", folder_ / "home/cache");
+  start_with(source);
+  ::umask(mask);
+  const auto mode_of = [](const std::string& path) {
+    return data::file_status(path).value().st_mode & 0777;
+  };
+  const std::string own = folder_ / "home/cache/roundel";
+  EXPECT_EQ(mode_of(cache_), 0755);
+  EXPECT_EQ(mode_of(files_in(cache_).at(0)), 0644);
+  EXPECT_EQ(mode_of(own), 0700);
+  EXPECT_EQ(mode_of(files_in(own).at(0)), 0600);
+}
+
+TEST_F(Indexes, AnIndexOverTheLimitGoesElsewhereAndIsNotCopiedBack) {
+  const std::string source = write_file(folder_ / "source", "");
+  set_variable("ROUNDEL_CACHE_GIB", "0.002");
+  const auto build = [&](data::IndexWriter& writer) {
+    for (int block = 0; block < 3; ++block) writer.append(std::string(1 << 20, 'x'));
+  };
+  const auto work = [&](int) { data::open_index({source, {source}, ""}, build); };
+  for (const char* cause : {"room for only 2 MiB)", "room for only 2 MiB of 3)"}) {
+    EXPECT_EQ(run_job(1, work)[0], "");
+    EXPECT_TRUE(mentions(warnings_, {"and not in " + cache_, cause, "ROUNDEL_CACHE_GIB"}));
+    EXPECT_TRUE(files_in(cache_).empty());
+  }
+}
+
+TEST_F(Indexes, RanksThatWaitDoNotRepeatAFailedPass) {
+  const std::string source = write_file(folder_ / "source", std::string(200'000, 'x'));
+  // This stands for the first rank's pass, which lasts until the others wait for its lock.
+  const auto await_others = [&] {
+    const auto is_lock = [](const std::filesystem::directory_entry& descriptor) {
+      std::error_code ignored;
+      return std::filesystem::read_symlink(descriptor, ignored).extension() == ".lock";
+    };
+    while (std::ranges::count_if(std::filesystem::directory_iterator("/proc/self/fd"), is_lock) <
+           3) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  };
+  const auto run_with = [&](const data::BuildIndex& build) {
+    builds_ = 0;
+    return run_job(4, [&](int rank) {
+      if (rank == 0) return;
+      data::open_index({source, {source}, ""}, [&](data::IndexWriter& writer) {
+        if (++builds_ == 1) await_others();
+        build(writer);
+      });
+    });
+  };
+  const auto errors = run_with([](auto&) { throw data::InputError("7.tar", "is bad"); });
+  for (int rank = 1; rank < 4; ++rank) EXPECT_TRUE(mentions(errors[rank], {"7.tar: is bad"}));
+  EXPECT_EQ(builds_, 1);
+
+  set_variable("ROUNDEL_CACHE_GIB", "0");
+  EXPECT_EQ(run_with([](auto& writer) { writer.append("abc"); }), std::vector<std::string>(4));
+  EXPECT_EQ(builds_, 2);  // One finds the cache too small, and one fills the temporary folder.
+}
+
+TEST_F(Indexes, ALinkToAnotherFileOfTheSameSizeAndTimesIsAChange) {
+  std::filesystem::create_hard_link(write_file(folder_ / "a", "abc"), folder_ / "b");
+  for (const char* target : {"a", "b"}) {
+    std::filesystem::remove(folder_ / "link");
+    std::filesystem::create_symlink(target, folder_ / "link");
+    start_with(folder_ / "link");
+  }
+  EXPECT_EQ(builds_, 2);
+}
+
+TEST_F(Indexes, AStaleHandleRecoversAfterTheIndexIsUsedAgain) {
+  const std::string source = write_file(folder_ / "source", "abc");
+  start_with(source);
+  std::filesystem::last_write_time(
+      files_in(cache_).at(0),
+      std::filesystem::file_time_type::clock::now() - std::chrono::hours(1));
+  const data::IndexSession session(warn_);
+  const data::Index index = index_of(source);
+  start_with(source);
+  // Like a stale handle, one that is open only for writing fails every read.
+  const data::Descriptor dead(::open("/dev/null", O_WRONLY | O_CLOEXEC));
+  ::dup2(dead.number(), index.file()->descriptor());
+  EXPECT_EQ(index.text("payload"), "abc");
 }
 
 TEST_F(Indexes, TarCostsGrowWithTheDataAndNotWithTheRanks) {

@@ -218,6 +218,7 @@ TEST_F(CorpusTest, KeepsNotesInTheCacheAndReplacesStaleEntries) {
   const auto entries = [&] {
     std::vector<ino_t> inodes;
     for (const auto& entry : data::fs::directory_iterator(folder / "cache")) {
+      if (entry.path().extension() != ".index") continue;
       inodes.push_back(data::file_status(entry.path())->st_ino);
     }
     return inodes;

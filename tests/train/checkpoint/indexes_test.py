@@ -69,7 +69,7 @@ class Indexes(JobTest):
         self.assertLessEqual(together, 1.2 * alone)
         self.assertNotIn("index", output)
         self.assertEqual(self.identity(), expected)
-        [original], [copy] = (list((self.folder / name).iterdir()) for name in ("first", "second"))
+        [original], [copy] = ((self.folder / name).glob("*.index") for name in ("first", "second"))
         self.assertTrue(copy.read_bytes() == original.read_bytes())
 
         with copy.open("r+b") as damaged:
