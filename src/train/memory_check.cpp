@@ -195,8 +195,8 @@ class MemoryCheck {
         if (adds_recompute && !can_recompute) continue;
         trial.flags.recompute = settings_.flags.recompute || adds_recompute;
         const std::optional<std::string> split = fit_micro_batches(trial);
-        // Beside a split that is enough by itself, --recompute is offered only instead of it.
-        if (!split || (adds_recompute && !split->empty() && !choices.empty())) continue;
+        // Once there is a choice, further flags are worth naming only if they need no split.
+        if (!split || (!split->empty() && !choices.empty())) continue;
         const std::string others = (adds_recompute ? " --recompute" : "") + *split;
         if (seen.insert(others).second) choices.push_back((zero + others).substr(1));
         if (others.empty()) return choices;

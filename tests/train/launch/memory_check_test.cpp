@@ -61,7 +61,7 @@ TEST(MemoryCheck, AdviceFitsEveryLimitAndARunThatResumesOnFewerRanks) {
       [&] {
         check_memory(resumed, task_data, limits, {2, MemoryOf::cpu, false});
       },
-      "It should fit with --accumulate 8");
+      "It should fit with --accumulate 11");
 }
 
 TEST(HostLimits, ComeFromEitherVersionOfCgroupsAndFromTheirParents) {
