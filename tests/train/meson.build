@@ -63,4 +63,5 @@ test('train program on the gpu double',
        'ROUNDEL_TEST_TRAIN': double_train.full_path(),
        'ROUNDEL_TEST_KERNELS': double_kernel_tests.full_path(),
      },
-     depends: [double_train, double_kernel_tests], suite: 'gpu', timeout: 400, is_parallel: false)
+     depends: [double_train, double_kernel_tests], suite: ['slow', 'gpu'], timeout: 400,
+     is_parallel: false)
