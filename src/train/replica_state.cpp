@@ -103,6 +103,7 @@ void ReplicaState::load(InitialValues values, bool with_moments) {
   using Clock = std::chrono::steady_clock;
   const Spans& parameters = strategy_.state().parameters();
   std::vector<StateTensor> tensors;
+  tensors.reserve(parameters.size() + tensors_.size());
   for (std::size_t index = 0; index < parameters.size(); ++index) tensors.push_back({0, index});
   std::ranges::copy_if(tensors_, std::back_inserter(tensors),
                        [&](StateTensor tensor) { return with_moments && tensor.set > 0; });

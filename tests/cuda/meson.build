@@ -22,9 +22,9 @@ double_conformance = executable(
 foreach run : [
   ['1', 'gpu', '*OneNode', {'ROUNDEL_TEST_GPU_SEED': '1'}],
   ['3', 'gpu', '*OneNode', {'ROUNDEL_TEST_GPU_SEED': '2', 'ROUNDEL_TEST_CUDA_AWARE_MPI': '1'}],
-  ['4', 'slow', '*Pairs:*LastAlone', {'ROUNDEL_TEST_GPU_SEED': '0'}],
+  ['4', 'slow', '*Pairs', {'ROUNDEL_TEST_GPU_SEED': '0'}],
   ['2', 'slow', '*LastAlone', {'ROUNDEL_TEST_GPU_SEED': '3', 'ROUNDEL_TEST_THREADLESS': '1'}],
-  ['5', ['slow', 'exhaustive'], '*MpiRoundRobin:*MpiNoSharedMemory', {'ROUNDEL_TEST_GPU_SEED': '1'}],
+  ['5', ['slow', 'exhaustive'], '*MpiRoundRobin:*MpiNoSharedMemory:*LastAlone', {'ROUNDEL_TEST_GPU_SEED': '1'}],
 ]
   test('conformance on @0@ ranks of the gpu double'.format(run[0]), mpirun,
        args: [mpirun_flags, '-np', run[0], double_conformance,

@@ -32,6 +32,7 @@ COMMANDS = {
 # Blocks that are neither shell nor C++, by page and language.
 BLOCKS = {
     ("architecture.md", "text"): "a diagram",
+    ("checkpoints.md", "text"): "the names of files",
     ("scaling.md", "text"): "output",
     ("troubleshooting.md", "text"): "output",
     ("settings.md", "toml"): "tests/train/config/config_test.py gives it to train",

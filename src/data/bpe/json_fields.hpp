@@ -20,7 +20,7 @@ inline const nlohmann::json& json_field(const nlohmann::json& object, const std:
 template <class Value>
 Value json_field_or(const nlohmann::json& object, const std::string& name, Value fallback) {
   const nlohmann::json& field = json_field(object, name);
-  return field.is_null() ? fallback : field.get<Value>();
+  return field.is_null() ? std::move(fallback) : field.get<Value>();
 }
 
 inline std::string json_text(const nlohmann::json& object, const std::string& name) {

@@ -220,7 +220,7 @@ std::optional<std::string> LineStream::next() {
   }
   if (unread_.empty()) return std::nullopt;
   std::string_view rest = unread_;
-  const std::string line(take_line(rest));
+  std::string line(take_line(rest));
   unread_.erase(0, unread_.size() - rest.size());
   ++number_;
   if (is_utf8(line)) return line;

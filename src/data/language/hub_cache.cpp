@@ -25,7 +25,7 @@ std::optional<std::string> find_snapshot(const std::string& repository) {
       hub_cache_folder() /
       fmt::format("models--{}--{}", repository.substr(0, slash), repository.substr(slash + 1));
   if (!path_exists(folder / "refs/main")) return std::nullopt;
-  const fs::path snapshot = folder / "snapshots" / trimmed(read_text(folder / "refs/main", 1024));
+  fs::path snapshot = folder / "snapshots" / trimmed(read_text(folder / "refs/main", 1024));
   if (!is_folder(snapshot)) return std::nullopt;
   return snapshot;
 }

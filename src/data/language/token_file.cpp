@@ -148,6 +148,7 @@ std::int32_t TokenStream::scan() const {
 TokenStream open_token_files(const std::vector<std::string>& paths, int vocab_size) {
   auto files = std::make_shared<const ShardFiles>(paths);
   std::vector<TokenLayout> layouts;
+  layouts.reserve(files->count());
   for (std::uint32_t shard = 0; shard < files->count(); ++shard) {
     layouts.push_back(layout_of(*files->open(shard)));
   }

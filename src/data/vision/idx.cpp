@@ -141,7 +141,7 @@ std::string file_name(Split split, FileKind kind, char separator = '-') {
 std::optional<std::string> find_file(const std::string& folder, Split split, FileKind kind) {
   for (const char* ending : {"", ".gz"}) {
     for (const char separator : {'-', '.'}) {
-      const fs::path path = fs::path(folder) / (file_name(split, kind, separator) + ending);
+      fs::path path = fs::path(folder) / (file_name(split, kind, separator) + ending);
       // Some archives unpack each file into a folder of its name.
       const fs::file_type type = entry_type(path);
       if (type != fs::file_type::not_found && type != fs::file_type::directory) return path;

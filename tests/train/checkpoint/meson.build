@@ -14,7 +14,7 @@ endforeach
 
 methods_test = ['-B', files('methods_test.py')]
 foreach name, part : {'sharded optimizer': ['Sharding', 'train'], 'exchange methods': ['Methods', 'slow'],
-                      'PowerSGD on Fashion-MNIST': ['FashionMnist', 'slow']}
+                      'PowerSGD on Fashion-MNIST': ['FashionMnist', ['slow', 'exhaustive']]}
   test(name, python, args: [methods_test, part[0]], env: program_environment, depends: train,
        suite: part[1], timeout: 400)
 endforeach

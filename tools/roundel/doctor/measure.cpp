@@ -90,6 +90,7 @@ std::vector<Link> measure_links(Context& context, const Hosts& hosts) {
   }
   context.allreduce(bandwidths, Reduction::max);
   std::vector<Link> links;
+  links.reserve(count);
   for (std::size_t link = 0; link < count; ++link) {
     links.push_back({hosts[link].first, hosts[(link + 1) % hosts.size()].first, bandwidths[link]});
   }

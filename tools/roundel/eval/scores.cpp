@@ -137,7 +137,8 @@ Evaluation ScoreSheet::figures() const {
   return result;
 }
 
-void ScoreSheet::add_class_figures(const std::vector<std::int64_t>& samples, Evaluation& result) const {
+void ScoreSheet::add_class_figures(const std::vector<std::int64_t>& samples,
+                                   Evaluation& result) const {
   const std::size_t side = model_.classes <= max_classes_in_matrix ? model_.classes : 0;
   std::vector confusion(side, std::vector<std::int64_t>(side));
   std::vector<Hits> hits(model_.classes);
@@ -163,7 +164,8 @@ void ScoreSheet::add_class_figures(const std::vector<std::int64_t>& samples, Eva
   result["by_class"] = std::move(rows);
 }
 
-void ScoreSheet::add_label_figures(const std::vector<std::int64_t>& samples, Evaluation& result) const {
+void ScoreSheet::add_label_figures(const std::vector<std::int64_t>& samples,
+                                   Evaluation& result) const {
   Evaluation rows;
   Hits all;
   double precisions = 0;
@@ -194,7 +196,8 @@ void ScoreSheet::add_label_figures(const std::vector<std::int64_t>& samples, Eva
   result["by_class"] = std::move(rows);
 }
 
-void ScoreSheet::add_error_figures(const std::vector<std::int64_t>& samples, Evaluation& result) const {
+void ScoreSheet::add_error_figures(const std::vector<std::int64_t>& samples,
+                                   Evaluation& result) const {
   struct Errors {
     double count = 0;
     double absolute = 0;
